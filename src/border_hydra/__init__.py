@@ -1,0 +1,1 @@
+"""Border's reinforcement-learning agents, configured by Hydra and run by Lightning."""

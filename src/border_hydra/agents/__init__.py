@@ -1,0 +1,1 @@
+"""The agents, each written as its losses."""

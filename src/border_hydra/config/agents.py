@@ -1,0 +1,165 @@
+"""The agents' configs, with Border's fields and defaults."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from border_hydra.config.parts import (
+    ActorConfig,
+    MultiCriticConfig,
+    NetworkConfig,
+    OptimizerConfig,
+    border_adam,
+)
+from border_hydra.config.values import Count, Fraction, Natural, NonNegative, Positive
+
+CriticLoss = Literal["mse", "smooth_l1"]
+Percents = Literal["uniform8", "uniform10", "uniform32", "uniform64", "const10", "const32", "median"]
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    """What every agent has. A user's own agent extends this."""
+
+    kind: ClassVar[str] = "custom"
+    actions: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
+
+    batch_size: Count = 1
+    n_updates_per_opt: Count = 1
+
+    @property
+    def discount(self) -> float:
+        """The factor that n-step returns are summed with."""
+        return float(getattr(self, "gamma", getattr(self, "discount_factor", 1.0)))
+
+
+@dataclass(frozen=True)
+class PolicyModelConfig:
+    policy_model_config: NetworkConfig = field(default_factory=NetworkConfig)
+    opt_config: OptimizerConfig = field(default_factory=OptimizerConfig)
+
+
+@dataclass(frozen=True)
+class BcConfig(AgentConfig):
+    kind = "bc"
+
+    policy_model_config: PolicyModelConfig = field(default_factory=PolicyModelConfig)
+    action_type: Literal["discrete", "continuous"] | None = "discrete"  # None: from the action space
+    record_verbose_level: Natural = 0
+
+
+@dataclass(frozen=True)
+class Explorer:
+    kind: Literal["softmax", "epsilon_greedy"] = "softmax"
+    n_opts: Natural = 0  # actions already taken when the run starts
+    eps_start: Fraction = 1.0
+    eps_final: Fraction = 0.02
+    final_step: Count = 100_000
+
+
+@dataclass(frozen=True)
+class QLearningConfig(AgentConfig):
+    """The fields that DQN and IQN share."""
+
+    actions = ("discrete",)
+
+    soft_update_interval: Count = 1
+    tau: Fraction = 0.005
+    discount_factor: Fraction = 0.99
+    explorer: Explorer = field(default_factory=Explorer)
+
+
+@dataclass(frozen=True)
+class QModelConfig:
+    q_config: NetworkConfig = field(default_factory=NetworkConfig)
+    opt_config: OptimizerConfig = field(default_factory=OptimizerConfig)
+
+
+@dataclass(frozen=True)
+class DqnConfig(QLearningConfig):
+    kind = "dqn"
+
+    model_config: QModelConfig = field(default_factory=QModelConfig)
+    double_dqn: bool = False
+    clip_reward: Positive | None = None
+    clip_td_err: tuple[float, float] | None = None
+    critic_loss: CriticLoss = "mse"
+    record_verbose_level: Natural = 0
+
+
+@dataclass(frozen=True)
+class IqnModelConfig:
+    feature_dim: Count | None = None  # None: what f_config's network puts out
+    embed_dim: Count = 64
+    f_config: NetworkConfig = field(default_factory=NetworkConfig)
+    m_config: NetworkConfig = field(default_factory=NetworkConfig)
+    opt_config: OptimizerConfig = field(default_factory=OptimizerConfig)
+
+
+@dataclass(frozen=True)
+class IqnConfig(QLearningConfig):
+    kind = "iqn"
+
+    model_config: IqnModelConfig = field(default_factory=IqnModelConfig)
+    sample_percents_pred: Percents = "uniform8"
+    sample_percents_tgt: Percents = "uniform8"
+    sample_percents_act: Percents = "const32"
+
+
+@dataclass(frozen=True)
+class ActorCriticConfig(AgentConfig):
+    """The fields that SAC, AWAC and IQL share."""
+
+    actions = ("continuous",)
+
+    actor_config: ActorConfig = field(default_factory=ActorConfig)
+    critic_config: MultiCriticConfig = field(default_factory=MultiCriticConfig)
+    gamma: Fraction = 0.99
+    critic_loss: CriticLoss = "mse"
+
+
+@dataclass(frozen=True)
+class EntCoefMode:
+    kind: Literal["fix", "auto"] = "fix"
+    alpha: NonNegative = 1.0  # under fix
+    target_entropy: float | None = None  # under auto; None: minus the action size
+    lr: NonNegative | None = None  # under auto; None: the actor's rate
+
+
+@dataclass(frozen=True)
+class SacConfig(ActorCriticConfig):
+    kind = "sac"
+
+    ent_coef_mode: EntCoefMode = field(default_factory=EntCoefMode)
+
+
+@dataclass(frozen=True)
+class AdvantageWeightedConfig(ActorCriticConfig):
+    """The fields that AWAC and IQL share."""
+
+    inv_lambda: NonNegative = 10.0
+    exp_adv_max: Positive = 100.0
+    adv_softmax: bool = False
+
+
+@dataclass(frozen=True)
+class AwacConfig(AdvantageWeightedConfig):
+    kind = "awac"
+
+
+@dataclass(frozen=True)
+class ValueConfig:
+    value_config: NetworkConfig = field(default_factory=NetworkConfig)
+    opt_config: OptimizerConfig = field(default_factory=border_adam)
+
+
+@dataclass(frozen=True)
+class IqlConfig(AdvantageWeightedConfig):
+    kind = "iql"
+
+    value_config: ValueConfig = field(default_factory=ValueConfig)
+    tau_iql: Fraction = 0.7
+
+
+AGENT_CONFIGS: dict[str, type[AgentConfig]] = {
+    config.kind: config for config in (BcConfig, DqnConfig, IqnConfig, SacConfig, AwacConfig, IqlConfig)
+}

@@ -1,0 +1,69 @@
+"""The parts that agents are made of, with Border's fields and defaults."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from border_hydra.config.values import BelowOne, Count, Fraction, NonNegative, Positive
+
+
+@dataclass(frozen=True)
+class OptimizerConfig:
+    """AdamW, or Adam, which has AdamW's default betas and eps and no decay."""
+
+    kind: Literal["adamw", "adam"] = "adamw"
+    lr: NonNegative = 1e-3
+    beta1: BelowOne = 0.9
+    beta2: BelowOne = 0.999
+    eps: Positive = 1e-8
+    weight_decay: NonNegative = 0.01  # read by AdamW alone
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    schedule_opts: Count | None = None  # the rate falls to lr * final_lr_scale over this many opts
+    final_lr_scale: NonNegative = 0.0
+    max_grad_norm: Positive | None = None
+
+
+def border_adam() -> OptimizerConfig:
+    return OptimizerConfig(kind="adam", lr=3e-4)
+
+
+@dataclass(frozen=True)
+class NetworkConfig:
+    kind: Literal["mlp", "atari_cnn"] = "mlp"
+    units: tuple[Count, ...] = (256, 256)
+    activation: Literal["relu", "tanh", "elu", "gelu", "silu"] = "relu"
+    layer_norm: bool = False
+    activation_out: Literal["none", "relu", "tanh", "sigmoid"] = "none"
+    in_dim: Count | None = None  # None: from the spaces
+    out_dim: Count | None = None
+    n_stack: Count | None = None
+    skip_linear: bool = False
+    _target_: str | None = None  # the user's own class, built as cls(in_dim, out_dim, **kwargs)
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class MultiCriticConfig:
+    n_nets: Count = 2
+    q_config: NetworkConfig | None = None
+    opt_config: OptimizerConfig = field(default_factory=border_adam)
+    tau: Fraction = 0.005
+
+
+@dataclass(frozen=True)
+class ActionLimit:
+    """Bounds left as None are the action space's own, per dimension."""
+
+    kind: Literal["clamp", "tanh"] = "clamp"
+    action_min: float | None = None
+    action_max: float | None = None
+    action_scale: Positive | None = None
+
+
+@dataclass(frozen=True)
+class ActorConfig:
+    kind: Literal["mlp2", "mlp3"] = "mlp2"  # log std from a head (mlp2) or as a free parameter (mlp3)
+    policy_config: NetworkConfig = field(default_factory=NetworkConfig)
+    opt_config: OptimizerConfig = field(default_factory=border_adam)
+    min_log_std: float = -20.0
+    max_log_std: float = 2.0
+    action_limit: ActionLimit = field(default_factory=ActionLimit)

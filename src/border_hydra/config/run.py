@@ -1,0 +1,135 @@
+"""The config of a whole run."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from border_hydra.config.agents import AgentConfig
+from border_hydra.config.values import BelowOne, Count, Fraction, Interval, Natural, NonNegative, Positive
+
+
+@dataclass(frozen=True)
+class TrainerConfig:
+    max_opts: Interval = None
+    opt_interval: Count = 1
+    warmup_period: Natural = 0
+    eval_interval: Interval = None
+    save_interval: Interval = None
+    flush_record_interval: Interval = None
+    record_compute_cost_interval: Interval = None
+    record_agent_info_interval: Interval = None
+    max_env_steps: Interval = None
+    eval_env_interval: Interval = None
+    warmup_actions: Literal["random", "policy"] = "random"
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    minutes: Positive | None = 10.0
+    keep: Count = 2
+    buffer: bool = True
+
+
+@dataclass(frozen=True)
+class AtariConfig:
+    frame_skip: Count = 4
+    n_stack: Count = 4
+    noop_max: Natural = 30
+    clip_reward: bool = True  # in training alone
+    episodic_life: bool = True  # in training alone
+
+
+@dataclass(frozen=True)
+class EnvConfig:
+    id: str | None = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    max_episode_steps: Count | None = None
+    wrappers: tuple[dict[str, Any], ...] = ()  # each a `_target_` and its keyword arguments
+    n_envs: Count = 1
+    vector: Literal["sync", "subprocess"] = "sync"
+    info_keys: tuple[str, ...] = ()
+    atari: AtariConfig = field(default_factory=AtariConfig)  # read for ALE games alone
+
+
+@dataclass(frozen=True)
+class DatasetConfig:
+    source: str | tuple[str, ...] | None = None
+    online: bool = False  # also collect from the environment, with the dataset in the buffer
+    normalize_obs: bool = False
+    reward_scale: float = 1.0
+    reward_shift: float = 0.0
+    holdout: BelowOne = 0.0  # the share of episodes kept out of training
+    ref_min_score: float | None = None
+    ref_max_score: float | None = None
+
+
+@dataclass(frozen=True)
+class PerConfig:
+    alpha: NonNegative = 0.6
+    beta_0: Fraction = 0.4
+    beta_final: Fraction = 1.0
+    n_opts_final: Count = 500_000
+    normalize: Literal["all", "batch"] = "all"
+
+
+@dataclass(frozen=True)
+class BufferConfig:
+    capacity: Count = 10_000
+    seed: Natural = 42  # mixed with the run's seed
+    n_step: Count = 1
+    per_config: PerConfig | None = None
+
+
+@dataclass(frozen=True)
+class EvaluationConfig:
+    episodes: Natural = 10  # 0 turns evaluation off
+    seed: Natural = 1_000_000  # episode i is reset with seed + i
+    epsilon: Fraction = 0.0
+    max_episode_steps: Count = 100_000  # ends an episode that the environment never would
+    video: bool = False
+
+
+@dataclass(frozen=True)
+class LoggerConfig:
+    kind: Literal["wandb", "tensorboard", "mlflow", "none"] = "wandb"
+    project: str | None = None
+    entity: str | None = None
+    name: str | None = None
+    group: str | None = None
+    tags: tuple[str, ...] = ()
+    mode: Literal["auto", "online", "offline", "disabled"] = "auto"
+    log_model: bool = False
+    tracking_uri: str | None = None
+
+
+@dataclass(frozen=True)
+class InitConfig:
+    """Weights to start from."""
+
+    run: str | None = None
+    weights: Literal["best", "last"] = "last"
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """A checked config, with `optimizer`, `network`, `actor` and `critic` laid into the agent's parts."""
+
+    agent: AgentConfig
+    agent_target: str | None = None  # `agent._target_`: the user's own agent class
+    env: EnvConfig = field(default_factory=EnvConfig)
+    dataset: DatasetConfig = field(default_factory=DatasetConfig)
+    buffer: BufferConfig = field(default_factory=BufferConfig)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    logger: LoggerConfig = field(default_factory=LoggerConfig)
+    init: InitConfig = field(default_factory=InitConfig)
+    callbacks: dict[str, Any] = field(default_factory=dict)  # name: a `_target_` and its keyword arguments
+    seed: Natural = 0
+    n_seeds: Count = 1
+    device: str = "auto"
+    threads: Count = 1
+    compile: Literal["auto"] | bool = "auto"
+
+    @property
+    def online(self) -> bool:
+        return self.dataset.source is None or self.dataset.online

@@ -1,0 +1,1 @@
+"""Replay buffers, dataset readers and the dataset writer."""

@@ -1,0 +1,1 @@
+"""Building environments, describing their spaces and stepping them."""

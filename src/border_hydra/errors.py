@@ -1,0 +1,35 @@
+"""The errors that the command line turns into an exit status."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """The user's input is wrong. The message names the key or file, the value found and the fix."""
+
+
+class NonFiniteError(RuntimeError):
+    """A NaN or an infinity turned up in a loss, an observation or a reward."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, with its leading space; empty when nothing is near."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
+
+
+def missing_extra(extra: str, purpose: str) -> InputError:
+    return InputError(
+        f"{purpose} needs the '{extra}' extra. In your clone of border-hydra, run: pip install '.[{extra}]'"
+    )
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a module that comes with an extra."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, purpose) from error

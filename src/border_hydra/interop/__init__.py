@@ -1,0 +1,1 @@
+"""Border's files and policy export."""

@@ -1,0 +1,1 @@
+"""Networks: MLPs, the Atari CNN, the Gaussian actor and MultiCritic."""

@@ -1,0 +1,1 @@
+"""The run folder: writing it and reading it back."""

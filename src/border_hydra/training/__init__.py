@@ -1,0 +1,1 @@
+"""The engine, the callbacks and putting a run together."""
