@@ -1,0 +1,247 @@
+"""The translation between an environment's spaces and the arrays that agents see."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from border_hydra.envs.space_json import space_from_json, space_to_json
+from border_hydra.errors import InputError
+
+SMALLEST_IMAGE_SIDE = 8  # narrower arrays of bytes, such as stacked RAM, are vectors
+
+
+class _Leaf(NamedTuple):
+    """One array inside an observation, and the columns that it fills."""
+
+    path: tuple[Any, ...]
+    columns: slice
+    shape: tuple[int, ...]
+    categories: tuple[np.ndarray, np.ndarray] | None  # (first value, count) of each one-hot entry
+
+
+class Spaces:
+    """Observations become float32 vectors or uint8 (C, H, W) images; actions, indices or float32 vectors."""
+
+    def __init__(
+        self, observation: gym.Space, action: gym.Space, obs_mean: Any = None, obs_std: Any = None
+    ) -> None:
+        self.observation = observation
+        self.action = action
+        self._leaves = _lay_out(observation)
+        self._layout = _image_layout(observation)
+        self._plain = isinstance(observation, Box)
+        self.pixels = self._layout is not None
+        self.obs_dtype: type[np.generic] = np.uint8 if self.pixels else np.float32
+        self.obs_shape: tuple[int, ...] = (self._leaves[-1].columns.stop,)
+        if self.pixels:
+            self.obs_shape = self._channels_first(np.empty((1, *self._leaves[0].shape), np.uint8)).shape[1:]
+
+        self.discrete = isinstance(action, Discrete)
+        if isinstance(action, Discrete):
+            self.action_dim, self._action_start = int(action.n), int(action.start)
+            self.action_low = np.zeros(1, np.float32)
+            self.action_high = np.full(1, self.action_dim - 1, np.float32)
+        elif isinstance(action, Box):
+            self.action_dim = action.low.size
+            self.action_low = _float32_bounds(action.low)
+            self.action_high = _float32_bounds(action.high)
+        else:
+            raise InputError(
+                f"Actions must be Box or Discrete, but the action space is {action}. "
+                "Convert it with a wrapper in env.wrappers."
+            )
+        self._bounded = bool(np.isfinite(self.action_low).all() and np.isfinite(self.action_high).all())
+
+        self.obs_mean: np.ndarray | None = None
+        self.obs_std: np.ndarray | None = None
+        if obs_mean is not None or obs_std is not None:
+            if self.pixels:
+                raise InputError("Images are not normalised by statistics. Set dataset.normalize_obs=false.")
+            self.obs_mean = np.array(obs_mean, np.float32).reshape(self.obs_shape)
+            self.obs_std = np.array(obs_std, np.float32).reshape(self.obs_shape)
+            if not (np.isfinite([self.obs_mean, self.obs_std]).all() and (self.obs_std > 0).all()):
+                raise InputError("Observation statistics must be finite, with every deviation above 0.")
+
+    def encode_obs(self, obs: Any) -> np.ndarray:
+        """Always a fresh array, since an environment may reuse its own."""
+        if self.pixels:
+            return np.array(self._channels_first(np.asarray(obs)[None])[0], np.uint8, order="C")
+        if self._plain:
+            encoded = np.array(obs, np.float32).reshape(self.obs_shape)
+        else:
+            encoded = self._concatenate(obs, 1)[0]
+        if self.obs_mean is not None:
+            encoded -= self.obs_mean
+            encoded /= self.obs_std
+        return encoded
+
+    def encode_obs_batch(self, obs: Any) -> np.ndarray:
+        """Encode arrays with a leading axis. Those that need no conversion are not copied."""
+        if self.pixels:
+            return np.ascontiguousarray(self._channels_first(np.asarray(obs)), np.uint8)
+        if self._plain:
+            encoded = np.ascontiguousarray(obs, np.float32).reshape(len(obs), *self.obs_shape)
+        else:
+            encoded = self._concatenate(obs, len(_follow(obs, self._leaves[0].path)))
+        if self.obs_mean is not None:
+            encoded = encoded - self.obs_mean
+            encoded /= self.obs_std
+        return encoded
+
+    def encode_action_batch(self, actions: Any) -> np.ndarray:
+        if self.discrete:
+            return np.asarray(actions).reshape(len(actions)).astype(np.int64) - self._action_start
+        return np.ascontiguousarray(actions, np.float32).reshape(len(actions), self.action_dim)
+
+    def decode_action(self, action: Any) -> Any:
+        """An element of the action space: shifted to its start, or clipped to its bounds."""
+        space = self.action
+        if not isinstance(space, Box):
+            return int(action) + self._action_start
+        values = np.asarray(action).reshape(space.shape)
+        if space.low.dtype.kind != "f":
+            values = np.rint(values)
+        return np.asarray(np.minimum(np.maximum(values, space.low), space.high), space.dtype)
+
+    def random_action(self, rng: np.random.Generator) -> np.ndarray:
+        """An encoded action: uniform between bounds, exponential from a single one, normal without any."""
+        if self.discrete:
+            return np.asarray(rng.integers(self.action_dim))
+        low, high = self.action_low.astype(np.float64), self.action_high.astype(np.float64)
+        share = rng.random(self.action_dim)
+        if self._bounded:
+            return (low + share * (high - low)).astype(np.float32)
+        has_low, has_high = np.isfinite(low), np.isfinite(high)
+        low, high = np.where(has_low, low, 0.0), np.where(has_high, high, 0.0)
+        tail = -np.log1p(-share)
+        return np.select(
+            [has_low & has_high, has_low, has_high],
+            [low + share * (high - low), low + tail, high - tail],
+            rng.standard_normal(self.action_dim),
+        ).astype(np.float32)
+
+    def with_statistics(self, mean: Any, std: Any) -> "Spaces":
+        return Spaces(self.observation, self.action, mean, std)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "observation": space_to_json(self.observation),
+            "action": space_to_json(self.action),
+            "obs_mean": None if self.obs_mean is None else self.obs_mean.tolist(),
+            "obs_std": None if self.obs_std is None else self.obs_std.tolist(),
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Spaces":
+        try:
+            observation, action = space_from_json(data["observation"]), space_from_json(data["action"])
+            return cls(observation, action, data.get("obs_mean"), data.get("obs_std"))
+        except (AssertionError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The recorded spaces (spaces.json) are damaged: {error!r}.") from error
+
+    def mismatch(self, other: "Spaces") -> str | None:
+        """How the two differ, if one policy cannot serve both. Bounds, dtypes and statistics may differ."""
+        for what, ours, theirs in (
+            ("observations", self.observation, other.observation),
+            ("actions", self.action, other.action),
+        ):
+            if _outline(ours) != _outline(theirs):
+                return f"{what} are {_outline(ours)} in one and {_outline(theirs)} in the other"
+        if self.pixels != other.pixels:
+            return "observations are uint8 images in one and not in the other"
+        return None
+
+    def __repr__(self) -> str:
+        return f"Spaces({_outline(self.observation)}, {_outline(self.action)})"
+
+    def _channels_first(self, images: np.ndarray) -> np.ndarray:
+        if self._layout == "HW":
+            return images[:, None]
+        if self._layout == "CHW":
+            return images
+        if self._layout in ("HWC", "SHWC"):
+            images = np.moveaxis(images, -1, -3)
+        return images.reshape(len(images), math.prod(images.shape[1:-2]), *images.shape[-2:])
+
+    def _concatenate(self, obs: Any, rows: int) -> np.ndarray:
+        encoded = np.zeros((rows, *self.obs_shape), np.float32)
+        for leaf in self._leaves:
+            values = np.asarray(_follow(obs, leaf.path)).reshape(rows, math.prod(leaf.shape))
+            if leaf.categories is None:
+                encoded[:, leaf.columns] = values
+                continue
+            start, count = leaf.categories
+            index = values.astype(np.int64) - start
+            outside = (index < 0) | (index >= count)
+            if outside.any():
+                raise InputError(f"The observation {values[outside][0]} is outside {self.observation}.")
+            encoded[np.arange(rows)[:, None], leaf.columns.start + count.cumsum() - count + index] = 1.0
+        return encoded
+
+
+def _follow(obs: Any, path: tuple[Any, ...]) -> Any:
+    for key in path:
+        obs = obs[key]
+    return obs
+
+
+def _walk(space: gym.Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], gym.Space]]:
+    # Keys are sorted because a dataset may list them in another order than its environment.
+    if isinstance(space, Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from _walk(space[key], (*path, key))
+    elif isinstance(space, Tuple):
+        for position, part in enumerate(space.spaces):
+            yield from _walk(part, (*path, position))
+    else:
+        yield path, space
+
+
+def _lay_out(observation: gym.Space) -> list[_Leaf]:
+    leaves, column = [], 0
+    for path, space in _walk(observation):
+        if isinstance(space, Discrete | MultiDiscrete):
+            count = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).astype(np.int64)
+            categories, width = (np.ravel(space.start).astype(np.int64), count), int(count.sum())
+        elif isinstance(space, Box | MultiBinary):
+            categories, width = None, math.prod(space.shape)
+        else:
+            where = "".join(f"[{key!r}]" for key in path)
+            raise InputError(
+                f"observation{where} is {space}, but only Box, Discrete, MultiDiscrete, MultiBinary, Dict "
+                "and Tuple are supported. Convert or drop it with a wrapper in env.wrappers."
+            )
+        leaves.append(_Leaf(path, slice(column, column + width), space.shape or (), categories))
+        column += width
+    if column == 0:
+        raise InputError(f"The observation space {observation} is empty: there is nothing to learn from.")
+    return leaves
+
+
+def _image_layout(space: gym.Space) -> str | None:
+    """The meaning of an image's axes (S: stacked frames), or None for anything else."""
+    if not isinstance(space, Box) or space.dtype != np.uint8 or not 2 <= len(space.shape) <= 4:
+        return None
+    shape = space.shape
+    if len(shape) == 2:
+        layout = "HW"
+    else:
+        layout = "S" * (len(shape) - 3) + ("HWC" if shape[-1] < min(shape[-3:-1]) else "CHW")
+    return layout if min(shape[layout.index("H")], shape[layout.index("W")]) >= SMALLEST_IMAGE_SIDE else None
+
+
+def _float32_bounds(bounds: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return bounds.astype(np.float32).reshape(-1)
+
+
+def _outline(space: gym.Space) -> str:
+    if isinstance(space, Dict):
+        return "{" + ", ".join(f"{k}: {_outline(space[k])}" for k in sorted(space.spaces, key=str)) + "}"
+    if isinstance(space, Tuple):
+        return "(" + ", ".join(_outline(part) for part in space.spaces) + ")"
+    return f"Box{space.shape}" if isinstance(space, Box) else str(space)
