@@ -1,0 +1,44 @@
+"""What a tracking service has to provide."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from border_hydra.config.run import LoggerConfig
+
+if TYPE_CHECKING:
+    from pytorch_lightning.loggers import Logger
+
+DEFAULT_PROJECT = "border-hydra"
+
+
+@dataclass(frozen=True)
+class TrackedRun:
+    config: LoggerConfig
+    folder: Path  # absolute
+    raw: dict[str, Any]
+    name: str
+    group: str | None
+    state: dict[str, Any]  # what `Backend.state` gave at the checkpoint; empty for a new run
+
+
+class Backend(Protocol):
+    """One live run in one service. Any method may raise: `Tracker` contains it."""
+
+    @property
+    def logger(self) -> "Logger": ...
+
+    @property
+    def hint(self) -> str | None: ...
+
+    def log(self, row: dict[str, float]) -> None: ...
+
+    def log_video(self, path: Path, row: dict[str, float]) -> None: ...
+
+    def state(self) -> dict[str, Any]: ...
+
+    def summarize(self, summary: dict[str, Any]) -> None: ...
+
+    def log_weights(self, folder: Path) -> None: ...
+
+    def close(self, status: str) -> None: ...

@@ -1,0 +1,130 @@
+"""MLflow: the user's tracking server, or else a database in the run folder."""
+
+import json
+import logging
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from pytorch_lightning.loggers import MLFlowLogger
+
+from border_hydra.runs.trackers.backend import DEFAULT_PROJECT, TrackedRun
+
+STATUSES = {"finished": "FINISHED", "interrupted": "KILLED"}
+# The user's own values win. MLflow's retries would hold a run up for minutes per call to a dead server.
+PROCESS_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+}
+
+
+class MLflowBackend:
+    def __init__(self, run: TrackedRun) -> None:
+        for variable, value in PROCESS_DEFAULTS.items():
+            os.environ.setdefault(variable, value)
+        server = run.config.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+        self._store = None if server and run.config.mode != "offline" else run.folder / "mlflow"
+        if self._store:
+            self._store.mkdir(parents=True, exist_ok=True)
+        uri = f"sqlite:///{quote(str(self._store / 'mlflow.db'))}" if self._store else server
+        tags = dict.fromkeys(run.config.tags, "true") | ({"group": run.group} if run.group else {})
+        with _contained_start():
+            self.logger = MLFlowLogger(
+                experiment_name=run.config.project or DEFAULT_PROJECT,
+                run_name=run.name,
+                tracking_uri=uri,
+                tags=tags,
+                artifact_location=(self._store / "artifacts").as_uri() if self._store else None,
+                run_id=run.state.get("id"),
+            )
+            self._client = self.logger.experiment
+        self._id = str(self.logger.run_id)
+        self._step: int = run.state.get("opt_steps", 0)
+        self._already_logged: set[tuple[str, int, float]] = set()
+        if run.state:
+            self._client.update_run(self._id, status="RUNNING")
+            self._already_logged = self._logged_since(self._step)
+        else:
+            self.logger.log_hyperparams(run.raw)  # parameters can be set only once
+        self.hint = (
+            f"To see the curves: mlflow ui --backend-store-uri {shlex.quote(str(uri))}"
+            if self._store
+            else f"MLflow run: {self._id}"
+        )
+
+    def log(self, row: dict[str, float]) -> None:
+        step = self._step = int(row["opt_steps"])
+        new = {
+            key: value
+            for key, value in row.items()
+            if key != "opt_steps" and (key, step, value) not in self._already_logged
+        }
+        self.logger.log_metrics(new, step)
+
+    def log_video(self, path: Path, row: dict[str, float]) -> None:
+        if self._takes_files():
+            self._client.log_artifact(self._id, str(path), f"videos/{int(row['opt_steps'])}")
+
+    def state(self) -> dict[str, Any]:
+        return {"id": self._id, "opt_steps": self._step}
+
+    def summarize(self, summary: dict[str, Any]) -> None:
+        numbers = {
+            f"summary/{key}": value for key, value in summary.items() if isinstance(value, int | float)
+        }
+        self.logger.log_metrics(numbers, self._step)
+        if self._takes_files():
+            self._client.log_text(self._id, json.dumps(summary, indent=2), "summary.json")
+
+    def log_weights(self, folder: Path) -> None:
+        if self._takes_files():
+            self._client.log_artifacts(self._id, str(folder), "best")
+
+    def close(self, status: str) -> None:
+        self._client.set_terminated(self._id, STATUSES.get(status, "FAILED"))
+
+    def _logged_since(self, step: int) -> set[tuple[str, int, float]]:
+        """MLflow cannot drop what was logged after the checkpoint, and a resumed run repeats just that."""
+        return {
+            (key, metric.step, metric.value)
+            for key in self._client.get_run(self._id).data.metrics
+            for metric in self._client.get_metric_history(self._id, key)
+            if metric.step >= step
+        }
+
+    def _takes_files(self) -> bool:
+        """A local database holds an absolute path, which is someone else's once the run folder has moved."""
+        if self._store is None:
+            return True
+        location: str = self._client.get_run(self._id).info.artifact_uri
+        return location.startswith((self._store / "artifacts").as_uri() + "/") and ".." not in location.split(
+            "/"
+        )
+
+
+@contextmanager
+def _contained_start() -> Iterator[None]:
+    """Lightning makes its URI the whole process's, which would send the next job to this run's database."""
+    import mlflow
+
+    variable = os.environ.get("MLFLOW_TRACKING_URI")
+    previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    lightning_log = logging.getLogger(MLFlowLogger.__module__)
+    level = lightning_log.level
+    lightning_log.setLevel(logging.ERROR)  # it warns that it creates the experiment
+    try:
+        yield
+    finally:
+        lightning_log.setLevel(level)
+        mlflow.set_tracking_uri(previous)
+        if variable is None:
+            os.environ.pop("MLFLOW_TRACKING_URI", None)
+        else:
+            os.environ["MLFLOW_TRACKING_URI"] = variable

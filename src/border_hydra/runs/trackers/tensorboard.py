@@ -1,0 +1,58 @@
+"""TensorBoard: event files in the run folder, with `opt_steps` as the step."""
+
+import shlex
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pytorch_lightning.loggers import TensorBoardLogger
+
+from border_hydra.runs.trackers.backend import TrackedRun
+
+
+class TensorBoardBackend:
+    def __init__(self, run: TrackedRun) -> None:
+        folder = run.folder / "tensorboard"
+        self._raw = run.raw
+        self._step: int = run.state.get("opt_steps", -1)
+        self.hint = f"To see the curves: tensorboard --logdir {shlex.quote(str(folder))}"
+        self.logger = TensorBoardLogger(
+            folder,
+            name="",
+            version="",
+            default_hp_metric=False,
+            flush_secs=10,
+            # Readers drop what an earlier process wrote after the checkpoint that this one starts from.
+            purge_step=self._step + 1,
+        )
+        self._add_yaml("config", run.raw)
+
+    def log(self, row: dict[str, float]) -> None:
+        self._step = int(row["opt_steps"])
+        self.logger.log_metrics({key: row[key] for key in row if key != "opt_steps"}, self._step)
+
+    def log_video(self, path: Path, row: dict[str, float]) -> None:
+        """TensorBoard plays no mp4, so it is told where the file is."""
+        self.logger.experiment.add_text("eval/video", f"    {path}", int(row["opt_steps"]))
+
+    def state(self) -> dict[str, Any]:
+        return {"opt_steps": self._step}
+
+    def summarize(self, summary: dict[str, Any]) -> None:
+        self._add_yaml("summary", summary)
+        scores = {key: summary.get(key) for key in ("eval_return", "best_eval_return")}
+        known = {f"summary/{key}": score for key, score in scores.items() if score is not None}
+        self.logger.log_hyperparams(self._raw, known, step=max(self._step, 0))
+
+    def log_weights(self, folder: Path) -> None:
+        """TensorBoard stores no files, so it is told where they are."""
+        self.logger.experiment.add_text("weights", f"    {folder}", max(self._step, 0))
+
+    def close(self, status: str) -> None:
+        self.logger.finalize(status)
+
+    def _add_yaml(self, tag: str, data: dict[str, Any]) -> None:
+        # Text is shown as Markdown, where an indented block stays as it is.
+        text = textwrap.indent(yaml.safe_dump(data, sort_keys=False, allow_unicode=True), "    ")
+        self.logger.experiment.add_text(tag, text, max(self._step, 0))

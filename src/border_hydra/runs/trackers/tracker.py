@@ -1,0 +1,154 @@
+"""The tracker that training talks to. Whatever goes wrong in a service, the run goes on."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from border_hydra.config.run import LoggerConfig
+from border_hydra.errors import InputError, missing_extra
+from border_hydra.runs.trackers.backend import Backend, TrackedRun
+
+if TYPE_CHECKING:
+    from pytorch_lightning.loggers import Logger
+
+log = logging.getLogger("border_hydra")
+
+EXTRA_MODULES = {"tensorboard": ("tensorboard",), "mlflow": ("mlflow", "sqlalchemy", "alembic")}
+# A server that is down makes every call wait for its timeout, which would slow training to a crawl.
+MAX_FAILURES_IN_A_ROW = 3
+
+
+class Tracker:
+    """One run's connection to its service. No method raises, and only the first failure is reported."""
+
+    def __init__(self, run: TrackedRun) -> None:
+        self._run = run
+        self._backend: Backend | None = None
+        self._warned = False
+        self._failures = 0
+        self._finished = False
+        if _is_on(run.config):
+            with self._contained("start"):
+                self._backend = _start_backend(run)
+
+    @property
+    def lightning_logger(self) -> "Logger | None":
+        return self._backend.logger if self._backend else None
+
+    @property
+    def hint(self) -> str | None:
+        """One line on where to see the curves."""
+        return self._backend.hint if self._backend else None
+
+    def log(self, row: dict[str, float]) -> None:
+        """Send one row of metrics.jsonl."""
+        if backend := self._working_backend():
+            with self._contained("log metrics"):
+                backend.log(row)
+
+    def log_video(self, path: Path, row: dict[str, float]) -> None:
+        """Send an mp4 file, placed at the row's `opt_steps` and `env_steps`."""
+        if backend := self._working_backend():
+            with self._contained("log a video"):
+                backend.log_video(path, row)
+
+    def state(self) -> dict[str, Any]:
+        """What `make_tracker` needs to go on with the same curves after a resume."""
+        if self._backend is None:
+            return self._run.state
+        return {"kind": self._run.config.kind, **self._backend.state()}
+
+    def finish(self, summary: dict[str, Any], status: str, best_dir: Path | None) -> None:
+        if self._backend is None or self._finished:
+            return
+        self._finished = True
+        with self._contained("log the summary"):
+            self._backend.summarize({**summary, "status": status})
+        if self._run.config.log_model and best_dir is not None and best_dir.is_dir():
+            with self._contained("log the best weights"):
+                self._backend.log_weights(best_dir)
+        with self._contained("finish"):
+            self._backend.close(status)
+
+    def _working_backend(self) -> Backend | None:
+        return None if self._finished or self._failures >= MAX_FAILURES_IN_A_ROW else self._backend
+
+    @contextmanager
+    def _contained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failures += 1
+            if not self._warned:
+                self._warned = True
+                cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+                log.warning(
+                    "logger=%s could not %s: %s. The run goes on, and metrics.jsonl has every record.",
+                    self._run.config.kind,
+                    action,
+                    cause,
+                )
+        else:
+            self._failures = 0
+
+
+def check_tracker(config: LoggerConfig) -> None:
+    """Refuse a logger that cannot work, without importing it."""
+    if _has_password(config.tracking_uri):
+        raise InputError(
+            "logger.tracking_uri holds a password, which would be saved in the run folder. "
+            "Leave the key out and set the environment variable MLFLOW_TRACKING_URI instead."
+        )
+    if _is_on(config) and any(find_spec(name) is None for name in EXTRA_MODULES.get(config.kind, ())):
+        raise missing_extra(config.kind, f"logger={config.kind}")
+
+
+def make_tracker(
+    config: LoggerConfig,
+    run_dir: Path,
+    raw: dict[str, Any],
+    *,
+    name: str,
+    group: str | None,
+    state: dict[str, Any] | None,
+) -> Tracker:
+    """Start tracking a run, or go on from `state`. `logger.name` and `logger.group` win over the arguments."""
+    check_tracker(config)
+    if state is None or state.get("kind") != config.kind:
+        state = {}
+    return Tracker(
+        TrackedRun(config, run_dir.absolute(), raw, config.name or name, config.group or group, state)
+    )
+
+
+def _is_on(config: LoggerConfig) -> bool:
+    return config.kind != "none" and config.mode != "disabled"
+
+
+def _has_password(uri: str | None) -> bool:
+    try:
+        return bool(uri and urlsplit(uri).password)
+    except ValueError as error:
+        raise InputError(f"logger.tracking_uri is not a URI: {error}. Try http://HOST:PORT.") from None
+
+
+def _start_backend(run: TrackedRun) -> Backend:
+    from pytorch_lightning.utilities import rank_zero_only
+
+    # Every job is a whole run, but Lightning's loggers fall silent where SLURM_PROCID or RANK is not 0.
+    rank_zero_only.rank = 0
+    if run.config.kind == "wandb":
+        from border_hydra.runs.trackers.wandb import WandbBackend
+
+        return WandbBackend(run)
+    if run.config.kind == "tensorboard":
+        from border_hydra.runs.trackers.tensorboard import TensorBoardBackend
+
+        return TensorBoardBackend(run)
+    from border_hydra.runs.trackers.mlflow import MLflowBackend
+
+    return MLflowBackend(run)
