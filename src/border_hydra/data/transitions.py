@@ -1,8 +1,12 @@
 """Many transitions, as one array per field."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 
 import numpy as np
+
+# Large arrays are worked through in blocks of this size, so that temporaries stay small and in cache.
+BLOCK_BYTES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,3 +22,41 @@ class Transitions:
 
     def __len__(self) -> int:
         return len(self.reward)
+
+    def arrays(self) -> list[np.ndarray]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    def select(self, rows: np.ndarray | slice) -> "Transitions":
+        return Transitions(*(array[rows] for array in self.arrays()))
+
+    def compact(self, keep: np.ndarray) -> "Transitions":
+        """Move the rows of a mask to the front and return a view of them. This object is spent."""
+        for array in self.arrays():
+            filled = 0
+            for block in blocks(array):
+                kept = array[block][keep[block]]
+                array[filled : filled + len(kept)] = kept
+                filled += len(kept)
+        return self.select(slice(np.count_nonzero(keep)))
+
+
+def blocks(array: np.ndarray, multiple_of: int = 1) -> Iterator[slice]:
+    """Slices that cover the rows of an array."""
+    row_bytes = max(1, array[:1].nbytes)
+    size = max(1, BLOCK_BYTES // row_bytes // multiple_of) * multiple_of
+    for start in range(0, len(array), size):
+        yield slice(start, min(start + size, len(array)))
+
+
+def concatenate(parts: list[Transitions]) -> Transitions:
+    """Join parts end to end. The list is emptied on the way, so that no row is held twice for long."""
+    if len(parts) == 1:
+        return parts.pop()
+    end = sum(len(part) for part in parts)
+    whole = Transitions(*(np.empty((end, *array.shape[1:]), array.dtype) for array in parts[0].arrays()))
+    while parts:
+        part = parts.pop()
+        for target, array in zip(whole.arrays(), part.arrays(), strict=True):
+            target[end - len(part) : end] = array
+        end -= len(part)
+    return whole

@@ -1,0 +1,128 @@
+"""`border-hydra collect`: write a Minari dataset by playing a run's policy."""
+
+import argparse
+import math
+import re
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+
+from border_hydra.errors import InputError
+
+
+def main(argv: list[str]) -> int:
+    args = _parser().parse_args(argv)
+    steps = _whole_number("--steps", args.steps, least=1)
+    seed = _whole_number("--seed", args.seed, least=0)
+    if not 0 <= args.random_share <= 1:
+        raise InputError(f"--random-share is {args.random_share}, but a share is between 0 and 1.")
+    out = args.out.expanduser()
+    with _exit_on_sigterm():
+        _collect(args, out, steps, seed)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="border-hydra collect", description="Write a Minari dataset by playing a run's policy."
+    )
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--steps", required=True, metavar="N", help="how many steps to write")
+    parser.add_argument(
+        "--random-share", type=float, default=0.0, metavar="P", help="the share of steps in random episodes"
+    )
+    parser.add_argument("--seed", default="0", metavar="N", help="for resets and random actions (default 0)")
+    parser.add_argument("--weights", choices=("best", "last"), default="best")
+    parser.add_argument("--trust", action="store_true", help="import the code that the run names")
+    return parser
+
+
+def _whole_number(option: str, text: str, least: int) -> int:
+    """Accepts 1e5, as the config's integers do."""
+    try:
+        value = int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        value = math.nan
+    if not (value >= least and value % 1 == 0):
+        raise InputError(f"{option} is {text}, but must be a whole number of at least {least}.")
+    return int(value)
+
+
+def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None:
+    import numpy as np
+    from tqdm import tqdm
+
+    from border_hydra.data.minari_writer import check_destination, write_minari
+    from border_hydra.data.rollouts import Episode, play
+    from border_hydra.envs.build import make_env
+    from border_hydra.envs.spaces import Spaces
+
+    check_destination(out)
+    from border_hydra.runs.policy import load_policy
+
+    policy = load_policy(args.run, weights=args.weights, trust=args.trust)
+    config, spaces = policy.config.env, policy.spaces
+    if config.id is None:
+        raise InputError(f"{args.run} was trained with no environment, so there is none to collect from.")
+
+    rng = np.random.default_rng(seed)
+    random_steps = round(args.random_share * steps)
+    players = {
+        "policy": (policy, steps - random_steps),
+        "random": (lambda obs: spaces.decode_action(spaces.random_action(rng)), random_steps),
+    }
+    returns: dict[str, list[float]] = {name: [] for name in players}
+
+    def episodes() -> Iterator[Episode]:
+        with tqdm(total=steps, unit="step", desc="Collecting", leave=False, disable=None) as bar:
+            for name, (act, budget) in players.items():
+                for episode in play(env, spaces, act, budget, rng):
+                    returns[name].append(float(episode.rewards.sum()))
+                    bar.update(len(episode.rewards))
+                    yield episode
+
+    description = (
+        f"{steps - random_steps} steps of a policy's {args.weights} weights, "
+        f"then {random_steps} steps of random actions, with seed {seed}."
+    )
+    with make_env(config) as env:
+        if mismatch := spaces.mismatch(Spaces(env.observation_space, env.action_space)):
+            raise InputError(f"{config.id} has changed since {args.run} was trained: {mismatch}")
+        write_minari(out, episodes(), env, config, {"description": description})
+
+    print(f"Wrote {steps} steps of {config.id} to {out}")
+    for name, (_, budget) in players.items():
+        if budget:
+            mean = fmean(returns[name])
+            print(f"  {name}: {budget} steps in {len(returns[name])} episodes, mean return {mean:.1f}")
+    trust = ["--trust"] if args.trust else []
+    print("Train on it:", shlex.join(["border-hydra", "agent=bc", f"dataset.source={_quoted(out)}", *trust]))
+
+
+def _quoted(path: Path) -> str:
+    """A path as Hydra's grammar needs it to stay text."""
+    from hydra.core.override_parser.types import Quote, QuotedString
+
+    text = str(path.resolve())
+    if re.fullmatch(r"[-\w./]+", text, re.ASCII):
+        return text
+    return QuotedString(text.replace("${", r"\${"), Quote.double).with_quotes()
+
+
+@contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """Unwind on SIGTERM as on SIGINT, so that the unfinished dataset is removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda signum, _: sys.exit(128 + signum))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,149 @@
+"""A dataset's column, checked against a space and encoded. Every refusal names file, column and row."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from border_hydra.data.transitions import blocks
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Column:
+    where: str  # the file, and for Minari the episode
+    name: str
+    values: Any  # an array or an unread HDF5 dataset; or a dict or tuple of these, nested at will
+
+    def error(self, problem: str, row: int | None = None) -> InputError:
+        at = "" if row is None else f", row {row}"
+        return InputError(f"{self.where}: column '{self.name}'{at} {problem}")
+
+    def parts(self) -> dict[str, "Column"]:
+        """The columns directly below a dictionary or tuple; none below an array."""
+        if isinstance(self.values, dict):
+            named = {str(key).removeprefix("_index_"): part for key, part in self.values.items()}
+        elif isinstance(self.values, tuple):
+            named = {str(index): part for index, part in enumerate(self.values)}
+        else:
+            named = {}
+        return {key: Column(self.where, f"{self.name}/{key}", part) for key, part in named.items()}
+
+    def leaves(self) -> Iterator["Column"]:
+        if parts := self.parts():
+            for part in parts.values():
+                yield from part.leaves()
+        elif not getattr(self.values, "shape", None):
+            raise self.error("is not an array. Save one row for each step.")
+        elif self.values.dtype.kind not in "biuf":
+            raise self.error(f"holds {self.values.dtype} values. Save it as an array of numbers.")
+        else:
+            yield self
+
+    def __len__(self) -> int:
+        return len(next(self.leaves()).values)
+
+    def check_length(self, rows: int, reason: str) -> None:
+        for leaf in self.leaves():
+            if (found := len(leaf.values)) != rows:
+                raise leaf.error(
+                    f"has {found} rows, but {reason}: the lengths part at row {min(found, rows)}."
+                )
+
+    def observations(self, spaces: Spaces) -> np.ndarray:
+        out = np.empty((len(self), *spaces.obs_shape), spaces.obs_dtype)
+        return self._encode(out, spaces.observation, spaces.encode_obs_batch)
+
+    def actions(self, spaces: Spaces) -> np.ndarray:
+        if spaces.discrete:
+            return self._encode(np.empty(len(self), np.int64), spaces.action, spaces.encode_action_batch)
+        out = np.empty((len(self), spaces.action_dim), np.float32)
+        return self._encode(out, spaces.action, spaces.encode_action_batch)
+
+    def rewards(self) -> np.ndarray:
+        return self._scalars().astype(np.float32)
+
+    def flags(self) -> np.ndarray:
+        values = self._scalars()
+        self._refuse((values != 0) & (values != 1), values, 0, "but a flag is 0 or 1.")
+        return values.astype(bool)
+
+    def _scalars(self) -> np.ndarray:
+        if self.parts() or math.prod(self.values.shape[1:]) != 1:
+            found = "is a group" if self.parts() else f"has shape {self.values.shape}"
+            raise self.error(f"{found}, but needs one number in each row: shape (N,) or (N, 1).")
+        return self._finite_rows(slice(0, None)).reshape(-1)
+
+    def _encode(self, out: np.ndarray, space: gym.Space, encode: Callable[[Any], np.ndarray]) -> np.ndarray:
+        # Blocks follow HDF5's chunks: a compressed chunk that two blocks shared would be unpacked twice.
+        chunk_rows = max((getattr(leaf.values, "chunks", None) or (1,))[0] for leaf in self.leaves())
+        for block in blocks(out, multiple_of=chunk_rows):
+            out[block] = encode(self._read(block, space))
+        return out
+
+    def _read(self, block: slice, space: gym.Space) -> Any:
+        """Some rows, arranged as a batch of the space's values."""
+        parts = self.parts()
+        if isinstance(space, gym.spaces.Dict):
+            self._check_keys(list(space.spaces))
+            return {key: parts[key]._read(block, subspace) for key, subspace in space.spaces.items()}
+        if isinstance(space, gym.spaces.Tuple):
+            self._check_keys([str(index) for index in range(len(space))])
+            return tuple(parts[str(i)]._read(block, subspace) for i, subspace in enumerate(space.spaces))
+        if parts:
+            raise self.error(f"has the keys {sorted(parts)}, but the environment has {space}. {_WRONG_ENV}")
+
+        shape, found = space.shape or (), self.values.shape[1:]
+        if [size for size in found if size != 1] != [size for size in shape if size != 1]:
+            raise self.error(f"has shape {found}, but the environment's is {shape}. {_WRONG_ENV}", 0)
+        values = self._finite_rows(block).reshape(-1, *shape)
+        if (limits := _whole_number_limits(space)) is None or (
+            isinstance(space, gym.spaces.Box) and values.dtype == np.uint8
+        ):
+            return values
+        outside = (values < limits[0]) | (values > limits[1]) | (values % 1 != 0)
+        self._refuse(outside, values, block.start, f"which is not in {space}. {_WRONG_ENV}")
+        return values.astype(space.dtype)
+
+    def _check_keys(self, keys: list[str]) -> None:
+        if set(found := self.parts()) != set(keys):
+            has = f"has the keys {sorted(found)}" if found else "is one array"
+            raise self.error(f"{has}, but the environment has the keys {sorted(keys)}. {_WRONG_ENV}")
+
+    def _finite_rows(self, block: slice) -> np.ndarray:
+        try:
+            values = np.asarray(self.values[block])
+        except OSError as error:
+            raise self.error(f"cannot be read ({error}). Fetch the file again.", block.start) from error
+        # A NaN reaches both extremes and fails both comparisons.
+        if values.dtype.kind == "f" and not (
+            float(values.min()) >= -FLOAT32_MAX and float(values.max()) <= FLOAT32_MAX
+        ):
+            bad = ~(np.abs(values.astype(np.float64)) <= FLOAT32_MAX)
+            self._refuse(bad, values, block.start, "which is not a finite float32. Repair or remove the row.")
+        return values
+
+    def _refuse(self, bad: np.ndarray, values: np.ndarray, first_row: int, why: str) -> None:
+        if bad.any():
+            index = np.unravel_index(np.argmax(bad), bad.shape)
+            raise self.error(f"holds {values[index]}, {why}", first_row + int(index[0]))
+
+
+_WRONG_ENV = "Check that env.id and every dataset.source are the same task."
+
+
+def _whole_number_limits(space: gym.Space) -> tuple[Any, Any] | None:
+    """The least and greatest value, for a space whose encoding would garble anything else."""
+    if isinstance(space, gym.spaces.Discrete):
+        return space.start, space.start + space.n - 1
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return space.start, space.start + space.nvec - 1
+    if isinstance(space, gym.spaces.Box) and space.dtype == np.uint8:
+        return 0, 255
+    return None

@@ -1,0 +1,202 @@
+"""From `dataset.*` to transitions that are ready for training."""
+
+import hashlib
+import logging
+import math
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from border_hydra.config.run import DatasetConfig, EnvConfig
+from border_hydra.data.inferred_spaces import infer_spaces
+from border_hydra.data.minari_env import dataset_env
+from border_hydra.data.minari_reader import MinariFolder, find_local
+from border_hydra.data.table_file import read_table
+from border_hydra.data.transitions import Transitions, blocks, concatenate
+from border_hydra.envs.build import make_env
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError, did_you_mean
+
+log = logging.getLogger("border_hydra")
+
+MINARI_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
+STD_FLOOR = 1e-3  # added to each standard deviation, so that a constant feature stays finite
+HOLDOUT_SEED = 0  # not the run's: every seed and every job of a sweep is judged on the same episodes
+
+Source = MinariFolder | Path
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    env: EnvConfig | None
+    spaces: Spaces | None
+    reference: tuple[float, float] | None  # the returns that score 0 and 100
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Transitions
+    held_out: Transitions | None
+    spaces: Spaces  # with the observation statistics, if any
+    fingerprint: str
+
+
+def describe_dataset(config: DatasetConfig, trust: bool, *, with_env: bool = True) -> DatasetInfo:
+    """What the metadata says, from the first source that says it. No transition is read.
+
+    Pass `with_env=False` when the run has an `env.id`: a dataset's unused environment needs no trust.
+    """
+    folders = [source for source in _find_sources(config) if isinstance(source, MinariFolder)]
+    env = _first_env(folders, trust) if with_env else None
+    return DatasetInfo(env, _recorded_spaces(folders), _reference(config, folders))
+
+
+def load_dataset(config: DatasetConfig, spaces: Spaces | None, env: EnvConfig | None = None) -> Dataset:
+    """Read, check, split and rescale. `env` gives the time limit to a file that marks no timeouts."""
+    sources = _find_sources(config)
+    spaces = spaces or _spaces_without_env(sources)
+    if config.normalize_obs and spaces.pixels:
+        raise InputError("dataset.normalize_obs=true does not apply to pixels. Set it to false.")
+
+    plain = Spaces(spaces.observation, spaces.action)
+    whole = concatenate([_read(source, plain, env) for source in sources])
+    fingerprint = _fingerprint(whole)
+    _rescale_rewards(whole.reward, config)
+    train, held_out = _hold_out(whole, config.holdout)
+
+    if config.normalize_obs and spaces.obs_mean is None:
+        spaces = spaces.with_statistics(*_statistics(train.obs))
+    if spaces.obs_mean is not None and spaces.obs_std is not None:
+        for part in filter(None, (train, held_out)):
+            for obs in (part.obs, part.next_obs):
+                obs -= spaces.obs_mean
+                obs /= spaces.obs_std
+    return Dataset(train, held_out, spaces, fingerprint)
+
+
+def _find_sources(config: DatasetConfig) -> list[Source]:
+    names = [config.source] if isinstance(config.source, str) else list(config.source or ())
+    if not names or not all(names):
+        raise InputError("dataset.source is empty. Give a Minari id, a Minari dataset's folder or a file.")
+    try:
+        return [_find_source(name) for name in names]
+    except OSError as error:
+        raise InputError(f"dataset.source cannot be opened: {error}.") from error
+
+
+def _find_source(name: str) -> Source:
+    path = Path(name).expanduser()
+    if path.name in ("main_data.hdf5", "metadata.json") and (path.parent / "metadata.json").is_file():
+        return MinariFolder(path.parent)
+    if path.is_file():
+        return path
+    for folder in (path / "data", path):
+        if (folder / "metadata.json").is_file():
+            return MinariFolder(folder)
+    if path.is_dir():
+        raise InputError(
+            f"dataset.source={name} is a folder with no data/metadata.json. Give a Minari dataset's folder "
+            "or an HDF5 or NPZ file. `border-hydra collect` makes a dataset from a run."
+        )
+    if MINARI_ID.fullmatch(name):
+        return find_local(name)
+    nearest = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
+    raise InputError(
+        f"dataset.source={name} does not exist.{nearest} "
+        "Give an HDF5 or NPZ file, a Minari dataset's folder or a Minari id (NAME-v0)."
+    )
+
+
+def _first_env(folders: list[MinariFolder], trust: bool) -> EnvConfig | None:
+    for folder in folders:
+        with folder.refusing_damage():
+            if env := dataset_env(folder.metadata, folder.metadata_path, trust):
+                return env
+    return None
+
+
+def _recorded_spaces(folders: list[MinariFolder]) -> Spaces | None:
+    return next((Spaces(*pair) for folder in folders if (pair := folder.gym_spaces())), None)
+
+
+def _spaces_without_env(sources: list[Source]) -> Spaces:
+    folders = [source for source in sources if isinstance(source, MinariFolder)]
+    if recorded := _recorded_spaces(folders):
+        return recorded
+    if folders:
+        raise InputError(f"{folders[0].metadata_path} records no spaces. Give the environment with env.id.")
+    return infer_spaces([source for source in sources if isinstance(source, Path)])
+
+
+def _reference(config: DatasetConfig, folders: list[MinariFolder]) -> tuple[float, float] | None:
+    recorded = next((pair for folder in folders if None not in (pair := folder.reference())), (None, None))
+    low = recorded[0] if config.ref_min_score is None else config.ref_min_score
+    high = recorded[1] if config.ref_max_score is None else config.ref_max_score
+    if low is None and high is None:
+        return None
+    if low is None or high is None or not 0 < high - low < math.inf:
+        raise InputError(
+            f"The reference scores are {low} and {high}. Set dataset.ref_min_score and "
+            "dataset.ref_max_score, the first below the second."
+        )
+    return low, high
+
+
+def _read(source: Source, spaces: Spaces, env: EnvConfig | None) -> Transitions:
+    if isinstance(source, MinariFolder):
+        path, data = source.path, source.read(spaces)
+    else:
+        path, data = source, read_table(source, spaces, lambda: _time_limit(env))
+    if not spaces.discrete:
+        outside = (data.action < spaces.action_low) | (data.action > spaces.action_high)
+        if outside.any():
+            count = np.count_nonzero(outside.any(axis=1))
+            log.warning("%s: %d of %d actions are outside %s.", path, count, len(data), spaces.action)
+    return data
+
+
+def _time_limit(config: EnvConfig | None) -> int | None:
+    if config is None:
+        return None
+    if config.max_episode_steps is not None or config.id is None:
+        return config.max_episode_steps
+    with make_env(config) as env:
+        return env.spec.max_episode_steps if env.spec else None
+
+
+def _fingerprint(data: Transitions) -> str:
+    """Of the content alone, so a dataset may move or change format. CRC-32 keeps up with the disk."""
+    sums = [(array.shape, zlib.crc32(array.data)) for array in data.arrays()]
+    return hashlib.sha256(repr(sums).encode()).hexdigest()[:32]
+
+
+def _rescale_rewards(reward: np.ndarray, config: DatasetConfig) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        reward[:] = reward.astype(np.float64) * config.reward_scale + config.reward_shift
+    if not np.isfinite(reward).all():
+        raise InputError(
+            f"dataset.reward_scale={config.reward_scale} and dataset.reward_shift={config.reward_shift} "
+            "take rewards beyond float32. Choose smaller values."
+        )
+
+
+def _hold_out(data: Transitions, share: float) -> tuple[Transitions, Transitions | None]:
+    if share == 0:
+        return data, None
+    lengths = np.diff(np.flatnonzero(data.truncated), prepend=-1)
+    if len(lengths) == 1:
+        log.warning("dataset.holdout=%s holds nothing out: the dataset is a single episode.", share)
+        return data, None
+    count = min(max(1, round(share * len(lengths))), len(lengths) - 1)
+    held = np.repeat(np.random.default_rng(HOLDOUT_SEED).permutation(len(lengths)) < count, lengths)
+    held_out = data.select(held)
+    return data.compact(~held), held_out
+
+
+def _statistics(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = obs.mean(axis=0, dtype=np.float64)
+    variance = sum(np.square(obs[block] - mean).sum(axis=0) for block in blocks(obs)) / len(obs)
+    return mean.astype(np.float32), (np.sqrt(variance) + STD_FLOOR).astype(np.float32)

@@ -1,0 +1,67 @@
+"""The environment that a Minari dataset names, as an `EnvConfig`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from border_hydra.config.parse import parse
+from border_hydra.config.run import EnvConfig
+from border_hydra.config.trust import check_name, check_trusted
+from border_hydra.errors import InputError
+
+# `collect` stores the run's own config under this key: a spec cannot hold all of it.
+ENV_CONFIG_KEY = "border_hydra_env"
+
+
+def dataset_env(metadata: dict[str, Any], source: Path, trust: bool) -> EnvConfig | None:
+    """Imports nothing. Names of foreign code are refused unless trusted."""
+    if ENV_CONFIG_KEY in metadata:
+        fields = metadata[ENV_CONFIG_KEY]
+    elif spec := metadata.get("eval_env_spec") or metadata.get("env_spec"):
+        fields = _spec_fields(json.loads(spec), source, trust)
+    else:
+        return None
+    check_trusted({"env": fields}, source, trust)
+    try:
+        return parse(EnvConfig, fields, "env")
+    except InputError as error:
+        raise InputError(f"{source} describes an unusable environment: {error}") from error
+
+
+def _spec_fields(spec: dict[str, Any], source: Path, trust: bool) -> dict[str, Any]:
+    env_id, entry_point = spec["id"], spec.get("entry_point")
+    wrappers = spec.get("additional_wrappers") or []
+    registered = gym.registry.get(env_id)
+    if registered is not None and registered.entry_point == entry_point:
+        # gym.make adds the wrappers that the registration lists.
+        wrappers = wrappers[len(registered.additional_wrappers) :]
+    elif entry_point:
+        check_name(entry_point.replace(":", "."), source, trust)
+        if registered is None and _is_foreign(entry_point, source):
+            env_id = f"{entry_point.partition(':')[0]}:{env_id}"
+    return {
+        "id": env_id,
+        "kwargs": {key: value for key, value in (spec.get("kwargs") or {}).items() if key != "render_mode"},
+        "max_episode_steps": spec.get("max_episode_steps"),
+        "wrappers": [_wrapper(wrapper, source) for wrapper in wrappers],
+    }
+
+
+def _is_foreign(entry_point: str, source: Path) -> bool:
+    """Whether the id will need its module in front. The extras' own ids are found without it."""
+    try:
+        check_name(entry_point.replace(":", "."), source, False)
+    except InputError:
+        return True
+    return False
+
+
+def _wrapper(spec: dict[str, Any], source: Path) -> dict[str, Any]:
+    if spec["kwargs"] is None:
+        raise InputError(
+            f"{source} names the wrapper {spec['entry_point']} without its arguments, so the environment "
+            "cannot be rebuilt. Describe it yourself with env.id and env.wrappers."
+        )
+    return {**spec["kwargs"], "_target_": spec["entry_point"].replace(":", ".")}
