@@ -1,1 +1,10 @@
-"""Networks: MLPs, the Atari CNN, the Gaussian actor and MultiCritic."""
+"""The networks that agents are made of."""
+
+from border_hydra.networks.actor import GaussianActor
+from border_hydra.networks.atari_cnn import AtariCnn
+from border_hydra.networks.build import build_network, frozen_copy
+from border_hydra.networks.critic import MultiCritic
+from border_hydra.networks.files import named_weights
+from border_hydra.networks.mlp import Mlp
+
+__all__ = ["AtariCnn", "GaussianActor", "Mlp", "MultiCritic", "build_network", "frozen_copy", "named_weights"]

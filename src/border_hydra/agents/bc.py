@@ -1,0 +1,58 @@
+"""Behaviour cloning."""
+
+import torch
+from torch import Tensor
+
+from border_hydra.agents.base import Agent, Batch, Group, Loss, Phase, Tensors
+from border_hydra.agents.statistics import parameter_statistics
+from border_hydra.config.agents import BcConfig
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+from border_hydra.networks import build_network, named_weights
+
+
+class Bc(Agent):
+    config_class = BcConfig
+    config: BcConfig
+    action_low: Tensor
+    action_high: Tensor
+
+    def __init__(self, config: BcConfig, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        action_type = "discrete" if spaces.discrete else "continuous"
+        if config.action_type not in (None, action_type):
+            raise InputError(
+                f"agent.action_type is {config.action_type}, but the actions are {spaces.action}. "
+                f"Try agent.action_type={action_type}."
+            )
+        self.policy_model = build_network(
+            config.policy_model_config.policy_model_config,
+            spaces.obs_shape,
+            spaces.action_dim,
+            "agent.policy_model_config.policy_model_config",
+        )
+        if not spaces.discrete:
+            self.register_buffer("action_low", torch.tensor(spaces.action_low), persistent=False)
+            self.register_buffer("action_high", torch.tensor(spaces.action_high), persistent=False)
+
+    def phases(self) -> list[Phase]:
+        group = Group(list(self.policy_model.parameters()), self.config.policy_model_config.opt_config)
+        return [Phase("policy", self.policy_loss, [group])]
+
+    def policy_loss(self, batch: Batch, noise: Tensors) -> Loss:
+        out = self.policy_model(batch.obs)
+        if self.spaces.discrete:  # cross-entropy
+            each = -out.log_softmax(dim=1).gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        else:
+            each = (out - batch.action).square().mean(dim=1)
+        return Loss((batch.weight * each).mean())
+
+    def act(self, obs: Tensor) -> Tensor:
+        out = self.policy_model(obs)
+        return out.argmax(dim=1) if self.spaces.discrete else out.clamp(self.action_low, self.action_high)
+
+    def diagnostics(self) -> dict[str, float]:
+        return parameter_statistics(self.policy_model) if self.config.record_verbose_level >= 2 else {}
+
+    def weight_files(self) -> dict[str, Tensors]:
+        return {"policy_model.pt": named_weights(self.policy_model)}

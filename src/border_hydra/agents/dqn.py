@@ -1,0 +1,86 @@
+"""Deep Q-learning (Mnih et al. 2015), with double DQN (van Hasselt et al. 2016) as an option."""
+
+import torch
+from torch import Tensor
+
+from border_hydra.agents.base import Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
+from border_hydra.agents.explorers import build_explorer
+from border_hydra.agents.losses import td_loss
+from border_hydra.agents.statistics import parameter_statistics
+from border_hydra.config.agents import DqnConfig
+from border_hydra.envs.spaces import Spaces
+from border_hydra.networks import build_network, frozen_copy, named_weights
+
+
+class Dqn(Agent):
+    config_class = DqnConfig
+    config: DqnConfig
+    gamma: Tensor
+    tau: Tensor
+    clip_reward: Tensor
+    td_err_min: Tensor
+    td_err_max: Tensor
+
+    def __init__(self, config: DqnConfig, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        self.qnet = build_network(
+            config.model_config.q_config, spaces.obs_shape, spaces.action_dim, "agent.model_config.q_config"
+        )
+        self.qnet_tgt = frozen_copy(self.qnet)
+        self.explorer = build_explorer(config.explorer, spaces.action_dim)
+        self.scalar("gamma", config.discount_factor)
+        self.scalar("tau", config.tau)
+        if config.clip_reward is not None:
+            self.scalar("clip_reward", config.clip_reward)
+        if config.clip_td_err is not None:
+            self.scalar("td_err_min", config.clip_td_err[0])
+            self.scalar("td_err_max", config.clip_td_err[1])
+
+    def phases(self) -> list[Phase]:
+        group = Group(list(self.qnet.parameters()), self.config.model_config.opt_config)
+        return [Phase("critic", self.critic_loss, [group])]
+
+    def critic_loss(self, batch: Batch, noise: Tensors) -> Loss:
+        config = self.config
+        with torch.no_grad():
+            reward = batch.reward
+            if config.clip_reward is not None:
+                reward = reward.clamp(-self.clip_reward, self.clip_reward)
+            next_q = self.qnet_tgt(batch.next_obs)
+            if config.double_dqn:
+                next_value = next_q.gather(1, self.qnet(batch.next_obs).argmax(dim=1, keepdim=True)).squeeze(
+                    1
+                )
+            else:
+                next_value = next_q.amax(dim=1)
+            target = reward + batch.discount(self.gamma) * next_value
+        q = self.qnet(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        loss = td_loss(q, target, batch.weight, config.critic_loss)
+        if config.clip_td_err is not None:
+            loss.priorities = (q.detach() - target).abs().clamp(self.td_err_min, self.td_err_max)
+        if config.record_verbose_level >= 2:
+            loss.metrics = {
+                "pred_mean": q.detach().mean(),
+                "tgt_mean": target.mean(),
+                "reward_mean": reward.mean(),
+            }
+        return loss
+
+    def targets(self) -> list[Target]:
+        online, target = list(self.qnet.parameters()), list(self.qnet_tgt.parameters())
+        return [Target(online, target, self.tau, every=self.config.soft_update_interval, unit="opt")]
+
+    def act(self, obs: Tensor) -> Tensor:
+        return self.qnet(obs).argmax(dim=1)
+
+    def explore_noise(self) -> dict[str, Noise]:
+        return {"explorer": self.explorer.noise}
+
+    def explore(self, obs: Tensor, noise: Tensors, env_steps: Tensor) -> Tensor:
+        return self.explorer(self.qnet(obs), noise["explorer"], env_steps)
+
+    def diagnostics(self) -> dict[str, float]:
+        return parameter_statistics(self.qnet) if self.config.record_verbose_level >= 2 else {}
+
+    def weight_files(self) -> dict[str, Tensors]:
+        return {"qnet.pt": named_weights(self.qnet), "qnet_tgt.pt": named_weights(self.qnet_tgt)}

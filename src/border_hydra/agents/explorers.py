@@ -1,0 +1,47 @@
+"""How DQN and IQN choose among action values in training."""
+
+import torch
+from torch import Tensor, nn
+
+from border_hydra.agents.base import Noise
+from border_hydra.config.agents import Explorer
+
+
+class Softmax(nn.Module):
+    """Takes each action with probability softmax(Q)."""
+
+    def __init__(self, n_actions: int) -> None:
+        super().__init__()
+        self.noise = Noise("uniform", (n_actions,))
+
+    def forward(self, q: Tensor, uniform: Tensor, env_steps: Tensor) -> Tensor:
+        return (q - (-uniform.log()).log()).argmax(dim=-1)  # the Gumbel-max trick
+
+
+class EpsilonGreedy(nn.Module):
+    """Takes a uniformly random action with probability ε, which is linear in the actions taken."""
+
+    n_opts: Tensor
+    eps_start: Tensor
+    eps_final: Tensor
+    final_step: Tensor
+
+    def __init__(self, config: Explorer) -> None:
+        super().__init__()
+        self.noise = Noise("uniform", (2,))  # whether to explore, and which action
+        for name in ("n_opts", "eps_start", "eps_final", "final_step"):
+            self.register_buffer(name, torch.tensor(float(getattr(config, name))), persistent=False)
+
+    def epsilon(self, env_steps: Tensor) -> Tensor:
+        progress = ((env_steps + self.n_opts) / self.final_step).clamp(max=1.0)
+        return self.eps_start + (self.eps_final - self.eps_start) * progress
+
+    def forward(self, q: Tensor, uniform: Tensor, env_steps: Tensor) -> Tensor:
+        whether, which = uniform.unbind(dim=-1)
+        n_actions = q.shape[-1]
+        random_action = (which * n_actions).long().clamp(max=n_actions - 1)  # rounding can reach n
+        return torch.where(whether < self.epsilon(env_steps), random_action, q.argmax(dim=-1))
+
+
+def build_explorer(config: Explorer, n_actions: int) -> Softmax | EpsilonGreedy:
+    return Softmax(n_actions) if config.kind == "softmax" else EpsilonGreedy(config)

@@ -1,0 +1,40 @@
+"""The losses that agents share: tensors in, tensors out."""
+
+import torch
+from torch import Tensor
+
+from border_hydra.agents.base import Loss
+from border_hydra.config.agents import CriticLoss
+
+
+def huber(size: Tensor) -> Tensor:
+    """Of an absolute error e: e²/2 up to 1, then e − 1/2."""
+    inner = size.clamp(max=1.0)
+    return inner * torch.sub(size, inner, alpha=0.5)
+
+
+def td_loss(q: Tensor, target: Tensor, weight: Tensor, kind: CriticLoss) -> Loss:
+    """The mean over the batch and, where `q` is (n_nets, B) rather than (B,), over the critics."""
+    error = q - target
+    size = error.detach().abs()
+    each = error.square() if kind == "mse" else huber(error.abs())
+    return Loss((weight * each).mean(), priorities=size if q.ndim == 1 else size.mean(dim=0))
+
+
+def expectile_loss(error: Tensor, expectile: Tensor, weight: Tensor) -> Tensor:
+    """|expectile − 1(u < 0)|·u²."""
+    return (weight * torch.where(error < 0, 1 - expectile, expectile) * error.square()).mean()
+
+
+def quantile_huber_loss(quantiles: Tensor, percents: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    """Summed over the N `quantiles` (B, N) at `percents`, and averaged over the `targets` (B, N′)."""
+    error = targets.unsqueeze(1) - quantiles.unsqueeze(2)  # (B, N, N′)
+    percents = percents.unsqueeze(2)
+    each = torch.where(error < 0, 1 - percents, percents) * huber(error.abs())
+    return (weight * each.mean(dim=2).sum(dim=1)).mean()
+
+
+def advantage_weights(advantage: Tensor, inv_lambda: Tensor, exp_adv_max: Tensor, softmax: bool) -> Tensor:
+    """min(exp(A/λ), exp_adv_max), or a softmax over the batch that averages 1."""
+    scaled = inv_lambda * advantage
+    return scaled.softmax(dim=0) * len(scaled) if softmax else scaled.exp().minimum(exp_adv_max)

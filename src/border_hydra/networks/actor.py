@@ -1,0 +1,88 @@
+"""Border's GaussianActor, over an Mlp2, an Mlp3 or any other network."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from border_hydra.config.parts import ActorConfig
+from border_hydra.envs.spaces import Spaces
+from border_hydra.networks.action_limit import Limit
+from border_hydra.networks.build import build_network, check_size
+from border_hydra.networks.files import named_weights
+from border_hydra.networks.mlp import Mlp
+
+HALF_LOG_2PI = math.log(2 * math.pi) / 2
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """π(·|s) for a batch of observations: a diagonal Gaussian, passed through the action limit."""
+
+    mean: Tensor
+    log_std: Tensor
+    limit: Limit
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """The actions that standard normal `noise` leads to, differentiable in the policy."""
+        return self.limit(torch.addcmul(self.mean, self.log_std.exp(), noise))
+
+    def sample_with_log_prob(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        # Under a clamp this is the density of the draw before clamping. That of the clamped action would
+        # pay SAC without end for moving the mean away from the bound.
+        u = torch.addcmul(self.mean, self.log_std.exp(), noise)
+        return self.limit(u), self._log_density(u, noise)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        u = self.limit.inverse(action)
+        return self._log_density(u, (u - self.mean) / self.log_std.exp())
+
+    def _log_density(self, u: Tensor, z: Tensor) -> Tensor:
+        surprise = torch.add(self.log_std, z.square(), alpha=0.5)
+        if self.limit.any_squashed:
+            surprise = surprise + self.limit.log_slope(u)
+        return -HALF_LOG_2PI * u.shape[-1] - surprise.sum(dim=-1)
+
+
+class GaussianActor(nn.Module):
+    """Under `mlp2` the network puts out the mean and then the log std; under `mlp3`, the mean alone."""
+
+    min_log_std: Tensor
+    max_log_std: Tensor
+
+    def __init__(self, config: ActorConfig, spaces: Spaces, key: str = "actor") -> None:
+        super().__init__()
+        self.config = config
+        self.action_dim = size = spaces.action_dim
+        self.free_std = config.kind == "mlp3"
+        check_size(config.policy_config.out_dim, size, f"{key}.policy_config.out_dim")
+        # Mlp2's two heads are one layer here, split in `weight_files`.
+        network = replace(config.policy_config, activation_out="none", out_dim=None)
+        out_dim = size if self.free_std else 2 * size
+        self.net = build_network(network, spaces.obs_shape, out_dim, f"{key}.policy_config")
+        if self.free_std:
+            self.head2 = nn.Parameter(torch.zeros(1, size))
+        self.limit = Limit(config.action_limit, spaces, f"{key}.action_limit")
+        self.register_buffer("min_log_std", torch.tensor(float(config.min_log_std)), persistent=False)
+        self.register_buffer("max_log_std", torch.tensor(float(config.max_log_std)), persistent=False)
+
+    def forward(self, obs: Tensor) -> Gaussian:
+        out = self.net(obs)
+        mean, log_std = (out, self.head2) if self.free_std else out.chunk(2, dim=-1)
+        return Gaussian(mean, log_std.clamp(self.min_log_std, self.max_log_std), self.limit)
+
+    def act(self, obs: Tensor) -> Tensor:
+        """The mean, within the limit."""
+        return self.limit(self.net(obs)[..., : self.action_dim])
+
+    def weight_files(self) -> dict[str, dict[str, Tensor]]:
+        views = named_weights(self.net, "actor.")
+        if self.free_std:
+            views["actor.head2"] = self.head2.detach()
+        elif isinstance(self.net, Mlp):
+            for part in ("weight", "bias"):
+                heads = views.pop(f"actor.mlp.ln{len(self.net.config.units)}.{part}")
+                views[f"actor.mean.{part}"] = heads[: self.action_dim]
+                views[f"actor.std.{part}"] = heads[self.action_dim :]
+        return {"actor.pt": views}

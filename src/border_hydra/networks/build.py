@@ -1,0 +1,75 @@
+"""From a network's config and the sizes that the spaces dictate to a module."""
+
+import copy
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from border_hydra.config.parts import NetworkConfig
+from border_hydra.errors import InputError
+from border_hydra.networks.atari_cnn import MIN_SIDE, AtariCnn, conv_features
+from border_hydra.networks.custom import instantiate, try_out
+from border_hydra.networks.mlp import Mlp
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def build_network(config: NetworkConfig, in_shape: tuple[int, ...], out_dim: int, key: str) -> nn.Module:
+    """A network from (B, *in_shape) to (B, out_dim). `key` is the config's, for error messages.
+
+    An `in_shape` of (D,) means floats, and (C, H, W) pixels as bytes.
+    """
+    pixels = len(in_shape) == 3
+    check_size(config.out_dim, out_dim, f"{key}.out_dim")
+    if pixels:
+        check_size(config.n_stack, in_shape[0], f"{key}.n_stack")
+    else:
+        check_size(config.in_dim, in_shape[0], f"{key}.in_dim")
+
+    if config._target_ is not None:
+        net = instantiate(config, in_shape if pixels else in_shape[0], out_dim, key)
+        try_out(net, [blank_batch(in_shape)], [(2, out_dim)], key)
+        return net
+    if config.kind == "atari_cnn":
+        return _atari_cnn(config, in_shape, out_dim, key)
+    if pixels:
+        raise InputError(
+            f"{key}.kind=mlp needs vectors, but the observations are pixels of shape {in_shape}. "
+            "Try network=atari_cnn."
+        )
+    return Mlp(in_shape[0], out_dim, config)
+
+
+def frozen_copy(net: Module) -> Module:
+    """A target network: an exact copy that takes no gradients."""
+    return copy.deepcopy(net).requires_grad_(False)
+
+
+def check_size(stated: int | None, needed: int, key: str) -> None:
+    if stated is not None and stated != needed:
+        raise InputError(
+            f"{key} is {stated}, but it must be {needed} here. Set it to null to have it filled in."
+        )
+
+
+def blank_batch(shape: tuple[int, ...]) -> Tensor:
+    return torch.zeros(2, *shape, dtype=torch.uint8 if len(shape) == 3 else torch.float32)
+
+
+def _atari_cnn(config: NetworkConfig, shape: tuple[int, ...], out_dim: int, key: str) -> AtariCnn:
+    if len(shape) != 3:
+        raise InputError(
+            f"{key}.kind=atari_cnn needs pixels, but its input is a vector of {shape[0]}. "
+            f"Try network=mlp, or {key}.kind=mlp for this part alone."
+        )
+    if min(shape[1:]) < MIN_SIDE:
+        raise InputError(
+            f"{key}.kind=atari_cnn needs pictures of at least {MIN_SIDE}×{MIN_SIDE}, but these are "
+            f"{shape[1]}×{shape[2]}. Enlarge them with gymnasium.wrappers.ResizeObservation in env.wrappers."
+        )
+    if config.skip_linear and (features := conv_features(*shape[1:])) != out_dim:
+        raise InputError(
+            f"{key}.skip_linear=true gives {features} outputs, but {out_dim} are needed. Set it to false."
+        )
+    return AtariCnn(shape, out_dim, config.skip_linear)

@@ -1,0 +1,130 @@
+"""Border's MultiCritic: n Q-networks and their targets."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from border_hydra.config.parts import MultiCriticConfig, NetworkConfig
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+from border_hydra.networks.build import blank_batch, check_size, frozen_copy
+from border_hydra.networks.custom import instantiate, takes_two_inputs, try_out
+from border_hydra.networks.files import load_tensors, named_weights, save_tensors
+from border_hydra.networks.mlp import Mlp, StackedMlp
+
+
+class MlpCritics(StackedMlp):
+    """Mlps over the observation then the action, evaluated together: → (n, B)."""
+
+    def qvals(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self(torch.cat([obs, action], dim=-1)).squeeze(-1)
+
+
+class CustomCritics(nn.Module):
+    """Instances of the user's class, evaluated one after another: → (n, B)."""
+
+    def __init__(self, nets: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.nets = nn.ModuleList(nets)
+        self.two_inputs = takes_two_inputs(nets[0])
+
+    def inputs(self, obs: Tensor, action: Tensor) -> tuple[Tensor, ...]:
+        return (obs, action) if self.two_inputs else (torch.cat([obs, action], dim=-1),)
+
+    def qvals(self, obs: Tensor, action: Tensor) -> Tensor:
+        inputs = self.inputs(obs, action)
+        return torch.stack([net(*inputs).reshape(-1) for net in self.nets])
+
+    def views(self, i: int) -> dict[str, Tensor]:
+        return named_weights(self.nets[i])
+
+
+class MultiCritic(nn.Module):
+    """`online` holds n independently initialised Q-networks, and `target` starts as their exact copy."""
+
+    tau: Tensor
+
+    def __init__(self, config: MultiCriticConfig, spaces: Spaces, key: str = "critic") -> None:
+        super().__init__()
+        if config.q_config is None:
+            raise InputError(f"{key}.q_config is not set. Give it a network, as critic=multi does.")
+        self.config = config
+        self.online = _build_critics(config.q_config, config.n_nets, spaces, f"{key}.q_config")
+        self.target = frozen_copy(self.online)
+        self.register_buffer("tau", torch.tensor(float(config.tau)), persistent=False)
+
+    def qvals(self, obs: Tensor, action: Tensor) -> Tensor:
+        """Every critic's values, (n_nets, B)."""
+        return self.online.qvals(obs, action)
+
+    def qvals_min(self, obs: Tensor, action: Tensor) -> Tensor:
+        """The least of the critics' values, (B,)."""
+        return self.online.qvals(obs, action).min(dim=0).values
+
+    def qvals_min_tgt(self, obs: Tensor, action: Tensor) -> Tensor:
+        """The least of the targets' values, (B,)."""
+        return self.target.qvals(obs, action).amin(dim=0)
+
+    @torch.no_grad()
+    def soft_update(self) -> None:
+        """target ← τ·online + (1 − τ)·target. In a run the engine does this, from the agent's `targets()`."""
+        for target, online in zip(self.target.parameters(), self.online.parameters(), strict=True):
+            target.lerp_(online, self.tau)
+
+    def copy(self) -> "MultiCritic":
+        """A copy that shares no memory with this one."""
+        return copy.deepcopy(self)
+
+    def weight_files(self, prefix: str = "critic") -> dict[str, dict[str, Tensor]]:
+        """Views of the online and the target weights, by file and tensor name."""
+        return {
+            f"{prefix}{ending}": {
+                f"{stem}{i}.{name}": view
+                for i in range(self.config.n_nets)
+                for name, view in nets.views(i).items()
+            }
+            for ending, stem, nets in ((".pt", "critic", self.online), (".tgt.pt", "critic_tgt", self.target))
+        }
+
+    def save(self, prefix: str | Path) -> tuple[Path, Path]:
+        """Write PREFIX.pt and PREFIX.tgt.pt, and return both paths."""
+        files = self.weight_files(str(prefix))
+        for name, tensors in files.items():
+            save_tensors(Path(name), tensors)
+        online, target = map(Path, files)
+        return online, target
+
+    def load(self, prefix: str | Path) -> None:
+        load_tensors({Path(name): views for name, views in self.weight_files(str(prefix)).items()})
+
+
+def _build_critics(
+    config: NetworkConfig, n_nets: int, spaces: Spaces, key: str
+) -> MlpCritics | CustomCritics:
+    width = spaces.obs_shape[0] + spaces.action_dim
+    check_size(config.out_dim, 1, f"{key}.out_dim")
+    if not spaces.pixels:
+        check_size(config.in_dim, width, f"{key}.in_dim")
+    pixel_error = InputError(
+        f"{key}: the observations are pixels of shape {spaces.obs_shape}, and no built-in critic takes pixels "
+        f"with an action. Set {key}._target_ to a class of your own with forward(obs, action)."
+    )
+
+    if config._target_ is None:
+        if spaces.pixels:
+            raise pixel_error
+        if config.kind != "mlp":
+            raise InputError(f"{key}.kind={config.kind} cannot take an action as input. Try network=mlp.")
+        return MlpCritics([Mlp(width, 1, config) for _ in range(n_nets)])
+
+    in_dim = (spaces.obs_shape, spaces.action_dim) if spaces.pixels else width
+    critics = CustomCritics([instantiate(config, in_dim, 1, key) for _ in range(n_nets)])
+    if spaces.pixels and not critics.two_inputs:
+        raise pixel_error
+    inputs = critics.inputs(blank_batch(spaces.obs_shape), blank_batch((spaces.action_dim,)))
+    for net in critics.nets:
+        try_out(net, inputs, [(2, 1), (2,)], key)
+    return critics

@@ -1,0 +1,88 @@
+"""Border's Mlp, alone or as several evaluated in one batched product."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from border_hydra.config.parts import NetworkConfig
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "none": lambda x: x,
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "elu": F.elu,
+    "gelu": F.gelu,
+    "silu": F.silu,
+}
+
+
+class Mlp(nn.Module):
+    """Linear layers `mlp.ln{i}`. A hidden one is followed by `mlp.norm{i}`, if asked, and the activation."""
+
+    def __init__(self, in_dim: int, out_dim: int, config: NetworkConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.mlp = nn.ModuleDict()
+        for i, (fan_in, fan_out) in enumerate(pairwise((in_dim, *config.units, out_dim))):
+            self.mlp[f"ln{i}"] = nn.Linear(fan_in, fan_out)
+            if config.layer_norm and i < len(config.units):
+                self.mlp[f"norm{i}"] = nn.LayerNorm(fan_out)
+
+    def forward(self, x: Tensor) -> Tensor:
+        config, layers = self.config, self.mlp
+        for i in range(len(config.units)):
+            x = layers[f"ln{i}"](x)
+            if config.layer_norm:
+                x = layers[f"norm{i}"](x)
+            x = ACTIVATIONS[config.activation](x)
+        return ACTIVATIONS[config.activation_out](layers[f"ln{len(config.units)}"](x))
+
+
+class StackedLayer(nn.Module):
+    """The weights and biases of n like layers, on a leading axis."""
+
+    def __init__(self, layers: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.linear = isinstance(layers[0], nn.Linear)
+        weight = torch.stack([layer.get_parameter("weight").detach() for layer in layers])
+        bias = torch.stack([layer.get_parameter("bias").detach() for layer in layers])
+        # (n, in, out) rather than (n, out, in), so that the product's gradient comes out contiguous.
+        self.weight = nn.Parameter(weight.mT.contiguous() if self.linear else weight.unsqueeze(1))
+        self.bias = nn.Parameter(bias.unsqueeze(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.linear:
+            return torch.baddbmm(self.bias, x, self.weight)
+        return torch.addcmul(self.bias, F.layer_norm(x, x.shape[-1:]), self.weight)
+
+    def views(self, i: int) -> dict[str, Tensor]:
+        weight = self.weight.detach()[i]
+        return {"weight": weight.T if self.linear else weight[0], "bias": self.bias.detach()[i, 0]}
+
+
+class StackedMlp(Mlp):
+    """n Mlps of one shape: (B, in_dim) → (n, B, out_dim)."""
+
+    def __init__(self, nets: Sequence[Mlp]) -> None:
+        nn.Module.__init__(self)
+        self.config = nets[0].config
+        self.n_nets = len(nets)
+        self.mlp = nn.ModuleDict(
+            {name: StackedLayer([net.mlp[name] for net in nets]) for name in nets[0].mlp}
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.expand(self.n_nets, -1, -1))
+
+    def views(self, i: int) -> dict[str, Tensor]:
+        """Network i's tensors, named and shaped as a single Mlp's."""
+        return {
+            f"{path}.{name}": view
+            for path, layer in self.named_modules()
+            if isinstance(layer, StackedLayer)
+            for name, view in layer.views(i).items()
+        }
