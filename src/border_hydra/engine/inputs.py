@@ -1,0 +1,76 @@
+"""Arrays that the host fills and the device reads, at addresses that never change."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from border_hydra.agents.base import Noise, Tensors
+from border_hydra.envs.spaces import Spaces
+
+Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]
+
+# How many sends the host may be ahead of a GPU before it has to let the GPU catch up.
+MAX_IN_FLIGHT = 8
+
+
+class Inputs:
+    """`arrays` to write into, and the `tensors` that hold the same values after `send`."""
+
+    def __init__(self, layout: Layout, device: torch.device) -> None:
+        places, size = {}, 0
+        for name, (shape, dtype) in layout.items():
+            places[name] = slice(size, size + math.prod(shape) * dtype.itemsize)
+            size = -(-places[name].stop // 64) * 64
+
+        def carve(arena: Tensor) -> Tensors:
+            return {name: arena[places[name]].view(dtype).view(s) for name, (s, dtype) in layout.items()}
+
+        self._host = torch.zeros(size, dtype=torch.uint8)
+        self._device = self._host.to(device)
+        self.arrays = {name: tensor.numpy() for name, tensor in carve(self._host).items()}
+        self.tensors = carve(self._device)
+        self._in_flight: deque[tuple[Tensor, Any]] = deque()
+
+    def send(self) -> None:
+        """Queue one copy to the GPU. The arrays may be overwritten as soon as this returns."""
+        if self._device is self._host:
+            return
+        if self._in_flight and (len(self._in_flight) == MAX_IN_FLIGHT or self._in_flight[0][1].query()):
+            pinned, copied = self._in_flight.popleft()
+            copied.synchronize()
+        else:
+            pinned, copied = torch.empty_like(self._host, pin_memory=True), torch.cuda.Event()
+        self._device.copy_(pinned.copy_(self._host), non_blocking=True)
+        copied.record(torch.cuda.current_stream(self._device.device))
+        self._in_flight.append((pinned, copied))
+
+
+def obs_layout(spaces: Spaces, lead: tuple[int, ...]) -> tuple[tuple[int, ...], torch.dtype]:
+    return (*lead, *spaces.obs_shape), torch.uint8 if spaces.pixels else torch.float32
+
+
+def batch_layout(spaces: Spaces, lead: tuple[int, ...]) -> Layout:
+    action = (lead, torch.int64) if spaces.discrete else ((*lead, spaces.action_dim), torch.float32)
+    obs = obs_layout(spaces, lead)
+    scalars = dict.fromkeys(("reward", "continues", "steps", "weight"), (lead, torch.float32))
+    return {"obs": obs, "action": action, "next_obs": obs, **scalars}
+
+
+def noise_layout(noise: Mapping[str, Noise], lead: tuple[int, ...]) -> Layout:
+    return {f"noise/{name}": ((*lead, *spec.shape), torch.float32) for name, spec in noise.items()}
+
+
+def noise_of(tensors: Tensors) -> Tensors:
+    return {name.removeprefix("noise/"): t for name, t in tensors.items() if name.startswith("noise/")}
+
+
+def draw_noise(noise: Mapping[str, Noise], inputs: Inputs, rngs: list[np.random.Generator]) -> None:
+    """Fill each member's noise from its own generator."""
+    for name, spec in noise.items():
+        for rng, out in zip(rngs, inputs.arrays[f"noise/{name}"], strict=True):
+            (rng.standard_normal if spec.kind == "normal" else rng.random)(dtype=np.float32, out=out)

@@ -1,0 +1,40 @@
+"""Calls code that was written for one agent on every member of a pack."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from border_hydra.agents.base import Agent, Tensors
+
+PerMember = Callable[[Agent, Tensors], Tensors]
+
+
+class _Caller(nn.Module):
+    """`functional_call` calls only `forward`, so this makes any function of the agent a forward."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.agent = agent
+
+    def forward(self, function: PerMember, inputs: Tensors) -> Any:
+        return function(self.agent, inputs)
+
+
+def map_members(agent: Agent, function: PerMember, weights: Tensors, inputs: Tensors) -> Tensors:
+    """Apply `function` to each member. Weights, inputs and results have a leading axis of members."""
+    caller = _Caller(agent)
+
+    def one(weights: Tensors, inputs: Tensors) -> Any:
+        named = {f"agent.{name}": tensor for name, tensor in weights.items()}
+        return torch.func.functional_call(caller, named, (function, inputs))
+
+    if len(inputs["obs"]) > 1:
+        return torch.vmap(one)(weights, inputs)
+    return {name: result[None] for name, result in one(only(weights), only(inputs)).items()}
+
+
+def only(stacked: Tensors) -> Tensors:
+    """The tensors of a pack's only member."""
+    return {name: tensor.squeeze(0) for name, tensor in stacked.items()}

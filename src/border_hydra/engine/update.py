@@ -1,0 +1,86 @@
+"""One update: each phase's loss, its gradients and its optimizers' steps."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from border_hydra.agents.base import Agent, Batch, Phase, Tensors
+from border_hydra.engine.inputs import noise_of
+from border_hydra.engine.members import map_members, only
+from border_hydra.engine.optimizers import Stepper
+from border_hydra.engine.weights import Weights
+
+NEVER = torch.iinfo(torch.int64).max
+PRIORITIES = "/priorities"
+
+
+class Operands(NamedTuple):
+    """Every tensor that an update reads or writes, each with a leading axis of members."""
+
+    blocks: list[Tensor]
+    buffers: Tensors
+    moments: list[list[Tensor]]  # per optimizer
+    coefficients: list[Tensor]  # per optimizer
+    inputs: Tensors  # the batch and the noise
+    number: Tensor  # this update's, counted from 1
+    first_bad: list[Tensor]  # per phase, the first update with a loss that was not finite, or NEVER
+
+
+def evaluate(phase: Phase, inputs: Tensors) -> Tensors:
+    """One member's loss, then its metrics and priorities."""
+    loss = phase.loss(Batch(*(inputs[name] for name in Batch._fields)), noise_of(inputs))
+    results = {f"loss_{phase.name}": loss.value, **loss.metrics}
+    return results if loss.priorities is None else results | {PRIORITIES: loss.priorities}
+
+
+def _evaluate_nth(index: int, agent: Agent, inputs: Tensors) -> Tensors:
+    # Asked for anew, so that a loss that closes over a buffer or a parameter gets the member's own.
+    return evaluate(agent.phases()[index], inputs)
+
+
+class Update:
+    """The same arithmetic serves the eager, the traced and the packed update."""
+
+    def __init__(self, agent: Agent, weights: Weights, steppers: list[Stepper], own: Operands) -> None:
+        self.own = own
+        self._agent = agent
+        self._phases = agent.phases()
+        self._weights = weights
+        self._steppers = steppers
+        self._params = dict(agent.named_parameters())
+        self._own_inputs = only(own.inputs)
+
+    def __call__(self, due: Sequence[int], operands: Operands) -> Tensors:
+        """Run the phases in `due`, changing the operands in place, and return what the losses reported."""
+        reported: Tensors = {}
+        for index in due:
+            mine = [(i, stepper) for i, stepper in enumerate(self._steppers) if stepper.phase == index]
+            trained = [name for _, stepper in mine for name in stepper.names]
+            with torch.enable_grad():
+                results, grads = self._differentiate(index, trained, operands)
+            with torch.no_grad():
+                for i, stepper in mine:
+                    stepper.step(grads, operands.blocks, operands.moments[i], operands.coefficients[i])
+                results = {name: result.detach() for name, result in results.items()}
+                finite = next(iter(results.values())).view(-1).abs() < torch.inf
+                operands.first_bad[index].clamp_(max=torch.where(finite, NEVER, operands.number))
+            reported |= results
+        return reported
+
+    def _differentiate(self, index: int, trained: list[str], operands: Operands) -> tuple[Tensors, Tensors]:
+        if operands is self.own and self._weights.size == 1:  # plain PyTorch, which a debugger can follow
+            tensors: Tensors = dict(self._params)
+            results = evaluate(self._phases[index], self._own_inputs)
+        else:
+            tensors = self._weights.stacked(operands.blocks) | operands.buffers
+            tensors |= {name: tensors[name].detach().requires_grad_() for name in trained}
+            results = map_members(self._agent, partial(_evaluate_nth, index), tensors, operands.inputs)
+        if not trained:
+            return results, {}
+        # Members share nothing, so the gradient of the sum gives each its own.
+        total = next(iter(results.values())).sum()
+        grads = torch.autograd.grad(total, [tensors[name] for name in trained], materialize_grads=True)
+        return results, dict(zip(trained, grads, strict=True))

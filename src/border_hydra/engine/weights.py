@@ -1,0 +1,126 @@
+"""The members' parameters, laid out in a few flat tensors with one row per member."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from border_hydra.agents.base import Agent, Tensors
+from border_hydra.errors import InputError
+
+# Floats in 64 bytes. BLAS rounds differently by alignment, so every view starts where a fresh tensor would.
+ALIGNMENT = 16
+
+
+def padded(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+class Span(NamedTuple):
+    """Consecutive columns of one block."""
+
+    block: int
+    start: int
+    stop: int
+
+    def of(self, blocks: Sequence[Tensor]) -> Tensor:
+        return columns(blocks[self.block], self.start, self.stop)
+
+
+def columns(block: Tensor, start: int, stop: int) -> Tensor:
+    return block if stop - start == block.shape[1] else block[:, start:stop]
+
+
+def unpack(block: Tensor, start: int, shape: torch.Size) -> Tensor:
+    """One parameter of every member, (M, *shape), as a view."""
+    return block[:, start : start + shape.numel()].view(len(block), *shape)
+
+
+class Weights:
+    """Moves the agents' parameters and buffers into shared storage, and leaves them views of it.
+
+    Each optimizer's parameters, and each target, fill one (M, P) block, so a step is a few operations.
+    """
+
+    def __init__(self, agents: Sequence[Agent], device: torch.device) -> None:
+        _check_alike(agents)
+        self.size = len(agents)
+        params = dict(agents[0].named_parameters())
+        self._names = {id(param): name for name, param in params.items()}
+        self.shapes = {name: param.shape for name, param in params.items()}
+        self.places: dict[str, Span] = {}
+        self.blocks: list[Tensor] = []
+        for phase in agents[0].phases():
+            for group in phase.groups:
+                self._add_block(self.names(p for p in group.parameters if p.requires_grad), device)
+        for target in agents[0].targets():
+            self._add_block(self.names(target.target), device)
+        self._add_block(list(params), device)
+
+        self.buffers: Tensors = {}
+        for name, buffer in agents[0].named_buffers():
+            self._names[id(buffer)] = name
+            self.buffers[name] = buffer.new_empty((len(agents), *buffer.shape), device=device)
+
+        stacked = self.stacked(self.blocks) | self.buffers
+        for member, agent in enumerate(agents):
+            for name, tensor in (*agent.named_parameters(), *agent.named_buffers()):
+                tensor.data = stacked[name][member].copy_(tensor.detach())
+
+    def _add_block(self, names: list[str], device: torch.device) -> None:
+        """Give a place to those of `names` that have none: two optimizers may share a parameter."""
+        width = 0
+        for name in names:
+            if name not in self.places:
+                self.places[name] = Span(len(self.blocks), width, width + padded(self.shapes[name].numel()))
+                width = self.places[name].stop
+        if width:
+            self.blocks.append(torch.zeros(self.size, width, device=device))
+
+    def names(self, tensors: Iterable[Tensor]) -> list[str]:
+        """What the first member calls each of its tensors."""
+        try:
+            return [self._names[id(tensor)] for tensor in tensors]
+        except KeyError:
+            raise InputError(
+                "A phase or target of the agent names a tensor that the agent does not hold. Make each "
+                "network an attribute of the agent, and register tau with self.scalar()."
+            ) from None
+
+    def stacked(self, blocks: Sequence[Tensor]) -> Tensors:
+        """Every parameter by name, with a leading axis of members."""
+        return {
+            name: unpack(blocks[place.block], place.start, self.shapes[name])
+            for name, place in self.places.items()
+        }
+
+    def spans(self, *lists: Sequence[str]) -> list[tuple[Span, ...]]:
+        """Cover parallel lists of parameters with as few parallel spans as their places allow."""
+        runs: list[tuple[Span, ...]] = []
+        for names in zip(*lists, strict=True):
+            places = tuple(self.places[name] for name in names)
+            pairs = list(zip(runs[-1], places, strict=True)) if runs else []
+            if pairs and all((run.block, run.stop) == (new.block, new.start) for run, new in pairs):
+                runs[-1] = tuple(run._replace(stop=new.stop) for run, new in pairs)
+            else:
+                runs.append(places)
+        return runs
+
+
+def _check_alike(agents: Sequence[Agent]) -> None:
+    for name, param in agents[0].named_parameters():
+        if param.dtype != torch.float32:
+            raise InputError(f"The agent's parameter {name} is {param.dtype}. Build it as torch.float32.")
+    shapes = [{k: v.shape for k, v in (*a.named_parameters(), *a.named_buffers())} for a in agents]
+    if any(other != shapes[0] for other in shapes):
+        raise InputError("The members of a pack have networks of different shapes. Run them apart.")
+    # A pack runs the first member's code, which sees the others' parameters and buffers and nothing else.
+    for agent in agents[1:]:
+        for (path, first), other in zip(agents[0].named_modules(), agent.modules(), strict=True):
+            for name, value in vars(first).items():
+                if isinstance(value, Tensor) and not torch.equal(value, getattr(other, name)):
+                    raise InputError(
+                        f"The tensor {f'{path}.{name}'.lstrip('.')} differs between the members of a pack, "
+                        "but is a plain attribute. Register it as a buffer, and read it by that name."
+                    )
