@@ -1,0 +1,62 @@
+"""The Python interface: `train`, `load_policy` and `make_env`."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from border_hydra.config.compose import compose
+from border_hydra.config.parse import parse
+from border_hydra.config.run import EnvConfig
+from border_hydra.errors import InputError
+from border_hydra.runs.console import configure_logging
+from border_hydra.runs.folder import RunFolder, new_output_dir
+from border_hydra.training.jobs import Job, RunResult, run_job
+
+if TYPE_CHECKING:
+    import gymnasium as gym
+
+    from border_hydra.runs.policy import Policy
+
+_RUN_DIR = "hydra.run.dir="
+
+
+def train(overrides: Sequence[str] | str = (), config_dirs: Sequence[str | Path] = ()) -> RunResult:
+    """Train one job, given the overrides that the command line takes.
+
+    Raises `InputError` before training if they are wrong, `RuntimeError` if the run fails, and
+    `KeyboardInterrupt` once a signal has stopped and saved it.
+    """
+    configure_logging()
+    overrides = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
+    chosen = [o.removeprefix(_RUN_DIR).strip("'\"") for o in overrides if o.startswith(_RUN_DIR)]
+    raw = compose([o for o in overrides if not o.startswith(_RUN_DIR)], [Path(d) for d in config_dirs])
+    run_dir = Path(chosen[-1]) if chosen else new_output_dir(raw["agent"].get("kind") or "run")
+    try:
+        result = run_job(Job(raw, run_dir))
+    except InputError:
+        if not chosen and not any(run_dir.iterdir()):
+            run_dir.rmdir()
+        raise
+    if result.status == "interrupted":
+        raise KeyboardInterrupt(f"The run in {result.run_dir} was stopped and saved.")
+    if result.status == "failed" and result.score is None:
+        raise RuntimeError(f"The run in {result.run_dir} failed: {result.error}")
+    return result
+
+
+def load_policy(run_dir: str | Path, weights: str = "best", trust: bool = False) -> "Policy":
+    """A run's deterministic policy, from its "best" or "last" weights. It needs no environment."""
+    from border_hydra.runs import policy
+
+    return policy.load_policy(run_dir, weights, trust)
+
+
+def make_env(run_dir: str | Path, trust: bool = False, render: bool = False) -> "gym.Env[Any, Any]":
+    """A run's environment, wrapped as in evaluation. With `render`, `env.render()` returns a frame."""
+    from border_hydra.envs import build
+
+    config = parse(EnvConfig, RunFolder(run_dir).read_config(trust).get("env") or {}, "env")
+    if config.id is None:
+        raise InputError(f"{run_dir} has no environment: its env.id is null.")
+    return build.make_env(config, render=render)

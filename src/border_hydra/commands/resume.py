@@ -1,0 +1,20 @@
+"""`border-hydra resume`: continue a run or a sweep from its folder."""
+
+import argparse
+from pathlib import Path
+
+from border_hydra.sweeps.resume import is_sweep, resume_sweep
+from border_hydra.training.jobs import resume_run
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="border-hydra resume", description="Continue a stopped run or sweep, or extend a finished one."
+    )
+    parser.add_argument("folder", type=Path, metavar="RUN_OR_SWEEP")
+    parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help="such as trainer.max_opts=50000")
+    parser.add_argument("--trust", action="store_true", help="import the code that the folder names")
+    args = parser.parse_intermixed_args(argv)
+    if is_sweep(args.folder):
+        return resume_sweep(args.folder, args.overrides, args.trust)
+    return resume_run(args.folder, args.overrides, args.trust).exit_status

@@ -1,0 +1,63 @@
+"""The checkpoints/ folders of a pack's members: saving, pruning and choosing what to resume from."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from border_hydra.errors import InputError
+from border_hydra.runs.console import log
+from border_hydra.runs.state_file import DamagedFileError, State, read_state, write_state
+
+Position = tuple[int, int]  # updates, env steps
+
+_NAME = re.compile(r"update-(\d+)_env-(\d+)\.safetensors")
+
+
+def _file(run_dir: Path, position: Position) -> Path:
+    return run_dir / "checkpoints" / "update-{:09d}_env-{:09d}.safetensors".format(*position)
+
+
+def positions(run_dir: Path) -> list[Position]:
+    """Oldest first."""
+    matches = (_NAME.fullmatch(file.name) for file in (run_dir / "checkpoints").glob("*"))
+    return sorted((int(match[1]), int(match[2])) for match in matches if match)
+
+
+def save(run_dirs: Sequence[Path], states: dict[int, State], position: Position, keep: int) -> None:
+    """Save the live members' states, given by their place in the pack."""
+    for index, state in states.items():
+        (run_dirs[index] / "checkpoints").mkdir(exist_ok=True)
+        write_state(_file(run_dirs[index], position), {**state, "saved_with": list(states)})
+    # Only now is there a newer checkpoint that every member has.
+    for index in states:
+        for old in [p for p in positions(run_dirs[index]) if p <= position][:-keep]:
+            _file(run_dirs[index], old).unlink()
+
+
+def discard_after(run_dir: Path, position: Position | None) -> None:
+    """Remove what a resume could not use: damaged, half-written, or missing in another member."""
+    for newer in positions(run_dir):
+        if position is None or newer > position:
+            _file(run_dir, newer).unlink()
+    for partial in (run_dir / "checkpoints").glob(".*.partial"):
+        partial.unlink()
+
+
+def load_newest(run_dirs: Sequence[Path]) -> tuple[Position | None, dict[int, State]]:
+    """The newest checkpoint that is whole in every member that was alive for it; none if none was saved."""
+    held = [set(positions(run_dir)) for run_dir in run_dirs]
+    damage = None
+    for position in sorted(set().union(*held), reverse=True):
+        try:
+            states = {
+                i: read_state(_file(d, position)) for i, d in enumerate(run_dirs) if position in held[i]
+            }
+        except DamagedFileError as error:
+            damage = error
+            log.warning(f"{error}. Trying the checkpoint before it.")
+            continue
+        if all(state["saved_with"] == list(states) for state in states.values()):
+            return position, states
+    if damage:
+        raise InputError(f"{damage}, and no earlier checkpoint is whole. Delete checkpoints/ to start over.")
+    return None, {}

@@ -1,0 +1,159 @@
+"""The run folder's entries. Reading one imports no torch and runs no code that it names."""
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from border_hydra.config.trust import check_trusted
+from border_hydra.config.yaml_file import dump_yaml, read_yaml
+from border_hydra.errors import InputError
+from border_hydra.runs.atomic import replace_folder, set_aside, write_atomic
+
+if TYPE_CHECKING:
+    from border_hydra.envs.spaces import Spaces
+
+FORMAT_VERSION = 1
+
+
+def new_output_dir(label: str) -> Path:
+    """Make a folder under outputs/ that no other run has, even one started in the same second."""
+    now = datetime.now()
+    day = Path("outputs") / f"{now:%Y-%m-%d}"
+    name = f"{now:%H-%M-%S}_" + re.sub(r"[^\w.-]+", "-", label)[:60]
+    attempts = itertools.count(1)
+    try:
+        day.mkdir(parents=True, exist_ok=True)
+        while True:
+            attempt = next(attempts)
+            path = day / (name if attempt == 1 else f"{name}_{attempt}")
+            try:
+                path.mkdir()
+            except FileExistsError:
+                continue
+            return path.resolve()
+    except OSError as error:
+        raise InputError(
+            f"Cannot make a folder in {day.resolve()}: {error.strerror}. Choose one with hydra.run.dir=DIR."
+        ) from error
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+
+    def holds_run(self) -> bool:
+        return (self.path / "config.yaml").is_file()
+
+    def read_config(self, trust: bool = False) -> dict[str, Any]:
+        file = self.path / "config.yaml"
+        if not self.holds_run():
+            raise self._not_a_run()
+        self.read_summary()  # refuses a newer format before its keys can cause a stranger error
+        raw = read_yaml(file)
+        if not isinstance(raw, dict) or not isinstance(raw.get("agent"), dict):
+            raise InputError(f"{file} is not a run's config: it has no `agent` section.")
+        check_trusted(raw, file, trust)
+        return raw
+
+    def read_summary(self) -> dict[str, Any]:
+        """The summary, or an empty one for a run that has not begun."""
+        file = self.path / "summary.json"
+        if not file.exists():
+            return {}
+        summary = _read_json(file)
+        version = summary.get("format_version")
+        if not isinstance(version, int):
+            raise InputError(f"{file} has no format_version, so it is not a run's summary.")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{file} has format_version {version}, and this border-hydra reads up to {FORMAT_VERSION}. "
+                "Upgrade border-hydra."
+            )
+        return summary
+
+    def read_spaces(self) -> "Spaces":
+        from border_hydra.envs.spaces import Spaces
+
+        file = self.path / "spaces.json"
+        if not file.exists():
+            raise self._lacks("spaces.json")
+        try:
+            return Spaces.from_json(_read_json(file))
+        except (KeyError, TypeError, AssertionError) as error:
+            raise InputError(f"{file} is damaged: {error!r}.") from error
+
+    def weights_dir(self, name: str) -> Path:
+        if name not in ("best", "last"):
+            raise InputError(f"weights={name!r} is unknown. Use 'best' or 'last'.")
+        # A run that was never evaluated has one set of weights, which is then also its best.
+        for candidate in (name, "last"):
+            for folder in (self.path / candidate, set_aside(self.path / candidate)):
+                if folder.is_dir():
+                    return folder
+        raise self._lacks(f"{name}/ weights")
+
+    def write_config(self, raw: dict[str, Any]) -> None:
+        self._write("config.yaml", dump_yaml(raw))
+
+    def write_spaces(self, spaces: "Spaces") -> None:
+        self._write("spaces.json", json.dumps(spaces.to_json()) + "\n")
+
+    def write_summary(self, fields: dict[str, Any]) -> None:
+        self._write("summary.json", json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n")
+
+    def write_weights(self, name: str, write: Callable[[Path], None]) -> None:
+        replace_folder(self.path / name, write)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer. The system drops the lock when its process dies."""
+        import filelock
+
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except filelock.Timeout as error:
+            raise InputError(
+                f"Another process is training in {self.path}. Wait for it or stop it."
+            ) from error
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _write(self, name: str, text: str) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_atomic(self.path / name, text)
+
+    def _lacks(self, what: str) -> InputError:
+        if not self.holds_run() or self._inner_run():
+            return self._not_a_run()
+        return InputError(f"{self.path} has no {what}: the run has not saved any.")
+
+    def _inner_run(self) -> Path | None:
+        return min((file.parent for file in self.path.glob("*/summary.json")), default=None)
+
+    def _not_a_run(self) -> InputError:
+        if not self.path.is_dir():
+            return InputError(f"{self.path} is not a folder. Give a run folder, such as one under outputs/.")
+        if inner := self._inner_run():
+            return InputError(f"{self.path} holds several runs. Give one of them, such as {inner}.")
+        return InputError(f"{self.path} is not a run folder: it has no config.yaml.")
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(file.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{file} cannot be read: {error}.") from error
+    if not isinstance(data, dict):
+        raise InputError(f"{file} is damaged: it should hold a JSON object.")
+    return data

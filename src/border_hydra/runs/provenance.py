@@ -1,0 +1,33 @@
+"""What a run records about the software that produced it."""
+
+import functools
+import platform
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+_PACKAGES = ("border-hydra", "torch", "numpy", "gymnasium", "pytorch-lightning", "hydra-core", "wandb")
+_SIMULATORS = ("mujoco", "box2d", "ale-py", "gymnasium-robotics", "minari")
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in _PACKAGES + _SIMULATORS:
+        try:
+            found[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+@functools.cache
+def git_commit(folder: Path) -> str | None:
+    """The commit of the repository that `folder` lies in, if it lies in one."""
+    try:
+        done = subprocess.run(
+            ["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.strip() if done.returncode == 0 else None

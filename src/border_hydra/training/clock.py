@@ -1,0 +1,48 @@
+"""The counters and timers that a pack's members share."""
+
+import time
+
+from border_hydra.runs.state_file import State
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.updates = 0
+        self.opt_steps = 0
+        self.env_steps = 0
+        self.evaluated_at: list[int] | None = None  # updates and env steps
+        self.seconds = {"update_s": 0.0, "env_s": 0.0, "eval_s": 0.0, "save_s": 0.0}
+        self._started = time.perf_counter()
+
+    def wall_seconds(self) -> float:
+        """Time spent training, without the breaks between a stop and its resume."""
+        return time.perf_counter() - self._started
+
+    def stamp(self) -> dict[str, float]:
+        wall = round(self.wall_seconds(), 3)
+        return {"opt_steps": self.opt_steps, "env_steps": self.env_steps, "time/wall_s": wall}
+
+    def timings(self) -> dict[str, float]:
+        return {
+            name: round(value, 3) for name, value in {"wall_s": self.wall_seconds(), **self.seconds}.items()
+        }
+
+    def state_dict(self) -> State:
+        return {
+            "updates": self.updates,
+            "opt_steps": self.opt_steps,
+            "env_steps": self.env_steps,
+            "evaluated_at": self.evaluated_at,
+            "seconds": self.seconds,
+            "wall_s": self.wall_seconds(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.updates, self.opt_steps, self.env_steps = (
+            state["updates"],
+            state["opt_steps"],
+            state["env_steps"],
+        )
+        self.evaluated_at = state["evaluated_at"]
+        self.seconds = dict(state["seconds"])
+        self._started = time.perf_counter() - state["wall_s"]

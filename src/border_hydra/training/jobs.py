@@ -1,0 +1,179 @@
+"""Starting and resuming jobs. Importing this imports no torch, so a config is checked before that wait."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from border_hydra.config.resolve import resolve
+from border_hydra.config.trust import check_trusted
+from border_hydra.errors import InputError
+from border_hydra.runs.console import configure_logging, log, shell_path
+from border_hydra.runs.folder import RunFolder
+from border_hydra.training import resuming, signals
+from border_hydra.training.result import RunResult, closing_summary, from_summary, over_seeds
+
+__all__ = ["Job", "RunResult", "member_bytes", "pack_key", "resume_run", "run_job", "run_pack"]
+
+
+@dataclass(frozen=True)
+class Job:
+    raw: dict[str, Any]
+    run_dir: Path
+    group: str | None = None  # the sweep that the trackers file it under
+    trust: bool = False  # whether code that its dataset names may be imported
+
+
+def run_job(job: Job) -> RunResult:
+    """Train a job; with `n_seeds` above 1, as a pack in seed-N/ folders."""
+    with signals.graceful_stop():
+        _check_unused(job.run_dir)
+        if resolve(job.raw).n_seeds == 1:
+            return _reported(_train([job])[0], job.raw)
+        return _reported(over_seeds(job.run_dir, _train(_seeds(job), parent=job)), job.raw)
+
+
+def run_pack(jobs: list[Job]) -> list[RunResult]:
+    """Train jobs of one `pack_key` and one seed each together."""
+    if len(jobs) == 1:
+        return [run_job(jobs[0])]
+    if len({pack_key(job.raw) for job in jobs}) > 1 or any(resolve(job.raw).n_seeds > 1 for job in jobs):
+        raise InputError(
+            "Jobs share a pack only if they have n_seeds=1 and differ in seeds and scalars alone."
+        )
+    with signals.graceful_stop():
+        return _train(jobs)
+
+
+def resume_run(run_dir: str | Path, overrides: Sequence[str] = (), trust: bool = False) -> RunResult:
+    """Continue a run, an `n_seeds` folder, or the pack that a run is a member of."""
+    configure_logging()
+    with signals.graceful_stop():
+        folder = RunFolder(run_dir)
+        raw = folder.read_config(trust)
+        parent = None
+        if resolve(raw).n_seeds > 1:
+            parent = Job(resuming.overridden(raw, overrides), folder.path, trust=trust)
+            jobs = _seeds(parent)
+            paths = [job.run_dir for job in jobs]
+        else:
+            paths = resuming.pack_folders(folder)
+        stored = [RunFolder(path) for path in paths]
+        if parent is None or all(member.holds_run() for member in stored):
+            raws = [member.read_config(trust) for member in stored]
+            jobs = [
+                Job(resuming.overridden(own, overrides), path, trust=trust)
+                for own, path in zip(raws, paths, strict=True)
+            ]
+            summaries = [member.read_summary() for member in stored]
+            done = resuming.nothing_left(summaries, raws[0], jobs[0].raw, folder.path)
+        else:  # it died while writing its members' folders
+            done = False
+        if done:
+            log.info("Nothing is left to train. To go on, raise the budget: trainer.max_opts=N.")
+            results = [from_summary(path, summary) for path, summary in zip(paths, summaries, strict=True)]
+        else:
+            results = _train(jobs, parent=parent, resume=True)
+        result = over_seeds(folder.path, results) if parent else results[paths.index(folder.path)]
+        return _reported(result, raw)
+
+
+def pack_key(raw: dict[str, Any]) -> str:
+    """Equal for jobs that differ only in their seed, their logger and the agent's and buffer's floats."""
+
+    def shape(part: Any) -> Any:
+        if dataclasses.is_dataclass(part):
+            return {f.name: shape(getattr(part, f.name)) for f in dataclasses.fields(part)}
+        return "float" if isinstance(part, float) else part
+
+    config = resolve(raw)
+    key = dataclasses.asdict(config) | {
+        "kind": config.agent.kind,
+        "agent": shape(config.agent),
+        "buffer": shape(config.buffer),
+        "seed": None,
+        "logger": None,
+    }
+    return json.dumps(key, sort_keys=True, default=str)
+
+
+def member_bytes(raw: dict[str, Any]) -> int:
+    """The memory that one more member with this config adds to a pack."""
+    from border_hydra.training import memory, task
+
+    config, spaces, _ = task.describe(resolve(raw), trust=False)
+    return 0 if spaces is None else sum(memory.needs(config, spaces))
+
+
+def _seeds(job: Job) -> list[Job]:
+    config = resolve(job.raw)
+    group = job.group or job.run_dir.resolve().name
+    return [
+        Job({**job.raw, "seed": seed, "n_seeds": 1}, job.run_dir / f"seed-{seed}", group, job.trust)
+        for seed in range(config.seed, config.seed + config.n_seeds)
+    ]
+
+
+def _check_unused(run_dir: Path) -> None:
+    if RunFolder(run_dir).holds_run():
+        raise InputError(
+            f"{run_dir} already holds a run. Choose another hydra.run.dir, "
+            f"or continue that run: border-hydra resume {shell_path(run_dir)}"
+        )
+    if run_dir.exists() and not run_dir.is_dir():
+        raise InputError(f"{run_dir} is a file. Give hydra.run.dir a folder.")
+
+
+def _check_nothing_in_the_way(run_dir: Path) -> None:
+    if (run_dir / ".lock").exists() and (run_dir / "spaces.json").exists():
+        return  # left by a run that was killed before it wrote its config
+    for name in ("best", "last", "checkpoints", "metrics.jsonl", "summary.json"):
+        if (run_dir / name).exists():
+            raise InputError(
+                f"{run_dir} already has {name}, which a run would overwrite. Choose another folder."
+            )
+
+
+def _train(jobs: list[Job], parent: Job | None = None, resume: bool = False) -> list[RunResult]:
+    from border_hydra.runs.trackers import check_tracker
+    from border_hydra.training import memory, task
+
+    configure_logging()
+    configs = [resolve(job.raw) for job in jobs]
+    if not resume:
+        for job in jobs:
+            _check_unused(job.run_dir)
+            _check_nothing_in_the_way(job.run_dir)
+    for config in configs:
+        check_tracker(config.logger)
+    shared = task.prepare(configs[0], jobs[0].trust, RunFolder(jobs[0].run_dir) if resume else None)
+    memory.check_fits(configs[0], shared.spaces, len(jobs))
+
+    from border_hydra.training.assembly import Assembly
+
+    jobs = [dataclasses.replace(job, raw=shared.pin(job.raw)) for job in jobs]
+    with ExitStack() as stack:
+        assembly = Assembly(jobs, shared, resume, stack)
+        # Up to here a refusal has left nothing on disk.
+        for job in jobs:
+            stack.enter_context(RunFolder(job.run_dir).locked())
+            if not resume:
+                _check_unused(job.run_dir)  # another process may have got here first
+        if resume:
+            assembly.read_checkpoint()
+        if parent:
+            RunFolder(parent.run_dir).write_config(shared.pin(parent.raw))
+        return assembly.train()
+
+
+def _reported(result: RunResult, raw: dict[str, Any]) -> RunResult:
+    try:
+        check_trusted(raw, result.run_dir, False)
+        needs_trust = False
+    except InputError:
+        needs_trust = True
+    print(closing_summary(result, needs_trust), flush=True)
+    return result

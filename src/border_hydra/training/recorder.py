@@ -1,0 +1,110 @@
+"""One member's records: what it writes to its folder and sends to its tracker."""
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from border_hydra.agents.base import Agent
+from border_hydra.agents.weights import save_weights
+from border_hydra.runs.atomic import remove_folder
+from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.metrics import MetricsFile
+from border_hydra.runs.state_file import State
+from border_hydra.runs.trackers import Tracker
+from border_hydra.training.clock import Clock
+
+
+class Recorder:
+    def __init__(
+        self, folder: RunFolder, tracker: Tracker, clock: Clock, facts: dict[str, Any], state: State | None
+    ) -> None:
+        """Take the folder back to `state`, or to its start. `facts` are the summary's unchanging fields."""
+        self.folder = folder
+        self.tracker = tracker
+        self.facts = facts
+        self._clock = clock
+        state = state or {}
+        self._metrics = MetricsFile(folder.path, state.get("metrics_bytes", 0))
+        self._gathered: dict[str, list[float]] = state.get("gathered", {})
+        self.evaluation: dict[str, float] = state.get("evaluation", {})
+        self.best_return: float | None = state.get("best_return")
+        self.episode_return: float | None = None
+        self._best_files = {Path(name).name: np.array(data) for name, data in state.get("best", {}).items()}
+        if self._best_files:
+            folder.write_weights("best", self._write_best_files)
+        else:
+            remove_folder(folder.path / "best")
+
+    def write(self, values: dict[str, float]) -> None:
+        """Write one record at once."""
+        row = self._clock.stamp() | {name: float(value) for name, value in values.items()}
+        self._metrics.append(row)
+        self.tracker.log(row)
+
+    def gather(self, values: dict[str, float]) -> None:
+        """Keep values until the next flush."""
+        for name, value in values.items():
+            self._gathered.setdefault(name, []).append(float(value))
+
+    def flush(self) -> None:
+        aggregates = {"min": min, "max": max, "mean": np.mean, "median": statistics.median}
+        gathered, self._gathered = self._gathered, {}
+        row = {
+            f"{name}/{how}": f(values) for name, values in gathered.items() for how, f in aggregates.items()
+        }  # type: ignore[operator]
+        if row:
+            self.write(row)
+
+    def episode(self, episode: dict[str, float]) -> None:
+        self.episode_return = episode["return"]
+        self.write({f"episode/{name}": value for name, value in episode.items()})
+
+    def evaluated(self, values: dict[str, float], agent: Agent) -> None:
+        """Record an evaluation, and keep the weights if they are the best so far."""
+        self.evaluation = values
+        self.write(values)
+        score = values.get("eval/return")
+        if score is not None and (self.best_return is None or score > self.best_return):
+            self.save_weights("best", agent)
+            self.best_return = score
+            files = sorted((self.folder.path / "best").iterdir())
+            self._best_files = {file.name: np.fromfile(file, np.uint8) for file in files}
+        self.write_summary("running")
+
+    def save_weights(self, name: str, agent: Agent) -> None:
+        self.folder.write_weights(name, lambda folder: save_weights(agent, folder))
+
+    def summary(self, status: str) -> dict[str, Any]:
+        return {
+            "status": status,
+            "opt_steps": self._clock.opt_steps,
+            "env_steps": self._clock.env_steps,
+            "eval_return": self.evaluation.get("eval/return"),
+            "best_eval_return": self.best_return,
+            "eval_normalized": self.evaluation.get("eval/normalized"),
+            "timings": self._clock.timings(),
+            **self.facts,
+            "tracker": self.tracker.state(),
+        }
+
+    def write_summary(self, status: str) -> None:
+        self.folder.write_summary(self.summary(status))
+
+    def state_dict(self) -> State:
+        self._metrics.sync()  # a checkpoint must not count lines that a power cut could still take
+        return {
+            "metrics_bytes": self._metrics.size,
+            "gathered": self._gathered,
+            "evaluation": self.evaluation,
+            "best_return": self.best_return,
+            "best": self._best_files,
+        }
+
+    def close(self) -> None:
+        self._metrics.close()
+
+    def _write_best_files(self, folder: Path) -> None:
+        for name, data in self._best_files.items():
+            (folder / name).write_bytes(data.data)

@@ -1,0 +1,84 @@
+"""How a job ended, and the closing summary that says so."""
+
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from border_hydra.runs.console import shell_path
+
+
+@dataclass(frozen=True)
+class RunResult:
+    run_dir: Path
+    status: str  # finished, interrupted or failed
+    score: float | None = None  # the final evaluation; over several seeds, the mean of those that finished
+    best_eval_return: float | None = None
+    opt_steps: int = 0
+    env_steps: int = 0
+    error: str | None = None
+    signal: int | None = None
+    members: tuple["RunResult", ...] = ()
+
+    @property
+    def exit_status(self) -> int:
+        if self.status == "interrupted":
+            return 128 + (self.signal or 2)
+        return 0 if self.status == "finished" else 1
+
+
+def from_summary(run_dir: Path, summary: dict[str, Any], signal: int | None = None) -> RunResult:
+    status = summary["status"]
+    return RunResult(
+        run_dir,
+        status,
+        score=summary.get("eval_return") if status == "finished" else None,
+        best_eval_return=summary.get("best_eval_return"),
+        opt_steps=summary.get("opt_steps", 0),
+        env_steps=summary.get("env_steps", 0),
+        error=summary.get("error"),
+        signal=signal if status == "interrupted" else None,
+    )
+
+
+def over_seeds(run_dir: Path, members: list[RunResult]) -> RunResult:
+    def mean(values: list[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return statistics.fmean(known) if known else None
+
+    worst = max(members, key=lambda member: ("finished", "failed", "interrupted").index(member.status))
+    return RunResult(
+        run_dir,
+        worst.status,
+        score=mean([member.score for member in members]),
+        best_eval_return=mean([member.best_eval_return for member in members]),
+        opt_steps=max(member.opt_steps for member in members),
+        env_steps=max(member.env_steps for member in members),
+        error=next((f"{m.run_dir.name}: {m.error}" for m in members if m.error), None),
+        signal=worst.signal,
+        members=tuple(members),
+    )
+
+
+def _outcome(result: RunResult) -> str:
+    text = f"{result.status} after {result.opt_steps:,} opts and {result.env_steps:,} env steps"
+    if result.score is not None and result.best_eval_return is not None:
+        text += f"; final return {result.score:.1f}, best {result.best_eval_return:.1f}"
+    return f"{text}: {result.error}" if result.error and not result.members else text
+
+
+def closing_summary(result: RunResult, trust: bool = False) -> str:
+    """With `trust`, the run names the user's own code, which the commands to type next must allow."""
+    where, flag = shell_path(result.run_dir), " --trust" if trust else ""
+    lines = [f"{member.run_dir.name}: {_outcome(member)}" for member in result.members]
+    lines.append(f"{'Pack' if result.members else 'Run'} {_outcome(result)}.")
+    lines.append(f"Folder:   {where}")
+    if result.status == "interrupted":
+        lines.append(f"Continue: border-hydra resume {where}{flag}")
+    elif result.members:
+        lines.append(f"Compare:  border-hydra report {where}")
+    else:
+        if result.score is not None:
+            lines.append(f"Evaluate: border-hydra eval {where}{flag}")
+        lines.append(f"Vary:     border-hydra rerun {where}{flag} optimizer.lr=3e-4")
+    return "\n".join(lines)

@@ -1,0 +1,100 @@
+"""What a pack's members share: the spaces, the environment's config and the dataset."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from border_hydra.config.run import RunConfig
+from border_hydra.data.datasets import Dataset, describe_dataset, load_dataset
+from border_hydra.envs.build import env_spaces
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+from border_hydra.runs.folder import RunFolder
+
+Reference = tuple[float, float]  # the returns that a normalised score calls 0 and 100
+
+
+@dataclass(frozen=True)
+class Task:
+    config: RunConfig
+    spaces: Spaces
+    dataset: Dataset | None
+    reference: Reference | None
+
+    def pin(self, raw: dict[str, Any]) -> dict[str, Any]:
+        """The config as a run folder keeps it: naming its environment, and usable from any directory."""
+        raw = json.loads(json.dumps(raw))
+        if self.config.env.id is not None and not (raw.get("env") or {}).get("id"):
+            raw["env"] = json.loads(json.dumps(dataclasses.asdict(self.config.env)))
+        if source := self.config.dataset.source:
+            raw["dataset"]["source"] = (
+                _absolute(source) if isinstance(source, str) else [*map(_absolute, source)]
+            )
+            if self.reference:
+                raw["dataset"]["ref_min_score"], raw["dataset"]["ref_max_score"] = self.reference
+        if self.config.init.run:
+            raw["init"]["run"] = _absolute(self.config.init.run)
+        return raw
+
+
+def _absolute(source: str) -> str:
+    path = Path(source).expanduser()
+    return str(path.resolve()) if path.exists() else source
+
+
+def configured_reference(config: RunConfig) -> Reference | None:
+    low, high = config.dataset.ref_min_score, config.dataset.ref_max_score
+    return None if low is None or high is None else (low, high)
+
+
+def normalized_score(value: float, reference: Reference) -> float:
+    return 100 * (value - reference[0]) / (reference[1] - reference[0])
+
+
+def describe(config: RunConfig, trust: bool) -> tuple[RunConfig, Spaces | None, Reference | None]:
+    """The config with the dataset's environment filled in, and what is known without loading the data."""
+    spaces, reference = None, configured_reference(config)
+    if config.dataset.source is not None:
+        info = describe_dataset(config.dataset, trust, want_env=config.env.id is None)
+        spaces, reference = info.spaces, reference or info.reference
+        if config.env.id is None and info.env is not None:
+            own = config.env
+            env = dataclasses.replace(
+                info.env,
+                kwargs=info.env.kwargs | own.kwargs,
+                max_episode_steps=own.max_episode_steps or info.env.max_episode_steps,
+                wrappers=info.env.wrappers + own.wrappers,
+                n_envs=own.n_envs,
+                vector=own.vector,
+                info_keys=own.info_keys or info.env.info_keys,
+            )
+            config = dataclasses.replace(config, env=env)
+    if config.env.id is not None:
+        spaces = env_spaces(config.env)
+    elif config.online:
+        raise InputError("env.id is not set, and the run collects from an environment. Give env.id=NAME.")
+    return config, spaces, reference
+
+
+def prepare(config: RunConfig, trust: bool, resumed: RunFolder | None) -> Task:
+    config, spaces, reference = describe(config, trust)
+    # Weights expect observations normalised as in the run that they come from.
+    if resumed and resumed.holds_run() and (resumed.path / "spaces.json").exists():
+        spaces = _spaces_of(resumed, spaces, str(resumed.path))
+    elif config.init.run:
+        spaces = _spaces_of(RunFolder(config.init.run), spaces, f"init.run={config.init.run}")
+    dataset = None
+    if config.dataset.source is not None:
+        dataset = load_dataset(config.dataset, spaces)
+        spaces = dataset.spaces
+    assert spaces is not None
+    return Task(config, spaces, dataset, reference)
+
+
+def _spaces_of(folder: RunFolder, spaces: Spaces | None, name: str) -> Spaces:
+    stored = folder.read_spaces()
+    if spaces is not None and (difference := stored.mismatch(spaces)):
+        raise InputError(f"{name} was trained on other spaces than this run has: {difference}")
+    return stored
