@@ -1,0 +1,5 @@
+n_nets: 2
+tau: 0.005
+# Patches: a null or missing field comes from `network` or `optimizer`.
+q_config: {units: null, activation: null, layer_norm: null}
+opt_config: {kind: null, lr: null, weight_decay: null, max_grad_norm: null}

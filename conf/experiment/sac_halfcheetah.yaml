@@ -1,0 +1,19 @@
+# @package _global_
+# RL Baselines3 Zoo's settings, for a million env steps. Not measured here at that length.
+defaults:
+  - override /agent: sac
+  - override /optimizer: adam
+  - override /env: halfcheetah
+
+agent:
+  batch_size: 256
+
+optimizer:
+  lr: 0.0003
+
+trainer:
+  max_opts: 990000
+  warmup_period: 10000
+  eval_interval: 10000
+  flush_record_interval: 5000
+  record_compute_cost_interval: 5000

@@ -1,0 +1,9 @@
+kind: tensorboard
+project: null
+entity: null
+name: null
+group: null
+tags: []
+mode: auto
+log_model: false
+tracking_uri: null

@@ -1,0 +1,9 @@
+kind: wandb
+project: null
+entity: null
+name: null
+group: null
+tags: []
+mode: auto # auto, online, offline or disabled; auto is online once you have logged in
+log_model: false # true uploads the best weights
+tracking_uri: null

@@ -1,0 +1,7 @@
+kind: mlp
+units: [256, 256]
+activation: relu # relu, tanh, elu, gelu or silu
+layer_norm: false
+activation_out: none # none, relu, tanh or sigmoid
+_target_: null # a class of your own, built as cls(in_dim, out_dim, **kwargs)
+kwargs: {}

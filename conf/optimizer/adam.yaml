@@ -1,0 +1,6 @@
+kind: adam
+lr: 1.0e-3
+schedule: constant # constant, linear or cosine
+schedule_opts: null # the rate falls to lr * final_lr_scale over this many opts
+final_lr_scale: 0.0
+max_grad_norm: null

@@ -1,0 +1,10 @@
+kind: adamw
+lr: 1.0e-3
+beta1: 0.9
+beta2: 0.999
+eps: 1.0e-8
+weight_decay: 0.01
+schedule: constant # constant, linear or cosine
+schedule_opts: null # the rate falls to lr * final_lr_scale over this many opts
+final_lr_scale: 0.0
+max_grad_norm: null

@@ -1,0 +1,14 @@
+# null means never. Counted in opts:
+max_opts: 20000
+eval_interval: 1000
+save_interval: null
+flush_record_interval: 500
+record_compute_cost_interval: 500
+record_agent_info_interval: 100
+# Counted in env steps:
+opt_interval: 1
+warmup_period: 1000
+max_env_steps: null
+eval_env_interval: null
+
+warmup_actions: random # random or policy

@@ -1,0 +1,45 @@
+"""The `border-hydra` program. It imports a command only to run it, so that help and refusals are quick."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from border_hydra.commands.help import COMMANDS
+from border_hydra.errors import InputError, did_you_mean
+from border_hydra.runs.console import configure_logging
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    configure_logging()
+    try:
+        module, arguments = _choose(arguments)
+        status: int = importlib.import_module(f"border_hydra.commands.{module}").main(arguments)
+    except InputError as error:
+        print(f"border-hydra: {error}", file=sys.stderr)
+        return 2
+    except SystemExit as stop:  # argparse's way of ending, after help or a usage error
+        if isinstance(stop.code, str):
+            raise
+        return stop.code or 0
+    except KeyboardInterrupt:  # before training began, or in a command that has nothing to save
+        return 130
+    return status
+
+
+def _choose(arguments: list[str]) -> tuple[str, list[str]]:
+    """A first word without `=` is a command; anything else trains."""
+    word = arguments[0] if arguments else "-"
+    if "=" in word or word.startswith(("-", "~")):
+        return "train", arguments
+    if word == "train":
+        return "train", arguments[1:]
+    if word == "help":
+        return _choose([*arguments[1:2], "--help"])
+    if word not in COMMANDS:
+        raise InputError(
+            f"Unknown command {word}.{did_you_mean(word, COMMANDS)} The commands are: {', '.join(COMMANDS)}. "
+            "To train, give KEY=VALUE overrides; --help lists them."
+        )
+    return "import_" if word == "import" else word, arguments[1:]

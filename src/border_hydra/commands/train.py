@@ -1,0 +1,94 @@
+"""`border-hydra [OVERRIDES]`: train, sweep, or show the config."""
+
+import argparse
+import contextlib
+from pathlib import Path
+from typing import Any, NoReturn
+
+from border_hydra.commands.help import help_text
+from border_hydra.config.folders import add_config_dirs
+from border_hydra.errors import InputError
+
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+
+
+def main(argv: list[str]) -> int:
+    args = _arguments(argv)
+    config_dirs = add_config_dirs(args.config_dir)
+    if args.help:
+        print(help_text(config_dirs))
+    elif args.version:
+        from importlib.metadata import version
+
+        print(f"border-hydra {version('border-hydra')}")
+    elif args.cfg or args.info:
+        _show(args, config_dirs)
+    elif args.multirun:
+        from border_hydra.sweeps.multirun import run_sweep
+
+        return run_sweep(args.overrides, config_dirs)
+    else:
+        from border_hydra.config.compose import compose_run
+
+        return run_once(*compose_run(args.overrides, config_dirs))
+    return 0
+
+
+def run_once(raw: dict[str, Any], run_dir: Path | None) -> int:
+    """Check a config and train it, in a new folder unless one is given. Returns the exit status."""
+    from border_hydra.config.resolve import resolve
+
+    config = resolve(raw)
+
+    from border_hydra.runs.folder import new_output_dir
+    from border_hydra.training.jobs import Job, run_job
+
+    agent = (config.agent_target or config.agent.kind).replace(":", ".").rpartition(".")[2]
+    folder = run_dir or new_output_dir(f"{agent}-{config.env.id or 'offline'}")
+    try:
+        return run_job(Job(raw, folder)).exit_status
+    except (InputError, KeyboardInterrupt):
+        if run_dir is None:
+            with contextlib.suppress(OSError):  # a folder that was written to stays
+                folder.rmdir()
+        raise
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. Overrides are written KEY=VALUE; --help lists the options.")
+
+
+def _arguments(argv: list[str]) -> argparse.Namespace:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--help", "-h", action="store_true")
+    parser.add_argument("--version", action="store_true")
+    parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--cfg", "-c", choices=("job", "hydra", "all"))
+    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("--package", "-p")
+    parser.add_argument("--info", "-i", nargs="?", const="all", choices=_INFO)
+    parser.add_argument("--config-dir", "-cd", action="append", default=[])
+    args = parser.parse_intermixed_args(argv)
+    if (args.resolve or args.package) and not args.cfg:
+        raise InputError("--resolve and --package go with --cfg, as in: --cfg job --package optimizer")
+    return args
+
+
+def _show(args: argparse.Namespace, config_dirs: list[Path]) -> None:
+    from hydra.types import RunMode
+
+    from border_hydra.config.compose import hydra_app, to_raw, translated_errors
+    from border_hydra.config.resolve import resolve
+
+    with hydra_app(config_dirs) as hydra, translated_errors(args.overrides):
+        if args.info:
+            hydra.show_info(args.info, "config", args.overrides)
+            return
+        # A mistyped key would otherwise be shown as if it had taken effect.
+        resolve(to_raw(hydra.compose_config("config", args.overrides, RunMode.RUN)), training=False)
+        try:
+            hydra.show_cfg("config", args.overrides, args.cfg, args.package, args.resolve)
+        except SystemExit:
+            raise InputError(f"--package {args.package} is not a section of the config.") from None

@@ -1,0 +1,31 @@
+"""Where config files are found."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from border_hydra.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries conf/ inside the package; a clone has it beside src/.
+CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent.parent / "conf"
+
+
+def add_config_dirs(config_dirs: Iterable[Path | str]) -> list[Path]:
+    """Check the user's config folders, and make the Python files in them importable."""
+    folders = [Path(folder).expanduser().resolve() for folder in config_dirs]
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"--config-dir {folder} is not a folder. Give the one that holds your groups.")
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
+    return folders
+
+
+def group_options(config_dirs: Iterable[Path] = ()) -> dict[str, list[str]]:
+    """Every group with its options, read from the folders alone."""
+    groups: dict[str, set[str]] = {}
+    for folder in (CONF_DIR, *config_dirs):
+        for path in [*folder.glob("*/*.yaml"), *folder.glob("hydra/*/*.yaml")]:
+            groups.setdefault(path.parent.relative_to(folder).as_posix(), set()).add(path.stem)
+    return {group: sorted(groups[group]) for group in sorted(groups)}

@@ -1,0 +1,114 @@
+"""Command-line overrides: the spellings that people use, and what one override implies for other keys."""
+
+import functools
+import os
+import re
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from border_hydra.config.checks import ADAMW_FIELDS
+from border_hydra.errors import InputError
+
+_FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
+_TEXT_KEYS = re.compile(r"dataset\.source|init\.run|logger\.(project|entity|name|group|tracking_uri)")
+_SWEEP_CALL = re.compile(r"(choice|glob|range|sort|shuffle)\(.*\)")
+# Each pair says one thing in two units, so giving one replaces the other.
+_ALTERNATIVES = (("max_opts", "max_env_steps"), ("eval_interval", "eval_env_interval"))
+
+
+def normalize_overrides(overrides: Iterable[str], *, sweep: bool = True) -> list[str]:
+    """Rewrite overrides into Hydra's grammar. Without `sweep`, a comma in a path or a name is text."""
+    return [_normalized(override, sweep) for override in overrides]
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_override(override: str) -> Override:
+    try:
+        return _parser().parse_overrides([override])[0]
+    except HydraException as error:
+        reason = str(error).splitlines()[0].rstrip(".")
+        raise InputError(
+            f"Cannot read the override {override}: {reason}. Write KEY=VALUE, a list as [1,2], a section as "
+            "{a:1}, and quote text that holds brackets."
+        ) from None
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def apply_implications(config: Any, given: Collection[str]) -> None:
+    """Clear the inherited values that the keys `given` replace, in a dict or an open DictConfig."""
+    trainer, optimizer = config.get("trainer"), config.get("optimizer")
+    for pair in _ALTERNATIVES if hasattr(trainer, "get") else ():
+        for name, other in (pair, pair[::-1]):
+            if f"trainer.{name}" in given and f"trainer.{other}" not in given and trainer.get(name):
+                trainer[other] = None
+    if (
+        "optimizer.kind" in given
+        and hasattr(optimizer, "get")
+        and str(optimizer.get("kind")).lower() == "adam"
+    ):
+        for name in ADAMW_FIELDS:
+            if f"optimizer.{name}" not in given:
+                optimizer.pop(name, None)
+
+
+@functools.cache
+def _parser() -> OverridesParser:
+    return OverridesParser.create()
+
+
+def _normalized(override: str, sweep: bool) -> str:
+    head, equals, value = override.partition("=")
+    key = key_of(override)
+    if not equals:
+        return override
+    if value.startswith(("'", '"')) and _parses(override):
+        return override
+    if key in _FOLDER_KEYS:
+        return f"{head}={_as_text(value)}"
+    if value.startswith(("[", "{")) and not os.path.exists(value):
+        return f"{head}={_normalized_list(key, value)}"
+    is_text = _TEXT_KEYS.fullmatch(key) is not None
+    if _SWEEP_CALL.fullmatch(value) or (not is_text and "None" not in value and _parses(override)):
+        return f"{head}={'none' if (key, value) == ('logger', 'null') else value}"
+    whole = is_text and (not sweep or os.path.exists(value))
+    pieces = [value] if whole else value.split(",")
+    return f"{head}={','.join(_element(key, piece, is_text) for piece in pieces)}"
+
+
+def _normalized_list(key: str, value: str) -> str:
+    """Quote the paths in a flat list, and accept the `{"a": 1}` that W&B's agent and JSON write."""
+    if _parses(f"key={value}"):
+        return value
+    if re.fullmatch(r"\[[^\[\]{}'\"]*\]", value):
+        return f"[{','.join(_element(key, item.strip(), False) for item in value[1:-1].split(','))}]"
+    return re.sub(r"""(?<=[{,])\s*(['"])(\w+)\1\s*:""", r"\2:", value)
+
+
+def _element(key: str, piece: str, is_text: bool) -> str:
+    if piece in ("None", "null"):  # W&B's sweep agent sends null as None
+        return "none" if key == "logger" else "null"
+    return piece if not is_text and _parses(f"key={piece}") else _as_text(piece)
+
+
+def _as_text(text: str) -> str:
+    """`text`, quoted if Hydra would read it as anything else."""
+    if _parses(f"key={text}"):
+        parsed = parse_override(f"key={text}")
+        if not parsed.is_sweep_override() and parsed.value() == text:
+            return text
+    return QuotedString(text=text, quote=Quote.single).with_quotes()
+
+
+def _parses(override: str) -> bool:
+    try:
+        parse_override(override)
+    except InputError:
+        return False
+    return True

@@ -1,0 +1,119 @@
+"""Lay the top-level `optimizer`, `network`, `actor` and `critic` into an agent's parts.
+
+The parts are found by their fields' types, so an agent of the user's own needs no code for this.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from border_hydra.config.agents import IqnModelConfig
+from border_hydra.config.checks import ADAMW_FIELDS
+from border_hydra.config.parse import (
+    as_section,
+    field_types,
+    join,
+    parse,
+    refuse_unknown,
+    same_word,
+    section_type,
+)
+from border_hydra.config.parts import ActorConfig, MultiCriticConfig, NetworkConfig, OptimizerConfig
+
+T = TypeVar("T")
+
+SHARED: dict[type, str] = {
+    OptimizerConfig: "optimizer",
+    NetworkConfig: "network",
+    ActorConfig: "actor",
+    MultiCriticConfig: "critic",
+}
+_LAYER_FIELDS = ("units", "activation", "layer_norm")
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """`over` laid on `base`, section by section."""
+    result = dict(base)
+    for name, value in over.items():
+        both = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
+        result[name] = merged(base[name], value) if both else value
+    return result
+
+
+class SharedParts:
+    """The sections of one config that reach into the agent; `used` names those that some part took."""
+
+    def __init__(self, raw: Mapping[str, Any]) -> None:
+        self.used: set[str] = set()
+        self._sections = {cls: as_section(cls, raw.get(name), name) for cls, name in SHARED.items()}
+        for cls in (OptimizerConfig, NetworkConfig):
+            # Parsed alone first, so that a bad value is reported under the key that the user typed.
+            section = _without_nulls(cls, self._sections[cls], SHARED[cls])
+            kind = parse(cls, section, SHARED[cls]).kind
+            self._sections[cls] = {**section, "kind": kind} if section else {}
+
+    def build(self, cls: type[T], data: Any, key: str, default: Any = None) -> T:
+        """Parse `data` as `cls`, with the shared sections laid under each part in it."""
+        if isinstance(data, cls):
+            return data
+        section = as_section(cls, data, key)
+        if cls in SHARED:
+            self.used.add(SHARED[cls])
+        if cls is OptimizerConfig or cls is NetworkConfig:
+            return parse(cls, self._patched(cls, section, key, default), key)
+        section = merged(self._sections.get(cls, {}), section)
+        if cls in SHARED and not data:
+            key = SHARED[cls]
+        section = {**_departures(default), **section}
+        for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+            hint = field_types(cls).get(field.name)
+            part = section_type(hint)
+            optional = part is not hint and cls is not MultiCriticConfig  # a critic needs its q_config
+            if part is None or (optional and section.get(field.name) is None):
+                continue
+            inner = getattr(default, field.name) if default is not None else _default_of(field)
+            inner_key = join(key, field.name)
+            if cls is IqnModelConfig and field.name == "m_config":
+                section[field.name] = self._head(section.get(field.name), inner_key)
+            else:
+                section[field.name] = self.build(part, section.get(field.name), inner_key, inner)
+        return parse(cls, section, key)
+
+    def _patched(self, cls: type, section: dict[str, Any], key: str, default: Any) -> dict[str, Any]:
+        patch = _without_nulls(cls, section, key)
+        base = self._sections[cls] or _departures(default)
+        dropped: tuple[str, ...] = ()
+        if cls is OptimizerConfig and same_word(patch.get("kind"), "adam"):
+            dropped = ADAMW_FIELDS
+        elif cls is NetworkConfig and ("kind" in patch or "_target_" in patch):
+            dropped = ("_target_", "kwargs")
+        return merged({name: value for name, value in base.items() if name not in dropped}, patch)
+
+    def _head(self, data: Any, key: str) -> NetworkConfig:
+        """IQN's head takes features, so it inherits the layers' shape but never a CNN or a user's class."""
+        base = {name: value for name, value in self._sections[NetworkConfig].items() if name in _LAYER_FIELDS}
+        patch = _without_nulls(NetworkConfig, as_section(NetworkConfig, data, key), key)
+        return parse(NetworkConfig, {**base, **patch}, key)
+
+
+def _without_nulls(cls: type, section: dict[str, Any], key: str) -> dict[str, Any]:
+    refuse_unknown(section, field_types(cls), key, ())
+    return {name: value for name, value in section.items() if value is not None}
+
+
+def _default_of(field: dataclasses.Field[Any]) -> Any:
+    if field.default_factory is not dataclasses.MISSING:
+        return field.default_factory()
+    return None if field.default is dataclasses.MISSING else field.default
+
+
+def _departures(default: Any) -> dict[str, Any]:
+    """The plain fields in which a part's default differs from its class's, such as a critic's Adam."""
+    if default is None:
+        return {}
+    return {
+        field.name: getattr(default, field.name)
+        for field in dataclasses.fields(default)
+        if getattr(default, field.name) != _default_of(field)
+        and not dataclasses.is_dataclass(getattr(default, field.name))
+    }

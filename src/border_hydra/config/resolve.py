@@ -1,0 +1,79 @@
+"""From the composed config to a checked `RunConfig`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from border_hydra.config.agents import AGENT_CONFIGS, AgentConfig
+from border_hydra.config.checks import check_trainable
+from border_hydra.config.parse import dotted_keys, field_types, parse, refuse_unknown, section_type
+from border_hydra.config.patches import SHARED, SharedParts
+from border_hydra.config.run import RunConfig
+from border_hydra.config.trust import locate
+from border_hydra.errors import InputError, did_you_mean
+
+
+def resolve(raw: Mapping[str, Any], *, training: bool = True) -> RunConfig:
+    """Lay the patches, parse and check.
+
+    `training=False` is for opening a run's weights: the config then needs no budget, dataset or environment.
+    """
+    if not isinstance(raw, Mapping):
+        raise InputError(f"A config is a mapping of keys to values, not {type(raw).__name__}.")
+    agent = raw.get("agent")
+    if not isinstance(agent, Mapping):
+        raise InputError(f"The config has no agent section. Choose one with agent={'|'.join(AGENT_CONFIGS)}.")
+    cls, target = _agent_class(agent)
+    fields = {name: value for name, value in agent.items() if name not in ("kind", "_target_")}
+    _refuse_misplaced(raw, fields, cls)
+
+    shared = SharedParts(raw)
+    agent_config = shared.build(cls, fields, "agent")
+    for name in ("actor", "critic"):
+        if raw.get(name) and name not in shared.used:
+            raise InputError(f"agent={target or cls.kind} has no {name}. Remove the {name} settings.")
+
+    rest = {name: value for name, value in raw.items() if name not in SHARED.values()}
+    if isinstance(rest.get("callbacks"), Mapping):  # null switches off a callback that a preset brought
+        rest["callbacks"] = {name: entry for name, entry in rest["callbacks"].items() if entry is not None}
+    config = parse(RunConfig, {**rest, "agent": agent_config, "agent_target": target})
+    if training:
+        check_trainable(config)
+    return config
+
+
+def _agent_class(agent: Mapping[str, Any]) -> tuple[type[AgentConfig], str | None]:
+    target = agent.get("_target_")
+    if target is not None:
+        cls = getattr(locate(str(target), "agent._target_"), "config_class", None)
+        if not (isinstance(cls, type) and issubclass(cls, AgentConfig)):
+            raise InputError(
+                f"agent._target_={target} is not an agent. Subclass border_hydra.agents.base.Agent."
+            )
+        return cls, str(target)
+    kind = str(agent.get("kind")).lower()
+    if kind not in AGENT_CONFIGS:
+        raise InputError(
+            f"agent.kind={agent.get('kind')} is not one of {', '.join(AGENT_CONFIGS)}, and agent._target_ "
+            f"names no class of your own.{did_you_mean(kind, AGENT_CONFIGS)}"
+        )
+    return AGENT_CONFIGS[kind], None
+
+
+def _refuse_misplaced(raw: Mapping[str, Any], agent: Mapping[str, Any], cls: type[AgentConfig]) -> None:
+    """Catch unknown keys while the whole config is in view, so that `lr` can point to `optimizer.lr`."""
+    sections: dict[str, type | None] = {name: part for part, name in SHARED.items()}
+    sections |= {name: section_type(hint) for name, hint in field_types(RunConfig).items()}
+    del sections["agent_target"]
+    sections["agent"] = cls
+    nearby = list(_keys({name: part for name, part in sections.items() if name in raw}))
+    refuse_unknown(raw, sections, "", nearby)
+    for name, part in sections.items():
+        data = agent if name == "agent" else raw.get(name)
+        if part is not None and isinstance(data, Mapping):
+            refuse_unknown(data, field_types(part), name, nearby)
+
+
+def _keys(sections: Mapping[str, type | None]) -> Iterator[str]:
+    for name, part in sections.items():
+        if part is not None:
+            yield from dotted_keys(part, name)
