@@ -66,6 +66,14 @@ class Spaces:
             if not (np.isfinite([self.obs_mean, self.obs_std]).all() and (self.obs_std > 0).all()):
                 raise InputError("Observation statistics must be finite, with every deviation above 0.")
 
+    @property
+    def frame_channels(self) -> int:
+        """How many of an image's channels are new at each step, as far as its shape tells."""
+        shape, layout = self._leaves[0].shape, self._layout or ""
+        if layout == "HW" or (layout == "CHW" and shape[0] != 3):  # stacked grey frames, unless it is RGB
+            return 1
+        return shape[layout.index("C")]
+
     def encode_obs(self, obs: Any) -> np.ndarray:
         """Always a fresh array, since an environment may reuse its own."""
         if self.pixels:

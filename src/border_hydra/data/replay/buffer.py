@@ -1,0 +1,123 @@
+"""The buffer that training samples from."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from border_hydra.config.run import BufferConfig
+from border_hydra.data.replay.frames import frame_bytes
+from border_hydra.data.replay.priorities import Priorities, priority_bytes
+from border_hydra.data.replay.tables import Arrays, DatasetTable, RingTable, Table, gather
+from border_hydra.data.transitions import Transitions
+from border_hydra.envs.pool import Transition
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+
+
+class Replay:
+    """A dataset's rows come first and are never replaced; `capacity` counts the collected rows after them."""
+
+    def __init__(
+        self,
+        config: BufferConfig,
+        rng: np.random.Generator,
+        gamma: float,
+        dataset: DatasetTable | None,
+        ring: RingTable | None,
+    ) -> None:
+        self._rng, self._gamma, self._n_step = rng, float(gamma), config.n_step
+        self._ring = ring
+        self._tables: list[Table] = [table for table in (dataset, ring) if table is not None]
+        self._fixed = 0 if dataset is None else len(dataset)
+        self._priorities = None
+        if config.per_config is not None:
+            slots = self._fixed + (0 if ring is None else config.capacity)
+            self._priorities = Priorities(config.per_config, slots, self._fixed)
+        self.prioritized = self._priorities is not None
+
+    def __len__(self) -> int:
+        return self._fixed + (0 if self._ring is None else self._ring.size)
+
+    def add(self, transition: Transition) -> None:
+        if self._ring is None:
+            raise RuntimeError("An offline buffer holds its dataset alone.")
+        row = self._ring.add(transition)
+        if self._priorities is not None:
+            self._priorities.admit(self._fixed + row)
+
+    def end_episodes(self) -> None:
+        """What is added next does not follow what came before, so no n-step return may join them."""
+        if self._ring is not None:
+            self._ring.end_episodes()
+
+    def sample_into(self, out: Arrays, opt_steps: int) -> None:
+        """Fill arrays named as a batch's fields. `steps` and `weight` are left alone where they stay 1."""
+        size = len(self)
+        if size == 0:
+            raise RuntimeError("The replay buffer is empty: there is nothing to sample.")
+        shares = self._rng.random(len(out["reward"]))
+        if self._priorities is None:
+            rows = (shares * size).astype(np.intp)  # a third of the cost of `integers`
+        else:
+            rows = self._priorities.draw(shares, opt_steps, out["weight"])
+        if len(self._tables) == 1:
+            gather(self._tables[0], rows, self._n_step, self._gamma, out)
+            return
+        collected = rows >= self._fixed
+        for table, chosen, first in zip(self._tables, (~collected, collected), (0, self._fixed), strict=True):
+            if chosen.any():
+                part = {name: array[chosen] for name, array in out.items()}
+                gather(table, rows[chosen] - first, self._n_step, self._gamma, part)
+                for name, array in part.items():
+                    out[name][chosen] = array
+
+    def update_priorities(self, errors: np.ndarray) -> None:
+        """Set the priorities of the last sample's rows from their errors."""
+        if self._priorities is not None:
+            self._priorities.update(errors)
+
+    def state_dict(self, contents: bool = True) -> dict[str, Any]:
+        """Views of the live arrays, to be written before the next `add`. A dataset is never among them."""
+        state: dict[str, Any] = {"rng": self._rng.bit_generator.state}
+        if contents and self._ring is not None:
+            state["ring"] = self._ring.state_dict()
+        # An offline buffer loses no rows without its contents, so its priorities keep the resume exact.
+        if self._priorities is not None and (contents or self._ring is None):
+            state["priorities"] = self._priorities.state_dict(len(self))
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Copy from the state. One saved without contents leaves no collected rows."""
+        self._rng.bit_generator.state = state["rng"]
+        if self._ring is not None:
+            self._ring.load_state_dict(state.get("ring"))
+        if self._priorities is not None:
+            self._priorities.load_state_dict(state.get("priorities"), len(self))
+
+
+def make_replay(
+    config: BufferConfig,
+    spaces: Spaces,
+    *,
+    rng: np.random.Generator,
+    gamma: float,
+    n_envs: int = 1,
+    dataset: Transitions | None = None,
+    online: bool = True,
+) -> Replay:
+    if dataset is None and not online:
+        raise InputError("An offline run needs data. Set dataset.source.")
+    ring = RingTable(config.capacity, spaces, n_envs) if online else None
+    return Replay(config, rng, gamma, None if dataset is None else DatasetTable(dataset), ring)
+
+
+def replay_bytes(config: BufferConfig, spaces: Spaces, n_envs: int) -> int:
+    """The memory of a full buffer, without a dataset. For images it is an estimate."""
+    action = 8 if spaces.discrete else 4 * spaces.action_dim
+    total = config.capacity * (action + 4 + 4 + 8)  # reward, continues, successor
+    if spaces.pixels:
+        total += frame_bytes(config.capacity, spaces, n_envs)
+    else:
+        total += config.capacity * 2 * 4 * math.prod(spaces.obs_shape)
+    return total + (0 if config.per_config is None else priority_bytes(config.capacity))

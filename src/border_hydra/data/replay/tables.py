@@ -1,0 +1,173 @@
+"""Where a buffer's rows are kept, and how n-step transitions are read from them."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from border_hydra.data.replay.frames import FrameStore
+from border_hydra.data.transitions import Transitions
+from border_hydra.envs.pool import Transition
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+
+Arrays = dict[str, np.ndarray]
+NO_ROW = -1
+
+
+class Table(Protocol):
+    action: np.ndarray
+    reward: np.ndarray
+    continues: np.ndarray
+
+    def successors(self, rows: np.ndarray) -> np.ndarray:
+        """The row of each one's next step in its episode, or NO_ROW."""
+
+    def read_obs(self, rows: np.ndarray, last_rows: np.ndarray, out: Arrays) -> None:
+        """Fill `obs` from `rows` and `next_obs` from `last_rows`."""
+
+
+def gather(table: Table, rows: np.ndarray, n_step: int, gamma: float, out: Arrays) -> None:
+    """reward = Σ γᵏ·rₖ over up to `n_step` steps: fewer at an episode's end and at the newest row."""
+    # With mode="raise", NumPy fills a temporary array first.
+    table.action.take(rows, 0, out["action"], "clip")
+    table.reward.take(rows, 0, out["reward"], "clip")
+    last = rows
+    if n_step > 1:
+        reward, steps = out["reward"], out["steps"]
+        steps[:] = 1.0
+        for k in range(1, n_step):
+            following = table.successors(last)
+            goes_on = following != NO_ROW
+            last = np.where(goes_on, following, last)
+            reward += gamma**k * table.reward[last] * goes_on
+            steps += goes_on
+    table.continues.take(last, 0, out["continues"], "clip")
+    table.read_obs(rows, last, out)
+
+
+class DatasetTable:
+    """A dataset's own arrays, which the members of a pack can share."""
+
+    def __init__(self, data: Transitions) -> None:
+        self._data = data
+        self.action, self.reward = data.action, data.reward
+        self.continues = np.logical_not(data.terminated).astype(np.float32)
+        self._ends = np.logical_or(data.terminated, data.truncated)
+        self._ends[-1:] = True
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def successors(self, rows: np.ndarray) -> np.ndarray:
+        return np.where(self._ends[rows], NO_ROW, rows + 1)
+
+    def read_obs(self, rows: np.ndarray, last_rows: np.ndarray, out: Arrays) -> None:
+        # Not `take`, which would copy the whole of an array that is not contiguous.
+        out["obs"][...] = self._data.obs[rows]
+        out["next_obs"][...] = self._data.next_obs[last_rows]
+
+
+class VectorStore:
+    def __init__(self, capacity: int, shape: tuple[int, ...]) -> None:
+        self._obs = np.zeros((capacity, *shape), np.float32)
+        self._next_obs = np.zeros((capacity, *shape), np.float32)
+
+    def write(self, row: int, env: int, obs: np.ndarray, next_obs: np.ndarray) -> None:
+        self._obs[row] = obs
+        self._next_obs[row] = next_obs
+
+    def read(self, rows: np.ndarray, last_rows: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> None:
+        self._obs.take(rows, 0, obs, "clip")
+        self._next_obs.take(last_rows, 0, next_obs, "clip")
+
+    def state_dict(self, size: int) -> dict[str, Any]:
+        return {"obs": self._obs[:size], "next_obs": self._next_obs[:size]}
+
+    def load_state_dict(self, state: dict[str, Any] | None) -> None:
+        if state is not None:
+            self._obs[: len(state["obs"])] = state["obs"]
+            self._next_obs[: len(state["obs"])] = state["next_obs"]
+
+
+class RingTable:
+    """The latest `capacity` transitions.
+
+    Each row links to its successor once that arrives. A successor is newer, so it is overwritten later, and
+    a link can never cross the write position or lead into another environment's episode.
+    """
+
+    def __init__(self, capacity: int, spaces: Spaces, n_envs: int) -> None:
+        self.size = 0
+        self._capacity, self._added = capacity, 0
+        self._open = [NO_ROW] * n_envs  # per environment, the serial number of the row awaiting a successor
+        self.action: np.ndarray = (
+            np.zeros(capacity, np.int64)
+            if spaces.discrete
+            else np.zeros((capacity, spaces.action_dim), np.float32)
+        )
+        self.reward: np.ndarray = np.zeros(capacity, np.float32)
+        self.continues: np.ndarray = np.zeros(capacity, np.float32)
+        self._successor = np.zeros(capacity, np.int64)
+        self._store = (FrameStore if spaces.pixels else VectorStore)(capacity, spaces.obs_shape)
+
+    def add(self, transition: Transition) -> int:
+        env, obs, action, reward, next_obs, terminated, truncated, _ = transition
+        serial, capacity = self._added, self._capacity
+        row = serial % capacity
+        self._store.write(row, env, obs, next_obs)
+        self.action[row] = action
+        self.reward[row] = reward
+        self.continues[row] = 0.0 if terminated else 1.0
+        self._successor[row] = NO_ROW
+        previous = self._open[env]
+        if previous != NO_ROW and serial - previous < capacity:
+            self._successor[previous % capacity] = row
+        self._open[env] = NO_ROW if terminated or truncated else serial
+        self._added = serial + 1
+        if serial < capacity:
+            self.size = serial + 1
+        return row
+
+    def end_episodes(self) -> None:
+        self._open = [NO_ROW] * len(self._open)
+
+    def successors(self, rows: np.ndarray) -> np.ndarray:
+        return self._successor[rows]
+
+    def read_obs(self, rows: np.ndarray, last_rows: np.ndarray, out: Arrays) -> None:
+        self._store.read(rows, last_rows, out["obs"], out["next_obs"])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "capacity": self._capacity,
+            "added": self._added,
+            "open": list(self._open),
+            "observations": self._store.state_dict(self.size),
+            **{name: column[: self.size] for name, column in self._columns().items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any] | None) -> None:
+        """None empties the table."""
+        if state is None:
+            self.size = self._added = 0
+            self.end_episodes()
+            self._store.load_state_dict(None)
+            return
+        if state["capacity"] != self._capacity:
+            raise InputError(
+                f"buffer.capacity={self._capacity} cannot continue a run that had {state['capacity']}. "
+                "Keep its value, or start a new run."
+            )
+        self._added, self._open = state["added"], list(state["open"])
+        self.size = min(self._added, self._capacity)
+        for name, column in self._columns().items():
+            column[: self.size] = state[name]
+        self._store.load_state_dict(state["observations"])
+
+    def _columns(self) -> Arrays:
+        return {
+            "action": self.action,
+            "reward": self.reward,
+            "continues": self.continues,
+            "successor": self._successor,
+        }

@@ -1,0 +1,170 @@
+"""Building an environment from its config."""
+
+import inspect
+import logging
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.wrappers import (
+    AtariPreprocessing,
+    ClipReward,
+    FrameStackObservation,
+    NormalizeObservation,
+    NormalizeReward,
+    TimeLimit,
+)
+
+from border_hydra.config.run import EnvConfig
+from border_hydra.config.trust import locate
+from border_hydra.envs.registry import extra_for, find_spec
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.video import prepare_rendering
+from border_hydra.envs.wrapper_state import layers
+from border_hydra.envs.wrappers import FlagLostLives, FreshWorld, KeepScore
+from border_hydra.errors import InputError, did_you_mean, missing_extra, require
+
+log = logging.getLogger("border_hydra")
+
+TRAINING_ONLY = (ClipReward, NormalizeReward)  # they help learning, and would distort a score
+REUSED_WORLDS = ("gymnasium.envs.box2d.bipedal_walker:", "gymnasium.envs.box2d.car_racing:")
+BAD_ARGUMENT = (TypeError, ValueError, AssertionError, LookupError, AttributeError, OSError, gym.error.Error)
+
+
+def make_env(config: EnvConfig, *, training: bool = False, render: bool = False) -> gym.Env:
+    """The environment with its wrappers. `render` makes `env.render()` return RGB frames."""
+    spec = find_spec(config.id)
+    kwargs = dict(config.kwargs)
+    if render:
+        prepare_rendering(extra_for(spec))
+        kwargs["render_mode"] = "rgb_array"
+    if extra_for(spec) == "atari":
+        env = _make_atari(config, spec, kwargs, training)
+    else:
+        if config.max_episode_steps is not None:
+            kwargs["max_episode_steps"] = config.max_episode_steps
+        env = _construct(config, spec, kwargs)
+        if str(spec.entry_point).startswith(REUSED_WORLDS):
+            env = FreshWorld(env)
+    try:
+        for position, entry in enumerate(config.wrappers):
+            env = _wrap(env, entry, f"env.wrappers[{position}]", training)
+    except BaseException:
+        env.close()
+        raise
+    return env
+
+
+def env_spaces(config: EnvConfig) -> Spaces:
+    """Build the environment once, to learn its spaces and to refuse a bad config before training."""
+    with make_env(config) as env:
+        try:
+            spaces = Spaces(env.observation_space, env.action_space)
+        except InputError as error:
+            raise InputError(f"env.id={config.id}: {error}") from error
+        if config.kwargs and type(env.unwrapped).__module__.startswith("gymnasium"):
+            _try_one_step(env, config, spaces)
+        if any(isinstance(layer, NormalizeObservation) for layer in layers(env)):
+            log.warning(
+                "NormalizeObservation keeps its statistics in the training environment: evaluation and "
+                "load_policy start from fresh ones, so their scores can be far lower."
+            )
+    return spaces
+
+
+def _try_one_step(env: gym.Env, config: EnvConfig, spaces: Spaces) -> None:
+    """Gymnasium's tasks store most arguments unchecked, and would fail only once training had begun."""
+    try:
+        env.reset(seed=0)
+        env.step(spaces.decode_action(spaces.random_action(np.random.default_rng(0))))
+    except BAD_ARGUMENT as error:
+        raise InputError(
+            f"{config.id} cannot step with env.kwargs={config.kwargs}: {_reason(error)}. Check the values."
+        ) from error
+
+
+def _construct(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
+    try:
+        return gym.make(spec.id, **kwargs)
+    except (ImportError, gym.error.DependencyNotInstalled) as error:
+        if extra := extra_for(spec):
+            raise missing_extra(extra, f"env.id={config.id}") from error
+        raise InputError(f"env.id={config.id} cannot be loaded: {_reason(error)}.") from error
+    except BAD_ARGUMENT as error:
+        if not config.kwargs and not isinstance(error, TypeError | gym.error.Error):
+            raise  # a fault in the environment, whose traceback its author needs
+        creator = spec.entry_point
+        advice = _advice(load_env_creator(creator) if isinstance(creator, str) else creator, config.kwargs)
+        raise InputError(
+            f"{config.id} cannot be built with env.kwargs={config.kwargs}: {_reason(error)}.{advice}"
+        ) from error
+
+
+def _make_atari(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any], training: bool) -> gym.Env:
+    atari = config.atari
+    if kwargs.get("frameskip", 1) != 1:
+        raise InputError(
+            f"env.kwargs.frameskip={kwargs['frameskip']} would skip frames on top of the preprocessing. "
+            "Set env.atari.frame_skip instead."
+        )
+    ale = require("ale_py", "atari", f"env.id={config.id}")
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # or every emulator prints a banner
+    if kwargs.get("obs_type") == "ram":
+        env = _construct(config, spec, {**kwargs, "frameskip": atari.frame_skip})
+    else:
+        require("cv2", "atari", f"env.id={config.id}")
+        env = _construct(config, spec, {"obs_type": "grayscale", **kwargs, "frameskip": 1})
+        try:
+            env = AtariPreprocessing(env, noop_max=atari.noop_max, frame_skip=atari.frame_skip)
+        except BAD_ARGUMENT as error:
+            raise InputError(f"env.atari does not fit {config.id}: {_reason(error)}.") from error
+        env = FrameStackObservation(env, atari.n_stack)
+        env.metadata = {**env.metadata, "render_fps": 60 / atari.frame_skip}
+    if config.max_episode_steps is not None:
+        env = TimeLimit(env, config.max_episode_steps)  # out here it counts actions, not frames
+    if training and atari.episodic_life:
+        env = FlagLostLives(env)
+    if training and atari.clip_reward:
+        env = ClipReward(KeepScore(env), -1.0, 1.0)
+    return env
+
+
+def _wrap(env: gym.Env, entry: dict[str, Any], key: str, training: bool) -> gym.Env:
+    kwargs = dict(entry)
+    target = kwargs.pop("_target_", None)
+    if not isinstance(target, str):
+        raise InputError(
+            f"{key}={entry} needs a _target_, as in {{_target_: gymnasium.wrappers.FlattenObservation}}."
+        )
+    wrapper = locate(target, f"{key}._target_")
+    training_only = isinstance(wrapper, type) and issubclass(wrapper, TRAINING_ONLY)
+    inner = KeepScore(env) if training_only and not env.has_wrapper_attr("true_score") else env
+    try:
+        wrapped = wrapper(inner, **kwargs)
+    except (*BAD_ARGUMENT, ImportError) as error:
+        raise InputError(
+            f"{key}: {target} cannot wrap this environment with {kwargs}: {_reason(error)}."
+            + _advice(wrapper, kwargs)
+        ) from error
+    if not isinstance(wrapped, gym.Env):
+        raise InputError(f"{key}: {target} gave a {type(wrapped).__name__}. Name a Gymnasium wrapper.")
+    return env if training_only and not training else wrapped
+
+
+def _reason(error: Exception) -> str:
+    # Gymnasium appends the creator and all its arguments to a TypeError.
+    text = str(error).partition(" was raised from the environment creator")[0]
+    return text.strip().rstrip(".") or type(error).__name__
+
+
+def _advice(function: Any, given: dict[str, Any]) -> str:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ""
+    known = [
+        p.name for p in parameters if p.name != "env" and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+    ]
+    hint = "".join(did_you_mean(str(name), known) for name in given if name not in known)
+    return hint or (f" It takes: {', '.join(known)}." if known else " It takes no arguments.")

@@ -1,0 +1,90 @@
+"""Playing a policy's evaluation episodes."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from border_hydra.config.run import EnvConfig, EvaluationConfig
+from border_hydra.envs.runner import Runner
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.video import check_recordable, recording
+
+Act = Callable[[np.ndarray], np.ndarray]
+
+WIDEST_BATCH = 16  # environments alive at once
+VIDEO_EPISODES = 3
+VIDEO_STEPS = 3_000  # of each episode
+
+
+class Evaluator:
+    """Episode i starts from `evaluation.seed + i`, so the same policy always gets the same result."""
+
+    def __init__(self, env: EnvConfig, evaluation: EvaluationConfig, spaces: Spaces) -> None:
+        self._env, self._evaluation, self._spaces = env, evaluation, spaces
+        self._runners: list[Runner] = []
+        self._camera: Runner | None = None
+        self._as_built: dict[Runner, list[Any]] = {}
+        if evaluation.video and evaluation.episodes:
+            self._open_camera()  # so that a video that cannot be made is refused before training
+
+    def run(self, act: Act, video: Path | None = None) -> list[dict[str, float]]:
+        """One summary per episode. `act` maps encoded observations (N, ...) to encoded actions.
+
+        `evaluation.epsilon` is applied here. A video plays the first episodes again, so it changes no score.
+        """
+        total = self._evaluation.episodes
+        camera = self._open_camera() if video is not None and total else None
+        while len(self._runners) < min(total, WIDEST_BATCH):
+            self._runners.append(self._build(self._evaluation.max_episode_steps))
+        episodes = []
+        for first in range(0, total, WIDEST_BATCH):
+            episodes += self._play(act, self._runners[: total - first], first)
+        if camera is not None and video is not None:
+            with recording(camera.env, video) as append_frame:
+                for number in range(min(total, VIDEO_EPISODES)):
+                    self._play(act, [camera], number, append_frame)
+        return episodes
+
+    def close(self) -> None:
+        for runner in self._as_built:
+            runner.close()
+        self._runners, self._camera, self._as_built = [], None, {}
+
+    def _build(self, step_limit: int, render: bool = False) -> Runner:
+        runner = Runner(self._env, self._spaces, training=False, render=render, step_limit=step_limit)
+        self._as_built[runner] = runner.wrappers.capture()
+        return runner
+
+    def _open_camera(self) -> Runner:
+        if self._camera is None:
+            camera = self._build(min(self._evaluation.max_episode_steps, VIDEO_STEPS), render=True)
+            camera.reset(self._evaluation.seed)
+            check_recordable(camera.env, self._env.id)
+            self._camera = camera
+        return self._camera
+
+    def _play(
+        self, act: Act, runners: Sequence[Runner], first: int, watch: Callable[[], None] = lambda: None
+    ) -> list[dict[str, float]]:
+        epsilon = self._evaluation.epsilon
+        seeds = [self._evaluation.seed + first + offset for offset in range(len(runners))]
+        rngs = [np.random.default_rng([seed, 1]) for seed in seeds]  # another stream than the reset's
+        playing, finished = {}, {}
+        for index, runner in enumerate(runners):
+            runner.wrappers.restore(self._as_built[runner])
+            playing[index] = runner.reset(seeds[index])
+        watch()
+        while playing:
+            actions = np.asarray(act(np.stack(list(playing.values()))))
+            for index, action in zip(list(playing), actions, strict=True):
+                if epsilon and rngs[index].random() < epsilon:
+                    action = self._spaces.random_action(rngs[index])
+                step = runners[index].step(action)
+                playing[index] = step.next_obs
+                if step.episode is not None:
+                    finished[index] = step.episode
+                    del playing[index]
+            watch()
+        return [finished[index] for index in range(len(runners))]

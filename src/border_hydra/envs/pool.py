@@ -1,0 +1,114 @@
+"""The copies of an environment that one run collects from."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from border_hydra.config.run import EnvConfig
+from border_hydra.envs.runner import Runner
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.worker import Worker
+from border_hydra.errors import InputError
+
+SEEDS = 2**31  # some simulators take a signed 32-bit seed
+
+
+class Transition(NamedTuple):
+    env: int
+    obs: np.ndarray
+    action: np.ndarray
+    reward: float
+    next_obs: np.ndarray  # at an episode's end its last observation, never the next one's first
+    terminated: bool
+    truncated: bool
+    episode: dict[str, float] | None  # at an episode's end; None at a lost life, where the game goes on
+
+
+class _Local:
+    """A runner in this process, behind a worker's interface."""
+
+    def __init__(self, config: EnvConfig, spaces: Spaces) -> None:
+        self._runner = Runner(config, spaces, training=True)
+        self._result: Any = None
+
+    def send(self, method: str, *args: Any) -> None:
+        self._result = getattr(self._runner, method)(*args)
+
+    def receive(self) -> Any:
+        return self._result
+
+    def close(self) -> None:
+        self._runner.close()
+
+
+class EnvPool:
+    """Steps `n_envs` environments together, and starts each new episode with a seed from `rng`."""
+
+    def __init__(self, config: EnvConfig, spaces: Spaces, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._hosts: list[_Local | Worker] = []
+        self.obs = np.zeros((config.n_envs, *spaces.obs_shape), spaces.obs_dtype)  # updated in place
+        self._current = list(self.obs)  # the same values, in arrays that transitions may keep
+        with ExitStack() as stack:
+            for _ in range(config.n_envs):
+                host = Worker(config, spaces) if config.vector == "subprocess" else _Local(config, spaces)
+                stack.callback(host.close)
+                self._hosts.append(host)
+            for host in self._hosts:
+                host.receive()
+            self._reset(range(config.n_envs))
+            self._stack = stack.pop_all()
+
+    def step(self, actions: np.ndarray) -> list[Transition]:
+        """Take one encoded action in each environment."""
+        actions = np.array(actions)
+        for index, host in enumerate(self._hosts):
+            host.send("step", actions[index])
+        transitions, ended = [], []
+        for index, host in enumerate(self._hosts):
+            next_obs, reward, terminated, truncated, episode = host.receive()
+            obs = self._current[index]
+            transitions.append(
+                Transition(index, obs, actions[index], reward, next_obs, terminated, truncated, episode)
+            )
+            self.obs[index] = self._current[index] = next_obs
+            if episode is not None:
+                ended.append(index)
+        if ended:
+            self._reset(ended)
+        return transitions
+
+    def state_dict(self) -> dict[str, Any]:
+        for host in self._hosts:
+            host.send("state_dict")
+        return {"rng": self._rng.bit_generator.state, "envs": [host.receive() for host in self._hosts]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """Replay the episodes in progress. False if one did not repeat itself, and began anew instead."""
+        if len(state["envs"]) != len(self._hosts):
+            raise InputError(
+                f"env.n_envs={len(self._hosts)} cannot continue a run that had {len(state['envs'])}. "
+                "Keep its value, or start a new run."
+            )
+        self._rng.bit_generator.state = state["rng"]
+        for host, saved in zip(self._hosts, state["envs"], strict=True):
+            host.send("load_state_dict", saved)
+        lost = []
+        for index, host in enumerate(self._hosts):
+            if (obs := host.receive()) is None:
+                lost.append(index)
+            else:
+                self.obs[index] = self._current[index] = obs
+        self._reset(lost)
+        return not lost
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _reset(self, indices: Sequence[int]) -> None:
+        for index in indices:
+            self._hosts[index].send("reset", int(self._rng.integers(SEEDS)))
+        for index in indices:
+            self.obs[index] = self._current[index] = self._hosts[index].receive()

@@ -1,0 +1,72 @@
+"""Finding the Gymnasium spec behind `env.id`, and the extra that it needs."""
+
+import contextlib
+import importlib
+import io
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+
+from border_hydra.errors import InputError, did_you_mean, require
+
+ROBOTICS_PREFIXES = ("Fetch", "HandReach", "HandManipulate", "PointMaze", "AntMaze", "Adroit", "Franka")
+EXTRA_BY_PACKAGE = {
+    "ale_py.": "atari",
+    "gymnasium.envs.box2d": "box2d",
+    "gymnasium.envs.mujoco": "mujoco",
+    "gymnasium_robotics.": "robotics",
+}
+
+
+def find_spec(env_id: str | None) -> EnvSpec:
+    """Import whatever registers the id, and nothing when it is registered already."""
+    if not env_id:
+        raise InputError("env.id is not set. Name a Gymnasium environment, such as env.id=CartPole-v1.")
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except (ImportError, TypeError) as error:  # a relative name is a TypeError
+            raise InputError(
+                f"env.id={env_id}: cannot import {module} ({error}). "
+                "Install it, or put its folder on PYTHONPATH."
+            ) from error
+    spec = _look_up(name)
+    if spec is None and not module:
+        _register_family(name)
+        spec = _look_up(name)
+    if spec is None:
+        raise InputError(
+            f"env.id={env_id} is not a registered Gymnasium environment.{did_you_mean(name, gym.registry)} "
+            "For one of your own, write env.id=module:Name-v0."
+        )
+    return spec
+
+
+def extra_for(spec: EnvSpec) -> str | None:
+    entry_point = str(spec.entry_point)
+    return next((extra for start, extra in EXTRA_BY_PACKAGE.items() if entry_point.startswith(start)), None)
+
+
+def _look_up(name: str) -> EnvSpec | None:
+    if name in gym.registry:
+        return gym.registry[name]
+    try:
+        namespace, base, version = parse_env_id(name)
+    except gym.error.Error:
+        return None
+    if version is not None:
+        return None
+    return gym.registry.get(get_env_id(namespace, base, find_highest_version(namespace, base)))
+
+
+def _register_family(name: str) -> None:
+    if name.startswith(ROBOTICS_PREFIXES):
+        # It prints a notice about other tasks' versions whenever it is imported.
+        with contextlib.redirect_stderr(io.StringIO()):
+            require("gymnasium_robotics", "robotics", f"env.id={name}")
+    elif name.startswith("ALE/") or "NoFrameskip" in name:
+        require("ale_py", "atari", f"env.id={name}")
+    else:
+        with contextlib.suppress(ImportError):  # ids such as Pong-v4 do not show their family
+            importlib.import_module("ale_py")

@@ -1,0 +1,138 @@
+"""One environment, stepped in encoded arrays, with the record that brings its episode back."""
+
+import logging
+import math
+import struct
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from border_hydra.config.run import EnvConfig
+from border_hydra.envs.build import make_env
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.wrapper_state import WrapperState, layers
+from border_hydra.envs.wrappers import LIFE_LOST, FlagLostLives, KeepScore
+from border_hydra.errors import NonFiniteError, did_you_mean
+
+log = logging.getLogger("border_hydra")
+
+LARGEST_REWARD = float(np.finfo(np.float32).max)
+_pack_outcome = struct.Struct("<d?").pack
+
+
+class Step(NamedTuple):
+    next_obs: np.ndarray
+    reward: float
+    terminated: bool  # also at a lost life, where the game goes on
+    truncated: bool
+    episode: dict[str, float] | None  # set when a reset is due
+
+
+class Runner:
+    """Simulators cannot be pickled, so an episode is kept as its seed and actions, and replayed."""
+
+    def __init__(
+        self,
+        config: EnvConfig,
+        spaces: Spaces,
+        *,
+        training: bool,
+        render: bool = False,
+        step_limit: float = math.inf,
+    ) -> None:
+        self.env = make_env(config, training=training, render=render)
+        self.wrappers = WrapperState(self.env)
+        self._config, self._spaces, self._step_limit = config, spaces, step_limit
+        self._action_dtype = np.int64 if spaces.discrete else np.float32
+        self._score = next((layer for layer in layers(self.env) if isinstance(layer, KeepScore)), None)
+        self._has_lives = any(isinstance(layer, FlagLostLives) for layer in layers(self.env))
+        self._warned: set[str] = set()
+
+    def reset(self, seed: int) -> np.ndarray:
+        self._seed, self._wrappers_at_reset = seed, self.wrappers.capture()
+        self._actions = bytearray()
+        self._length, self._return = 0, 0.0
+        # A space has a generator of its own, which environments and wrappers draw on through `sample()`.
+        self.env.action_space.seed(seed)
+        if self.env.unwrapped.action_space is not self.env.action_space:
+            self.env.unwrapped.action_space.seed(seed)
+        obs = self._encode(self.env.reset(seed=seed)[0])
+        self._checksum = zlib.crc32(obs.data)
+        return obs
+
+    def step(self, action: np.ndarray) -> Step:
+        action = np.asarray(action, self._action_dtype)
+        self._actions += action.tobytes()
+        self._length += 1
+        obs, reward, terminated, truncated, info = self.env.step(self._spaces.decode_action(action))
+        obs = self._encode(obs)
+        reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        if not abs(reward) <= LARGEST_REWARD:
+            raise self._non_finite(f"the reward {reward}")
+        self._return += reward
+        truncated = bool(truncated) or self._length >= self._step_limit
+        episode = self._summary(info) if terminated or truncated else None
+        terminated = bool(terminated or (self._has_lives and info.get(LIFE_LOST)))
+        self._checksum = zlib.crc32(_pack_outcome(reward, terminated), zlib.crc32(obs.data, self._checksum))
+        return Step(obs, reward, terminated, truncated, episode)
+
+    def state_dict(self) -> dict[str, Any]:
+        actions = np.frombuffer(bytes(self._actions), self._action_dtype)
+        return {
+            "seed": self._seed,
+            "wrappers": self._wrappers_at_reset,
+            "actions": actions if self._spaces.discrete else actions.reshape(-1, self._spaces.action_dim),
+            "checksum": self._checksum,  # of every observation and reward since the reset
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> np.ndarray | None:
+        """The observation reached, or None if the replay went another way and a reset is due."""
+        self.wrappers.restore(state["wrappers"])
+        obs = self.reset(state["seed"])
+        for action in np.array(state["actions"]):
+            step = self.step(action)
+            if step.episode is not None:
+                return None
+            obs = step.next_obs
+        return obs if self._checksum == state["checksum"] else None
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _encode(self, raw: Any) -> np.ndarray:
+        obs = self._spaces.encode_obs(raw)
+        if not self._spaces.pixels and np.count_nonzero(np.isfinite(obs)) != obs.size:
+            position = int(np.argmin(np.isfinite(obs)))
+            raise self._non_finite(f"an observation with {obs[position]} at index {position}")
+        return obs
+
+    def _non_finite(self, what: str) -> NonFiniteError:
+        when = f"step {self._length}" if self._length else "the reset"
+        message = f"{self._config.id} returned {what} at {when} of the episode with seed {self._seed}."
+        if not np.isfinite(np.frombuffer(bytes(self._actions), self._action_dtype)).all():
+            message += " The policy had given it a non-finite action."
+        return NonFiniteError(message)
+
+    def _summary(self, info: dict[str, Any]) -> dict[str, float]:
+        summary = {}
+        for key in self._config.info_keys:
+            if (value := _number(info.get(key))) is not None:
+                summary[key] = value
+            elif key not in self._warned:
+                self._warned.add(key)
+                hint = "" if key in info else did_you_mean(key, map(str, info))
+                log.warning(f"env.info_keys: an episode's last info has no finite number at {key!r}.{hint}")
+        # The mazes and the Adroit tasks call it `success`.
+        if (success := _number(info.get("is_success", info.get("success")))) is not None:
+            summary["is_success"] = success
+        score = self._return if self._score is None else self._score.true_score
+        return {**summary, "return": score, "length": float(self._length)}
+
+
+def _number(value: Any) -> float | None:
+    try:
+        number = float(np.asarray(value).item())
+    except (TypeError, ValueError):
+        return None
+    return number if math.isfinite(number) else None
