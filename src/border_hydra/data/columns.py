@@ -91,8 +91,8 @@ class Column:
         """Some rows, arranged as a batch of the space's values."""
         parts = self.parts()
         if isinstance(space, gym.spaces.Dict):
-            self._check_keys(list(space.spaces))
-            return {key: parts[key]._read(block, subspace) for key, subspace in space.spaces.items()}
+            self._check_keys([str(key) for key in space.spaces])
+            return {key: parts[str(key)]._read(block, subspace) for key, subspace in space.spaces.items()}
         if isinstance(space, gym.spaces.Tuple):
             self._check_keys([str(index) for index in range(len(space))])
             return tuple(parts[str(i)]._read(block, subspace) for i, subspace in enumerate(space.spaces))

@@ -38,7 +38,7 @@ def _spec_fields(spec: dict[str, Any], source: Path, trust: bool) -> dict[str, A
         # gym.make adds the wrappers that the registration lists.
         wrappers = wrappers[len(registered.additional_wrappers) :]
     elif entry_point:
-        check_name(entry_point.replace(":", "."), source, trust)
+        check_name(entry_point, source, trust)
         if registered is None and _is_foreign(entry_point, source):
             env_id = f"{entry_point.partition(':')[0]}:{env_id}"
     return {
@@ -52,7 +52,7 @@ def _spec_fields(spec: dict[str, Any], source: Path, trust: bool) -> dict[str, A
 def _is_foreign(entry_point: str, source: Path) -> bool:
     """Whether the id will need its module in front. The extras' own ids are found without it."""
     try:
-        check_name(entry_point.replace(":", "."), source, False)
+        check_name(entry_point, source, False)
     except InputError:
         return True
     return False
