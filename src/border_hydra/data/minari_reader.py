@@ -84,22 +84,20 @@ class MinariFolder:
 
     def read(self, spaces: Spaces) -> Transitions:
         with self.refusing_damage():
-            dataset = self._minari.MinariDataset(self._storage(spaces))
-            if dataset.total_steps == 0:
+            if (version := self.metadata["minari_version"]) not in self._minari.supported_dataset_versions:
+                raise InputError(
+                    f"{self.path} was written by Minari {version}, which Minari {self._minari.__version__} "
+                    "does not read. Run `pip install --upgrade minari`, or fetch a newer dataset."
+                )
+            count, steps = self.metadata["total_episodes"], self.metadata["total_steps"]
+            if steps == 0:
                 raise InputError(f"{self.path} has no rows. Give a dataset with at least one transition.")
-            episodes = tqdm(
-                dataset.iterate_episodes(),
-                desc=f"Reading {self.path.parent.name}",
-                total=dataset.total_episodes,
-                unit="episode",
-                delay=2,
-                leave=False,
-                disable=None,
-            )
-            parts = [self._episode(episode, spaces) for episode in episodes if len(episode.rewards)]
-        if (found := sum(len(part) for part in parts)) != dataset.total_steps:
+            episodes = self._storage(spaces).get_episodes(range(count))
+            with tqdm(episodes, "Reading", count, leave=False, unit="episode", disable=None, delay=2) as bar:
+                parts = [self._episode(episode, spaces) for episode in bar if len(episode["rewards"])]
+        if (found := sum(len(part) for part in parts)) != steps:
             raise InputError(
-                f"{self.metadata_path} states {dataset.total_steps} steps, but Minari reads {found}. "
+                f"{self.metadata_path} states {steps} steps, but Minari reads {found}. "
                 "Download or collect the dataset again."
             )
         return concatenate(parts)
@@ -117,11 +115,11 @@ class MinariFolder:
         storage = get_minari_storage(self.metadata["data_format"])
         return storage(self.path, observation, action, jpeg_encoding=jpeg)
 
-    def _episode(self, episode: Any, spaces: Spaces) -> Transitions:
-        steps = len(episode.rewards)
+    def _episode(self, episode: dict[str, Any], spaces: Spaces) -> Transitions:
+        steps = len(episode["rewards"])
 
         def column(name: str, rows: int = steps) -> Column:
-            found = Column(f"{self.path}, episode {episode.id}", name, getattr(episode, name))
+            found = Column(f"{self.path}, episode {episode['id']}", name, episode[name])
             found.check_length(rows, f"an episode of {steps} rewards needs {rows}")
             return found
 
