@@ -1,0 +1,61 @@
+"""How a sweep ends: a table of its jobs, what to type next, and the exit status."""
+
+from collections import Counter
+
+from border_hydra.config.resolve import resolve
+from border_hydra.runs.console import log
+from border_hydra.sweeps.folder import Outcome, SweepJob
+from border_hydra.sweeps.sweep import Sweep
+
+MAX_CAUSE = 240
+
+
+def close(sweep: Sweep) -> int:
+    jobs = sweep.manifest.jobs
+    outcomes = [sweep.folder.outcome(job) for job in jobs]
+    counts = Counter(outcome.status for outcome in outcomes)
+    print(table(jobs, outcomes))
+    print(", ".join(f"{count} {status}" for status, count in counts.items()) + f" in {sweep.shown_path}")
+    scored = [(o.score, job) for job, o in zip(jobs, outcomes, strict=True) if o.score is not None]
+    if sweep.manifest.study and scored:
+        score, best = max(scored, key=lambda pair: pair[0])
+        values = " ".join(f"{key}={value}" for key, value in best.params.items())
+        print(f"Best: job {best.number}, score {score:.6g}, with {values}")
+        raw = sweep.folder.read_config(best)
+        log.info(
+            "The best of many is partly luck. Confirm it on new seeds: border-hydra rerun %s/%s seed=%d n_seeds=5",
+            *(sweep.shown_path, best.subdir, resolve(raw).seed + 1000),
+        )
+    if counts["finished"]:
+        log.info("Compare the runs: border-hydra report %s", sweep.shown_path)
+
+    signum = sweep.stop.get()
+    sweep.stop.remove()
+    # A study explores, so some of its trials are expected to fail.
+    done = {"finished", "failed", "refused"} if sweep.manifest.study and scored else {"finished"}
+    if signum is None and set(counts) <= done:
+        return 0
+    if signum is None and set(counts) == {"refused"}:
+        return 2
+    log.info("Continue with: %s", sweep.resume_command)
+    return 1 if signum is None else 128 + signum
+
+
+def table(jobs: tuple[SweepJob, ...], outcomes: list[Outcome]) -> str:
+    """One row a job, with only the overrides that the jobs do not all share."""
+    shared = set.intersection(*(set(job.overrides) for job in jobs)) if jobs else set()
+    rows = [("job", "status", "score", "overrides", "cause" if any(o.cause for o in outcomes) else "")]
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        score = "-" if outcome.score is None else f"{outcome.score:.6g}"
+        own = " ".join(text for text in job.overrides if text not in shared)
+        rows.append((job.subdir, outcome.status, score, own, _shortened(outcome.cause or "")))
+    cells = [["".join(c if c.isprintable() else " " for c in cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _shortened(text: str) -> str:
+    """Both ends, since a traceback names its error last. The whole is in the job's record."""
+    text = " ".join(text.split())
+    half = MAX_CAUSE // 2
+    return text if len(text) <= MAX_CAUSE else f"{text[:half]} … {text[-half:]}"

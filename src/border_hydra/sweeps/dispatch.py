@@ -1,0 +1,76 @@
+"""Handing a sweep's jobs to its launcher."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from border_hydra.runs.console import log
+from border_hydra.sweeps import launchers
+from border_hydra.sweeps.folder import Outcome
+from border_hydra.sweeps.task import Task, Unit
+
+
+def path_override(key: str, path: object) -> str:
+    """An override that sets `key` to this path, whatever characters it holds."""
+    return f"{key}=" + QuotedString(str(path).replace("${", "\\${"), Quote.single).with_quotes()
+
+
+class Dispatcher:
+    def __init__(self, context: HydraContext, cfg: DictConfig, task: Task, fresh: bool) -> None:
+        """`fresh` says that the jobs' overrides compose here, so Hydra's callbacks can see their configs."""
+        self.name = launchers.name_of(cfg)
+        self.context = context
+        self.cfg = launchers.fitted(cfg, task.threads)
+        self.fresh = fresh
+        # With one job at a time, joblib starts no worker.
+        alone = self.name == "joblib" and self.cfg.hydra.launcher.n_jobs == 1
+        self.task = replace(
+            task, in_process=self.name == "basic" or alone, requeues=self.name.startswith("submitit")
+        )
+
+    def run(self, units: Sequence[Unit]) -> None:
+        # submitit's local executor starts all that it is given at once.
+        size = launchers.slots(self.task.threads) if self.name == "submitit_local" else max(1, len(units))
+        for start in range(0, len(units), size):
+            self._run_batch(units[start : start + size])
+
+    def _run_batch(self, units: Sequence[Unit]) -> None:
+        """A process that dies ends joblib's and Ray's whole batch; find out whose it was and go on."""
+        folder = self.task.folder
+        while units and (error := self._launch(units)) and self.task.stop.get() is None:
+            lost = [unit for unit in units if not folder.reported(unit[0])]
+            suspects = [unit for unit in lost if folder.has_begun(unit[0])]
+            if self.name not in ("joblib", "ray") or len(units) == 1 or not suspects:
+                log.error("The %s launcher lost jobs: %s", self.name, error)
+                for job in (job for unit in lost for job in unit):
+                    folder.write_outcome(job, Outcome("failed", cause=f"{self.name} launcher: {error}"))
+                return
+            log.warning("A worker died (%s). The jobs that were running go on one at a time.", error)
+            for unit in suspects:
+                self._run_batch([unit])
+            units = [unit for unit in lost if unit not in suspects]
+
+    def _launch(self, units: Sequence[Unit]) -> str | None:
+        """Run the units and wait for them. Returns what went wrong in the launcher itself."""
+        if self.task.stop.get() is not None:
+            return None
+        first = units[0][0].number
+        task = replace(self.task, units=dict(enumerate(units, first)))
+        overrides = [
+            [*(job.overrides if self.fresh else ()), path_override("hydra.sweep.subdir", job.subdir)]
+            for job, *_ in units
+        ]
+        try:
+            launcher = Plugins.instance().instantiate_launcher(self.context, task, self.cfg)
+            launcher.launch(overrides, initial_job_idx=first)
+        except Exception as error:
+            log.debug("The launcher raised", exc_info=True)
+            if self.name == "ray" and "ray" in sys.modules:
+                sys.modules["ray"].shutdown()  # ends its other jobs, which hold their folders' locks
+            return f"{type(error).__name__}: {str(error).strip()}"
+        return None

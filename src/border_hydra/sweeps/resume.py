@@ -1,0 +1,83 @@
+"""`border-hydra resume SWEEP`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from border_hydra.config.compose import apply_overrides, translated_errors
+from border_hydra.config.resolve import resolve
+from border_hydra.errors import InputError
+from border_hydra.runs.folder import RunFolder
+from border_hydra.sweeps import launchers
+from border_hydra.sweeps.closing import close
+from border_hydra.sweeps.folder import MANIFEST, SweepFolder
+from border_hydra.sweeps.multirun import open_sweep
+from border_hydra.sweeps.study import continue_study
+from border_hydra.sweeps.sweep import Sweep
+from border_hydra.sweeps.trust import check_sweep_trusted
+from border_hydra.training import resuming
+
+FOR_LAUNCHER = ("hydra/launcher=", "hydra.launcher.")
+FOR_STUDY = ("hydra.sweeper.n_trials=", "hydra.sweeper.n_jobs=")
+
+
+def is_sweep(path: Path | str) -> bool:
+    return (Path(path) / MANIFEST).is_file()
+
+
+def resume_sweep(path: Path | str, overrides: Sequence[str] = (), trust: bool = False) -> int:
+    """Skip what finished, continue what stopped and start what never began. Returns the exit status."""
+    folder = SweepFolder(Path(path))
+    manifest = folder.read_manifest()
+    for_launcher = [text for text in overrides if text.lstrip("+~").startswith(FOR_LAUNCHER)]
+    for_study = [text for text in overrides if manifest.study and text.startswith(FOR_STUDY)]
+    for_jobs = [text for text in overrides if text not in for_launcher + for_study]
+    for text in for_jobs:
+        if manifest.study:
+            raise InputError(
+                f"{text} cannot apply to a study, whose trials must stay comparable. It takes "
+                "hydra.sweeper.n_trials, hydra.sweeper.n_jobs and the launcher's settings."
+            )
+        if text.lstrip("+~").startswith(("hydra.", "hydra/")):
+            raise InputError(f"{text} cannot apply to a sweep that has begun. Only its launcher can change.")
+
+    relaunched = any(text.startswith("hydra/launcher=") for text in for_launcher)
+    if not trust:
+        check_sweep_trusted(folder, replace(manifest, launcher={"name": "basic"}) if relaunched else manifest)
+    config_dirs = [Path(d) for d in manifest.config_dirs if trust and Path(d).is_dir()]
+    recorded = [] if relaunched else [f"hydra/launcher={manifest.launcher.get('name')}"]
+
+    with open_sweep(recorded + for_launcher, config_dirs) as sweep:
+        if not relaunched:
+            with translated_errors(for_launcher):
+                launchers.restore(sweep.cfg, manifest.launcher, for_launcher)
+        sweep.reopen(folder, manifest, trust)
+        if manifest.study:
+            continue_study(sweep, manifest.study, for_study)
+        else:
+            _amend(sweep, for_jobs)
+            sweep.run([job for job in manifest.jobs if folder.outcome(job).status != "finished"])
+        return close(sweep)
+
+
+def _amend(sweep: Sweep, overrides: list[str]) -> None:
+    """Check the overrides against every job, then record them, so that a later resume completes them."""
+    folder, manifest = sweep.folder, sweep.manifest
+    for job in manifest.jobs:
+        raw = resuming.overridden(folder.read_config(job, manifest.amendments), overrides)
+        resolve(raw)
+        if overrides and folder.has_begun(job):
+            path = folder.run_dir(job)
+            summaries = [RunFolder(run).read_summary() for run in (path, *path.glob("seed-*"))]
+            resuming.nothing_left(summaries, raw, raw, path)  # refuses a budget that the job is past
+    if overrides and manifest.jobs:
+        # An earlier override stays unless the new ones undo it, as a budget in other units does.
+        holding = [
+            text
+            for text in manifest.amendments
+            if text.startswith("~") or apply_overrides(raw, [text]) == raw
+        ]
+        manifest.amendments = (*holding, *overrides)
+        for job in manifest.jobs:
+            folder.clear_outcome(job)
+    folder.write_manifest(manifest)

@@ -1,0 +1,59 @@
+"""A search space in Hydra's override grammar, as Optuna's distributions."""
+
+from typing import Any
+
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from border_hydra.errors import InputError
+
+
+def distribution(override: Override) -> BaseDistribution:
+    """`interval` is continuous, or whole under `int()`; `range` is a grid; anything else is a choice."""
+    value = override.value()
+    try:
+        if isinstance(value, IntervalSweep):
+            log = "log" in value.tags
+            if isinstance(value.start, int) and isinstance(value.end, int):
+                return IntDistribution(value.start, value.end, log=log)
+            return FloatDistribution(value.start, value.end, log=log)
+        if isinstance(value, RangeSweep) and isinstance(value.step, int) and isinstance(value.start, int):
+            values = list(value.range())
+            return IntDistribution(int(min(values)), int(max(values)), step=abs(value.step))
+        return CategoricalDistribution(list(override.sweep_string_iterator()))
+    except ValueError as error:
+        raise InputError(f"{override.input_line} cannot be searched: {error} Correct its bounds.") from error
+
+
+def extremes(space: BaseDistribution) -> list[Any]:
+    """The values that stand for all of a distribution's when it is checked."""
+    if isinstance(space, FloatDistribution | IntDistribution):
+        return [space.low, space.high]
+    assert isinstance(space, CategoricalDistribution)
+    return list(space.choices)
+
+
+def member(space: BaseDistribution, key: str, value: Any) -> Any:
+    """`value` as the distribution holds it."""
+    if isinstance(space, CategoricalDistribution):
+        text = "null" if value is None else str(value).replace(" ", "").lower()
+        found = [choice for choice in space.choices if _same(str(choice).lower(), text)]
+        if found:
+            return found[0]
+    elif isinstance(value, int | float) and space._contains(float(value)):
+        return space.to_external_repr(float(value))
+    raise InputError(
+        f"hydra.sweeper.start has {key}={value}, which is outside {extremes(space)}. Widen the search or move it."
+    )
+
+
+def _same(one: str, other: str) -> bool:
+    try:
+        return float(one) == float(other)
+    except ValueError:
+        return one == other

@@ -1,0 +1,119 @@
+"""Stopping a sweep.
+
+The sweep's process turns a signal into a file in the sweep folder, and every job watches for that
+file. It is the one channel that reaches the jobs of every launcher, on whatever machine they run.
+"""
+
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from border_hydra.training.signals import graceful_stop, request_stop
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class StopFile:
+    """Named anew for each launch, so that jobs still queued from a stopped one stay stopped."""
+
+    path: Path
+
+    def set(self, signum: int) -> None:
+        # An empty file whose name holds the signal appears whole, and needs no room on a full disk.
+        self._named(signum).touch()
+
+    def get(self) -> int | None:
+        return next((int(signum) for signum in STOP_SIGNALS if self._named(signum).exists()), None)
+
+    def remove(self) -> None:
+        for signum in STOP_SIGNALS:
+            self._named(signum).unlink(missing_ok=True)
+
+    def _named(self, signum: int) -> Path:
+        return self.path.with_suffix(f".{int(signum)}")
+
+
+@contextmanager
+def handling(signums: tuple[int, ...], handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Handle signals for a while. Off the main thread, where Python has no signals, it does nothing."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = {signum: signal.signal(signum, handler) for signum in signums}
+    try:
+        yield
+    finally:
+        for signum, previous in before.items():
+            signal.signal(signum, signal.SIG_DFL if previous is None else previous)
+
+
+@contextmanager
+def stop_on_signal(stop: StopFile, resume_command: Callable[[], str]) -> Iterator[None]:
+    """In the sweep's process: the first signal stops the jobs, and a second leaves without waiting."""
+
+    def say(text: str) -> None:
+        with suppress(OSError):
+            os.write(2, os.fsencode(f"\n{text}\n"))  # sys.stderr is not safe to enter from a handler
+
+    def on_signal(signum: int, frame: FrameType | None) -> None:
+        if stop.get() is not None:
+            say(f"Continue with: {resume_command()}")
+            os._exit(128 + signum)
+        stop.set(signum)
+        say("Stopping the sweep: running jobs save first. A second signal exits at once.")
+
+    with handling(STOP_SIGNALS, on_signal):
+        yield
+
+
+@contextmanager
+def noting_signals(noted: list[int]) -> Iterator[None]:
+    """Add the stop signals that arrive to `noted`, whoever handles them.
+
+    A run that is signalled during its last evaluation still ends as finished, so its result cannot tell.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        reader.setblocking(False)
+        writer.setblocking(False)
+        before = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(before)
+            with suppress(BlockingIOError):
+                noted += [signum for signum in reader.recv(2**16) if signum in STOP_SIGNALS]
+
+
+@contextmanager
+def stop_run_when(wanted: Callable[[], int | None]) -> Iterator[None]:
+    """In a job's process: ask the run to save and stop once `wanted` gives a signal."""
+    done = threading.Event()
+
+    def watch() -> None:
+        signum = None
+        while not done.wait(POLL_SECONDS):
+            # One poll late: Ctrl-C reaches this process too, and after the request would count as a second.
+            if signum is not None:
+                request_stop(signum)
+            signum = wanted()
+
+    watcher = threading.Thread(target=watch, name="sweep-stop", daemon=True)
+    with graceful_stop():  # its end withdraws a request that came too late for the run
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()

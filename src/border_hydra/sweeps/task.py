@@ -1,0 +1,133 @@
+"""What a launcher runs: one job of the sweep, or one pack of jobs, wherever that process is."""
+
+import math
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from border_hydra.errors import InputError
+from border_hydra.runs.console import log
+from border_hydra.runs.folder import RunFolder
+from border_hydra.sweeps.folder import Outcome, SweepFolder, SweepJob
+from border_hydra.sweeps.stopping import StopFile, handling, noting_signals, stop_run_when
+from border_hydra.sweeps.worker import as_worker
+from border_hydra.training.jobs import Job, resume_run, run_job, run_pack
+from border_hydra.training.result import RunResult, from_summary
+
+Unit = tuple[SweepJob, ...]  # a job alone, or the members of a pack
+
+
+@dataclass
+class Task:
+    """Hydra's task function. It is pickled into workers, and reads the jobs' configs from the folder."""
+
+    folder: SweepFolder
+    stop: StopFile
+    group: str
+    trust: bool  # whether the code that the jobs' configs name may run
+    threads: int  # the most that any job uses
+    import_dirs: tuple[str, ...] = ()
+    amendments: tuple[str, ...] = ()
+    units: dict[int, Unit] = field(default_factory=dict)  # by `hydra.job.num`
+    trust_datasets: bool = False
+    in_process: bool = False
+    requeues: bool = False  # under submitit
+    cwd: Path = field(default_factory=Path.cwd)
+
+    def __call__(self, cfg: DictConfig) -> float:
+        """Run the job that Hydra has reached, and return its score: NaN when it has none."""
+        return self.run(self.units[int(HydraConfig.get().job.num)])
+
+    def run(self, unit: Unit) -> float:
+        if self.in_process:
+            if signums := self._attempt(unit, self.stop.get):
+                self.stop.set(signums[0])
+        else:
+            with as_worker(self.cwd, self.import_dirs, label(unit)):
+                if self.requeues:
+                    self._run_requeuing(unit)
+                else:
+                    self._attempt(unit, self.stop.get)
+        return self.score(unit)
+
+    def score(self, unit: Unit) -> float:
+        score = self.folder.outcome(unit[0]).score
+        return math.nan if score is None else score
+
+    def _attempt(self, unit: Unit, stop_wanted: Callable[[], int | None]) -> list[int]:
+        """Run or continue the unit and record how it ended. Returns the stop signals that arrived."""
+        signums: list[int] = []
+        if stop_wanted() is not None:
+            return signums
+        log.info("Starting %s", label(unit))
+        # A sweep's result, on stdout, is its table; each run's own summary is progress.
+        with noting_signals(signums), stop_run_when(stop_wanted), redirect_stdout(sys.stderr):
+            try:
+                outcomes = [_outcome(result) for result in self._train(unit)]
+            except InputError as error:
+                log.error("%s", error)
+                outcomes = [Outcome("refused", cause=str(error))] * len(unit)
+            except Exception as error:
+                log.exception("%s failed", label(unit).capitalize())
+                outcomes = [Outcome("failed", cause=f"{type(error).__name__}: {error}")] * len(unit)
+            for job, outcome in zip(unit, outcomes, strict=True):
+                self.folder.write_outcome(job, outcome)
+        return signums
+
+    def _train(self, unit: Unit) -> list[RunResult]:
+        paths = [self.folder.run_dir(job) for job in unit]
+        if begun := [path for path in paths if RunFolder(path).holds_run()]:
+            result = resume_run(begun[0], self.amendments, self.trust)  # a member brings its pack
+            if len(unit) == 1:
+                return [result]
+            return [from_summary(path, RunFolder(path).read_summary(), result.signal) for path in paths]
+        raws = [self.folder.read_config(job, self.amendments) for job in unit]
+        jobs = [
+            Job(raw, path, self.group, self.trust_datasets) for raw, path in zip(raws, paths, strict=True)
+        ]
+        return [run_job(jobs[0])] if len(jobs) == 1 else run_pack(jobs)
+
+    def _run_requeuing(self, unit: Unit) -> None:
+        """Hold back submitit's warning signal until the run has saved, then let it requeue the job.
+
+        Slurm may send SIGTERM ahead of that signal. Ending there would count as completion and nothing
+        would be requeued, so the run saves and goes on, as submitit's own jobs do.
+        """
+        from submitit import JobEnvironment
+
+        warning = JobEnvironment._usr_sig()
+        warned: list[int] = []
+
+        def stop_wanted() -> int | None:
+            return signal.SIGTERM if warned else self.stop.get()
+
+        def unfinished() -> bool:
+            statuses = {self.folder.outcome(job).status for job in unit}
+            return self.stop.get() is None and bool(statuses & {"interrupted", "not started"})
+
+        with handling((warning,), lambda signum, _: warned.append(signum)):
+            while signal.SIGTERM in self._attempt(unit, stop_wanted) and unfinished():
+                pass
+        if warned and unfinished():
+            signal.raise_signal(warning)
+
+
+def label(unit: Unit) -> str:
+    numbers = ", ".join(str(job.number) for job in unit)
+    return f"job {numbers}" if len(unit) == 1 else f"jobs {numbers}"
+
+
+def _outcome(result: RunResult) -> Outcome:
+    if result.status == "finished":
+        finite = result.score is not None and math.isfinite(result.score)
+        return Outcome("finished", score=result.score if finite else None)
+    if result.status == "interrupted":
+        cause = f"stopped by {signal.Signals(result.signal).name}" if result.signal else None
+        return Outcome("interrupted", cause=cause)
+    return Outcome("failed", cause=result.error)

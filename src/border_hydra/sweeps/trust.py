@@ -1,0 +1,32 @@
+"""What in someone else's sweep folder could run their code."""
+
+from border_hydra.config.trust import check_trusted
+from border_hydra.errors import InputError
+from border_hydra.runs.console import shell_path
+from border_hydra.sweeps import launchers
+from border_hydra.sweeps.folder import MANIFEST, Manifest, SweepFolder
+
+
+def check_sweep_trusted(folder: SweepFolder, manifest: Manifest) -> None:
+    """Refuse a sweep that can be continued only with --trust."""
+    found = next((text for text in manifest.amendments if "${" in text), None) or _in_study(manifest)
+    if found := found or launchers.needing_trust(manifest.launcher):
+        raise InputError(
+            f"{folder.path / MANIFEST} holds {found}, which can run code. If you trust the folder, run: "
+            f"border-hydra resume {shell_path(folder.path)} --trust"
+        )
+    for job in manifest.jobs:
+        if folder.config_file(job).exists():
+            check_trusted(folder.read_config(job, manifest.amendments), folder.config_file(job), False)
+
+
+def _in_study(manifest: Manifest) -> str | None:
+    """A study composes its next trials, so it reads config folders and runs resolvers."""
+    if not manifest.study:
+        return None
+    if manifest.config_dirs:
+        return f"--config-dir {manifest.config_dirs[0]}"
+    params = manifest.study.settings.params
+    drawn = [pair for job in manifest.jobs for pair in job.params.items()]
+    texts = [*manifest.study.overrides, *(f"{key}={value}" for key, value in (*params.items(), *drawn))]
+    return next((text for text in texts if "${" in text or "hydra" in text.partition("=")[0]), None)

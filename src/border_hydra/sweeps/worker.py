@@ -1,0 +1,49 @@
+"""Setting up a process that a launcher started."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
+from typing import Any, TextIO, cast
+
+from border_hydra.runs.console import configure_logging, log
+
+
+class _NotATerminal:
+    """Jobs that share a terminal would draw their progress bars over each other, so they print lines."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def isatty(self) -> bool:
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def as_worker(cwd: Path, import_dirs: tuple[str, ...], label: str) -> Iterator[None]:
+    """The sweep's working directory and imports, and log lines that say which job they are from."""
+    if cwd.is_dir():
+        os.chdir(cwd)
+    sys.path.extend(folder for folder in import_dirs if folder not in sys.path)
+    if threading.current_thread() is threading.main_thread():
+        # Ctrl-C reaches idle workers too, and joblib answers one's death by killing those still saving.
+        signal.signal(signal.SIGINT, lambda signum, frame: None)
+
+    def labelled(record: logging.LogRecord) -> bool:
+        record.msg = f"[{label}] {record.msg}"
+        return True
+
+    configure_logging()
+    log.addFilter(labelled)
+    try:
+        with redirect_stderr(cast(TextIO, _NotATerminal(sys.stderr))):
+            yield
+    finally:
+        log.removeFilter(labelled)
