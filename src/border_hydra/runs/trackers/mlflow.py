@@ -18,7 +18,6 @@ STATUSES = {"finished": "FINISHED", "interrupted": "KILLED"}
 # The user's own values win. MLflow's retries would hold a run up for minutes per call to a dead server.
 PROCESS_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
@@ -116,13 +115,15 @@ def _contained_start() -> Iterator[None]:
 
     variable = os.environ.get("MLFLOW_TRACKING_URI")
     previous = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    lightning_log = logging.getLogger(MLFlowLogger.__module__)
-    level = lightning_log.level
-    lightning_log.setLevel(logging.ERROR)  # it warns that it creates the experiment
+    # These announce that they create the experiment and the database's tables.
+    levels = {name: logging.getLogger(name).level for name in (MLFlowLogger.__module__, "mlflow")}
+    for name in levels:
+        logging.getLogger(name).setLevel(logging.ERROR)
     try:
         yield
     finally:
-        lightning_log.setLevel(level)
+        for name, level in levels.items():
+            logging.getLogger(name).setLevel(level)
         mlflow.set_tracking_uri(previous)
         if variable is None:
             os.environ.pop("MLFLOW_TRACKING_URI", None)

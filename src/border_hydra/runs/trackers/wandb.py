@@ -1,12 +1,14 @@
 """Weights & Biases: online for a user who has logged in, offline otherwise, and never a prompt."""
 
 import logging
+import netrc
 import os
 import shlex
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 import wandb
 from pytorch_lightning.loggers import WandbLogger
@@ -102,7 +104,7 @@ def _start_in_best_mode(run: TrackedRun, session: wandb.Settings) -> wandb.Run:
     if wanted == "offline" or (wanted == "auto" and session.mode in ("offline", "dryrun")):
         return _init(run, session, "offline")
     try:
-        if wandb.login(prompt=False, verify=False):
+        if _logged_in(session):
             return _init(run, session, "online")
         if wanted == "online":
             log.warning("logger.mode=online needs `wandb login` or WANDB_API_KEY. Logging offline instead.")
@@ -110,6 +112,18 @@ def _start_in_best_mode(run: TrackedRun, session: wandb.Settings) -> wandb.Run:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         log.warning("W&B could not start online: %s. Logging offline instead.", cause)
     return _init(run, session, "offline")
+
+
+def _logged_in(session: wandb.Settings) -> bool:
+    """Looks where `wandb login` writes. Calling `wandb.login` would rewrite the user's settings file."""
+    if session.api_key or session.identity_token_file:
+        return True
+    host = urlsplit(session.base_url).netloc
+    for name in [os.environ["NETRC"]] if os.environ.get("NETRC") else ["~/.netrc", "~/_netrc"]:
+        if (path := Path(name).expanduser()).is_file():
+            entry = netrc.netrc(path).hosts.get(host)
+            return bool(entry and entry[2])
+    return False
 
 
 def _init(

@@ -1,0 +1,207 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import wandb
+from pytorch_lightning.loggers import WandbLogger
+
+from border_hydra.config.run import LoggerConfig
+from border_hydra.runs.trackers import make_tracker
+from tests.runs.wandb_files import read_offline_run
+from tests.runs.wandb_server import serve
+
+KEY = "0123456789abcdef" * 2 + "01234567"
+RAW = {"agent": {"kind": "dqn"}, "optimizer": {"lr": 0.001}, "critic": {"opt_config": {"lr": None}}}
+
+
+@pytest.fixture(autouse=True)
+def server(tmp_path, monkeypatch):
+    """A user who has never logged in, and whose only way to a W&B server, or any other, is this one."""
+    wandb.teardown()
+    with serve() as server:
+        environment = {key: value for key, value in os.environ.items() if not key.startswith("WANDB_")}
+        saved = dict(os.environ)
+        os.environ.clear()
+        os.environ.update(environment, HOME=str(tmp_path / "home"), NETRC=str(tmp_path / "netrc"))
+        os.environ.update(WANDB_BASE_URL=server.url, HTTPS_PROXY=server.url, https_proxy=server.url)
+        monkeypatch.chdir(tmp_path)
+        yield server
+        wandb.teardown()
+        os.environ.clear()
+        os.environ.update(saved)
+
+
+def start(folder, state=None, raw=RAW, **settings):
+    folder.mkdir(exist_ok=True)
+    return make_tracker(LoggerConfig(**settings), folder, raw, name=folder.name, group="sweep", state=state)
+
+
+def evaluation(opts):
+    return {"opt_steps": opts, "env_steps": 4 * opts, "eval/return": opts / 8}
+
+
+def curve(history):
+    return [{key: row[key] for key in evaluation(0)} for row in history]
+
+
+def warnings(caplog):
+    return [record.getMessage() for record in caplog.records if record.name == "border_hydra"]
+
+
+def assert_no_key_in(folder):
+    for path in folder.rglob("*"):
+        assert not path.is_file() or KEY.encode() not in path.read_bytes(), path
+
+
+def test_without_a_login_the_run_is_offline_quiet_and_complete(tmp_path, server, capfd, caplog):
+    tracker = start(tmp_path / "my run", tags=("a", "b"))
+    assert isinstance(tracker.lightning_logger, WandbLogger)
+    rows = [evaluation(opts) for opts in range(400)]  # several of the file's blocks
+    for row in rows:
+        tracker.log(row)
+    tracker.finish({"best_eval_return": 60.0, "timings": {"wall_s": 1.5}}, "finished", None)
+    wandb.teardown()
+
+    run = read_offline_run(tmp_path / "my run")
+    assert (run.name, run.project, run.group, run.tags) == ("my run", "border-hydra", "sweep", ["a", "b"])
+    assert run.config == RAW
+    assert curve(run.history) == rows
+    assert (run.axes["*"], run.axes["eval/*"]) == ("opt_steps", "env_steps")
+    assert (run.summary["best_eval_return"], run.summary["status"]) == (60.0, "finished")
+    assert (run.exit_code, run.artifacts) == (0, [])
+    assert shlex.split(tracker.hint)[-2:] == ["sync", f"{tmp_path}/my run/wandb/offline-run-*"]
+    assert server.requests == []
+    assert tuple(capfd.readouterr()) == ("", "")
+    assert warnings(caplog) == []
+    assert not (tmp_path / "wandb").exists()
+
+
+def test_live_runs_stay_apart_and_end_with_their_own_exit_codes(tmp_path):
+    codes = {"finished": 0, "failed": 1, "interrupted": 255}
+    trackers = {status: start(tmp_path / status) for status in codes}
+    for status, tracker in trackers.items():
+        tracker.log(evaluation(codes[status]))
+    for status, tracker in trackers.items():
+        tracker.finish({}, status, None)
+    runs = {status: read_offline_run(tmp_path / status) for status in codes}
+    assert len({run.id for run in runs.values()}) == 3
+    for status, run in runs.items():
+        assert (run.exit_code, curve(run.history)) == (codes[status], [evaluation(codes[status])])
+
+
+def test_a_dataset_run_plots_evaluations_by_opts_and_keeps_weights_and_video(tmp_path):
+    folder = tmp_path / "run"
+    tracker = start(folder, raw={"dataset": {"source": "data.npz"}}, log_model=True, name="mine", group="g")
+    (folder / "best").mkdir()
+    (folder / "best" / "qnet.safetensors").write_bytes(b"weights")
+    (tmp_path / "clip.mp4").write_bytes(b"frames")
+    tracker.log_video(tmp_path / "clip.mp4", evaluation(5))
+    tracker.finish({}, "finished", folder / "best")
+    (folder / "best" / "qnet.safetensors").write_bytes(b"later weights")
+
+    run = read_offline_run(folder)
+    assert (run.name, run.group) == ("mine", "g")
+    assert "eval/*" not in run.axes
+    [entry] = run.artifacts[0].manifest.contents
+    assert (entry.path, Path(entry.local_path).read_bytes()) == ("qnet.safetensors", b"weights")
+    assert Path(entry.local_path).is_relative_to(folder)
+    [row] = run.history
+    assert row["opt_steps"] == 5
+    assert (run.files[0].parent / "files" / row["eval/video"]["path"]).read_bytes() == b"frames"
+
+
+def log_with_a_resume(folder):
+    first = start(folder)
+    for opts in (1, 2):
+        first.log(evaluation(opts))
+    state = json.loads(json.dumps(first.state()))
+    first.log(evaluation(3))  # after the checkpoint, so it comes again
+    first.finish({}, "interrupted", None)
+    second = start(folder, state)
+    for opts in (3, 4):
+        second.log(evaluation(opts))
+    second.finish({}, "finished", None)
+    return second
+
+
+def assert_one_whole_curve(server):
+    [(run, history)] = server.history.items()
+    assert curve(history) == [evaluation(opts) for opts in (1, 2, 3, 3, 4)]
+    steps = [row["_step"] for row in history]
+    assert steps == sorted(set(steps)), "W&B drops a row whose own step does not rise"
+    assert server.exit_codes == {run: 0}
+
+
+def test_a_logged_in_user_is_online_and_a_resume_goes_on(tmp_path, server, caplog):
+    (tmp_path / "netrc").write_text(f"machine 127.0.0.1:{server.server_port} login user password {KEY}\n")
+    tracker = log_with_a_resume(tmp_path / "run")
+    assert_one_whole_curve(server)
+    assert tracker.hint.endswith(f"/runs/{tracker.state()['id']}")
+    assert warnings(caplog) == []
+    assert_no_key_in(tmp_path / "run")
+
+
+def test_the_hinted_command_uploads_a_resumed_offline_run_as_one(tmp_path, server):
+    tracker = log_with_a_resume(tmp_path / "my run")
+    wandb.teardown()
+    assert len(read_offline_run(tmp_path / "my run").files) == 2
+    command = f"{shlex.quote(sys.executable)} -m {tracker.hint.partition('&& ')[2]}"
+    subprocess.run(command, shell=True, check=True, timeout=120, env={**os.environ, "WANDB_API_KEY": KEY})
+    assert_one_whole_curve(server)
+
+
+def test_a_server_that_refuses_the_key_is_one_warning_and_an_offline_run(tmp_path, server, caplog):
+    os.environ["WANDB_API_KEY"] = KEY
+    server.refuses = True
+    tracker = start(tmp_path / "run")
+    tracker.log(evaluation(1))
+    tracker.finish({}, "finished", None)
+    assert server.requests
+    [warning] = warnings(caplog)
+    assert "Logging offline instead" in warning
+    assert curve(read_offline_run(tmp_path / "run").history) == [evaluation(1)]
+    assert_no_key_in(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("mode", "environment", "n_warnings"),
+    [
+        ("online", {}, 1),
+        ("offline", {"WANDB_API_KEY": KEY}, 0),
+        ("auto", {"WANDB_API_KEY": KEY, "WANDB_MODE": "offline"}, 0),
+    ],
+)
+def test_other_ways_to_end_up_offline(tmp_path, server, caplog, mode, environment, n_warnings):
+    os.environ.update(environment)
+    start(tmp_path / "run", mode=mode).finish({}, "finished", None)
+    assert read_offline_run(tmp_path / "run").exit_code == 0
+    assert (server.requests, len(warnings(caplog))) == ([], n_warnings)
+    assert_no_key_in(tmp_path / "run")
+
+
+def test_under_a_sweep_agent_the_first_job_is_the_agents_run(tmp_path, caplog):
+    (tmp_path / "parameters.yaml").write_text("wandb_version: 1\noptimizer.lr:\n  value: 0.001\n")
+    os.environ.update(WANDB_SWEEP_ID="sweep1", WANDB_RUN_ID="agentrun", WANDB_PROJECT="tuning")
+    os.environ.update(WANDB_SWEEP_PARAM_PATH=str(tmp_path / "parameters.yaml"), WANDB_DIR=str(tmp_path))
+    for tracker in [start(tmp_path / name) for name in ("seed-0", "seed-1")]:
+        tracker.finish({}, "finished", None)
+    first, second = (read_offline_run(tmp_path / name) for name in ("seed-0", "seed-1"))
+    assert (first.id, first.sweep, first.project) == ("agentrun", "sweep1", "tuning")
+    assert first.config["optimizer"] == {"lr": 0.001}
+    assert second.id != "agentrun"
+    assert (second.sweep, second.project) == ("", "tuning")
+    assert warnings(caplog) == []
+
+
+def test_losing_wandbs_service_is_one_warning(tmp_path, caplog):
+    tracker = start(tmp_path / "run")
+    wandb.teardown()
+    for opts in range(10):
+        tracker.log(evaluation(opts))
+    tracker.finish({}, "finished", None)
+    [warning] = warnings(caplog)
+    assert "metrics.jsonl has every record" in warning

@@ -1,0 +1,90 @@
+"""As much of a W&B server as a client needs to log, resume and sync a run. It listens on loopback."""
+
+import gzip
+import json
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class WandbServer(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.refuses = False
+        self.requests = []
+        self.history = {}  # run id: rows
+        self.exit_codes = {}
+
+    def answer(self, path, body):
+        if match := re.search(r"/([^/]+)/file_stream$", path):
+            return self._stream(match[1], body)
+        operation, variables = body.get("operationName"), body.get("variables") or {}
+        if operation == "UpsertBucket":
+            run = variables.get("name") or variables["id"]
+            rows = self.history.setdefault(run, [])
+            project = {"id": "1", "name": variables.get("project"), "entity": {"id": "1", "name": "team"}}
+            bucket = {"id": run, "name": run, "project": project, "historyLineCount": len(rows)}
+            return {"data": {"upsertBucket": {"bucket": bucket}}}
+        if operation == "RunResumeStatus":
+            return {"data": {"model": {"id": "1", "bucket": self._resumable(variables["name"])}}}
+        if operation == "CreateRunFiles":
+            return {"data": {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": []}}}
+        return {"data": {"viewer": {"id": "1", "entity": "team", "username": "user", "flags": "{}"}}}
+
+    def _resumable(self, run):
+        if not (rows := self.history.get(run)):
+            return None
+        return {
+            "id": run,
+            "name": run,
+            "config": "{}",
+            "wandbConfig": '{"t": 1}',
+            "summaryMetrics": json.dumps(rows[-1]),
+            "historyTail": json.dumps([json.dumps(rows[-1])]),
+            "historyLineCount": len(rows),
+            "eventsTail": "[]",
+            "eventsLineCount": 0,
+            "logLineCount": 0,
+        }
+
+    def _stream(self, run, body):
+        if chunk := body.get("files", {}).get("wandb-history.jsonl"):
+            self.history[run][chunk["offset"] :] = [json.loads(line) for line in chunk["content"]]
+        if body.get("complete"):
+            self.exit_codes[run] = body.get("exitcode")
+        return {}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Content-Encoding") == "gzip":
+            data = gzip.decompress(data)
+        self.server.requests.append(self.path)
+        if self.server.refuses:
+            status, answer = 401, {"errors": [{"message": "user is not logged in"}]}
+        else:
+            status, answer = 200, self.server.answer(self.path, json.loads(data) if data[:1] == b"{" else {})
+        payload = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(payload)))
+        self.end_headers()
+        self.wfile.write(payload)
+
+    do_GET = do_PUT = do_CONNECT = do_POST
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def serve():
+    with WandbServer() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
