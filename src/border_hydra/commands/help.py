@@ -40,6 +40,7 @@ Options for training:
   -p, --package KEY         with --cfg: show this section alone
   -i, --info [WHAT]         show Hydra's defaults list, search path or plugins
   -cd, --config-dir DIR     add a folder of your own groups, experiments and Python files
+      --trust               import the code that a dataset names
       --version
   hydra.run.dir=DIR         choose the run's folder (hydra.sweep.dir=DIR for a sweep)
 

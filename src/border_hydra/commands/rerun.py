@@ -38,4 +38,4 @@ def main(argv: list[str]) -> int:
     placing = [override for override in args.overrides if key_of(override) == "hydra.run.dir"]
     changes = [override for override in args.overrides if override not in placing]
     raw = apply_overrides(RunFolder(args.run.expanduser()).read_config(args.trust), changes, config_dirs)
-    return run_once(raw, compose_run(placing)[1] if placing else None)
+    return run_once(raw, compose_run(placing)[1] if placing else None, args.trust)

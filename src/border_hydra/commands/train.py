@@ -30,11 +30,11 @@ def main(argv: list[str]) -> int:
     else:
         from border_hydra.config.compose import compose_run
 
-        return run_once(*compose_run(args.overrides, config_dirs))
+        return run_once(*compose_run(args.overrides, config_dirs), args.trust)
     return 0
 
 
-def run_once(raw: dict[str, Any], run_dir: Path | None) -> int:
+def run_once(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> int:
     """Check a config and train it, in a new folder unless one is given. Returns the exit status."""
     from border_hydra.config.resolve import resolve
 
@@ -46,7 +46,7 @@ def run_once(raw: dict[str, Any], run_dir: Path | None) -> int:
     agent = (config.agent_target or config.agent.kind).replace(":", ".").rpartition(".")[2]
     folder = run_dir or new_output_dir(f"{agent}-{config.env.id or 'offline'}")
     try:
-        return run_job(Job(raw, folder)).exit_status
+        return run_job(Job(raw, folder, trust=trust)).exit_status
     except (InputError, KeyboardInterrupt):
         if run_dir is None:
             with contextlib.suppress(OSError):  # a folder that was written to stays
@@ -63,6 +63,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--help", "-h", action="store_true")
+    parser.add_argument("--trust", action="store_true")
     parser.add_argument("--version", action="store_true")
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--cfg", "-c", choices=("job", "hydra", "all"))

@@ -172,7 +172,7 @@ def _explain(error: Exception, overrides: Sequence[str]) -> str:
     cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
     text = str(error).strip()
     if sweep := re.match(r"(?:Ambiguous value for argument|Sweep parameters) '(.*)'", text):
-        return f"{sweep[1].lstrip('+')} gives several values. Add -m to sweep over them, or write a list as [a,b]."
+        return f"{sweep[1].lstrip('+')} has several values. Add -m to sweep, or write a list as [a,b]."
     if isinstance(error, MissingConfigException) and error.options:
         choice = str(error.missing_cfg_file).rpartition("/")[2]
         near = did_you_mean(choice, error.options)

@@ -45,8 +45,8 @@ def locate(dotted: str, key: str) -> Any:
         return pkgutil.resolve_name(dotted)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise InputError(
-            f"{key}={dotted} cannot be imported: {_import_failure(dotted, error)}. Check the name, and that its "
-            "module is installed, on PYTHONPATH or in a folder given with --config-dir."
+            f"{key}={dotted} cannot be imported: {_import_failure(dotted, error)}. Check the name, and that "
+            "its module is installed, on PYTHONPATH or in a folder given with --config-dir."
         ) from error
 
 
@@ -104,6 +104,6 @@ def _refusal(name: str, source: Path) -> InputError:
     else:
         fix = "repeat the command with --trust (in Python, trust=True)."
     return InputError(
-        f"{source} names {name}, which is code from outside border-hydra, Gymnasium and the supported extras. "
+        f"{source} names {name}, code from outside border-hydra, Gymnasium and the supported extras. "
         f"If you trust whoever made it, {fix}"
     )

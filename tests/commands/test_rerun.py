@@ -1,0 +1,70 @@
+import sys
+
+import pytest
+
+from border_hydra.commands.main import main
+from border_hydra.config.compose import compose
+from border_hydra.config.resolve import resolve
+from border_hydra.runs.folder import RunFolder
+
+TINY = ["experiment=sac_pendulum", "debug=default", "network.units=[8]", "trainer.max_opts=3", "device=cpu"]
+CALLBACK = """
+from pathlib import Path
+import pytorch_lightning as pl
+
+class Mark(pl.Callback):
+    def on_train_start(self, trainer, module):
+        Path("marked").touch()
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rerun") / "first"
+    assert main([*TINY, f"hydra.run.dir={folder}"]) == 0
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def weights(folder):
+    return (folder / "last" / "actor.pt").read_bytes()
+
+
+def test_a_rerun_repeats_the_run_in_a_new_folder(run, tmp_path):
+    assert main(["rerun", str(run)]) == 0
+    (folder,) = tmp_path.glob("outputs/*/*")
+    assert weights(folder) == weights(run)
+
+
+def test_an_overridden_rate_reaches_every_part(run, tmp_path):
+    folder = tmp_path / "lr=0.05, again"
+    assert main(["rerun", str(run), "optimizer=adamw", "optimizer.lr=0.05", f"hydra.run.dir={folder}"]) == 0
+    agent = resolve(RunFolder(folder).read_config()).agent
+    parts = (agent.actor_config, agent.critic_config)
+    assert {(part.opt_config.kind, part.opt_config.lr) for part in parts} == {("adamw", 0.05)}
+    assert weights(folder) != weights(run)
+
+
+def test_code_that_the_run_names_runs_only_with_trust(tmp_path, capsys):
+    (tmp_path / "rerun_marks.py").write_text(CALLBACK)
+    RunFolder(tmp_path / "theirs").write_config(compose([*TINY, "callbacks.mark._target_=rerun_marks.Mark"]))
+    command = ["rerun", "theirs", "--config-dir", str(tmp_path)]
+
+    assert main(command) == 2
+    message = capsys.readouterr().err
+    assert "rerun_marks.Mark" in message and "--trust" in message and "rerun_marks" not in sys.modules
+    assert main([*command, "--trust"]) == 0
+    assert (tmp_path / "marked").exists()
+
+
+def test_wrong_input_is_refused(run, tmp_path, capsys):
+    assert main(["rerun", "absent"]) == 2
+    assert main(["rerun", str(run), "critic.taus=0.1"]) == 2
+    first, second = capsys.readouterr().err.splitlines()
+    assert "absent" in first and "Did you mean critic.tau?" in second
+    assert not list(tmp_path.iterdir())
