@@ -1,0 +1,61 @@
+"""`border-hydra export`: a run's policy as ONNX or for NumPy, or the run as Border's files."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from border_hydra.config.folders import add_config_dirs
+from border_hydra.interop.output import check_free
+from border_hydra.runs.folder import RunFolder
+
+log = logging.getLogger("border_hydra")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="border-hydra export", description="Export a run's policy.")
+    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("--format", required=True, type=str.lower, choices=["onnx", "numpy", "border"])
+    parser.add_argument(
+        "--out",
+        required=True,
+        type=Path,
+        metavar="PATH",
+        help="a new file (onnx) or folder; for numpy, NAME.npz writes that and NAME.py instead",
+    )
+    parser.add_argument("--weights", choices=["best", "last"], default="best")
+    parser.add_argument("--trust", action="store_true", help="import the code that the run names")
+    parser.add_argument(
+        "--config-dir",
+        "-cd",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a folder that holds that code",
+    )
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    args = _parser().parse_args(argv)
+    run, out = RunFolder(args.run), args.out.expanduser()
+    add_config_dirs(args.config_dir)
+    # These refuse before the wait for torch.
+    run.read_config(args.trust)
+    run.weights_dir(args.weights)
+    check_free(out, folder=args.format != "onnx")
+
+    if args.format == "border":
+        from border_hydra.interop.border_export import export_border
+
+        for note in export_border(run.path, out, args.weights, args.trust):
+            log.warning("%s", note)
+        written = [out]
+    else:
+        from border_hydra.interop.numpy_export import export_numpy
+        from border_hydra.interop.onnx_export import export_onnx
+        from border_hydra.runs.policy import load_policy
+
+        policy = load_policy(run.path, args.weights, args.trust)
+        written = (export_onnx if args.format == "onnx" else export_numpy)(policy.agent, policy.spaces, out)
+    print(f"Wrote {' and '.join(map(str, written))}")
+    return 0

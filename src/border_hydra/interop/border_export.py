@@ -1,0 +1,166 @@
+"""A run as a folder that Border v0.0.8 loads."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from border_hydra.agents.weights import load_weights
+from border_hydra.config.agents import (
+    ActorCriticConfig,
+    AgentConfig,
+    BcConfig,
+    DqnConfig,
+    IqlConfig,
+    SacConfig,
+)
+from border_hydra.config.parts import ActionLimit, NetworkConfig
+from border_hydra.config.run import RunConfig, TrainerConfig
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+from border_hydra.interop.border_format import AGENT_FILE, BUFFER_FILE, TRAINER_FILE
+from border_hydra.interop.border_tensors import save_border_weights
+from border_hydra.interop.border_weights import MLP2_NOTE
+from border_hydra.interop.border_writer import border_text
+from border_hydra.interop.output import new_folder
+from border_hydra.networks.action_limit import Limit
+from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.policy import load_policy
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SIDE = 84
+
+
+def export_border(run_dir: Path, out: Path, weights: str = "best", trust: bool = False) -> list[str]:
+    """Write `weights` as best/ and the last ones as OPT_STEPS/. Returns what will differ in Border."""
+    policy, run = load_policy(run_dir, weights, trust), RunFolder(run_dir)
+    config, spaces = policy.config, policy.spaces
+    _check_expressible(config, spaces)
+    files = {
+        AGENT_FILE: border_text(_filled(config.agent, spaces), "agent", config.device),
+        TRAINER_FILE: border_text(_in_opts(config.trainer), "trainer"),
+        BUFFER_FILE: border_text(config.buffer, "buffer"),
+    }
+    opt_steps = run.read_summary().get("opt_steps")
+    with new_folder(out) as staging:
+        for name, (text, _) in files.items():
+            (staging / name).write_text(text, encoding="utf-8")
+        save_border_weights(policy.agent, staging / "best")
+        if isinstance(opt_steps, int) and (run.path / "last").is_dir():
+            load_weights(policy.agent, run.weights_dir("last"))
+            save_border_weights(policy.agent, staging / str(opt_steps))
+    return _notes(config, spaces, [setting for _, left_out in files.values() for setting in left_out])
+
+
+def _refusal(what: str, reason: str) -> InputError:
+    return InputError(f"Border cannot express {what}: {reason}. Export with --format onnx or numpy.")
+
+
+def _check_expressible(config: RunConfig, spaces: Spaces) -> None:
+    if config.agent_target is not None:
+        raise _refusal(f"agent._target_={config.agent_target}", "it has its own agents alone")
+    if not isinstance(config.agent, BcConfig | DqnConfig | ActorCriticConfig):
+        raise _refusal(f"the weights of agent={config.agent.kind}", "it has IQN in its tch back end alone")
+    if isinstance(spaces.action, Discrete) and spaces.action.start != 0:
+        raise _refusal(f"the action space {spaces.action}", "its actions start at 0")
+
+
+def _filled(agent: AgentConfig, spaces: Spaces) -> AgentConfig:
+    """The config with all that was left to the spaces written out."""
+
+    def sized(part: Any, name: str, key: str, out_dim: int, extra_inputs: int = 0) -> Any:
+        return replace(
+            part, **{name: _sized(getattr(part, name), f"{key}.{name}", spaces, out_dim, extra_inputs)}
+        )
+
+    n = spaces.action_dim
+    if isinstance(agent, BcConfig):
+        model = sized(agent.policy_model_config, "policy_model_config", "agent.policy_model_config", n)
+        return replace(
+            agent, policy_model_config=model, action_type="discrete" if spaces.discrete else "continuous"
+        )
+    if isinstance(agent, DqnConfig):
+        return replace(agent, model_config=sized(agent.model_config, "q_config", "agent.model_config", n))
+    assert isinstance(agent, ActorCriticConfig)
+    actor = sized(agent.actor_config, "policy_config", "actor", n)
+    actor = replace(actor, action_limit=_uniform_limit(actor.action_limit, spaces))
+    agent = replace(
+        agent, actor_config=actor, critic_config=sized(agent.critic_config, "q_config", "critic", 1, n)
+    )
+    if isinstance(agent, IqlConfig):
+        return replace(agent, value_config=sized(agent.value_config, "value_config", "agent.value_config", 1))
+    if isinstance(agent, SacConfig):
+        mode = agent.ent_coef_mode
+        entropy = -float(n) if mode.target_entropy is None else mode.target_entropy
+        lr = actor.opt_config.lr if mode.lr is None else mode.lr
+        return replace(agent, ent_coef_mode=replace(mode, target_entropy=entropy, lr=lr))
+    return agent
+
+
+def _sized(net: NetworkConfig, key: str, spaces: Spaces, out_dim: int, extra_inputs: int) -> NetworkConfig:
+    if net._target_ is not None:
+        return net  # refused as it is written
+    if net.kind == "mlp":
+        if not net.units:
+            raise _refusal(f"{key}.units=[]", "its Mlp needs a hidden layer")
+        return replace(net, in_dim=spaces.obs_shape[0] + extra_inputs, out_dim=out_dim)
+    n_stack, height, width = spaces.obs_shape
+    if (height, width) != (_SIDE, _SIDE):
+        raise _refusal(
+            f"{key}.kind=atari_cnn on {height}×{width} pictures", f"its AtariCnn takes {_SIDE}×{_SIDE}"
+        )
+    return replace(net, n_stack=n_stack, out_dim=out_dim)
+
+
+def _uniform_limit(config: ActionLimit, spaces: Spaces) -> ActionLimit:
+    """The limit comes after the last layer, so no difference between dimensions folds into the weights."""
+    limit = Limit(config, spaces, "actor.action_limit")
+    # By way of float32's shortest text, so that a bound of 0.4 is written as 0.4.
+    low, high = (
+        [float(str(x)) for x in bound.clamp(-_FLOAT32_MAX, _FLOAT32_MAX).numpy()]
+        for bound in (limit.low, limit.high)
+    )
+    what = f"actor.action_limit.kind={config.kind} from {low} to {high}"
+    if len(set(low)) > 1 or len(set(high)) > 1:
+        raise _refusal(what, "its limits are the same in every dimension")
+    if not limit.any_squashed:
+        return ActionLimit("clamp", action_min=low[0], action_max=high[0])
+    if low[0] != -high[0]:
+        raise _refusal(what, "its Tanh is symmetric about 0")
+    return ActionLimit("tanh", action_scale=high[0])
+
+
+def _in_opts(trainer: TrainerConfig) -> TrainerConfig:
+    """Border's only budget is `max_opts`, and without one it never stops."""
+    if trainer.max_opts is not None or trainer.max_env_steps is None:
+        return trainer
+    skipped = max(trainer.warmup_period - 1, 0) // trainer.opt_interval
+    opts = trainer.max_env_steps // trainer.opt_interval - skipped
+    return replace(trainer, max_opts=max(opts, 1), max_env_steps=None)
+
+
+def _notes(config: RunConfig, spaces: Spaces, left_out: list[str]) -> list[str]:
+    dataset, agent = config.dataset, config.agent
+    left_out += [
+        f"dataset.{name}={getattr(dataset, name)}"
+        for name, neutral in (("reward_scale", 1.0), ("reward_shift", 0.0))
+        if getattr(dataset, name) != neutral
+    ]
+    notes = (
+        [f"Border lacks these training settings, so they are left out: {', '.join(left_out)}."]
+        if left_out
+        else []
+    )
+    if not isinstance(spaces.observation, Box):
+        notes.append(
+            "The networks take one flat vector: dictionary keys in sorted order, discrete values one-hot."
+        )
+    if isinstance(agent, ActorCriticConfig):
+        kind = agent.actor_config.kind
+        notes.append(f"Build the actor as an {kind.capitalize()}; Border's YAML has no field for that.")
+        notes += [MLP2_NOTE] if kind == "mlp2" else []
+    if isinstance(agent, BcConfig) and not spaces.discrete:
+        notes.append("Border's BC does not clip its actions to the action space's bounds, as happens here.")
+    return notes

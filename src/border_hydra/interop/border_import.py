@@ -1,0 +1,105 @@
+"""A Border folder as a run folder. Without weights this needs neither torch nor an environment."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from border_hydra.config.agents import ActorCriticConfig, IqnConfig
+from border_hydra.config.compose import apply_overrides
+from border_hydra.config.overrides import key_of
+from border_hydra.config.parse import parse
+from border_hydra.config.resolve import resolve
+from border_hydra.config.run import EnvConfig, RunConfig
+from border_hydra.errors import InputError
+from border_hydra.interop.border_folder import read_border_folder
+from border_hydra.interop.border_weights import MLP2_NOTE, actor_kind, find_weights
+from border_hydra.interop.output import check_free, new_folder
+from border_hydra.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from border_hydra.envs.spaces import Spaces
+
+
+class Imported(NamedTuple):
+    config: RunConfig
+    weights: dict[str, Path]  # where `best` and `last` came from
+    notes: list[str]
+    unused: list[str]
+
+
+def import_border(
+    source: Path, out: Path, overrides: Sequence[str] = (), weights: str | None = None, trust: bool = False
+) -> Imported:
+    """`weights` names one folder of `source` to take them from, or is "none"."""
+    check_free(out, folder=True)
+    agents = [override.partition("=")[2].lower() for override in overrides if key_of(override) == "agent"]
+    raw, notes, unused = read_border_folder(source, agents[-1] if agents else None)
+    folders = find_weights(source, weights)
+    if folders and raw["agent"]["kind"] == IqnConfig.kind:
+        raise InputError(
+            f"{folders['best']} holds weights, but Border's IQN weights cannot be read here. "
+            "Add --weights none to import the config alone."
+        )
+    if raw.get("actor"):
+        if folders:
+            raw["actor"]["kind"] = actor_kind(folders["best"]) or raw["actor"]["kind"]
+        elif not {"actor", "actor.kind"} & set(map(key_of, overrides)):
+            notes.append(f"Only weights tell Mlp2 from Mlp3. actor.kind={raw['actor']['kind']} is assumed.")
+    raw = apply_overrides(raw, [override for override in overrides if key_of(override) != "agent"])
+    config = resolve(raw, training=False)
+    if isinstance(data := config.dataset.source, str) and Path(data).expanduser().exists():
+        raw["dataset"]["source"] = str(Path(data).expanduser().resolve())  # `rerun` may start elsewhere
+
+    with new_folder(out) as staging:
+        run = RunFolder(staging)
+        if folders:
+            _write_weights(run, config, _spaces(config, raw, folders["best"], trust), folders)
+            if isinstance(config.agent, ActorCriticConfig) and config.agent.actor_config.kind == "mlp2":
+                notes.append(MLP2_NOTE)
+        run.write_config(raw)
+        counts = {"opt_steps": 0, "env_steps": 0, "eval_return": None, "best_eval_return": None}
+        run.write_summary({"status": "finished", **counts, "imported_from": str(source.resolve())})
+    return Imported(config, folders, notes, unused)
+
+
+def _spaces(config: RunConfig, raw: dict[str, Any], weights: Path, trust: bool) -> "Spaces":
+    """The spaces that the weights are for. A dataset's environment is written into `raw`, for `eval`."""
+    from border_hydra.data.datasets import describe_dataset
+    from border_hydra.envs.build import env_spaces
+
+    if config.env.id is not None:
+        return env_spaces(config.env)
+    if config.dataset.source is not None:
+        info = describe_dataset(config.dataset, trust)
+        if info.env is not None:
+            raw["env"] |= {
+                "id": info.env.id,
+                "kwargs": info.env.kwargs | config.env.kwargs,
+                "max_episode_steps": config.env.max_episode_steps or info.env.max_episode_steps,
+                "wrappers": [*info.env.wrappers, *config.env.wrappers],
+            }
+            return env_spaces(parse(EnvConfig, raw["env"], "env"))
+        if info.spaces is not None:
+            return info.spaces
+    raise InputError(
+        f"{weights} holds weights, and Border's files do not say which environment they are for. Add "
+        "env.id=ID, or --weights none to import the config alone."
+    )
+
+
+def _write_weights(run: RunFolder, config: RunConfig, spaces: "Spaces", folders: dict[str, Path]) -> None:
+    from border_hydra.agents.build import build_agent
+    from border_hydra.agents.weights import save_weights
+    from border_hydra.interop.border_tensors import load_border_weights
+
+    try:
+        agent = build_agent(config, spaces, config.seed)
+    except InputError as error:
+        raise InputError(
+            f"The agent does not fit {config.env.id or 'the dataset'}, {spaces}: {error}"
+        ) from error
+    for name, folder in folders.items():
+        load_border_weights(agent, folder)
+        run.write_weights(name, partial(save_weights, agent))
+    run.write_spaces(spaces)

@@ -1,0 +1,116 @@
+"""The policy as a list of NumPy steps, beside a copy of the module that runs them."""
+
+import json
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx
+
+from border_hydra.agents.base import Agent
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+from border_hydra.interop.numpy_policy import OPERATIONS, Policy
+from border_hydra.interop.output import new_files, new_folder
+from border_hydra.interop.traced_policy import TracedPolicy, trace_policy
+
+_SAME_AS = {
+    **dict.fromkeys(["view", "_unsafe_view"], "reshape"),
+    **dict.fromkeys(["mm", "bmm"], "matmul"),
+    **dict.fromkeys(["to", "_to_copy", "type_as", "clone", "contiguous", "detach", "alias"], "cast"),
+}
+_USE_ONNX = "Use --format onnx, which takes any network that can be traced."
+
+
+def export_numpy(agent: Agent, spaces: Spaces, out: Path) -> list[Path]:
+    """Write NAME.py and NAME.npz if `out` is one of the two, else a folder with policy.py and policy.npz."""
+    paired = out.suffix in (".py", ".npz")
+    module, weights = ((out if paired else out / "policy").with_suffix(end) for end in (".py", ".npz"))
+    with new_files(module, weights) if paired else new_folder(out) as staging:
+        traced = trace_policy(agent, spaces)
+        np.savez(staging / weights.name, **_translate(traced))
+        try:
+            actions = Policy(staging / weights.name)(_nested_example(traced))
+        except (TypeError, ValueError) as error:  # a known operator with an option that ours lacks
+            raise InputError(f"The policy has no NumPy form: {error}. {_USE_ONNX}") from error
+        traced.check(actions, "NumPy")
+        source = resources.files("border_hydra.interop") / "numpy_policy.py"
+        (staging / module.name).write_bytes(source.read_bytes())
+    return [module, weights]
+
+
+def _nested_example(traced: TracedPolicy) -> Any:
+    """The example's arrays, nested as in an observation."""
+    root: dict[Any, Any] = {}
+    for part, array in zip(traced.inputs, traced.example, strict=True):
+        *parents, last = ("obs", *part.path)
+        node = root
+        for key in parents:
+            node = node.setdefault(key, {})
+        node[last] = array
+    return root["obs"]
+
+
+def _translate(traced: TracedPolicy) -> dict[str, Any]:
+    """The content of the .npz file. What does not depend on the observation is stored as its result."""
+    # With no decompositions this only rewrites in-place operators as pure ones.
+    module = traced.program.run_decompositions({}).module()
+    interpreter = fx.Interpreter(module, garbage_collect_values=False)
+    with torch.no_grad():
+        interpreter.run(*map(torch.from_numpy, traced.example), enable_io_processing=False)
+    (output,) = module.graph.output_node().all_input_nodes
+    needed = {output}
+    for node in reversed(module.graph.nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+
+    sources = module.graph.find_nodes(op="placeholder")
+    varying = set(sources)
+    arrays: dict[str, Any] = {}
+    steps = []
+
+    def encode(argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [encode(item) for item in argument]
+        if isinstance(argument, fx.Node):
+            if argument not in varying:
+                arrays[f"_{argument.name}"] = torch.as_tensor(interpreter.env[argument]).detach().numpy()
+            return {"value": f"_{argument.name}"}
+        if argument is None or isinstance(argument, int | float | str):
+            return argument
+        raise InputError(f"The policy has no NumPy form: an operator is given {argument}. {_USE_ONNX}")
+
+    for node in module.graph.nodes:
+        if node not in needed or varying.isdisjoint(node.all_input_nodes):
+            continue
+        varying.add(node)
+        name = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
+        name = _SAME_AS.get(name, name)
+        if name not in OPERATIONS:
+            raise InputError(f"The policy has no NumPy form: it uses PyTorch's {name}. {_USE_ONNX}")
+        args, kwargs = (node.args[:1], {}) if name == "cast" else (node.args, node.kwargs)
+        result = interpreter.env[node]
+        steps.append(
+            {
+                "value": f"_{node.name}",
+                "op": name,
+                "args": encode(args),
+                "kwargs": {key: encode(argument) for key, argument in kwargs.items()},
+                "dtype": str(result.dtype).removeprefix("torch.") if isinstance(result, Tensor) else None,
+            }
+        )
+
+    inputs = [
+        {
+            "value": f"_{node.name}",
+            "name": part.name,
+            "path": part.path,
+            "shape": part.shape,
+            "dtype": part.dtype,
+        }
+        for node, part in zip(sources, traced.inputs, strict=True)
+    ]
+    program = {"inputs": inputs, "steps": steps, "output": encode(output)["value"]}
+    return {**arrays, "program": np.array(json.dumps(program))}

@@ -1,0 +1,138 @@
+"""The whole deterministic policy as one traced graph, from the environment's observation to its action."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from torch import Tensor, nn
+
+from border_hydra.agents.base import Agent
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+
+EXAMPLE_ROWS = 3  # tracing would take a batch size of 1 for a constant
+
+
+class Input(NamedTuple):
+    """One array of an observation: the whole of it, or an entry of a dictionary or tuple."""
+
+    path: tuple[Any, ...]
+    space: gym.Space
+    dtype: str
+
+    @property
+    def name(self) -> str:
+        return ".".join(["obs", *map(str, self.path)])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(int, self.space.shape or ()))
+
+
+class TracedPolicy(NamedTuple):
+    program: torch.export.ExportedProgram
+    inputs: list[Input]
+    example: list[np.ndarray]  # a few observations, one array per input
+    expected: np.ndarray  # the untraced policy's actions for them
+
+    def check(self, actions: np.ndarray, what: str) -> None:
+        """Refuse an export that acts differently on the example, as one of an impure `act` would."""
+        # Loose: this looks for a wrong graph, and samples of a wide space magnify rounding.
+        if actions.shape != self.expected.shape or not np.allclose(actions, self.expected, 1e-3, 1e-3):
+            raise InputError(
+                f"The {what} export does not act as the agent does, so it was not written. "
+                "The weights must be finite, and `act` must depend on them and the observation alone."
+            )
+
+
+def trace_policy(agent: Agent, spaces: Spaces) -> TracedPolicy:
+    inputs = list(_inputs(spaces.observation, (), "uint8" if spaces.pixels else "float32"))
+    policy = _WholePolicy(agent, spaces, inputs).eval()
+    example = [_samples(part) for part in inputs]
+    tensors = [torch.from_numpy(array) for array in example]
+    batch = torch.export.Dim.DYNAMIC
+    with torch.no_grad():
+        expected = policy(tensors).numpy()
+        try:
+            program = torch.export.export(policy, (tensors,), dynamic_shapes=([{0: batch}] * len(inputs),))
+        except (
+            Exception
+        ) as error:  # the user's code runs here, and torch.export's errors share no base
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"{type(agent).__name__}.act cannot be traced: {reason}\nIt and its networks must work at any "
+                "batch size, and must not branch on a tensor's value or call .item() or .numpy()."
+            ) from error
+    return TracedPolicy(program, inputs, example, expected)
+
+
+def _inputs(space: gym.Space, path: tuple[Any, ...], dtype: str) -> Iterator[Input]:
+    if isinstance(space, Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from _inputs(space[key], (*path, key), dtype)
+    elif isinstance(space, Tuple):
+        for position, part in enumerate(space.spaces):
+            yield from _inputs(part, (*path, position), dtype)
+    else:
+        yield Input(path, space, "int64" if isinstance(space, Discrete | MultiDiscrete) else dtype)
+
+
+def _samples(part: Input) -> np.ndarray:
+    shape = (EXAMPLE_ROWS, *part.shape)
+    if part.dtype == "float32":  # not the space's own samples: its bounds may be as wide as float32
+        return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+    space = copy.deepcopy(part.space)
+    space.seed(0)
+    return np.array([space.sample() for _ in range(EXAMPLE_ROWS)], part.dtype).reshape(shape)
+
+
+class _WholePolicy(nn.Module):
+    """`Spaces.encode_obs_batch`, `Agent.act` and `Spaces.decode_action`, all in torch."""
+
+    def __init__(self, agent: Agent, spaces: Spaces, inputs: list[Input]) -> None:
+        super().__init__()
+        self.agent = agent
+        self.spaces = spaces
+        self.inputs = inputs
+
+    def forward(self, arrays: list[Tensor]) -> Tensor:
+        obs = self._image(arrays[0]) if self.spaces.pixels else self._vector(arrays)
+        return self._decode(self.agent.act(obs))
+
+    def _image(self, images: Tensor) -> Tensor:
+        if self.inputs[0].shape[-2:] != self.spaces.obs_shape[-2:]:  # channels come last
+            *leading, height, width, channels = range(images.dim())
+            images = images.permute(*leading, channels, height, width)
+        return images.reshape(-1, *self.spaces.obs_shape)
+
+    def _vector(self, arrays: list[Tensor]) -> Tensor:
+        columns = []
+        for part, array in zip(self.inputs, arrays, strict=True):
+            space, flat = part.space, array.reshape(-1, int(np.prod(part.shape)))
+            if not isinstance(space, Discrete | MultiDiscrete):
+                columns.append(flat)
+                continue
+            counts = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist()
+            for i, (start, count) in enumerate(zip(np.ravel(space.start).tolist(), counts, strict=True)):
+                columns.append((flat[:, i : i + 1] == torch.arange(start, start + count)).float())
+        obs = torch.cat(columns, 1) if len(columns) > 1 else columns[0]
+        if self.spaces.obs_mean is None:
+            return obs
+        return (obs - torch.tensor(self.spaces.obs_mean)) / torch.tensor(self.spaces.obs_std)
+
+    def _decode(self, action: Tensor) -> Tensor:
+        space = self.spaces.action
+        if not isinstance(space, Box):
+            assert isinstance(space, Discrete)
+            return action + int(space.start)
+        action = action.reshape(-1, *space.shape)
+        if space.low.dtype.kind != "f":
+            action = action.round().long()
+        elif space.dtype == np.float64:  # a bound rounded to float32 can lie outside the space
+            action = action.double()
+        low, high = (torch.tensor(bound.tolist(), dtype=action.dtype) for bound in (space.low, space.high))
+        return torch.minimum(torch.maximum(action, low), high)
