@@ -3,7 +3,7 @@
 from collections import Counter
 
 from border_hydra.config.resolve import resolve
-from border_hydra.runs.console import log
+from border_hydra.runs.console import log, shell_path
 from border_hydra.sweeps.folder import Outcome, SweepJob
 from border_hydra.sweeps.sweep import Sweep
 
@@ -23,8 +23,9 @@ def close(sweep: Sweep) -> int:
         print(f"Best: job {best.number}, score {score:.6g}, with {values}")
         raw = sweep.folder.read_config(best)
         log.info(
-            "The best of many is partly luck. Confirm it on new seeds: border-hydra rerun %s/%s seed=%d n_seeds=5",
-            *(sweep.shown_path, best.subdir, resolve(raw).seed + 1000),
+            "The best of many is partly luck. Confirm it: border-hydra rerun %s seed=%d n_seeds=5",
+            shell_path(sweep.folder.run_dir(best)),
+            resolve(raw).seed + 1000,
         )
     if counts["finished"]:
         log.info("Compare the runs: border-hydra report %s", sweep.shown_path)

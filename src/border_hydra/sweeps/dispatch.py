@@ -43,11 +43,11 @@ class Dispatcher:
         """A process that dies ends joblib's and Ray's whole batch; find out whose it was and go on."""
         folder = self.task.folder
         while units and (error := self._launch(units)) and self.task.stop.get() is None:
-            lost = [unit for unit in units if not folder.reported(unit[0])]
+            lost = [unit for unit in units if not all(map(folder.reported, unit))]
             suspects = [unit for unit in lost if folder.has_begun(unit[0])]
             if self.name not in ("joblib", "ray") or len(units) == 1 or not suspects:
                 log.error("The %s launcher lost jobs: %s", self.name, error)
-                for job in (job for unit in lost for job in unit):
+                for job in (job for unit in lost for job in unit if not folder.reported(job)):
                     folder.write_outcome(job, Outcome("failed", cause=f"{self.name} launcher: {error}"))
                 return
             log.warning("A worker died (%s). The jobs that were running go on one at a time.", error)

@@ -140,7 +140,7 @@ class SweepFolder:
         return self._outcome_file(job).exists()
 
     def outcome(self, job: SweepJob) -> Outcome:
-        """What the job reported, or else what its folder shows. A job whose folder was deleted starts anew."""
+        """What the job reported, or else what its folder shows. A job whose run was deleted starts anew."""
         begun = self.has_begun(job)
         try:
             outcome: Outcome = parse(Outcome, json.loads(self._outcome_file(job).read_bytes()))

@@ -48,7 +48,7 @@ def member(space: BaseDistribution, key: str, value: Any) -> Any:
     elif isinstance(value, int | float) and space._contains(float(value)):
         return space.to_external_repr(float(value))
     raise InputError(
-        f"hydra.sweeper.start has {key}={value}, which is outside {extremes(space)}. Widen the search or move it."
+        f"hydra.sweeper.start has {key}={value}, which is outside {extremes(space)}. Widen the search."
     )
 
 

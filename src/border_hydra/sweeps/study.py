@@ -5,24 +5,21 @@ is continued, and each trial has a sampler seed of its own, so a stop changes no
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from border_hydra.config.compose import translated_errors
 from border_hydra.config.parse import parse
 from border_hydra.config.resolve import resolve
-from border_hydra.config.values import Count, Natural
 from border_hydra.errors import InputError, require
 from border_hydra.runs.console import log
 from border_hydra.sweeps.folder import StudyRecord, StudySettings, SweepJob
-from border_hydra.runs.console import log
 from border_hydra.sweeps.sweep import Candidate, Sweep
 
 if TYPE_CHECKING:
     from optuna import Trial
-
 
 
 def start_study(sweep: Sweep, settings: dict[str, Any], arguments: list[str]) -> None:
@@ -44,8 +41,7 @@ def continue_study(sweep: Sweep, record: StudyRecord, overrides: Sequence[str]) 
 class _Study:
     def __init__(self, sweep: Sweep, settings: StudySettings, arguments: list[str]) -> None:
         self.optuna = require("optuna", "optuna", "hydra/sweeper=optuna")
-        from border_hydra.runs.console import log
-from border_hydra.sweeps import space
+        from border_hydra.sweeps import space
 
         self.sweep, self.settings = sweep, settings
         sweep.manifest.study = StudyRecord(settings, tuple(arguments))
@@ -62,7 +58,9 @@ from border_hydra.sweeps import space
                 "or a key of your own: 'optimizer.lr=tag(log,interval(1e-5,1e-2))'"
             )
         if stray := sorted(settings.start.keys() - self.space.keys()):
-            raise InputError(f"hydra.sweeper.start has {stray[0]}, but only {', '.join(self.space)} are searched.")
+            raise InputError(
+                f"hydra.sweeper.start has {stray[0]}, but only {', '.join(self.space)} are searched."
+            )
         self.start = {key: space.member(self.space[key], key, value) for key, value in settings.start.items()}
         self.extremes = {key: space.extremes(distribution) for key, distribution in self.space.items()}
         self.optuna.logging.set_verbosity(self.optuna.logging.WARNING)
@@ -110,7 +108,9 @@ from border_hydra.sweeps import space
         try:
             candidate = self.sweep.compose(overrides, trial.number)
         except InputError as error:
-            candidate = Candidate(SweepJob(trial.number, str(trial.number), tuple(overrides)), None, str(error))
+            candidate = Candidate(
+                SweepJob(trial.number, str(trial.number), tuple(overrides)), None, str(error)
+            )
         return replace(candidate, job=replace(candidate.job, params=trial.params))
 
     def _finish(self, jobs: Sequence[SweepJob], trials: Sequence["Trial"]) -> bool:
