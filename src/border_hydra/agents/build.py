@@ -34,7 +34,8 @@ def _agent_class(config: RunConfig) -> type[Agent]:
     cls = locate(config.agent_target, "agent._target_")
     if not (isinstance(cls, type) and issubclass(cls, Agent)):
         raise InputError(
-            f"agent._target_={config.agent_target} is not an agent. Name a subclass of border_hydra.agents.Agent."
+            f"agent._target_={config.agent_target} is not an agent. "
+            "Name a subclass of border_hydra.agents.Agent."
         )
     return cls
 
@@ -50,7 +51,7 @@ def _check_fit(config: RunConfig, spaces: Spaces) -> None:
         )
     if isinstance(agent, DqnConfig) and agent.clip_reward is not None and config.buffer.n_step > 1:
         raise InputError(
-            f"agent.clip_reward={agent.clip_reward} would clip the sum of buffer.n_step={config.buffer.n_step} "
-            "rewards, not each of them. Set it to null and clip in the environment (env.atari.clip_reward, or "
-            "gymnasium.wrappers.ClipReward in env.wrappers)."
+            f"agent.clip_reward={agent.clip_reward} would clip the sum of "
+            f"buffer.n_step={config.buffer.n_step} rewards, not each of them. Set it to null and clip in the "
+            "environment (env.atari.clip_reward, or gymnasium.wrappers.ClipReward in env.wrappers)."
         )

@@ -109,8 +109,8 @@ def _build_critics(
     if not spaces.pixels:
         check_size(config.in_dim, width, f"{key}.in_dim")
     pixel_error = InputError(
-        f"{key}: the observations are pixels of shape {spaces.obs_shape}, and no built-in critic takes pixels "
-        f"with an action. Set {key}._target_ to a class of your own with forward(obs, action)."
+        f"{key}: the observations are pixels of shape {spaces.obs_shape}, and no built-in critic takes "
+        f"pixels with an action. Set {key}._target_ to a class of your own with forward(obs, action)."
     )
 
     if config._target_ is None:

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from border_hydra.config.agents import IqnModelConfig
 from border_hydra.envs.spaces import Spaces
-from border_hydra.errors import InputError
 from border_hydra.networks.atari_cnn import conv_features
 from border_hydra.networks.build import build_network
+
+DEFAULT_FEATURES = 256  # where f_config implies no size
 
 
 class QuantileNetwork(nn.Module):
@@ -37,8 +38,8 @@ def _features(config: IqnModelConfig, spaces: Spaces, key: str) -> tuple[nn.Modu
     f, size = config.f_config, config.feature_dim or config.f_config.out_dim
     if size is None:
         if f._target_ is not None or (f.kind == "mlp" and not f.units):
-            raise InputError(f"{key}.feature_dim is null, and f_config does not imply a size. Try 256.")
-        if f.kind == "mlp":  # its last hidden layer is the features
+            size = DEFAULT_FEATURES
+        elif f.kind == "mlp":  # its last hidden layer is the features
             f, size = replace(f, units=f.units[:-1], activation_out="relu"), f.units[-1]
         else:
             size = conv_features(*spaces.obs_shape[1:]) if f.skip_linear and spaces.pixels else 512

@@ -1,0 +1,4 @@
+_target_: residual_mlp.ResidualMlp
+kwargs:
+  width: 64
+  blocks: 2

@@ -1,0 +1,188 @@
+"""What every agent promises the engine, the example TD3 included."""
+
+import numpy as np
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+from border_hydra.agents import Batch
+from border_hydra.agents.weights import load_weights, save_weights
+from border_hydra.engine.members import map_members
+from tests.agents.helpers import (
+    CONTINUOUS,
+    DISCRETE,
+    EXAMPLES,
+    PIXELS,
+    make_agent,
+    make_batch,
+    make_noise,
+    shaken,
+)
+
+EPSILON = {"kind": "epsilon_greedy", "eps_start": 0.9, "eps_final": 0.5, "final_step": 20}
+RESIDUAL = {"_target_": "residual_mlp.ResidualMlp", "kwargs": {"width": 8, "blocks": 1}}
+CLIPS = {"double_dqn": True, "clip_reward": 1.0, "clip_td_err": [0.2, 0.7], "critic_loss": "smooth_l1"}
+LIMITS = {"min_log_std": -0.1, "max_log_std": 0.1, "action_limit": {"action_min": -0.5, "action_max": 0.5}}
+CASES = {
+    "bc-discrete": ({"kind": "bc"}, DISCRETE, {}),
+    "bc-continuous": ({"kind": "bc", "action_type": "continuous"}, CONTINUOUS, {}),
+    "dqn": ({"kind": "dqn", "discount_factor": 0.9, "explorer": EPSILON} | CLIPS, DISCRETE, {}),
+    "dqn-pixels": ({"kind": "dqn"}, PIXELS, {"network": {"kind": "atari_cnn"}}),
+    "iqn": ({"kind": "iqn", "discount_factor": 0.9, "sample_percents_act": "uniform8"}, DISCRETE, {}),
+    "sac-fix": (
+        {"kind": "sac", "gamma": 0.9, "ent_coef_mode": {"alpha": 0.2}},
+        CONTINUOUS,
+        {"actor": LIMITS},
+    ),
+    "sac-auto": (
+        {"kind": "sac", "ent_coef_mode": {"kind": "auto", "target_entropy": -1.0}},
+        CONTINUOUS,
+        {
+            "actor": {"action_limit": {"kind": "tanh", "action_scale": 0.5}},
+            "network": {"units": [8], "layer_norm": True},
+        },
+    ),
+    "sac-own-network": ({"kind": "sac"}, CONTINUOUS, {"network": RESIDUAL}),
+    "awac": (
+        {"kind": "awac", "gamma": 0.9, "inv_lambda": 2.0, "exp_adv_max": 1.1},
+        CONTINUOUS,
+        {"actor": {"kind": "mlp3"}},
+    ),
+    "iql": (
+        {"kind": "iql", "gamma": 0.9, "tau_iql": 0.8, "inv_lambda": 2.0, "adv_softmax": True},
+        CONTINUOUS,
+        {"actor": {"action_limit": {"kind": "tanh"}}},
+    ),
+    "td3": ({"_target_": "td3.Td3", "gamma": 0.9, "target_std": 0.3, "explore_std": 0.2}, CONTINUOUS, {}),
+}
+
+
+def scaled(data, factor):
+    """The same config with every float changed."""
+    if isinstance(data, dict):
+        return {key: scaled(value, factor) for key, value in data.items()}
+    if isinstance(data, list):
+        return [scaled(value, factor) for value in data]
+    return data * factor if isinstance(data, float) else data
+
+
+@pytest.fixture(params=CASES)
+def build(request, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    agent, spaces, sections = CASES[request.param]
+    return lambda seed=0, factor=1: make_agent(
+        scaled(agent, factor), spaces, seed, **scaled(sections, factor)
+    )
+
+
+def inputs_for(agent, size=16):
+    noise = {f"update.{k}": v for k, v in make_noise(agent.update_noise(), size).items()}
+    noise |= {f"explore.{k}": v for k, v in make_noise(agent.explore_noise(), size).items()}
+    return make_batch(agent.spaces, size)._asdict() | noise | {"env_steps": torch.tensor(10.0)}
+
+
+def everything(agent, inputs):
+    """All that an agent computes, as one flat dict."""
+    batch = Batch(*(inputs[name] for name in Batch._fields))
+    update, explore = (
+        {name.removeprefix(use): value for name, value in inputs.items() if name.startswith(use)}
+        for use in ("update.", "explore.")
+    )
+    results = {"act": agent.act(batch.obs), "explore": agent.explore(batch.obs, explore, inputs["env_steps"])}
+    for phase in agent.phases():
+        loss = phase.loss(batch, update)
+        results |= {f"loss_{phase.name}": loss.value, **loss.metrics}
+        if loss.priorities is not None:
+            results["priorities"] = loss.priorities
+    return results
+
+
+def tensors_of(agent):
+    return {name: t.detach().clone() for name, t in (*agent.named_parameters(), *agent.named_buffers())}
+
+
+def test_the_seed_alone_sets_the_weights(build):
+    state = torch.get_rng_state()
+    first = build(seed=3).state_dict()
+    assert torch.equal(state, torch.get_rng_state())
+    torch.rand(1)
+    assert_close(build(seed=3).state_dict(), first, rtol=0, atol=0)
+    assert any(not torch.equal(tensor, first[name]) for name, tensor in build(seed=4).state_dict().items())
+
+
+@pytest.mark.parametrize("size", [1, 16])
+def test_losses_and_acting_are_pure_and_well_shaped(build, size):
+    agent = build()
+    inputs, weights, state = inputs_for(agent, size), tensors_of(agent), torch.get_rng_state()
+    results = everything(agent, inputs)
+    assert torch.equal(state, torch.get_rng_state())
+    assert_close(tensors_of(agent), weights, rtol=0, atol=0)
+    assert_close(inputs, inputs_for(agent, size), rtol=0, atol=0)
+
+    for name in ("act", "explore"):
+        action = results.pop(name).detach()
+        assert (action.shape, action.dtype) == (inputs["action"].shape, inputs["action"].dtype)
+        if agent.spaces.discrete:
+            assert np.isin(action, range(3)).all()
+    if agent.targets():
+        priorities = results.pop("priorities")
+        assert priorities.shape == (size,) and (priorities >= 0).all() and not priorities.requires_grad
+    assert all(value.shape == () and value.isfinite() for value in results.values())
+
+
+def test_a_traced_pack_gives_each_member_its_own_results_and_gradients(build):
+    # The members differ in weights and in every float of the config, and run the first one's code.
+    agents = [shaken(build()), shaken(build(seed=1, factor=0.5))]
+    inputs = inputs_for(agents[0])
+    trained = [name for name, parameter in agents[0].named_parameters() if parameter.requires_grad]
+
+    def total(results):
+        return sum(value.sum() for name, value in results.items() if name.startswith("loss_"))
+
+    def pack(weights, inputs):
+        def loss(parameters):
+            results = map_members(agents[0], everything, weights | parameters, inputs)
+            return total(results), results
+
+        return torch.func.grad(loss, has_aux=True)({name: weights[name] for name in trained})
+
+    def stack(members):
+        return {name: torch.stack([member[name] for member in members]) for name in members[0]}
+
+    weights, both = [tensors_of(agent) for agent in agents], stack([inputs, inputs])
+    gradients, results = make_fx(pack)(stack(weights[::-1]), both)(stack(weights), both)
+    for i, agent in enumerate(agents):
+        alone = everything(agent, inputs)
+        assert_close({name: value[i] for name, value in results.items()}, alone, rtol=1e-3, atol=1e-4)
+        total(alone).backward()
+        for name in trained:
+            expected = agent.get_parameter(name).grad
+            assert_close(
+                gradients[name][i], expected, rtol=1e-3, atol=1e-4 * (1 + expected.abs().max().item())
+            )
+
+
+def test_every_parameter_is_trained_by_one_group_or_follows_as_a_target(build):
+    agent = build()
+    results = everything(agent, inputs_for(agent))
+    claimed = []
+    for phase in agent.phases():
+        parameters = [parameter for group in phase.groups for parameter in group.parameters]
+        gradients = torch.autograd.grad(results[f"loss_{phase.name}"], parameters)
+        assert all(gradient.isfinite().all() and gradient.any() for gradient in gradients)
+        claimed += parameters
+    for target in agent.targets():
+        assert_close(list(target.target), list(target.online), rtol=0, atol=0)
+        assert not any(parameter.requires_grad for parameter in target.target)
+        assert any(target.tau is buffer for buffer in agent.buffers())
+        claimed += target.target
+    assert sorted(map(id, claimed)) == sorted(map(id, agent.parameters()))
+    assert len(agent.configure_optimizers()) == sum(len(phase.groups) for phase in agent.phases())
+
+
+def test_save_and_load_agree(build, tmp_path):
+    saved, loaded = shaken(build()), build(seed=1)
+    save_weights(saved, tmp_path)
+    load_weights(loaded, tmp_path)
+    assert_close(tensors_of(loaded), tensors_of(saved), rtol=0, atol=0)
