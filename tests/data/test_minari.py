@@ -148,7 +148,7 @@ def test_foreign_code_needs_trust_and_is_not_imported(tmp_path, own_module, meta
     edit_metadata(folder, "observation_space", "action_space")  # Minari would build the environment for these
     with pytest.raises(InputError, match=r"(?s)lab_swing.*--trust"):
         describe_dataset(config(folder), trust=False)
-    assert describe_dataset(config(folder), trust=False, want_env=False).env is None
+    assert describe_dataset(config(folder), trust=False, with_env=False).env is None
     assert_holds(load(folder).train, table())
     assert own_module not in sys.modules
 
@@ -157,3 +157,10 @@ def test_a_trusted_entry_point_can_be_built(tmp_path, own_module):
     folder = write_minari(tmp_path / "d", metadata={"env_spec": json.dumps(OWN_ENV)})
     env = make_env(describe_dataset(config(folder), trust=True).env)
     assert env.spec.entry_point == "lab_swing:Swing"
+
+
+def test_an_arrow_episode_that_minari_would_garble_is_refused(tmp_path):
+    longest = episodes((32_767, 3))
+    assert_holds(load(write_minari(tmp_path / "a", longest, data_format="arrow")).train, table(longest))
+    with pytest.raises(InputError, match="HDF5 format"):
+        load(write_minari(tmp_path / "b", episodes((40_000, 3)), data_format="arrow"))

@@ -7,10 +7,11 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from border_hydra.errors import InputError
 
@@ -73,7 +74,7 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
 
     rng = np.random.default_rng(seed)
     random_steps = round(args.random_share * steps)
-    players = {
+    players: dict[str, tuple[Callable[[Any], Any], int]] = {
         "policy": (policy, steps - random_steps),
         "random": (lambda obs: spaces.decode_action(spaces.random_action(rng)), random_steps),
     }
@@ -100,7 +101,7 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
     for name, (_, budget) in players.items():
         if budget:
             mean = fmean(returns[name])
-            print(f"  {name}: {budget} steps in {len(returns[name])} episodes, mean return {mean:.1f}")
+            print(f"  {name}: {budget} steps in {len(returns[name])} episode(s), mean return {mean:.1f}")
     trust = ["--trust"] if args.trust else []
     print("Train on it:", shlex.join(["border-hydra", "agent=bc", f"dataset.source={_quoted(out)}", *trust]))
 

@@ -44,13 +44,13 @@ class Dataset:
     fingerprint: str
 
 
-def describe_dataset(config: DatasetConfig, trust: bool, *, want_env: bool = True) -> DatasetInfo:
+def describe_dataset(config: DatasetConfig, trust: bool, *, with_env: bool = True) -> DatasetInfo:
     """What the metadata says, from the first source that says it. No transition is read.
 
-    Pass `want_env=False` when the run has an `env.id`: a dataset's unused environment needs no trust.
+    Pass `with_env=False` when the run has an `env.id`: a dataset's unused environment needs no trust.
     """
     folders = [source for source in _find_sources(config) if isinstance(source, MinariFolder)]
-    env = _first_env(folders, trust) if want_env else None
+    env = _first_env(folders, trust) if with_env else None
     return DatasetInfo(env, _recorded_spaces(folders), _reference(config, folders))
 
 
@@ -164,7 +164,8 @@ def _time_limit(config: EnvConfig | None) -> int | None:
     if config.max_episode_steps is not None or config.id is None:
         return config.max_episode_steps
     with make_env(config) as env:
-        return env.spec.max_episode_steps if env.spec else None
+        spec = env.spec
+    return spec.max_episode_steps if spec else None
 
 
 def _fingerprint(data: Transitions) -> str:

@@ -97,8 +97,8 @@ class MinariFolder:
                 parts = [self._episode(episode, spaces) for episode in bar if len(episode["rewards"])]
         if (found := sum(len(part) for part in parts)) != steps:
             raise InputError(
-                f"{self.metadata_path} states {steps} steps, but Minari reads {found}. "
-                "Download or collect the dataset again."
+                f"{self.metadata_path} states {steps} steps, but Minari reads {found}. Download or collect "
+                "it again. Episodes of 32,768 steps or more need Minari's HDF5 format."
             )
         return concatenate(parts)
 
