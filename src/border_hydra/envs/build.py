@@ -20,7 +20,7 @@ from border_hydra.config.run import EnvConfig
 from border_hydra.config.trust import locate
 from border_hydra.envs.registry import extra_for, find_spec
 from border_hydra.envs.spaces import Spaces
-from border_hydra.envs.video import prepare_rendering
+from border_hydra.envs.video import cannot_render, prepare_rendering
 from border_hydra.envs.wrapper_state import layers
 from border_hydra.envs.wrappers import FlagLostLives, FreshWorld, KeepScore
 from border_hydra.errors import InputError, did_you_mean, missing_extra, require
@@ -85,20 +85,27 @@ def _try_one_step(env: gym.Env, config: EnvConfig, spaces: Spaces) -> None:
 
 
 def _construct(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
+    creator: Any = spec.entry_point
     try:
-        return gym.make(spec.id, **kwargs)
+        if isinstance(creator, str):
+            creator = load_env_creator(creator)
+        modes = getattr(creator, "metadata", {}).get("render_modes", ["rgb_array"])  # a function cannot tell
+        if kwargs.get("render_mode") != "rgb_array" or "rgb_array" in modes:
+            return gym.make(spec.id, **kwargs)
     except (ImportError, gym.error.DependencyNotInstalled) as error:
         if extra := extra_for(spec):
             raise missing_extra(extra, f"env.id={config.id}") from error
         raise InputError(f"env.id={config.id} cannot be loaded: {_reason(error)}.") from error
     except BAD_ARGUMENT as error:
-        if not config.kwargs and not isinstance(error, TypeError | gym.error.Error):
+        if isinstance(error, TypeError) and "'render_mode'" in _reason(error):
+            raise cannot_render(config.id) from error
+        if not (config.kwargs or "argument" in _reason(error) or isinstance(error, gym.error.Error)):
             raise  # a fault in the environment, whose traceback its author needs
-        creator = spec.entry_point
-        advice = _advice(load_env_creator(creator) if isinstance(creator, str) else creator, config.kwargs)
         raise InputError(
-            f"{config.id} cannot be built with env.kwargs={config.kwargs}: {_reason(error)}.{advice}"
+            f"{config.id} cannot be built with env.kwargs={config.kwargs}: {_reason(error)}."
+            + _advice(creator, config.kwargs)
         ) from error
+    raise cannot_render(config.id)
 
 
 def _make_atari(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any], training: bool) -> gym.Env:

@@ -24,7 +24,7 @@ def prepare_rendering(extra: str | None) -> None:
         return
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     if extra in ("mujoco", "robotics") and "MUJOCO_GL" not in os.environ:
-        # With a back end that cannot start, MuJoCo aborts the process instead of raising.
+        # Left to itself, Gymnasium picks GLFW, which needs a display.
         backend = next((name for name in ("OSMesa", "EGL") if ctypes.util.find_library(name)), None)
         if backend is None:
             raise InputError(
@@ -34,6 +34,10 @@ def prepare_rendering(extra: str | None) -> None:
         os.environ["MUJOCO_GL"] = backend.lower()
 
 
+def cannot_render(env_id: str | None) -> InputError:
+    return InputError(f"{env_id} does not render RGB frames (render_mode rgb_array). Leave the video out.")
+
+
 def check_recordable(env: gym.Env, env_id: str | None) -> None:
     """Raise InputError unless the environment, already reset, gives frames that can be written."""
     require("imageio_ffmpeg", "video", "Recording a video")
@@ -41,10 +45,14 @@ def check_recordable(env: gym.Env, env_id: str | None) -> None:
     if "rgb_array" in env.metadata.get("render_modes", ()):
         try:
             frame = env.render()
-        except (ImportError, gym.error.DependencyNotInstalled) as error:
+        except gym.error.DependencyNotInstalled as error:
             raise missing_extra("video", f"Rendering {env_id}") from error
+        except ImportError as error:  # also how MuJoCo reports an EGL without a usable driver
+            raise InputError(
+                f"{env_id} cannot render here: {error}. Fix that, or leave the video out."
+            ) from error
     if np.shape(frame)[2:] != (3,):  # type: ignore[arg-type]
-        raise InputError(f"{env_id} does not render RGB frames (render_mode rgb_array). Leave the video out.")
+        raise cannot_render(env_id)
 
 
 @contextmanager

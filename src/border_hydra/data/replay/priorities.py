@@ -108,7 +108,7 @@ class Priorities:
         """None gives each of the `filled` rows the same priority."""
         if state is not None and len(state["leaves"]) != filled:
             raise InputError(
-                f"The checkpoint has priorities for {len(state['leaves'])} rows, but the buffer has {filled}. "
+                f"The checkpoint has {len(state['leaves'])} priorities, but the buffer has {filled} rows. "
                 "Resume with the dataset that the run began with."
             )
         self._largest: float = 1.0 if state is None else state["largest"]
