@@ -116,7 +116,7 @@ def make_tracker(
     group: str | None,
     state: dict[str, Any] | None,
 ) -> Tracker:
-    """Start tracking a run, or go on from `state`. `logger.name` and `logger.group` win over the arguments."""
+    """Start tracking a run, or go on from `state`. The config's name and group win over these."""
     check_tracker(config)
     if state is None or state.get("kind") != config.kind:
         state = {}

@@ -1,0 +1,59 @@
+"""`border-hydra report`: compare groups of runs, with confidence intervals."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from border_hydra.errors import require
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
+    if arguments.out is not None:
+        require("matplotlib", "report", "report --out")
+
+    from border_hydra.report import findings, tables
+    from border_hydra.report.groups import build_report
+    from border_hydra.report.runs import read_runs
+
+    runs, unreadable = read_runs(arguments.folders)
+    report = build_report(
+        runs, unreadable, per_task=arguments.per_task, unfinished=arguments.unfinished, score=arguments.score
+    )
+    if arguments.json:
+        print("[" + ",\n".join(json.dumps(group) for group in tables.json_groups(report)) + "]")
+        for ranking in report.rankings:
+            for caveat in findings.caveats(ranking):
+                print(caveat, file=sys.stderr)
+        for line in findings.left_out(report):
+            print(f"Not counted: {line}", file=sys.stderr)
+    else:
+        print(tables.terminal_text(report), flush=True)
+    if arguments.out is not None:
+        from border_hydra.report.write import write_report
+
+        print(f"Wrote {write_report(report, arguments.out)}, with CSV files and figures.", file=sys.stderr)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="border-hydra report",
+        description="Group runs that differ only in seed, and rank the groups by their final evaluations.",
+    )
+    parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="runs, or folders of runs")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="also write a page, CSV files and figures")
+    parser.add_argument("--json", action="store_true", help="print a list of groups instead of the table")
+    parser.add_argument("--per-task", action="store_true", help="rank each environment or dataset alone")
+    parser.add_argument(
+        "--unfinished",
+        action="store_true",
+        help="count running and interrupted runs by their latest evaluation",
+    )
+    parser.add_argument(
+        "--score",
+        choices=["return", "normalized", "rescaled"],
+        help="default: return for one task; for several, normalized if every run has it, else rescaled",
+    )
+    return parser

@@ -1,0 +1,1 @@
+"""From run folders to a comparison with confidence intervals. Nothing here imports torch."""

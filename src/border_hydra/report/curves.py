@@ -1,0 +1,57 @@
+"""A group's learning curve: the IQM over its runs, with a bootstrap band."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from border_hydra.report.groups import Group, Scale
+from border_hydra.report.runs import AXES, read_evaluations
+from border_hydra.report.statistics import iqm, iqm_interval
+
+MAX_POINTS = 60
+RESAMPLES = 1_000
+
+
+@dataclass(frozen=True)
+class Curve:
+    x: np.ndarray
+    y: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def learning_curves(group: Group, scale: Scale) -> dict[str, Curve]:
+    """The group's curve along each of `AXES` that its runs moved on."""
+    by_task = []
+    for task, runs in group.counted.items():
+        tables = [read_evaluations(run.path) for run in runs]
+        by_task.append([(table, scale.apply(task, table[:, -2], table[:, -1])) for table in tables])
+    curves = {}
+    for column, axis in enumerate(AXES):
+        tasks = [[_points(table[:, column], y) for table, y in runs] for runs in by_task]
+        if curve := _aggregate([[points for points in runs if points.size] for runs in tasks]):
+            curves[axis] = curve
+    return curves
+
+
+def _points(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(2, evaluations), finite and in order."""
+    points = np.stack([x, y])[:, np.isfinite(x) & np.isfinite(y)]
+    return points[:, np.argsort(points[0], kind="stable")]
+
+
+def _aggregate(tasks: list[list[np.ndarray]]) -> Curve | None:
+    if not all(tasks):
+        return None
+    xs = [x for runs in tasks for x, _ in runs]
+    # Only where every run has evaluations, so that each point stands for the same runs.
+    start, end = max(x[0] for x in xs), min(x[-1] for x in xs)
+    if end < start or end == 0:  # a run on a dataset takes no environment steps
+        return None
+    grid = np.unique(np.concatenate(xs))
+    grid = grid[(start <= grid) & (grid <= end)]
+    if len(grid) > MAX_POINTS:
+        grid = grid[np.linspace(0, len(grid) - 1, MAX_POINTS).round().astype(int)]
+    strata = [np.stack([np.interp(grid, x, y) for x, y in runs], axis=-1) for runs in tasks]  # (grid, runs)
+    low, high = iqm_interval(strata, RESAMPLES)
+    return Curve(grid, iqm(np.concatenate(strata, axis=-1)), low, high)

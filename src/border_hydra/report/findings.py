@@ -1,0 +1,88 @@
+"""What a ranking supports, in words, for the terminal and the page alike."""
+
+import shlex
+
+from border_hydra.report.groups import ENOUGH_SEEDS, Group, Ranking, Report
+from border_hydra.report.labels import printable
+
+
+def heading(ranking: Ranking) -> str:
+    tasks = ", ".join(ranking.tasks) if len(ranking.tasks) <= 4 else f"{len(ranking.tasks)} tasks"
+    return f"{tasks}: {'latest' if _n_unfinished(ranking) else 'final'} {ranking.scale.title}"
+
+
+def verdict(ranking: Ranking) -> str:
+    if not ranking.ranked:
+        return "No group has a score yet."
+    best, *others = ranking.ranked
+    if best.n < ENOUGH_SEEDS:
+        return f"Too few seeds to tell: #1 has {best.n}, and an interval needs {ENOUGH_SEEDS} or more."
+    if not others:
+        return "There is no other group to compare with."
+    assert best.ci_low is not None
+    low = best.ci_low
+    few = [group for group in others if group.n < ENOUGH_SEEDS]
+    close = [group for group in others if group.n >= ENOUGH_SEEDS and (group.ci_high or 0) >= low]
+    sentences = []
+    if close:
+        sentences.append(f"No clear winner: the interval of #1 overlaps with {_ranks(close)}.")
+    if few:
+        sentences.append(f"Too few seeds to tell #1 from {_ranks(few)}: run {ENOUGH_SEEDS} or more each.")
+    return " ".join(sentences) or "#1 is ahead: its interval lies above that of every other group."
+
+
+def caveats(ranking: Ranking) -> list[str]:
+    notes = []
+    if ranking.scale.score == "rescaled":
+        notes.append(
+            "Returns are rescaled so that on each task the worst run here is 0 and the best is 1. "
+            "--per-task ranks each task alone."
+        )
+    if count := _n_unfinished(ranking):
+        notes.append(f"Provisional: {counted(count, 'unfinished run')} scored by the latest evaluation.")
+    if failing := [g for g in ranking.ranked if any(run.status == "failed" for run, _ in g.left_out)]:
+        notes.append(f"Runs failed in {_ranks(failing)}; the scores are those of the runs that did not.")
+    return notes
+
+
+def left_out(report: Report) -> list[str]:
+    """One line for each run that has no part in a score."""
+    lines = [f"{run.path} ({group.label}): {why}" for group in report.groups for run, why in group.left_out]
+    return [printable(line) for line in lines + [f"unreadable: {why}" for why in report.unreadable]]
+
+
+def repeat_commands(group: Group) -> list[str]:
+    """Shell commands that train the group again: one for each task and each stretch of consecutive seeds."""
+    commands = []
+    for runs in group.counted.values():
+        seeds = {seed for run in runs if isinstance(seed := run.config.get("seed", 0), int)}
+        for first in sorted(seed for seed in seeds if seed - 1 not in seeds):
+            count = next(n for n in range(1, len(seeds) + 1) if first + n not in seeds)
+            words = ["border-hydra", "rerun", str(runs[0].path), f"seed={first}", f"n_seeds={count}"]
+            commands.append(printable(shlex.join(words)))
+    return commands
+
+
+def show_score(value: float | None, ranking: Ranking) -> str:
+    """With as many decimals as give the ranking's largest score four digits, so that columns line up."""
+    if value is None:
+        return "-"
+    largest = max(abs(ranking.ranked[end].iqm or 0) for end in (0, -1))
+    if largest >= 1e9 or 0 < largest < 1e-2:
+        return f"{value:.3e}"
+    return f"{value:.{max(0, 4 - len(str(int(largest))))}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _n_unfinished(ranking: Ranking) -> int:
+    return sum(
+        run.status != "finished" for g in ranking.ranked for runs in g.counted.values() for run in runs
+    )
+
+
+def _ranks(groups: list[Group]) -> str:
+    named = ", ".join(f"#{group.rank}" for group in groups[:6])
+    return named if len(groups) <= 6 else f"{named} and {len(groups) - 6} more"

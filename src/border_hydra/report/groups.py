@@ -1,0 +1,183 @@
+"""Runs that differ only in seed, as groups, and groups that ran on the same tasks, as rankings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from border_hydra.errors import InputError
+from border_hydra.report import labels
+from border_hydra.report.labels import Settings
+from border_hydra.report.runs import Run
+from border_hydra.report.statistics import improvement_matrix, iqm, iqm_interval
+
+Score = Literal["return", "normalized", "rescaled"]
+ENOUGH_SEEDS = 5
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What puts the runs of several tasks on one axis."""
+
+    score: Score
+    spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # each task's worst and best return
+
+    @property
+    def title(self) -> str:
+        return {"return": "return", "normalized": "normalised score", "rescaled": "rescaled return"}[
+            self.score
+        ]
+
+    def apply(self, task: str, returns: np.ndarray, normalized: np.ndarray) -> np.ndarray:
+        if self.score != "rescaled":
+            return normalized if self.score == "normalized" else returns
+        worst, best = self.spans[task]
+        return (returns - worst) / (best - worst) if best > worst else np.full_like(returns, 0.5)
+
+
+@dataclass(eq=False)
+class Group:
+    label: str
+    settings: Settings  # only those that differ between groups
+    counted: dict[str, list[Run]]  # by task
+    left_out: list[tuple[Run, str]]  # with the reason
+    rank: int | None = None
+    mean: float | None = None
+    iqm: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+
+    @property
+    def n(self) -> int:
+        """The number of seeds: the fewest on any task."""
+        return min(len(runs) for runs in self.counted.values())
+
+    @cached_property
+    def returns(self) -> dict[str, np.ndarray]:
+        return {
+            task: np.array([run.eval_return for run in runs], float) for task, runs in self.counted.items()
+        }
+
+
+@dataclass(frozen=True)
+class Ranking:
+    tasks: tuple[str, ...]
+    scale: Scale
+    groups: list[Group]  # the best first, and last those with no score
+
+    @cached_property
+    def ranked(self) -> list[Group]:
+        return [group for group in self.groups if group.rank is not None]
+
+
+@dataclass(frozen=True)
+class Report:
+    rankings: list[Ranking]
+    unreadable: list[str]
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return [group for ranking in self.rankings for group in ranking.groups]
+
+    @cached_property
+    def beats(self) -> np.ndarray:
+        """[i, j]: the probability that a run of `groups[i]` beats one of `groups[j]`."""
+        return improvement_matrix([group.returns for group in self.groups])
+
+
+def build_report(
+    runs: Sequence[Run],
+    unreadable: Sequence[str] = (),
+    *,
+    per_task: bool = False,
+    unfinished: bool = False,
+    score: Score | None = None,
+) -> Report:
+    by_experiment: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        task = labels.task_of(run.config) if per_task else ""
+        by_experiment[labels.identity(labels.settings_of(run.config)), task].append(run)
+    experiments = list(by_experiment.values())
+    # Until something has finished, the latest evaluations are all there is to show.
+    unfinished = unfinished or all(run.status != "finished" for run in runs)
+
+    by_tasks: dict[tuple[str, ...], list[Group]] = defaultdict(list)
+    for members, settings in zip(experiments, _differences(experiments), strict=True):
+        group = Group(labels.show_settings(settings) or "all runs", settings, *_sort_out(members, unfinished))
+        by_tasks[tuple(group.counted)].append(group)
+    rankings = [_rank(tasks, by_tasks[tasks], score) for tasks in sorted(by_tasks)]
+    return Report(rankings, list(unreadable))
+
+
+def _differences(experiments: list[list[Run]]) -> list[Settings]:
+    """A label names the tasks too where groups ran on different ones."""
+    described = []
+    for runs in experiments:
+        settings = labels.settings_of(runs[0].config)
+        for key in labels.TASK_KEYS:
+            values = {repr(run.config.get(key)): run.config.get(key) for run in runs}
+            settings[key] = (
+                [values[text] for text in sorted(values)] if len(values) > 1 else runs[0].config.get(key)
+            )
+        described.append(settings)
+    return labels.differences(described)
+
+
+def _sort_out(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], list[tuple[Run, str]]]:
+    counted: dict[str, list[Run]] = {
+        task: [] for task in sorted({labels.task_of(run.config) for run in runs})
+    }
+    left_out = []
+    first: dict[str, Run] = {}
+    for run in runs:
+        task = labels.task_of(run.config)
+        outcome = repr((task, [run.config.get(key) for key in labels.SEED_KEYS], run.eval_return))
+        if run.status == "failed":
+            cause = (run.error or "").strip().partition("\n")[0]
+            left_out.append((run, f"failed: {cause}" if cause else "failed"))
+        elif run.eval_return is None:
+            left_out.append((run, f"{run.status}, with no evaluation"))
+        elif run.status != "finished" and not unfinished:
+            left_out.append((run, f"{run.status}, latest return {run.eval_return:.4g}"))
+        elif first.setdefault(outcome, run) is not run:  # a rerun is no new evidence
+            left_out.append((run, f"same seed and return as {first[outcome].path}"))
+        else:
+            counted[task].append(run)
+    return counted, left_out
+
+
+def _rank(tasks: tuple[str, ...], groups: list[Group], score: Score | None) -> Ranking:
+    scored = [group for group in groups if group.n]
+    scale = _choose_scale(tasks, scored, score)
+    for group in scored:
+        strata = [
+            scale.apply(task, group.returns[task], np.array([run.eval_normalized for run in runs], float))
+            for task, runs in group.counted.items()
+        ]
+        group.mean = float(np.mean([scores.mean() for scores in strata]))
+        group.iqm = float(iqm(np.concatenate(strata)))
+        if group.n > 1:
+            group.ci_low, group.ci_high = iqm_interval(strata).tolist()
+    scored.sort(key=lambda group: (-(group.iqm or 0), -(group.mean or 0), group.label))
+    for rank, group in enumerate(scored, 1):
+        group.rank = rank
+    return Ranking(tasks, scale, scored + [group for group in groups if not group.n])
+
+
+def _choose_scale(tasks: tuple[str, ...], groups: list[Group], score: Score | None) -> Scale:
+    runs = [run for group in groups for runs in group.counted.values() for run in runs]
+    lacking = next((run for run in runs if run.eval_normalized is None), None)
+    if score == "normalized" and lacking:
+        raise InputError(
+            f"--score normalized needs reference scores, and {lacking.path} has none. "
+            "Use --score return or --score rescaled."
+        )
+    if score is None:
+        score = "return" if len(tasks) == 1 else "rescaled" if lacking else "normalized"
+    if score != "rescaled" or not groups:
+        return Scale(score)
+    returns = {task: np.concatenate([group.returns[task] for group in groups]) for task in tasks}
+    return Scale(score, {task: (values.min(), values.max()) for task, values in returns.items()})

@@ -1,0 +1,104 @@
+"""Which keys of a config make a run a different experiment, and how to name it by them."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+Settings = dict[str, Any]  # by dotted key
+
+TASK_KEYS = ("env.id", "dataset.source")
+SEED_KEYS = ("seed", "buffer.seed")
+# These decide where a run trains and what it records, not what it learns or how it is scored.
+_INCIDENTAL_SECTIONS = ("logger.", "checkpoint.")
+_NOT_SETTINGS = {
+    *TASK_KEYS,
+    *SEED_KEYS,
+    "n_seeds",
+    "device",
+    "threads",
+    "compile",
+    "env.vector",
+    "env.info_keys",
+    "dataset.ref_min_score",
+    "dataset.ref_max_score",
+    "evaluation.video",
+    "agent.record_verbose_level",
+    "trainer.eval_interval",
+    "trainer.eval_env_interval",
+    "trainer.save_interval",
+    "trainer.flush_record_interval",
+    "trainer.record_compute_cost_interval",
+    "trainer.record_agent_info_interval",
+}
+_AS_TYPED = {"agent.kind": "agent", "optimizer.kind": "optimizer", "network.kind": "network"}
+
+
+def settings_of(config: Settings) -> Settings:
+    return {
+        key: value
+        for key, value in config.items()
+        if key not in _NOT_SETTINGS and not key.startswith(_INCIDENTAL_SECTIONS)
+    }
+
+
+def identity(settings: Settings) -> str:
+    """Equal for equal experiments. A null says nothing, like a key that is left out."""
+    return json.dumps({key: value for key, value in settings.items() if value is not None}, sort_keys=True)
+
+
+def task_of(config: Settings) -> str:
+    env, source = (config.get(key) for key in TASK_KEYS)
+    if source is None:
+        return show_value(env)
+    return f"dataset {show_value(source)}" + ("" if env is None else f" in {show_value(env)}")
+
+
+def differences(groups: Sequence[Settings]) -> list[Settings]:
+    """Each group's values of the keys that tell the groups apart.
+
+    A key that only comes with a kind, as `weight_decay` does with AdamW, adds nothing to naming the kind.
+    """
+    keys = sorted({key for group in groups for key in group}, key=lambda key: (not _is_kind(key), key))
+    kind_keys = [key for key in keys if _is_kind(key)]
+    kinds = [repr([group.get(key) for key in kind_keys]) for group in groups]
+    result: list[Settings] = [{} for _ in groups]
+    for key in keys:
+        if len({repr(group.get(key)) for group in groups}) == 1:
+            continue
+        presence = {(kind, key in group) for kind, group in zip(kinds, groups, strict=True)}
+        comes_with_kind = not _is_kind(key) and len(presence) == len(set(kinds))
+        if comes_with_kind and len({repr(group[key]) for group in groups if key in group}) == 1:
+            continue
+        for group, own in zip(groups, result, strict=True):
+            if key in group or not comes_with_kind:
+                own[key] = group.get(key)
+    return result
+
+
+def show_settings(settings: Settings) -> str:
+    return " ".join(f"{show_key(key)}={show_value(value)}" for key, value in settings.items())
+
+
+def show_key(key: str) -> str:
+    return _AS_TYPED.get(key) or printable(key)
+
+
+def show_value(value: Any) -> str:
+    """Text is quoted only where it could be taken for something else."""
+    if isinstance(value, str) and value and value.isprintable() and " " not in value:
+        try:
+            json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return printable(json.dumps(value, separators=(",", ":"), ensure_ascii=False))
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that they neither drive a terminal nor break a page."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _is_kind(key: str) -> bool:
+    return key in _AS_TYPED or key == "agent._target_"

@@ -1,0 +1,151 @@
+"""One HTML page that needs no network and runs no script.
+
+It is built as a tree of elements, so that text from a config can only ever be text.
+"""
+
+import base64
+from collections.abc import Sequence
+from importlib.resources import files
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from border_hydra.report import findings
+from border_hydra.report.figures import MAX_GROUPS, MAX_KEYS, Drawing, swept_keys
+from border_hydra.report.groups import Ranking, Report
+from border_hydra.report.statistics import improvement_matrix, iqm
+from border_hydra.report.tables import SCORE_HEADER, score_cells
+
+TITLE = "border-hydra report"
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+LOPSIDED = 0.75
+
+
+def render_page(report: Report, drawings: Sequence[list[Drawing]]) -> str:
+    """`drawings` holds one list for each ranking."""
+    html = Element("html", lang="en")
+    head = SubElement(html, "head")
+    SubElement(head, "meta", charset="utf-8")
+    SubElement(head, "meta", {"http-equiv": "Content-Security-Policy", "content": POLICY})
+    SubElement(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
+    SubElement(head, "link", rel="icon", href="data:,")
+    _add(head, "title", TITLE)
+    _add(head, "style", files("border_hydra.report").joinpath("page.css").read_text("utf-8"))
+
+    body = SubElement(html, "body")
+    _add(body, "h1", TITLE)
+    n_counted = sum(len(runs) for group in report.groups for runs in group.counted.values())
+    left_out = findings.left_out(report)
+    totals = f"{findings.counted(n_counted, 'run')} in {findings.counted(len(report.groups), 'group')}"
+    _add(
+        body,
+        "p",
+        totals + (f", and {len(left_out)} not counted (listed at the end)." if left_out else "."),
+        "note",
+    )
+    for number, (ranking, own) in enumerate(zip(report.rankings, drawings, strict=True)):
+        _ranking(SubElement(body, "section"), ranking, own, f"axis{number}")
+    if left_out:
+        _add(body, "h2", "Runs not counted")
+        items = SubElement(body, "ul")
+        for line in left_out:
+            _add(items, "li", line)
+    return "<!doctype html>\n" + tostring(html, encoding="unicode", method="html")
+
+
+def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_name: str) -> None:
+    _add(section, "h2", findings.heading(ranking))
+    _add(section, "p", findings.verdict(ranking), "verdict")
+    for caveat in findings.caveats(ranking):
+        _add(section, "p", caveat, "note")
+    _score_table(section, ranking)
+    if not ranking.ranked:
+        return
+    _add(section, "h3", "Repeat the best group")
+    _add(section, "pre", "\n".join(findings.repeat_commands(ranking.ranked[0])))
+
+    top = f" The first {MAX_GROUPS} groups are shown." if len(ranking.ranked) > MAX_GROUPS else ""
+    _add(section, "h3", "Scores")
+    _add(
+        section,
+        "p",
+        f"The interquartile mean (IQM) over seeds, with its 95% bootstrap interval.{top}",
+        "note",
+    )
+    _image(section, drawings[0], drawings[0].title)
+    if curves := [drawing for drawing in drawings if drawing.kind == "curves"]:
+        _add(section, "h3", "Learning curves")
+        _add(section, "p", f"The IQM of the evaluations, with a 95% band at each point.{top}", "note")
+        _tabs(section, curves, tabs_name)
+    if sweeps := [drawing for drawing in drawings if drawing.kind == "sweep"]:
+        more = f" The {MAX_KEYS} keys with the most values are shown." * (len(swept_keys(ranking)) > MAX_KEYS)
+        _add(section, "h3", "Score against each swept value")
+        _add(
+            section,
+            "p",
+            f"Each point is a group. A line joins groups that differ in nothing else.{more}",
+            "note",
+        )
+        for drawing in sweeps:
+            _image(section, drawing, f"Score against {drawing.title}")
+    if len(ranking.ranked) > 1:
+        _add(section, "h3", "Probability of improvement")
+        _add(
+            section,
+            "p",
+            f"The chance that a run of the row's group beats a run of the column's.{top}",
+            "note",
+        )
+        _chances_table(section, ranking)
+
+
+def _score_table(section: Element, ranking: Ranking) -> None:
+    tasks = ranking.tasks if len(ranking.tasks) > 1 else ()
+    if tasks:
+        _add(section, "p", "A task's column holds the IQM of its plain returns.", "note")
+    table = _add(_add(section, "div", style="scroll"), "table")
+    rows = [("th", "group", [*SCORE_HEADER, *tasks])]
+    for group in ranking.groups:
+        by_task = [f"{iqm(group.returns[task]):.5g}" if group.counted[task] else "-" for task in tasks]
+        rows.append(("td", group.label, score_cells(group, ranking) + by_task))
+    for tag, label, (rank, *cells) in rows:
+        row = SubElement(table, "tr")
+        _add(row, tag, rank)
+        _add(row, tag, label, "label")
+        for cell in cells:
+            _add(row, tag, cell)
+
+
+def _chances_table(section: Element, ranking: Ranking) -> None:
+    groups = ranking.ranked[:MAX_GROUPS]
+    table = _add(_add(section, "div", style="scroll"), "table", style="chances")
+    header = SubElement(table, "tr")
+    _add(header, "th")
+    for group in groups:
+        _add(header, "th", f"#{group.rank}").set("title", group.label)
+    for group, chances in zip(groups, improvement_matrix([group.returns for group in groups]), strict=True):
+        row = SubElement(table, "tr")
+        _add(row, "th", f"#{group.rank}").set("title", group.label)
+        for other, chance in zip(groups, chances, strict=True):
+            style = "wins" if chance >= LOPSIDED else "loses" if chance <= 1 - LOPSIDED else None
+            _add(row, "td", "" if other is group else f"{chance:.2f}", style)
+
+
+def _tabs(section: Element, drawings: list[Drawing], name: str) -> None:
+    tabs = _add(section, "div", style="tabs")
+    for i, drawing in enumerate(drawings):
+        SubElement(
+            tabs, "input", {"checked": ""} if i == 0 else {}, type="radio", name=name, id=f"{name}-{i}"
+        )
+        _add(tabs, "label", f"by {drawing.title}").set("for", f"{name}-{i}")
+    for drawing in drawings:
+        _image(tabs, drawing, f"Learning curves by {drawing.title}")
+
+
+def _image(parent: Element, drawing: Drawing, description: str) -> None:
+    source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.svg).decode()}"
+    SubElement(parent, "img", alt=description, src=source)
+
+
+def _add(parent: Element, tag: str, text: str = "", style: str | None = None) -> Element:
+    element = SubElement(parent, tag, {"class": style} if style else {})
+    element.text, element.tail = text, "\n"
+    return element

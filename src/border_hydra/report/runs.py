@@ -1,0 +1,132 @@
+"""Finding run folders and reading what a report needs from them."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from border_hydra.config.yaml_file import read_yaml
+from border_hydra.errors import InputError
+from border_hydra.runs.folder import RunFolder
+
+AXES = ("env_steps", "opt_steps", "time/wall_s")
+EVALUATION_COLUMNS = (*AXES, "eval/return", "eval/normalized")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    path: Path
+    config: dict[str, Any]  # by dotted key
+    status: str
+    eval_return: float | None  # the latest, which is the final one once the run has finished
+    eval_normalized: float | None
+    error: str | None
+
+
+def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
+    """Every run in or below the folders, and why any other could not be read."""
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give run folders, or folders that hold them.")
+    runs = []
+    unreadable: list[str] = []
+    seen: set[tuple[int, int]] = set()
+    for path in [path for folder in folders for path in _find(folder.absolute(), seen, unreadable)]:
+        try:
+            runs.append(_read(path))
+        except (InputError, OSError) as error:
+            unreadable.append(str(error))
+    if not runs:
+        reason = (
+            unreadable[0] if unreadable else "A run folder holds config.yaml; training writes to outputs/."
+        )
+        raise InputError(f"Found no run to report on in {', '.join(map(str, folders))}. {reason}")
+    return runs, unreadable
+
+
+def read_evaluations(path: Path) -> np.ndarray:
+    """One row per evaluation, with `EVALUATION_COLUMNS` and NaN for what it lacks."""
+    rows = []
+    try:
+        with open(path / "metrics.jsonl", "rb") as lines:
+            for line in lines:
+                if b'"eval/return"' not in line:  # most lines are episodes, and parsing is what costs
+                    continue
+                try:
+                    record = json.loads(line)
+                    rows.append([_number(record.get(key)) for key in EVALUATION_COLUMNS])
+                except (ValueError, AttributeError, RecursionError):  # torn by a kill, or being written
+                    continue
+    except OSError:
+        pass
+    return np.array(rows, float).reshape(-1, len(EVALUATION_COLUMNS))
+
+
+def _find(folder: Path, seen: set[tuple[int, int]], unreadable: list[str]) -> Iterator[Path]:
+    try:
+        status = folder.stat()
+        entries = sorted(os.scandir(folder), key=lambda entry: (len(entry.name), entry.name))
+    except OSError as error:
+        unreadable.append(str(error))
+        return
+    if (status.st_dev, status.st_ino) in seen:  # named twice, or reached through a link
+        return
+    seen.add((status.st_dev, status.st_ino))
+    names = {entry.name for entry in entries}
+    holds_seeds = any(name.startswith("seed-") and (folder / name).is_dir() for name in names)
+    if "config.yaml" in names and not holds_seeds:
+        yield folder
+        return
+    for entry in entries:
+        if entry.is_dir() and not entry.name.startswith("."):
+            yield from _find(folder / entry.name, seen, unreadable)
+
+
+def _read(path: Path) -> Run:
+    summary = RunFolder(path).read_summary()
+    config = read_yaml(path / "config.yaml")
+    if not isinstance(config, dict) or not isinstance(config.get("agent"), dict):
+        raise InputError(f"{path / 'config.yaml'} is not a run's config: it has no `agent`.")
+    status = str(summary.get("status", "not started"))
+    scores = summary.get("eval_return"), summary.get("eval_normalized")
+    if status != "finished" and len(evaluations := read_evaluations(path)):
+        scores = tuple(evaluations[-1, -2:])  # the summary of a live or killed run lags behind
+    error = summary.get("error")
+    return Run(
+        path=path,
+        config=dict(_flatten(config)),
+        status=status,
+        eval_return=_number(scores[0]),
+        eval_normalized=_number(scores[1]),
+        error=str(error) if error else None,
+    )
+
+
+def _number(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and abs(value) < math.inf else None
+
+
+def _flatten(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", _canonical(value)
+
+
+def _canonical(value: Any) -> Any:
+    """1e5 and 100000 are one setting."""
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _canonical(item) for key, item in value.items()}
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    return value if value is None or isinstance(value, int | str) else str(value)

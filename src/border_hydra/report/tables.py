@@ -1,0 +1,136 @@
+"""A report as text for the terminal, as JSON and as CSV."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from border_hydra.report import findings
+from border_hydra.report.groups import ENOUGH_SEEDS, Group, Ranking, Report
+from border_hydra.report.labels import printable, show_value, task_of
+from border_hydra.report.statistics import improvement_matrix, iqm
+
+MAX_TERMINAL_OPPONENTS = 8
+SCORE_HEADER = ["#", "seeds", "mean", "IQM", "95% interval"]
+_CSV_FIELDS = ("label", "n", "mean", "iqm", "ci_low", "ci_high", "rank", "score", "enough_seeds", "n_failed")
+
+
+def score_cells(group: Group, ranking: Ranking) -> list[str]:
+    """A group's entries under `SCORE_HEADER`."""
+    mean, middle, low, high = (
+        findings.show_score(value, ranking) for value in (group.mean, group.iqm, group.ci_low, group.ci_high)
+    )
+    return [str(group.rank or "-"), str(group.n), mean, middle, "-" if low == "-" else f"[{low}, {high}]"]
+
+
+def terminal_text(report: Report) -> str:
+    blocks = [_terminal_ranking(ranking) for ranking in report.rankings]
+    if lines := findings.left_out(report):
+        blocks.append("\n  ".join([f"Not counted ({len(lines)}):", *lines]))
+    return "\n\n".join(blocks)
+
+
+def json_groups(report: Report) -> list[dict[str, Any]]:
+    entries = [_describe(group, ranking) for ranking in report.rankings for group in ranking.groups]
+    names = [group.label for group in report.groups]
+    for i, entry in enumerate(entries):
+        entry["beats"] = {
+            names[j]: chance for j, chance in enumerate(report.beats[i].tolist()) if j != i and chance >= 0
+        }
+    return entries
+
+
+def csv_files(report: Report) -> dict[str, str]:
+    entries = [_describe(group, ranking) for ranking in report.rankings for group in ranking.groups]
+    keys = list({key: None for group in report.groups for key in group.settings})
+    groups = [
+        [*(entry[name] for name in _CSV_FIELDS), ", ".join(entry["tasks"])]
+        + [_setting_cell(entry["settings"].get(key)) for key in keys]
+        for entry in entries
+    ]
+    runs = [
+        [group.label, task_of(run.config), _setting_cell(run.config.get("seed")), run.status]
+        + [run.eval_return, run.eval_normalized, why, str(run.path)]
+        for group in report.groups
+        for run, why in [*((run, "") for runs in group.counted.values() for run in runs), *group.left_out]
+    ]
+    run_header = ["label", "task", "seed", "status", "eval_return", "eval_normalized", "not_counted", "path"]
+    names = [group.label for group in report.groups]
+    beats = ([name, *row.round(4).tolist()] for name, row in zip(names, report.beats, strict=True))
+    return {
+        "groups.csv": _csv([*_CSV_FIELDS, "tasks", *keys], groups),
+        "runs.csv": _csv(run_header, runs),
+        "win_probabilities.csv": _csv(["label", *names], beats),
+    }
+
+
+def chances_against_top(ranking: Ranking, count: int) -> np.ndarray:
+    """(groups, count): each group's probability of beating each of the first `count` ranked groups."""
+    opponents = min(count, len(ranking.ranked))
+    return improvement_matrix([group.returns for group in ranking.groups])[:, :opponents]
+
+
+def _terminal_ranking(ranking: Ranking) -> str:
+    chances = chances_against_top(ranking, MAX_TERMINAL_OPPONENTS if len(ranking.ranked) > 1 else 0)
+    rows = [[*SCORE_HEADER, *(f"P>#{j + 1}" for j in range(chances.shape[1]))]]
+    for i, group in enumerate(ranking.groups):
+        odds = ["-" if i == j or group.rank is None else f"{p:.2f}" for j, p in enumerate(chances[i])]
+        rows.append(score_cells(group, ranking) + odds)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [findings.heading(ranking)]
+    for row, label in zip(rows, ["group", *(group.label for group in ranking.groups)], strict=True):
+        lines.append("  ".join([*map(str.rjust, row, widths), label]))
+    lines += ["", findings.verdict(ranking), *findings.caveats(ranking)]
+    if chances.size:
+        lines.append("P>#k is the probability that a run of the group beats a run of group k.")
+    if ranking.ranked:
+        lines.append("\n  ".join(["To repeat #1:", *findings.repeat_commands(ranking.ranked[0])]))
+    return "\n".join(lines)
+
+
+def _describe(group: Group, ranking: Ranking) -> dict[str, Any]:
+    return {
+        "label": group.label,
+        "n": group.n,
+        "mean": group.mean,
+        "iqm": group.iqm,
+        "ci_low": group.ci_low,
+        "ci_high": group.ci_high,
+        "rank": group.rank,
+        "score": ranking.scale.score,
+        "enough_seeds": group.n >= ENOUGH_SEEDS,
+        "n_failed": sum(run.status == "failed" for run, _ in group.left_out),
+        "settings": group.settings,
+        "tasks": {
+            task: {"returns": returns.tolist(), "iqm": float(iqm(returns)) if len(returns) else None}
+            for task, returns in group.returns.items()
+        },
+        "runs": [str(run.path) for runs in group.counted.values() for run in runs],
+        "not_counted": [
+            {"path": str(run.path), "status": run.status, "reason": why} for run, why in group.left_out
+        ],
+        "repeat": findings.repeat_commands(group),
+    }
+
+
+def _setting_cell(value: Any) -> Any:
+    return show_value(value) if isinstance(value, list | bool) else value
+
+
+def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, header))
+    writer.writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula; an apostrophe keeps it text."""
+    if isinstance(value, str):
+        value = printable(value)
+        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+    return None if isinstance(value, float) and math.isnan(value) else value

@@ -1,0 +1,33 @@
+"""Writing a report's page, tables and figures into a folder."""
+
+from pathlib import Path
+
+from border_hydra.errors import InputError
+from border_hydra.report.figures import draw_ranking
+from border_hydra.report.groups import Report
+from border_hydra.report.page import render_page
+from border_hydra.report.tables import csv_files
+from border_hydra.runs.atomic import write_atomic
+
+PAGE = "report.html"
+
+
+def write_report(report: Report, out: Path) -> Path:
+    """Returns the page's path."""
+    drawings = [draw_ranking(ranking) for ranking in report.rankings]
+    contents = {name: text.encode() for name, text in csv_files(report).items()}
+    for number, own in enumerate(drawings, 1):
+        prefix = f"figures/ranking{number}_" if len(drawings) > 1 else "figures/"
+        for drawing in own:
+            contents[f"{prefix}{drawing.name}.svg"] = drawing.svg
+            contents[f"{prefix}{drawing.name}.pdf"] = drawing.pdf
+    contents[PAGE] = render_page(report, drawings).encode()
+    try:
+        (out / "figures").mkdir(parents=True, exist_ok=True)
+        for name, data in contents.items():
+            write_atomic(out / name, data)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the report to {out}: {error.strerror}. Choose another --out."
+        ) from None
+    return out / PAGE
