@@ -148,7 +148,7 @@ def test_foreign_code_needs_trust_and_is_not_imported(tmp_path, own_module, meta
     edit_metadata(folder, "observation_space", "action_space")  # Minari would build the environment for these
     with pytest.raises(InputError, match=r"(?s)lab_swing.*--trust"):
         describe_dataset(config(folder), trust=False)
-    assert describe_dataset(config(folder), trust=False, with_env=False).env is None
+    assert describe_dataset(config(folder), trust=False, want_env=False).env is None
     assert_holds(load(folder).train, table())
     assert own_module not in sys.modules
 

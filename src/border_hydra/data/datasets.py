@@ -44,13 +44,13 @@ class Dataset:
     fingerprint: str
 
 
-def describe_dataset(config: DatasetConfig, trust: bool, *, with_env: bool = True) -> DatasetInfo:
+def describe_dataset(config: DatasetConfig, trust: bool, *, want_env: bool = True) -> DatasetInfo:
     """What the metadata says, from the first source that says it. No transition is read.
 
-    Pass `with_env=False` when the run has an `env.id`: a dataset's unused environment needs no trust.
+    Pass `want_env=False` when the run has an `env.id`: a dataset's unused environment needs no trust.
     """
     folders = [source for source in _find_sources(config) if isinstance(source, MinariFolder)]
-    env = _first_env(folders, trust) if with_env else None
+    env = _first_env(folders, trust) if want_env else None
     return DatasetInfo(env, _recorded_spaces(folders), _reference(config, folders))
 
 
