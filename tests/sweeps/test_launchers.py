@@ -1,0 +1,108 @@
+import sys
+
+import pytest
+from omegaconf import OmegaConf
+
+from border_hydra.sweeps import launchers
+from border_hydra.sweeps.multirun import open_sweep
+from tests.sweeps.helpers import TINY, all_weights, command, fault, statuses, summary, sweep
+
+JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+SUBMITIT = "hydra/launcher=submitit_local"
+
+
+def fitted(*overrides, threads):
+    with open_sweep(list(overrides), []) as opened:
+        return OmegaConf.to_container(launchers.fitted(opened.cfg, threads).hydra.launcher, resolve=True)
+
+
+def test_each_job_gets_as_many_cores_as_it_has_threads(monkeypatch):
+    monkeypatch.setattr(launchers, "cores", lambda: 12)
+    assert fitted("hydra/launcher=joblib", threads=4)["n_jobs"] == 3
+    assert fitted("hydra/launcher=joblib", "hydra.launcher.n_jobs=5", threads=4)["n_jobs"] == 5
+    assert fitted("hydra/launcher=slurm", threads=4)["cpus_per_task"] == 4
+    ray = fitted("hydra/launcher=ray_cluster", threads=4)["ray"]
+    assert ray == {"init": {"address": "auto", "object_store_memory": None}, "remote": {"num_cpus": 4}}
+
+
+def test_slurm_requeues_after_a_timeout_unless_told_not_to():
+    assert fitted("hydra/launcher=submitit_slurm", threads=1)["max_num_timeout"] > 0
+    never = fitted("hydra/launcher=submitit_slurm", "hydra.launcher.max_num_timeout=0", threads=1)
+    assert never["max_num_timeout"] == 0
+
+
+def test_a_resume_gets_the_launchers_settings_back():
+    with open_sweep(["hydra/launcher=slurm", "hydra.launcher.partition=gpu"], []) as opened:
+        record, first = opened.manifest.launcher, opened.cfg.hydra.launcher
+    assert launchers.needing_trust(record) is None
+    given = ["hydra.launcher.mem_gb=32"]
+    with open_sweep([f"hydra/launcher={record['name']}", *given], []) as opened:
+        launchers.restore(opened.cfg, record, given)
+        first.mem_gb = 32
+        assert opened.cfg.hydra.launcher == first
+
+
+@pytest.mark.parametrize(("name", "extra"), [("joblib", "joblib"), ("slurm", "submitit"), ("ray", "ray")])
+def test_a_missing_extra_gives_its_install_command(name, extra, tmp_path, monkeypatch, capsys):
+    fitted(threads=1)  # Hydra scans its plugins once, while they are all there
+    monkeypatch.setitem(sys.modules, f"hydra_plugins.hydra_{extra}_launcher", None)
+    assert sweep(tmp_path, f"hydra/launcher={name}") == 2
+    assert f"pip install '.[{extra}]'" in capsys.readouterr().err
+
+
+def run(tmp_path, *arguments, **options):
+    return command("-m", *TINY, "seed=0,1,2", *arguments, "hydra.sweep.dir=sweep", cwd=tmp_path, **options)
+
+
+@pytest.mark.slow
+def test_joblib_gives_the_same_weights_even_when_a_worker_is_killed(unbroken, tmp_path):
+    result = run(tmp_path, *JOBLIB, *fault(tmp_path / "marker", "SIGKILL"))
+    assert result.returncode == 0, result.stderr
+    assert "A worker died" in result.stderr
+    assert all_weights(tmp_path / "sweep", 3) == unbroken
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [JOBLIB, [SUBMITIT]], ids=["joblib", "submitit"])
+def test_a_signal_to_the_sweep_saves_its_workers_runs(launcher, unbroken, tmp_path):
+    pid_file = tmp_path / "pid"
+    result = run(tmp_path, *launcher, *fault(tmp_path / "marker", "SIGTERM", pid_file), pid_file=pid_file)
+    assert result.returncode == 143, result.stderr
+    assert "interrupted" in statuses(tmp_path / "sweep", 3)
+    assert "running" not in statuses(tmp_path / "sweep", 3)
+
+    moved = (tmp_path / "sweep").rename(tmp_path / "moved")
+    result = command("resume", moved, "--trust", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert all_weights(moved, 3) == unbroken
+    assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "requeued"), [("SIGUSR2", 1), ("SIGTERM", 0)])
+def test_a_preempted_submitit_job_saves_and_resumes_exactly(name, requeued, unbroken, tmp_path):
+    result = run(tmp_path, SUBMITIT, *fault(tmp_path / "marker", name))
+    assert result.returncode == 0, result.stdout + result.stderr
+    folder = tmp_path / "sweep"
+    logs = "".join(file.read_text() for file in folder.glob(".submitit/*/*_log.*"))
+    assert logs.count("Requeued job") == requeued
+    assert logs.count("Resuming at opt 6") == 1
+    assert all_weights(folder, 3) == unbroken
+    assert all(summary(folder / str(number))["inexact_resumes"] == [] for number in range(3))
+
+
+@pytest.mark.slow
+def test_ray_gives_the_same_weights(unbroken, tmp_path):
+    # Unless it finds this file, Ray asks the clouds' metadata addresses where it runs, even with usage
+    # reporting off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}\n")
+    env = {
+        "HOME": str(tmp_path),
+        "RAY_ADDRESS": "local",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    (tmp_path / "marker").touch()  # the user's callback must be importable, but does nothing
+    result = run(tmp_path, "hydra/launcher=ray", *fault(tmp_path / "marker", "raise"), env=env)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert all_weights(tmp_path / "sweep", 3) == unbroken

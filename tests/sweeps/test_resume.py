@@ -1,0 +1,96 @@
+import json
+import shutil
+
+import pytest
+
+from tests.sweeps.helpers import all_weights, fault, resume, statuses, summary, sweep, weights
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_stops_the_sweep_and_the_moved_folder_resumes_exactly(
+    name, status, unbroken, tmp_path, capsys
+):
+    folder = tmp_path / "sweep"
+    assert sweep(folder, "seed=0,1", *fault(tmp_path / "marker", name)) == status
+    out, err = capsys.readouterr()
+    assert f"border-hydra resume {folder} --trust" in err
+    assert f"stopped by {name}" in out
+    assert "not started" in out
+    assert statuses(folder, 2) == ["interrupted", None]
+
+    moved = folder.rename(tmp_path / "moved")
+    assert resume(moved) == 2
+    assert "sweep_faults.Once" in capsys.readouterr().err
+    assert resume(moved, "--trust") == 0
+    assert all_weights(moved, 2) == unbroken[:2]
+    assert summary(moved / "0")["group"] == summary(moved / "1")["group"]
+    assert not folder.exists()
+
+
+def test_a_signal_that_comes_as_a_job_finishes_still_stops_the_sweep(tmp_path):
+    folder = tmp_path / "sweep"
+    assert sweep(folder, "seed=0,1", "trainer.max_opts=6", *fault(tmp_path / "marker", "SIGINT")) == 130
+    assert statuses(folder, 2) == ["finished", None]
+
+
+@pytest.fixture(scope="module")
+def short_sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("short") / "sweep"
+    assert sweep(folder, "seed=0,1", "trainer.max_opts=10") == 0
+    return folder
+
+
+@pytest.fixture
+def short(short_sweep, tmp_path):
+    return shutil.copytree(short_sweep, tmp_path / "sweep")
+
+
+def test_finished_jobs_are_left_alone_and_a_deleted_one_runs_again(short):
+    before, written = weights(short / "1"), (short / "0/summary.json").stat().st_mtime_ns
+    shutil.rmtree(short / "1")
+    assert resume(short) == 0
+    assert weights(short / "1") == before
+    assert (short / "0/summary.json").stat().st_mtime_ns == written
+
+
+def test_a_larger_budget_reaches_every_job_also_in_a_later_resume(short, unbroken):
+    assert resume(short, "trainer.max_opts=20") == 0
+    assert all_weights(short, 2) == unbroken[:2]
+    shutil.rmtree(short / "1")
+    assert resume(short) == 0
+    assert weights(short / "1") == unbroken[1]
+
+
+@pytest.mark.parametrize("override", ["optimizer.lr=0.5", "trainer.max_opts=3", "hydra.sweep.dir=other"])
+def test_an_override_that_cannot_apply_is_refused_by_name(override, short, capsys):
+    before = (short / "sweep.json").read_text()
+    assert resume(short, override) == 2
+    assert override.partition("=")[0] in capsys.readouterr().err
+    assert (short / "sweep.json").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"format_version": 2}, "Upgrade"),
+        ({"jobs": [{"number": 0, "subdir": "../elsewhere"}]}, "damaged"),
+        ({"packs": [[0, 7]]}, "damaged"),
+        ({"jobs": 3}, "damaged"),
+        ({"amendments": ["logger.name=${oc.env:HOME}"]}, "--trust"),
+        ({"amendments": ["callbacks.x._target_=theirs.Callback"]}, "--trust"),
+        ({"launcher": {"name": "submitit_slurm", "settings": {"setup": ["module load x"]}}}, "module load x"),
+    ],
+)
+def test_a_manifest_that_is_newer_damaged_or_names_code_is_refused(change, words, short, capsys):
+    file = short / "sweep.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    assert resume(short) == 2
+    assert words in capsys.readouterr().err
+
+
+def test_naming_a_launcher_replaces_the_recorded_one_without_trust(short):
+    file = short / "sweep.json"
+    slurm = {"name": "submitit_slurm", "settings": {"setup": ["module load x"]}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"launcher": slurm}))
+    assert resume(short, "hydra/launcher=basic") == 0
+    assert json.loads(file.read_text())["launcher"] == {"name": "basic", "settings": {}}

@@ -1,0 +1,3 @@
+# @package _global_
+agent:
+  batch_size: 7

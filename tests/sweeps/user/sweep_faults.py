@@ -1,0 +1,37 @@
+"""A user's own code, found through --config-dir, that makes one job of a sweep go wrong."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytorch_lightning as pl
+
+
+class Once(pl.Callback):
+    """At `update`, in the first job to get there, send a signal or raise. `marker` records it."""
+
+    def __init__(self, marker, action, update=5, target="self"):
+        self.marker, self.action, self.update, self.target = Path(marker), action, update, target
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        if batch_idx != self.update:
+            return
+        try:
+            self.marker.touch(exist_ok=False)
+        except FileExistsError:
+            return
+        if self.action == "raise":
+            raise RuntimeError("the fault")
+        pid = {"self": os.getpid(), "parent": os.getppid()}.get(self.target)
+        os.kill(pid or int(Path(self.target).read_text()), signal.Signals[self.action])
+        if self.target != "self" or self.action == "SIGUSR2":
+            wait_for_stop_request()
+
+
+def wait_for_stop_request():
+    from border_hydra.training import signals
+
+    deadline = time.monotonic() + 120
+    while not signals.requested() and time.monotonic() < deadline:
+        time.sleep(0.05)
