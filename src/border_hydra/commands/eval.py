@@ -70,7 +70,6 @@ def main(argv: list[str]) -> int:
     else:
         print(f"Return {mean:.1f} ± {std:.1f} over {len(returns)} episodes ({args.weights} weights)")
         for name, value in extras.items():
-            print(
-                f"{name.replace('_', ' ').capitalize()}: {value if isinstance(value, str) else round(value, 2)}"
-            )
+            shown = value if isinstance(value, str) else round(value, 2)
+            print(f"{name.replace('_', ' ').capitalize()}: {shown}")
     return 0

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class Assembly(pl.Callback):
-    """As the first callback, it binds the engine to Lightning's optimizers and only then opens the folders."""
+    """As the first callback, it binds the engine to Lightning's optimizers, then opens the folders."""
 
     def __init__(self, jobs: "list[Job]", task: Task, resume: bool, stack: ExitStack) -> None:
         """Build everything that can refuse the user's input. Nothing is written yet."""
@@ -83,8 +83,8 @@ class Assembly(pl.Callback):
         dataset = self.pack.task.dataset
         if any(state["dataset"] != (dataset and dataset.fingerprint) for state in self._states.values()):
             raise InputError(
-                f"The data in dataset.source={self.pack.config.dataset.source} is not what this run was trained "
-                "on. Give the original with dataset.source=PATH, or start again with `border-hydra rerun`."
+                f"The data in {self.pack.config.dataset.source} is not what this run was trained on. "
+                "Give the original with dataset.source=PATH, or start again with `border-hydra rerun`."
             )
 
     def train(self) -> list[RunResult]:
@@ -191,7 +191,7 @@ class Assembly(pl.Callback):
             member.recorder = Recorder(folder, tracker, pack.clock, facts[index], state)
             self._opened.append(member)
             member.recorder.write_summary("running")
-        self._states = dict.fromkeys(self._states, {})  # lets go of the mapped files
+        self._states = {index: {} for index in self._states}  # lets go of the mapped files
 
     def _announce(self, inexact: dict[int, list[str]]) -> None:
         config, jobs = self.pack.config, self._jobs

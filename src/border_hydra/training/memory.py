@@ -87,6 +87,6 @@ def check_fits(config: RunConfig, spaces: Spaces, members: int) -> None:
         )
     what = "A run" if members == 1 else f"A pack of {members} runs"
     raise InputError(
-        f"{what} with {cause} needs {total / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is available. "
-        f"{fix}{', or n_seeds' if members > 1 else ''}."
+        f"{what} with {cause} needs {total / 1e9:,.1f} GB of memory, "
+        f"and {available / 1e9:,.1f} GB is available. {fix}{', or n_seeds' if members > 1 else ''}."
     )

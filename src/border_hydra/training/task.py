@@ -87,7 +87,7 @@ def prepare(config: RunConfig, trust: bool, resumed: RunFolder | None) -> Task:
         spaces = _spaces_of(RunFolder(config.init.run), spaces, f"init.run={config.init.run}")
     dataset = None
     if config.dataset.source is not None:
-        dataset = load_dataset(config.dataset, spaces)
+        dataset = load_dataset(config.dataset, spaces, config.env)
         spaces = dataset.spaces
     assert spaces is not None
     return Task(config, spaces, dataset, reference)

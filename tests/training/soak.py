@@ -1,0 +1,59 @@
+"""`make soak`: kill and resume every agent, way of running, kind of replay and simulator."""
+
+import argparse
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from tests.training.kills import kill_and_compare
+from tests.training.tiny import DQN, SAC, write_dataset
+
+PRIORITIZED = ("buffer=prioritized", "buffer.n_step=3")
+LONG_EPISODES = "env.max_episode_steps=90"
+
+
+def cases(dataset):
+    offline = ("env.id=Pendulum-v1", f"dataset.source={dataset}")
+    return {
+        "dqn": DQN,
+        "dqn-prioritized-n-envs": (*DQN, *PRIORITIZED, "env.n_envs=3", "agent.n_updates_per_opt=2"),
+        "dqn-subprocesses": (*DQN, "env.n_envs=2", "env.vector=subprocess"),
+        "iqn": ("agent=iqn", "env.id=CartPole-v1", *PRIORITIZED),
+        "sac": (*SAC, "optimizer=adam", "buffer.n_step=2"),
+        "sac-packed": (*SAC, "n_seeds=3", *PRIORITIZED),
+        "awac-offline-then-online": ("agent=awac", *offline, "dataset.online=true", "buffer.capacity=200"),
+        "iql": ("agent=iql", *offline, "dataset.normalize_obs=true"),
+        "bc-packed": ("agent=bc", *offline, "n_seeds=2"),
+        "dqn-compiled": (*DQN, "compile=true"),
+        "sac-compiled-packed": (*SAC, "compile=true", "n_seeds=2"),
+        "mujoco": ("agent=sac", "env.id=Hopper-v5", LONG_EPISODES),
+        "box2d": ("agent=dqn", "env.id=LunarLander-v3", LONG_EPISODES),
+        "atari": (
+            "agent=dqn",
+            "env.id=ALE/Breakout-v5",
+            "network=atari_cnn",
+            "agent.batch_size=2",
+            LONG_EPISODES,
+        ),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="the cases to run; default: all")
+    parser.add_argument("--kills", type=int, default=8, help="per case")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    folder, total = Path(tempfile.mkdtemp(prefix="soak-")), Counter()  # kept if a case fails
+    known = cases(write_dataset(folder / "data.npz", seed=0))
+    for name in args.only or known:
+        counts = kill_and_compare(folder / name, known[name], args.kills, f"{name}{args.seed}")
+        print(f"{name}: equal after {dict(counts)}", flush=True)
+        total += counts
+    print(f"All equal after {total.total()} kills: {dict(total)}")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
