@@ -78,7 +78,7 @@ def test_text_from_configs_stays_text(tmp_path, capsys):
     assert values[0] in page.text and "<iframe src=x>" in page.text
     assert all(link.startswith("data:") for link in page.links)
     figures = [ElementTree.fromstring(base64.b64decode(link.partition(",")[2])) for link in page.links[1:]]
-    assert len(figures) == 5
+    assert len(figures) == 4  # the scores, curves by env steps and by opts, and the swept key
     for figure in figures:
         assert values[2] in "".join(figure.itertext())
 
@@ -88,7 +88,7 @@ def test_text_from_configs_stays_text(tmp_path, capsys):
     assert [row["status"] for row in read_csv(tmp_path / "out" / "runs.csv")].count("failed") == 1
     assert read_csv(tmp_path / "out" / "win_probabilities.csv")[0]["'@note==1+1"] == "0.875"
     papers = list((tmp_path / "out" / "figures").glob("*.pdf"))
-    assert len(papers) == 5
+    assert len(papers) == 4
     assert all(b"/Type3" not in paper.read_bytes() and b"%PDF" in paper.read_bytes() for paper in papers)
 
 
@@ -121,10 +121,11 @@ FIND_CLASHES = """
 const result = {labels: 0, clashes: []};
 for (const svg of document.querySelectorAll("svg")) {
   const frame = svg.getBoundingClientRect();
-  const labels = [...svg.querySelectorAll("text")].map(text => [text.textContent, text.getBoundingClientRect()]);
+  const labels = [...svg.querySelectorAll("text")].map(t => [t.textContent, t.getBoundingClientRect()]);
   result.labels += labels.length;
   labels.forEach(([name, a], i) => {
-    if (a.left < frame.left - 1 || a.right > frame.right + 1 || a.top < frame.top - 1 || a.bottom > frame.bottom + 1)
+    if (a.left < frame.left - 1 || a.right > frame.right + 1 ||
+        a.top < frame.top - 1 || a.bottom > frame.bottom + 1)
       result.clashes.push([name, "the edge"]);
     for (const [other, b] of labels.slice(0, i))
       if (Math.min(a.right, b.right) > Math.max(a.left, b.left) &&
@@ -137,10 +138,17 @@ document.body.textContent = JSON.stringify(result);
 
 
 def open_in_browser(page, *options):
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --enable-logging=stderr --dump-dom"
-    ).split()
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--enable-logging=stderr",
+        "--dump-dom",
+    ]
     flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={page.parent / 'profile'}", *options]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         flags.append("--no-sandbox")

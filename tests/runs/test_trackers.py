@@ -32,14 +32,14 @@ def evaluation(opts):
 
 def log_with_a_resume(kind, folder, **settings):
     first = start(kind, folder, **settings)
-    for opts in (1, 2):
+    for opts in (1, 2, 3):  # the checkpoint is at 2, so 3 comes again
         first.log(evaluation(opts))
     state = json.loads(json.dumps(first.state()))
-    first.log(evaluation(3))  # after the checkpoint, so it comes again
     first.finish({}, "interrupted", None)
     (folder / "best").mkdir()
     (folder / "best" / "qnet.safetensors").write_bytes(b"weights")
     second = start(kind, folder, state, **settings)
+    second.log({"opt_steps": 2, "episode/return": 7.0})
     for opts in (3, 4):
         second.log(evaluation(opts))
     second.finish({"eval_return": 0.5, "best_eval_return": None}, "finished", folder / "best")

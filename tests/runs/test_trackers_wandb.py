@@ -189,6 +189,7 @@ def test_under_a_sweep_agent_the_first_job_is_the_agents_run(tmp_path, caplog):
     os.environ.update(WANDB_SWEEP_PARAM_PATH=str(tmp_path / "parameters.yaml"), WANDB_DIR=str(tmp_path))
     for tracker in [start(tmp_path / name) for name in ("seed-0", "seed-1")]:
         tracker.finish({}, "finished", None)
+        assert shlex.split(tracker.hint)[-1] == f"{tmp_path}/seed-*/wandb/offline-run-*"
     first, second = (read_offline_run(tmp_path / name) for name in ("seed-0", "seed-1"))
     assert (first.id, first.sweep, first.project) == ("agentrun", "sweep1", "tuning")
     assert first.config["optimizer"] == {"lr": 0.001}

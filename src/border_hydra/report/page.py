@@ -9,7 +9,7 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from border_hydra.report import findings
-from border_hydra.report.figures import MAX_GROUPS, MAX_KEYS, Drawing, swept_keys
+from border_hydra.report.figures.draw import MAX_GROUPS, MAX_KEYS, Drawing, swept_keys
 from border_hydra.report.groups import Ranking, Report
 from border_hydra.report.statistics import improvement_matrix, iqm
 from border_hydra.report.tables import SCORE_HEADER, score_cells

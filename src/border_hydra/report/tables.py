@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from border_hydra.report import findings
 from border_hydra.report.groups import ENOUGH_SEEDS, Group, Ranking, Report
 from border_hydra.report.labels import printable, show_value, task_of
@@ -38,7 +36,9 @@ def json_groups(report: Report) -> list[dict[str, Any]]:
     names = [group.label for group in report.groups]
     for i, entry in enumerate(entries):
         entry["beats"] = {
-            names[j]: chance for j, chance in enumerate(report.beats[i].tolist()) if j != i and chance >= 0
+            names[j]: chance
+            for j, chance in enumerate(report.beats[i].tolist())
+            if j != i and not math.isnan(chance)
         }
     return entries
 
@@ -52,8 +52,16 @@ def csv_files(report: Report) -> dict[str, str]:
         for entry in entries
     ]
     runs = [
-        [group.label, task_of(run.config), _setting_cell(run.config.get("seed")), run.status]
-        + [run.eval_return, run.eval_normalized, why, str(run.path)]
+        [
+            group.label,
+            task_of(run.config),
+            _setting_cell(run.config.get("seed")),
+            run.status,
+            run.eval_return,
+            run.eval_normalized,
+            why,
+            str(run.path),
+        ]
         for group in report.groups
         for run, why in [*((run, "") for runs in group.counted.values() for run in runs), *group.left_out]
     ]
@@ -67,14 +75,9 @@ def csv_files(report: Report) -> dict[str, str]:
     }
 
 
-def chances_against_top(ranking: Ranking, count: int) -> np.ndarray:
-    """(groups, count): each group's probability of beating each of the first `count` ranked groups."""
-    opponents = min(count, len(ranking.ranked))
-    return improvement_matrix([group.returns for group in ranking.groups])[:, :opponents]
-
-
 def _terminal_ranking(ranking: Ranking) -> str:
-    chances = chances_against_top(ranking, MAX_TERMINAL_OPPONENTS if len(ranking.ranked) > 1 else 0)
+    opponents = min(MAX_TERMINAL_OPPONENTS, len(ranking.ranked)) if len(ranking.ranked) > 1 else 0
+    chances = improvement_matrix([group.returns for group in ranking.groups])[:, :opponents]
     rows = [[*SCORE_HEADER, *(f"P>#{j + 1}" for j in range(chances.shape[1]))]]
     for i, group in enumerate(ranking.groups):
         odds = ["-" if i == j or group.rank is None else f"{p:.2f}" for j, p in enumerate(chances[i])]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from border_hydra.errors import InputError
-from border_hydra.report.figures import draw_ranking
+from border_hydra.report.figures.draw import draw_ranking
 from border_hydra.report.groups import Report
 from border_hydra.report.page import render_page
 from border_hydra.report.tables import csv_files

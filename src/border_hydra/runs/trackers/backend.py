@@ -1,5 +1,6 @@
 """What a tracking service has to provide."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -19,7 +20,12 @@ class TrackedRun:
     raw: dict[str, Any]
     name: str
     group: str | None
-    state: dict[str, Any]  # what `Backend.state` gave at the checkpoint; empty for a new run
+    state: dict[str, Any]  # what `Backend.state` gave before the resume; empty for a new run
+
+    @property
+    def is_one_of_seeds(self) -> bool:
+        """Whether it lies beside the job's other seeds, which a hint should then cover too."""
+        return re.fullmatch(r"seed-\d+", self.folder.name) is not None
 
 
 class Backend(Protocol):

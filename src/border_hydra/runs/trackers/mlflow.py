@@ -46,10 +46,9 @@ class MLflowBackend:
             self._client = self.logger.experiment
         self._id = str(self.logger.run_id)
         self._step: int = run.state.get("opt_steps", 0)
-        self._already_logged: set[tuple[str, int, float]] = set()
+        self._already_logged: set[tuple[str, int, float]] | None = None if run.state else set()
         if run.state:
             self._client.update_run(self._id, status="RUNNING")
-            self._already_logged = self._logged_since(self._step)
         else:
             self.logger.log_hyperparams(run.raw)  # parameters can be set only once
         self.hint = (
@@ -60,6 +59,8 @@ class MLflowBackend:
 
     def log(self, row: dict[str, float]) -> None:
         step = self._step = int(row["opt_steps"])
+        if self._already_logged is None:
+            self._already_logged = self._logged_since(step)
         new = {
             key: value
             for key, value in row.items()

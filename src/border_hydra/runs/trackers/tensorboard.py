@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 from pytorch_lightning.loggers import TensorBoardLogger
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from border_hydra.runs.trackers.backend import TrackedRun
 
@@ -15,21 +16,21 @@ class TensorBoardBackend:
     def __init__(self, run: TrackedRun) -> None:
         folder = run.folder / "tensorboard"
         self._raw = run.raw
-        self._step: int = run.state.get("opt_steps", -1)
-        self.hint = f"To see the curves: tensorboard --logdir {shlex.quote(str(folder))}"
-        self.logger = TensorBoardLogger(
-            folder,
-            name="",
-            version="",
-            default_hp_metric=False,
-            flush_secs=10,
-            # Readers drop what an earlier process wrote after the checkpoint that this one starts from.
-            purge_step=self._step + 1,
-        )
+        self._step: int = run.state.get("opt_steps", 0)
+        self._resuming = folder.exists()
+        shown = run.folder.parent if run.is_one_of_seeds else folder
+        self.hint = f"To see the curves: tensorboard --logdir {shlex.quote(str(shown))}"
+        self.logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False, flush_secs=10)
         self._add_yaml("config", run.raw)
 
     def log(self, row: dict[str, float]) -> None:
         self._step = int(row["opt_steps"])
+        if self._resuming:
+            # Readers drop what the earlier process wrote from this event's step on. The row's own step is
+            # spared, as it can also hold records from before the checkpoint.
+            self._resuming = False
+            restart = Event(session_log=SessionLog(status=SessionLog.START))
+            self.logger.experiment.file_writer.add_event(restart, step=self._step + 1)
         self.logger.log_metrics({key: row[key] for key in row if key != "opt_steps"}, self._step)
 
     def log_video(self, path: Path, row: dict[str, float]) -> None:
@@ -43,11 +44,11 @@ class TensorBoardBackend:
         self._add_yaml("summary", summary)
         scores = {key: summary.get(key) for key in ("eval_return", "best_eval_return")}
         known = {f"summary/{key}": score for key, score in scores.items() if score is not None}
-        self.logger.log_hyperparams(self._raw, known, step=max(self._step, 0))
+        self.logger.log_hyperparams(self._raw, known, step=self._step)
 
     def log_weights(self, folder: Path) -> None:
         """TensorBoard stores no files, so it is told where they are."""
-        self.logger.experiment.add_text("weights", f"    {folder}", max(self._step, 0))
+        self.logger.experiment.add_text("weights", f"    {folder}", self._step)
 
     def close(self, status: str) -> None:
         self.logger.finalize(status)
@@ -55,4 +56,4 @@ class TensorBoardBackend:
     def _add_yaml(self, tag: str, data: dict[str, Any]) -> None:
         # Text is shown as Markdown, where an indented block stays as it is.
         text = textwrap.indent(yaml.safe_dump(data, sort_keys=False, allow_unicode=True), "    ")
-        self.logger.experiment.add_text(tag, text, max(self._step, 0))
+        self.logger.experiment.add_text(tag, text, self._step)

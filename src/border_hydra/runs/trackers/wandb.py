@@ -37,7 +37,7 @@ class WandbBackend:
         self._id = self._run.id
         # Given no run, the logger would join any other that is live in this process.
         self.logger = WandbLogger(experiment=self._run, save_dir=run.folder)
-        self.hint = self._describe()
+        self.hint = self._describe(run)
 
         # W&B's own step may never go back, as it does after a resume; axes of our own may.
         self._run.define_metric("opt_steps")
@@ -71,12 +71,14 @@ class WandbBackend:
     def close(self, status: str) -> None:
         self._run.finish(exit_code=EXIT_CODES.get(status, 1))
 
-    def _describe(self) -> str | None:
+    def _describe(self, run: TrackedRun) -> str | None:
         if self._run.disabled:
             return None
         if self._run.offline:
-            files = shlex.quote(str(self._folder / "wandb"))
-            return f"W&B ran offline. To upload: wandb login && wandb sync {files}/offline-run-*"
+            folders = shlex.quote(str(run.folder))
+            if run.is_one_of_seeds:
+                folders = f"{shlex.quote(str(run.folder.parent))}/seed-*"
+            return f"W&B ran offline. To upload: wandb login && wandb sync {folders}/wandb/offline-run-*"
         return f"W&B: {self._run.url}"
 
 

@@ -1,0 +1,95 @@
+"""Every figure of a ranking, as SVG and PDF."""
+
+import io
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from border_hydra.report.curves import learning_curves
+from border_hydra.report.figures.learning import curves_figure
+from border_hydra.report.figures.style import (
+    COLOURS,
+    ROUND_STEPS,
+    STYLE,
+    WIDTH,
+    errors,
+    group_name,
+    iqms,
+)
+from border_hydra.report.figures.sweep import sweep_figure
+from border_hydra.report.groups import Group, Ranking
+from border_hydra.report.labels import show_key
+
+MAX_GROUPS = 24
+MAX_KEYS = 8
+AXIS_TITLES = {"env_steps": "environment steps", "opt_steps": "opts", "time/wall_s": "seconds"}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    kind: Literal["scores", "curves", "sweep"]
+    name: str  # safe as a file name
+    title: str
+    svg: bytes
+    pdf: bytes
+
+
+def draw_ranking(ranking: Ranking) -> list[Drawing]:
+    if not ranking.ranked:
+        return []
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # the page uses the browser's fonts
+        return list(_drawings(ranking))
+
+
+def swept_keys(ranking: Ranking) -> list[str]:
+    """The keys with several values among the ranked groups, those with the most values first."""
+    values = defaultdict(set)
+    for group in ranking.ranked:
+        for key, value in group.settings.items():
+            values[key].add(repr(value))
+    return sorted((key for key in values if len(values[key]) > 1), key=lambda key: -len(values[key]))
+
+
+def _drawings(ranking: Ranking) -> Iterator[Drawing]:
+    top, score = ranking.ranked[:MAX_GROUPS], ranking.scale.title
+    yield _render(_scores(top, score), "scores", "scores", f"IQM of the {score}")
+    curves = {group: learning_curves(group, ranking.scale) for group in top}
+    for axis, title in AXIS_TITLES.items():
+        if along := {group: own[axis] for group, own in curves.items() if axis in own}:
+            yield _render(
+                curves_figure(along, title, score), "curves", f"curves_{axis.rpartition('/')[2]}", title
+            )
+    for number, key in enumerate(swept_keys(ranking)[:MAX_KEYS], 1):
+        name = "".join(c if c.isascii() and c.isalnum() else "_" for c in show_key(key))[:60]
+        yield _render(
+            sweep_figure(ranking.ranked, key, score), "sweep", f"sweep{number}_{name}", show_key(key)
+        )
+
+
+def _render(figure: Figure, kind: Literal["scores", "curves", "sweep"], name: str, title: str) -> Drawing:
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    figure.set_layout_engine("none")  # laying out is most of the cost, and once is enough
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Drawing(kind, name, title, svg.getvalue(), pdf.getvalue())
+
+
+def _scores(groups: list[Group], score: str) -> Figure:
+    names = [group_name(group, 64, 3) for group in groups]
+    row_height = 0.09 + 0.13 * max(name.count("\n") + 1 for name in names)
+    figure = Figure((WIDTH, 0.6 + row_height * len(groups)), layout="constrained")
+    axes = figure.subplots()
+    rows = np.arange(len(groups))
+    axes.errorbar(iqms(groups), rows, xerr=errors(groups), fmt="o", color=COLOURS[0], capsize=2)
+    axes.set_yticks(rows, names, fontsize=7)
+    axes.set(ylim=(len(groups) - 0.5, -0.5), xlabel=f"IQM {score}")
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
+    return figure

@@ -1,0 +1,89 @@
+"""Learning curves with their bands."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+
+from border_hydra.report.curves import Curve
+from border_hydra.report.figures.style import (
+    COLOURS,
+    DASHES,
+    GREY,
+    ROUND_STEPS,
+    WIDTH,
+    group_name,
+    legend_height,
+    short_number,
+)
+from border_hydra.report.groups import Group
+
+
+def curves_figure(curves: dict[Group, Curve], x_title: str, score: str) -> Figure:
+    draw = _overlaid if len(curves) <= len(COLOURS) else _panels
+    return draw(curves, x_title, score)
+
+
+def _overlaid(curves: dict[Group, Curve], x_title: str, score: str) -> Figure:
+    names = [group_name(group, 110, 2) for group in curves]
+    figure = Figure((WIDTH, 2.8 + legend_height(names)), layout="constrained")
+    axes = figure.subplots()
+    lines = [_plot(axes, curve, COLOURS[i], DASHES[i]) for i, curve in enumerate(curves.values())]
+    axes.set(xlabel=x_title, ylabel=f"IQM {score}")
+    axes.xaxis.set_major_formatter(_step_formatter())
+    figure.legend(lines, names, loc="outside lower center")
+    return figure
+
+
+def _panels(curves: dict[Group, Curve], x_title: str, score: str) -> Figure:
+    """More curves than colours: one panel each, with the first group's curve behind it for comparison."""
+    names = [group_name(group, 25, 4) for group in curves]
+    title_height = 0.12 + 0.115 * max(name.count("\n") + 1 for name in names)
+    columns, rows = 4, math.ceil(len(curves) / 4)
+    height = 0.45 + rows * (0.85 + title_height)
+    figure = Figure((WIDTH, height))
+    # Placed by hand: a layout engine takes seconds over this many panels.
+    grid = figure.add_gridspec(
+        rows, columns, left=0.1, right=0.975, bottom=0.45 / height, top=1 - title_height / height
+    )
+    grid.update(wspace=0.14, hspace=title_height / 0.85)
+    (leader, reference), *_ = curves.items()
+    x_limits = _limits([curve.x for curve in curves.values()])
+    y_limits = _limits([y for curve in curves.values() for y in (curve.low, curve.y, curve.high)])
+    for i, (curve, name) in enumerate(zip(curves.values(), names, strict=True)):
+        axes = figure.add_subplot(grid[i], xlim=x_limits, ylim=y_limits)
+        axes.plot(reference.x, reference.y, color=GREY, linestyle="--", linewidth=0.8)
+        _plot(axes, curve, COLOURS[0], "-")
+        axes.set_title(name, loc="left", y=1, pad=3)
+        axes.xaxis.set(major_locator=MaxNLocator(3, steps=ROUND_STEPS), major_formatter=_step_formatter())
+        axes.yaxis.set(
+            major_locator=MaxNLocator(3, steps=ROUND_STEPS), major_formatter=FuncFormatter(short_number)
+        )
+        axes.tick_params(labelsize=7, length=0, labelleft=i % columns == 0, labelbottom=False)
+        if i + columns >= len(curves):
+            axes.tick_params(labelbottom=True)
+    figure.supxlabel(f"{x_title} (dashed: #{leader.rank})", y=0.06 / height)
+    figure.supylabel(f"IQM {score}", x=0.005)
+    return figure
+
+
+def _plot(axes: Axes, curve: Curve, colour: str, dash: Any) -> Any:
+    if len(curve.x) == 1:  # a lone evaluation makes no line
+        axes.vlines(curve.x, curve.low, curve.high, color=colour, alpha=0.4)
+    axes.fill_between(curve.x, curve.low, curve.high, color=colour, alpha=0.18, linewidth=0)
+    marker = "o" if len(curve.x) == 1 else ""
+    return axes.plot(curve.x, curve.y, color=colour, linestyle=dash, linewidth=1.3, marker=marker)[0]
+
+
+def _limits(arrays: list[np.ndarray]) -> tuple[float, float]:
+    low, high = min(array.min() for array in arrays), max(array.max() for array in arrays)
+    margin = 0.05 * ((high - low) or abs(high) or 1)
+    return low - margin, high + margin
+
+
+def _step_formatter() -> FuncFormatter:
+    thousands = EngFormatter(sep="")
+    return FuncFormatter(lambda x, _: thousands.format_data(x) if x >= 1000 else f"{x:g}")

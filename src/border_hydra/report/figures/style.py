@@ -1,0 +1,61 @@
+"""The look that the figures share, at the width of a paper's text."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from border_hydra.report.groups import Group
+
+WIDTH = 6.75  # inches
+# Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers do the same in grey.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#000000")
+DASHES = ("-", "--", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 2)))
+MARKERS = "osD^vP"
+GREY = "#777777"
+ROUND_STEPS = [1, 2, 2.5, 5, 10]
+STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 7,
+    "figure.labelsize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "legend.handlelength": 3,
+    "lines.markersize": 4,
+    "text.parse_math": False,  # a $ in a config is a dollar sign
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "svg.fonttype": "none",
+    "svg.hashsalt": "report",
+}
+
+
+def iqms(groups: list[Group]) -> np.ndarray:
+    return np.array([group.iqm for group in groups], float)
+
+
+def errors(groups: list[Group]) -> np.ndarray:
+    """(2, groups): the distances to each interval's ends, NaN without an interval."""
+    ends = np.array([[group.ci_low, group.ci_high] for group in groups], float).T
+    return np.maximum((ends - iqms(groups)) * [[-1], [1]], 0)
+
+
+def short_number(value: float, _: int | None) -> str:
+    return f"{value:g}"
+
+
+def legend_height(names: list[str]) -> float:
+    return sum(0.06 + 0.12 * (name.count("\n") + 1) for name in names)
+
+
+def group_name(group: Group, width: int, lines: int) -> str:
+    return wrap(f"#{group.rank} {group.label}", width, lines)
+
+
+def wrap(text: str, width: int, lines: int) -> str:
+    wrapped = textwrap.wrap(text, width, break_on_hyphens=False)
+    return "\n".join(wrapped[:lines]) + ("…" if len(wrapped) > lines else "")
