@@ -47,7 +47,7 @@ class BorderFile:
 
     def read(self, cls: type[T]) -> T:
         if cls not in STRUCTS and cls not in VARIANTS:
-            raise InputError(f"Border has no file for a {cls.__name__}.")
+            raise InputError(f"Border has no file for {cls.__name__}.")
         config: T = self._section(cls, self.data, "")
         return config
 

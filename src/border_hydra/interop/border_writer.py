@@ -45,7 +45,7 @@ class _Writer:
     def section(self, config: Any, key: str) -> dict[str, Any]:
         cls, key = type(config), _OWN_KEYS.get(key, key)
         if cls not in STRUCTS and cls not in VARIANTS:
-            raise InputError(f"Border has no file for a {cls.__name__}.")
+            raise InputError(f"Border has no file for {cls.__name__}.")
         _refuse_inexpressible(config, key, self.tch)
         fields = VARIANTS[cls][config.kind] if cls in VARIANTS else STRUCTS[cls]
         self.left_out += [

@@ -14,7 +14,7 @@ from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.interop.numpy_policy import OPERATIONS, Policy
 from border_hydra.interop.output import new_files, new_folder
-from border_hydra.interop.traced_policy import TracedPolicy, trace_policy
+from border_hydra.interop.traced_policy import TracedPolicy, quietly, trace_policy
 
 _SAME_AS = {
     **dict.fromkeys(["view", "_unsafe_view"], "reshape"),
@@ -55,8 +55,8 @@ def _nested_example(traced: TracedPolicy) -> Any:
 
 def _translate(traced: TracedPolicy) -> dict[str, Any]:
     """The content of the .npz file. What does not depend on the observation is stored as its result."""
-    # With no decompositions this only rewrites in-place operators as pure ones.
-    module = traced.program.run_decompositions({}).module()
+    with quietly():  # with no decompositions, this only rewrites in-place operators as pure ones
+        module = traced.program.run_decompositions({}).module()
     interpreter = fx.Interpreter(module, garbage_collect_values=False)
     with torch.no_grad():
         interpreter.run(*map(torch.from_numpy, traced.example), enable_io_processing=False)

@@ -1,9 +1,5 @@
 """The policy as one ONNX file."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -12,7 +8,7 @@ from border_hydra.agents.base import Agent
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError, require
 from border_hydra.interop.output import new_files
-from border_hydra.interop.traced_policy import trace_policy
+from border_hydra.interop.traced_policy import quietly, trace_policy
 
 OPSET = 18
 
@@ -24,7 +20,7 @@ def export_onnx(agent: Agent, spaces: Spaces, out: Path) -> list[Path]:
         traced = trace_policy(agent, spaces)
         names = [part.name for part in traced.inputs]
         try:
-            with _quiet():
+            with quietly():
                 exported = torch.onnx.export(
                     traced.program,
                     input_names=names,
@@ -48,19 +44,3 @@ def export_onnx(agent: Agent, spaces: Spaces, out: Path) -> list[Path]:
         traced.check(session.run(None, dict(zip(names, traced.example, strict=True)))[0], "ONNX")
         (staging / out.name).write_bytes(model)
     return [out]
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns about packages that no policy needs, and about its own internals."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

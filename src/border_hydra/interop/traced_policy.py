@@ -1,7 +1,11 @@
 """The whole deterministic policy as one traced graph, from the environment's observation to its action."""
 
 import copy
+import io
+import logging
+import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -55,19 +59,29 @@ def trace_policy(agent: Agent, spaces: Spaces) -> TracedPolicy:
     example = [_samples(part) for part in inputs]
     tensors = [torch.from_numpy(array) for array in example]
     batch = torch.export.Dim.DYNAMIC
-    with torch.no_grad():
+    with torch.no_grad(), quietly():
         expected = policy(tensors).numpy()
         try:
             program = torch.export.export(policy, (tensors,), dynamic_shapes=([{0: batch}] * len(inputs),))
-        except (
-            Exception
-        ) as error:  # the user's code runs here, and torch.export's errors share no base
+        except Exception as error:  # the user's code runs here, so anything can be raised
             reason = str(error).strip().partition("\n")[0]
             raise InputError(
                 f"{type(agent).__name__}.act cannot be traced: {reason}\nIt and its networks must work at any "
                 "batch size, and must not branch on a tensor's value or call .item() or .numpy()."
             ) from error
     return TracedPolicy(program, inputs, example, expected)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Torch's exporters print half-traced graphs, and warn of packages that no policy needs."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(disabled)
 
 
 def _inputs(space: gym.Space, path: tuple[Any, ...], dtype: str) -> Iterator[Input]:
