@@ -82,7 +82,7 @@ class Spaces:
             encoded = np.array(obs, np.float32).reshape(self.obs_shape)
         else:
             encoded = self._concatenate(obs, 1)[0]
-        if self.obs_mean is not None:
+        if self.obs_mean is not None and self.obs_std is not None:
             encoded -= self.obs_mean
             encoded /= self.obs_std
         return encoded

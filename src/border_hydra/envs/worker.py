@@ -78,7 +78,8 @@ class Worker:
 def _portable(spec: EnvSpec) -> EnvSpec:
     """A class from a script or a notebook cannot be imported in the worker, so it travels by value."""
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        return dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+        creator: Any = load_env_creator(spec.entry_point)
+        return dataclasses.replace(spec, entry_point=creator)
     return spec
 
 

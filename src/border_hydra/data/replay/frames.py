@@ -20,6 +20,8 @@ class FrameStore:
     about how frames are stacked or padded, or whether they are: any sequence of images reads back exactly.
     """
 
+    _free: list[int]
+
     def __init__(self, capacity: int, shape: tuple[int, ...]) -> None:
         self._channels, self._plane_shape = shape[0], shape[1:]
         self._block_size = _block_size(capacity)
@@ -68,7 +70,7 @@ class FrameStore:
     def _clear(self) -> None:
         self._blocks: list[np.ndarray] = []
         self._uses = array.array("i")  # per slot
-        self._free: list[int] = []
+        self._free = []
         self._latest: dict[int, tuple[list[bytes], list[int]]] = {}  # per environment: planes, their slots
 
     def _keep(

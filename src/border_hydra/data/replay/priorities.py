@@ -62,6 +62,11 @@ class SumTree:
 class Priorities:
     """P(i) ∝ pᵢ = (|errorᵢ| + floor)^α. A new row gets the largest priority that any has had."""
 
+    _largest: float
+    _drawn: np.ndarray
+    _admitted: set[int]  # rows added since the last draw
+    _stale: list[np.ndarray]  # leaves that the nodes above do not reflect yet
+
     def __init__(self, config: PerConfig, slots: int, filled: int) -> None:
         self._config = config
         self._tree = SumTree(slots)
@@ -111,13 +116,13 @@ class Priorities:
                 f"The checkpoint has {len(state['leaves'])} priorities, but the buffer has {filled} rows. "
                 "Resume with the dataset that the run began with."
             )
-        self._largest: float = 1.0 if state is None else state["largest"]
+        self._largest = 1.0 if state is None else state["largest"]
         self._tree.leaves[:filled] = 1.0 if state is None else state["leaves"]
         self._tree.leaves[filled:] = 0.0
         self._tree.rebuild()
-        self._drawn: np.ndarray = np.zeros(0, np.intp)
-        self._admitted: set[int] = set()
-        self._stale: list[np.ndarray] = []
+        self._drawn = np.zeros(0, np.intp)
+        self._admitted = set()
+        self._stale = []
 
 
 def priority_bytes(slots: int) -> int:
