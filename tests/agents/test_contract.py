@@ -131,7 +131,8 @@ def test_losses_and_acting_are_pure_and_well_shaped(build, size):
     assert all(value.shape == () and value.isfinite() for value in results.values())
 
 
-def test_a_traced_pack_gives_each_member_its_own_results_and_gradients(build):
+@pytest.mark.parametrize("traced", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_pack_gives_each_member_its_own_results_and_gradients(build, traced):
     # The members differ in weights and in every float of the config, and run the first one's code.
     agents = [shaken(build()), shaken(build(seed=1, factor=0.5))]
     inputs = inputs_for(agents[0])
@@ -151,7 +152,8 @@ def test_a_traced_pack_gives_each_member_its_own_results_and_gradients(build):
         return {name: torch.stack([member[name] for member in members]) for name in members[0]}
 
     weights, both = [tensors_of(agent) for agent in agents], stack([inputs, inputs])
-    gradients, results = make_fx(pack)(stack(weights[::-1]), both)(stack(weights), both)
+    call = make_fx(pack)(stack(weights[::-1]), both) if traced else pack
+    gradients, results = call(stack(weights), both)
     for i, agent in enumerate(agents):
         alone = everything(agent, inputs)
         assert_close({name: value[i] for name, value in results.items()}, alone, rtol=1e-3, atol=1e-4)

@@ -127,7 +127,7 @@ class Agent(pl.LightningModule):
 
     def weight_files(self) -> dict[str, Tensors]:
         """The agent's weights by file and tensor name, as views: writing into them loads weights."""
-        return {"agent.pt": {name: p.detach() for name, p in self.named_parameters()}}
+        return {"agent.pt": dict(self.state_dict())}
 
     def scalar(self, name: str, value: float) -> Tensor:
         """Register a hyperparameter as a buffer, so that it can differ within a pack or a compiled graph."""
