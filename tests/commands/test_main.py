@@ -50,9 +50,10 @@ def test_cfg_shows_the_config_and_trains_nothing(tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
-def test_info_shows_the_defaults_list(capsys):
-    assert main(["optimizer=adam", "--info", "defaults"]) == 0
-    assert "optimizer/adam " in capsys.readouterr().out
+def test_info_shows_the_defaults_list():
+    # In a process of its own, because Hydra prints this by taking over the root logger.
+    command = [sys.executable, "-m", "border_hydra", "optimizer=adam", "--info", "defaults"]
+    assert "optimizer/adam " in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,7 @@ def test_info_shows_the_defaults_list(capsys):
     [
         ("evall run", "Did you mean eval?"),
         ("--seed 3", "KEY=VALUE"),
+        ("hydra/launcher=packed", "Add -m"),
         ("--config-dir absent", "is not a folder"),
         ("--cfg job optimizer.rate=1", "Unknown key optimizer.rate"),
         ("--cfg job --package nothing", "--package nothing"),

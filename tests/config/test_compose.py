@@ -85,11 +85,22 @@ def test_the_run_folder_is_taken_as_written(tmp_path):
     assert compose_run(["hydra.run.dir=run-${seed}", "seed=3"])[1].name == "run-3"
 
 
+def test_interpolations_can_read_hydras_own_config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    raw = compose(["dataset.source=${hydra:runtime.cwd}/d.npz", "logger.name=${hydra:runtime.choices.agent}"])
+    assert (raw["dataset"]["source"], raw["logger"]["name"]) == (f"{tmp_path}/d.npz", "dqn")
+
+
 def test_in_a_sweep_a_comma_separates_unless_the_path_exists(tmp_path):
     (tmp_path / "a,b").mkdir()
     swept, whole = normalize_overrides(["dataset.source=x=1.npz,y 2.npz", f"dataset.source={tmp_path}/a,b"])
     assert list(parse_override(swept).sweep_string_iterator()) == ["'x=1.npz'", "y\\ 2.npz"]
     assert parse_override(whole).value() == f"{tmp_path}/a,b"
+
+
+def test_a_bare_variant_keeps_its_sections_other_fields():
+    raw = compose(["agent.explorer.eps_final=0.5", "agent.explorer=softmax", "experiment=None"])
+    assert (raw["agent"]["explorer"]["kind"], raw["agent"]["explorer"]["eps_final"]) == ("softmax", 0.5)
 
 
 def test_the_spellings_of_other_tools():
@@ -122,8 +133,9 @@ def test_bad_overrides_get_one_line(overrides, expected):
     assert expected in str(refusal.value) and "\n" not in str(refusal.value)
 
 
-def test_a_users_experiment_saved_on_windows(own_conf):
-    text = "# @package _global_\r\ndefaults:\r\n  - override /agent: sac\r\noptimizer:\r\n  lr: 5e-2\r\n"
+@pytest.mark.parametrize("header", ["# @package _global_", "# My study.\r\n# @package _global_", ""])
+def test_a_users_experiment_saved_on_windows(own_conf, header):
+    text = header + "\r\ndefaults:\r\n  - override /agent: sac\r\noptimizer:\r\n  lr: 5e-2\r\n"
     raw = compose(["experiment=mine"], own_conf("experiment/mine.yaml", text, "utf-8-sig"))
     assert (raw["agent"]["kind"], raw["optimizer"]["lr"]) == ("sac", 0.05)
 

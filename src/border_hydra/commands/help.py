@@ -29,13 +29,14 @@ Examples:
 
 Groups (GROUP=OPTION):
 {groups}
+  Installed Hydra plugins add launchers, such as joblib, submitit_local and ray.
 
 Experiments (experiment=NAME):
 {experiments}
 
 Options for training:
   -m, --multirun            sweep over every comma-separated value
-  -c, --cfg job|hydra|all   show the config, with every key you can set, and stop
+  -c, --cfg job|hydra|all   show the composed config and stop
       --resolve             with --cfg: resolve interpolations
   -p, --package KEY         with --cfg: show this section alone
   -i, --info [WHAT]         show Hydra's defaults list, search path or plugins

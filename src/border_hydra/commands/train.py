@@ -9,6 +9,7 @@ from border_hydra.commands.help import help_text
 from border_hydra.config.folders import add_config_dirs
 from border_hydra.errors import InputError
 
+_SWEEP_GROUPS = ("search=", "hydra/launcher=", "hydra/sweeper=")
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
@@ -23,13 +24,16 @@ def main(argv: list[str]) -> int:
         print(f"border-hydra {version('border-hydra')}")
     elif args.cfg or args.info:
         _show(args, config_dirs)
-    elif args.multirun:
+    elif args.multirun or "hydra.mode=MULTIRUN" in args.overrides:
         from border_hydra.sweeps.multirun import run_sweep
 
         return run_sweep(args.overrides, config_dirs)
     else:
         from border_hydra.config.compose import compose_run
 
+        for override in args.overrides:
+            if override.lstrip("+").startswith(_SWEEP_GROUPS):
+                raise InputError(f"{override} is for sweeps, and would do nothing here. Add -m.")
         return run_once(*compose_run(args.overrides, config_dirs), args.trust)
     return 0
 
@@ -74,11 +78,18 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     args = parser.parse_intermixed_args(argv)
     if (args.resolve or args.package) and not args.cfg:
         raise InputError("--resolve and --package go with --cfg, as in: --cfg job --package optimizer")
+    if args.multirun and args.trust:
+        raise InputError(
+            "--trust is for single runs. For a sweep, name the dataset's environment with env.id."
+        )
+    if args.multirun and (args.cfg or args.info):
+        raise InputError("--cfg and --info show one job. Leave out -m, and give each key one value.")
     return args
 
 
 def _show(args: argparse.Namespace, config_dirs: list[Path]) -> None:
     from hydra.types import RunMode
+    from omegaconf import OmegaConf
 
     from border_hydra.config.compose import hydra_app, to_raw, translated_errors
     from border_hydra.config.resolve import resolve
@@ -88,8 +99,8 @@ def _show(args: argparse.Namespace, config_dirs: list[Path]) -> None:
             hydra.show_info(args.info, "config", args.overrides)
             return
         # A mistyped key would otherwise be shown as if it had taken effect.
-        resolve(to_raw(hydra.compose_config("config", args.overrides, RunMode.RUN)), training=False)
-        try:
-            hydra.show_cfg("config", args.overrides, args.cfg, args.package, args.resolve)
-        except SystemExit:
-            raise InputError(f"--package {args.package} is not a section of the config.") from None
+        cfg = hydra.compose_config("config", args.overrides, RunMode.RUN)
+        resolve(to_raw(cfg), training=False)
+        if args.package not in (None, "_global_") and OmegaConf.select(cfg, args.package) is None:
+            raise InputError(f"--package {args.package} is not a section of the config, or is null.")
+        hydra.show_cfg("config", args.overrides, args.cfg, args.package, args.resolve)

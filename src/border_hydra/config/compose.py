@@ -9,6 +9,7 @@ from typing import Any
 
 from hydra import version
 from hydra._internal.hydra import Hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -63,15 +64,16 @@ def hydra_app(config_dirs: Iterable[Path | str] = ()) -> Iterator[Hydra]:
 
 
 def to_raw(cfg: DictConfig) -> Raw:
-    # `masked_copy` would cut the interpolations that point into `hydra`, so each key is resolved in place.
-    with translated_errors(()):
-        values = {str(key): cfg[key] for key in cfg if key != "hydra"}
-        return {
-            key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
-            if OmegaConf.is_config(value)
-            else value
-            for key, value in values.items()
-        }
+    """A composed config without `hydra`, as plain data."""
+    current = HydraConfig.instance()  # what `${hydra:...}` reads
+    previous = current.cfg
+    if "hydra" in cfg:
+        current.cfg = cfg  # type: ignore[assignment]
+    try:
+        with translated_errors(()):
+            return {str(key): _plain(cfg[key]) for key in cfg if key != "hydra"}
+    finally:
+        current.cfg = previous
 
 
 @contextmanager
@@ -108,6 +110,12 @@ def apply_overrides(raw: Raw, overrides: Sequence[str], config_dirs: Iterable[Pa
     return result
 
 
+def _plain(value: Any) -> Any:
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    return value
+
+
 def _switch_group(raw: Raw, override: Override, folders: list[Path]) -> Raw:
     group, line = override.key_or_group, str(override.input_line)
     if override.is_delete():
@@ -142,7 +150,7 @@ def _set_key(raw: Raw, override: Override) -> None:
             if isinstance(node, dict) and node.get(parent) is None:
                 node[parent] = {}
             node = node[int(parent) if isinstance(node, list) else parent]
-        at = int(name) if isinstance(node, list) else name
+        at: Any = int(name) if isinstance(node, list) else name
         if override.is_delete():
             del node[at]
             return

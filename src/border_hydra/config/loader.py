@@ -1,5 +1,6 @@
 """Hydra's config loader with this project's rules, so that single runs and sweeps' jobs compose alike."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from border_hydra.errors import InputError, did_you_mean
 
 DEFAULT_ENV = "CartPole-v1"
 _PRESET_GROUPS = ("agent", "experiment", "search", "debug")
+_NO_CHOICE = ("experiment=null", "search=null", "debug=null")
 
 
 class ProjectLoader(ConfigLoaderImpl):
@@ -43,6 +45,7 @@ class ProjectLoader(ConfigLoaderImpl):
         validate_sweep_overrides: bool = True,
     ) -> DictConfig:
         overrides = normalize_overrides(overrides, sweep=run_mode == RunMode.MULTIRUN)
+        overrides = [override for override in overrides if override.lstrip("+") not in _NO_CHOICE]
         for override in overrides:
             self._check_choice(override)
         opened = [self._opened(override) for override in overrides] if config_name else overrides
@@ -52,7 +55,7 @@ class ProjectLoader(ConfigLoaderImpl):
         given = {key_of(override) for override in overrides}
         with open_dict(cfg):
             apply_implications(cfg, given)
-            unset = all(OmegaConf.select(cfg, key) is None for key in ("env.id", "dataset.source"))
+            unset = _is_null(cfg, "env", "id") and _is_null(cfg, "dataset", "source")
             if unset and "env.id" not in given and OmegaConf.is_dict(cfg.get("env")):
                 cfg.env.id = DEFAULT_ENV
         return cfg
@@ -76,7 +79,7 @@ class ProjectLoader(ConfigLoaderImpl):
         value, options = parsed.value(), self.get_group_options(key, ObjectType.CONFIG)
         for choice in value if isinstance(value, list) else [] if isinstance(value, dict) else [value]:
             if not self.repository.config_exists(f"{key}/{choice}"):
-                field = {"env": "env.id", "dataset": "dataset.source"}.get(key)
+                field = {"env": "env.id", "dataset": "dataset.source"}.get(key) if choice else None
                 other = f" For anything else, use {field}={choice}." if field else ""
                 raise InputError(
                     f"{override} is not an option.{did_you_mean(str(choice), options)} "
@@ -98,6 +101,12 @@ class ProjectLoader(ConfigLoaderImpl):
         return super()._compose_config_from_defaults_list([*before, *own, *defaults[last + 1 :]], repo)
 
 
+def _is_null(cfg: DictConfig, section: str, key: str) -> bool:
+    """Without resolving, since an interpolation may need what only a job has."""
+    node = cfg.get(section)
+    return not isinstance(node, DictConfig) or dict(node.items_ex(resolve=False)).get(key) is None
+
+
 class _CheckedFiles(FileConfigSource):
     """Config files read within the YAML limits, in any encoding, with errors that give the line."""
 
@@ -106,9 +115,16 @@ class _CheckedFiles(FileConfigSource):
         data = read_yaml(path)
         if not isinstance(data, dict | list | None):
             raise InputError(f"{path} holds a single value. A config file holds keys and values.")
+        # Hydra sees `# @package` on the first line alone, and a preset is meaningless without it.
+        comments = re.match(r"(?:\s*#.*)*", read_text(path))
+        header = self._get_header_dict(
+            "\n".join(re.findall(r"#\s*@package\b.*", comments[0] if comments else ""))
+        )
+        if header["package"] is None and config_path.startswith("experiment/"):
+            header["package"] = "_global_"
         return ConfigResult(
             config=OmegaConf.create({} if data is None else data),
             path=f"file://{self.path}",
             provider=self.provider,
-            header=self._get_header_dict(read_text(path)),
+            header=header,
         )

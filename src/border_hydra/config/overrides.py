@@ -15,6 +15,7 @@ from border_hydra.errors import InputError
 
 _FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 _TEXT_KEYS = re.compile(r"dataset\.source|init\.run|logger\.(project|entity|name|group|tracking_uri)")
+_VARIANT_KEYS = (".explorer", ".ent_coef_mode", ".action_limit", ".opt_config")
 _SWEEP_CALL = re.compile(r"(choice|glob|range|sort|shuffle)\(.*\)")
 # Each pair says one thing in two units, so giving one replaces the other.
 _ALTERNATIVES = (("max_opts", "max_env_steps"), ("eval_interval", "eval_env_interval"))
@@ -68,6 +69,10 @@ def _normalized(override: str, sweep: bool) -> str:
     key = key_of(override)
     if not equals:
         return override
+    if not key:
+        raise InputError(f"The override {override} has no key. Write KEY=VALUE, with no space around the =.")
+    if key.endswith(_VARIANT_KEYS) and re.fullmatch(r"[A-Za-z_,]+", value) and value not in ("null", "None"):
+        return f"{head}.kind={value}"  # switches the variant and keeps the section's other fields
     if value.startswith(("'", '"')) and _parses(override):
         return override
     if key in _FOLDER_KEYS:

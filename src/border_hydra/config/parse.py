@@ -28,7 +28,7 @@ def parse(cls: type[T], data: Any, key: str = "") -> T:
     """Build `cls` from a dict. `key` is where the dict sits in the config, for messages."""
     if isinstance(data, cls):
         return data
-    hints = field_types(cls)
+    hints = field_types(cls)  # type: ignore[arg-type]
     data = as_section(cls, data, key)
     refuse_unknown(data, hints, key, dotted_keys(cls, key))
     values = {name: _field(hints[name], value, join(key, name)) for name, value in data.items()}

@@ -49,8 +49,8 @@ class SharedParts:
         for cls in (OptimizerConfig, NetworkConfig):
             # Parsed alone first, so that a bad value is reported under the key that the user typed.
             section = _without_nulls(cls, self._sections[cls], SHARED[cls])
-            kind = parse(cls, section, SHARED[cls]).kind
-            self._sections[cls] = {**section, "kind": kind} if section else {}
+            parsed: Any = parse(cls, section, SHARED[cls])
+            self._sections[cls] = {**section, "kind": parsed.kind} if section else {}
 
     def build(self, cls: type[T], data: Any, key: str, default: Any = None) -> T:
         """Parse `data` as `cls`, with the shared sections laid under each part in it."""
@@ -66,7 +66,7 @@ class SharedParts:
             key = SHARED[cls]
         section = {**_departures(default), **section}
         for field in dataclasses.fields(cls):  # type: ignore[arg-type]
-            hint = field_types(cls).get(field.name)
+            hint = field_types(cls).get(field.name)  # type: ignore[arg-type]
             part = section_type(hint)
             optional = part is not hint and cls is not MultiCriticConfig  # a critic needs its q_config
             if part is None or (optional and section.get(field.name) is None):

@@ -76,7 +76,7 @@ def _check_limits(text: str, path: Path | str) -> None:
     anchors: dict[str, _Extent] = {}
     stack = [_Extent()]
     for event in yaml.parse(text, Loader=_Loader):
-        where = f"{path}, line {event.start_mark.line + 1}"
+        where = f"{path}, line {event.start_mark.line + 1}" if event.start_mark else path
         if isinstance(event, yaml.CollectionStartEvent):
             anchors.pop(event.anchor or "", None)
             stack.append(_Extent(anchor=event.anchor))
