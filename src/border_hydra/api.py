@@ -5,39 +5,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from border_hydra.config.compose import compose
+from border_hydra.config.compose import compose_run
+from border_hydra.config.folders import add_config_dirs
 from border_hydra.config.parse import parse
 from border_hydra.config.run import EnvConfig
 from border_hydra.errors import InputError
 from border_hydra.runs.console import configure_logging
-from border_hydra.runs.folder import RunFolder, new_output_dir
-from border_hydra.training.jobs import Job, RunResult, run_job
+from border_hydra.runs.folder import RunFolder
+from border_hydra.training.jobs import RunResult, run_new
 
 if TYPE_CHECKING:
     import gymnasium as gym
 
     from border_hydra.runs.policy import Policy
 
-_RUN_DIR = "hydra.run.dir="
 
-
-def train(overrides: Sequence[str] | str = (), config_dirs: Sequence[str | Path] = ()) -> RunResult:
+def train(
+    overrides: Sequence[str] | str = (), config_dirs: Sequence[str | Path] = (), trust: bool = False
+) -> RunResult:
     """Train one job, given the overrides that the command line takes.
 
     Raises `InputError` before training if they are wrong, `RuntimeError` if the run fails, and
     `KeyboardInterrupt` once a signal has stopped and saved it.
+    With `trust`, a dataset may name an environment of its own.
     """
     configure_logging()
     overrides = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
-    chosen = [o.removeprefix(_RUN_DIR).strip("'\"") for o in overrides if o.startswith(_RUN_DIR)]
-    raw = compose([o for o in overrides if not o.startswith(_RUN_DIR)], [Path(d) for d in config_dirs])
-    run_dir = Path(chosen[-1]) if chosen else new_output_dir(raw["agent"].get("kind") or "run")
-    try:
-        result = run_job(Job(raw, run_dir))
-    except InputError:
-        if not chosen and not any(run_dir.iterdir()):
-            run_dir.rmdir()
-        raise
+    raw, run_dir = compose_run(overrides, add_config_dirs(config_dirs))
+    result = run_new(raw, run_dir, trust)
     if result.status == "interrupted":
         raise KeyboardInterrupt(f"The run in {result.run_dir} was stopped and saved.")
     if result.status == "failed" and result.score is None:

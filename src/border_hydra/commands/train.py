@@ -1,7 +1,6 @@
 """`border-hydra [OVERRIDES]`: train, sweep, or show the config."""
 
 import argparse
-import contextlib
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -42,20 +41,11 @@ def run_once(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> int:
     """Check a config and train it, in a new folder unless one is given. Returns the exit status."""
     from border_hydra.config.resolve import resolve
 
-    config = resolve(raw)
+    resolve(raw)  # a wrong config is refused before NumPy is imported
 
-    from border_hydra.runs.folder import new_output_dir
-    from border_hydra.training.jobs import Job, run_job
+    from border_hydra.training.jobs import run_new
 
-    agent = (config.agent_target or config.agent.kind).replace(":", ".").rpartition(".")[2]
-    folder = run_dir or new_output_dir(f"{agent}-{config.env.id or 'offline'}")
-    try:
-        return run_job(Job(raw, folder, trust=trust)).exit_status
-    except (InputError, KeyboardInterrupt):
-        if run_dir is None:
-            with contextlib.suppress(OSError):  # a folder that was written to stays
-                folder.rmdir()
-        raise
+    return run_new(raw, run_dir, trust).exit_status
 
 
 class _Parser(argparse.ArgumentParser):

@@ -33,7 +33,7 @@ class Policy:
 
 def load_policy(run_dir: str | Path, weights: str = "best", trust: bool = False) -> Policy:
     folder = RunFolder(run_dir)
-    config = resolve(folder.read_config(trust))
+    config = resolve(folder.read_config(trust), training=False)
     source = folder.weights_dir(weights)
     spaces = folder.read_spaces()
     agent = build_agent(config, spaces, config.seed)

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,11 @@ from border_hydra.config.resolve import resolve
 from border_hydra.config.trust import check_trusted
 from border_hydra.errors import InputError
 from border_hydra.runs.console import configure_logging, log, shell_path
-from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.folder import RunFolder, new_output_dir
 from border_hydra.training import resuming, signals
 from border_hydra.training.result import RunResult, closing_summary, from_summary, over_seeds
 
-__all__ = ["Job", "RunResult", "member_bytes", "pack_key", "resume_run", "run_job", "run_pack"]
+__all__ = ["Job", "RunResult", "member_bytes", "pack_key", "resume_run", "run_job", "run_new", "run_pack"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,20 @@ class Job:
     run_dir: Path
     group: str | None = None  # the sweep that the trackers file it under
     trust: bool = False  # whether code that its dataset names may be imported
+
+
+def run_new(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> RunResult:
+    """Train a config, in a new folder under outputs/ unless one is given."""
+    config = resolve(raw)
+    agent = (config.agent_target or config.agent.kind).replace(":", ".").rpartition(".")[2]
+    folder = run_dir or new_output_dir(f"{agent}-{config.env.id or 'offline'}")
+    try:
+        return run_job(Job(raw, folder, trust=trust))
+    except (InputError, KeyboardInterrupt):
+        if run_dir is None:
+            with suppress(OSError):  # a folder that was written to stays
+                folder.rmdir()
+        raise
 
 
 def run_job(job: Job) -> RunResult:
