@@ -124,7 +124,11 @@ def test_older_keys_are_mapped_and_unused_ones_listed(out, capsys):
     # What the file leaves out is Border's default, not the value that conf/ prefers.
     agent = config.agent
     assert (agent.double_dqn, agent.tau, agent.model_config.opt_config.max_grad_norm) == (False, 0.005, None)
-    unused = capsys.readouterr().out.partition("Not used:\n")[2].splitlines()[:-1]
+    printed = capsys.readouterr().out
+    assert (
+        "trainer.yaml leaves these at their defaults: opt_interval, eval_interval, save_interval." in printed
+    )
+    unused = printed.partition("Not used:\n")[2].splitlines()[:-1]
     assert [line.rpartition("/")[2] for line in unused] == [
         "agent.yaml, line 18: phantom",
         "trainer.yaml, line 6: model_dir",

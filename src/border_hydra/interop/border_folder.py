@@ -76,6 +76,8 @@ def read_border_folder(folder: Path, agent: str | None = None) -> BorderExperime
         notes += [
             f"{file.where(key)}: {key} is read as {', '.join(new)}." for key, new in file.renamed.items()
         ]
+        if missing := [key for key in file.missing if f"trainer.{key}" not in taken]:
+            notes.append(f"{file.path} leaves these at their defaults: {', '.join(missing)}.")
         unused += [f"{file.where(key)}: {key}" for key in file.unused]
     unused += [
         str(path) for path in sorted(folder.glob("*.y*ml")) if path not in [f.path for f in files.values()]

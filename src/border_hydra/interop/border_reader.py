@@ -33,13 +33,14 @@ T = TypeVar("T")
 
 
 class BorderFile:
-    """`unused` and `renamed` gather, as it is read, the dotted keys that set nothing and the older ones."""
+    """Reading gathers dotted keys: `unused` set nothing, `renamed` are older, `missing` took defaults."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
         data = read_yaml(path)
         self.data = {} if data is None else data
         self.unused: list[str] = []
+        self.missing: list[str] = []
         self.renamed: dict[str, tuple[str, ...]] = {}
         # Only positions are taken from this second pass; `read_yaml` has held the text to its limits.
         root = yaml.compose(read_text(path), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
@@ -86,12 +87,15 @@ class BorderFile:
         if cls is OptimizerConfig and "lr" not in written_as:
             raise self.error(key, f"{key} has no lr. Give it one, as in `lr: 0.0003`.")
 
+        self.missing += [join(key, name) for name in fields if name not in written_as]
         for name, written in written_as.items():
             part = section_type(field_types(cls)[name])
             if part is None:
                 values[name] = _plain(name, data[written])
             elif data[written] is not None:
                 values[name] = self._section(part, data[written], join(key, written))
+            elif name != "per_config":
+                self.missing.append(join(key, name))
         if cls in (AwacConfig, IqlConfig):  # no file says; this is what Border's examples pair them with
             values["actor_config"] = replace(values.get("actor_config", ActorConfig()), kind="mlp3")
         try:
