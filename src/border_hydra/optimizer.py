@@ -39,8 +39,9 @@ def adam_step(
     """Step the parameters and both moments in place."""
     exp_avg.lerp_(grads, k.mean_weight)
     exp_avg_sq.lerp_(grads * grads, k.square_weight)
-    change = torch.div(exp_avg, exp_avg_sq.sqrt().add_(k.eps)).mul_(k.step_size)
-    params.mul_(k.shrink).sub_(change)
+    # MKL's square root is ten times slower on zeros, which every dead unit leaves.
+    root = exp_avg_sq.clamp(min=torch.finfo(torch.float32).tiny).sqrt_()
+    params.mul_(k.shrink).addcmul_(exp_avg / root.add_(k.eps), k.step_size, value=-1)
 
 
 class Adam(torch.optim.Optimizer):

@@ -1,5 +1,7 @@
 """Every member's exploring action, in one call."""
 
+import logging
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +9,12 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.base import Agent, Tensors
+from border_hydra.engine.compiler import Call, compile_calls, explain
 from border_hydra.engine.inputs import Inputs, draw_noise, noise_layout, noise_of, obs_layout
 from border_hydra.engine.members import map_members, only
 from border_hydra.engine.weights import Weights
+
+log = logging.getLogger("border_hydra")
 
 
 class Operands(NamedTuple):
@@ -25,7 +30,9 @@ def _explore(agent: Agent, inputs: Tensors) -> Tensors:
 class Exploration:
     """For a fixed number of observations per member."""
 
-    def __init__(self, agent: Agent, weights: Weights, n_obs: int, device: torch.device) -> None:
+    def __init__(
+        self, agent: Agent, weights: Weights, n_obs: int, device: torch.device, compile: bool
+    ) -> None:
         self._agent = agent
         self._weights = weights
         self._noise = agent.explore_noise()
@@ -33,17 +40,24 @@ class Exploration:
         layout = {"obs": obs_layout(agent.spaces, lead), "env_steps": ((weights.size,), torch.float32)}
         self._inputs = Inputs(layout | noise_layout(self._noise, lead), device)
         self._own_inputs = only(self._inputs.tensors)
-        self.own = Operands(weights.blocks, weights.buffers, self._inputs.tensors)
+        self._own = Operands(weights.blocks, weights.buffers, self._inputs.tensors)
+        self._call: Call = partial(self._actions, self._own)
+        if compile:
+            try:
+                (self._call,) = compile_calls(self._actions, [self._own])
+            except Exception as error:  # the run is under way, and loses little
+                log.warning("Acting eagerly, as `explore` cannot be compiled: %s.", explain(error))
 
-    def load(self, obs: np.ndarray, rngs: list[np.random.Generator], env_steps: int) -> None:
+    def __call__(self, obs: np.ndarray, rngs: list[np.random.Generator], env_steps: int) -> Tensor:
         self._inputs.arrays["obs"][...] = obs
         self._inputs.arrays["env_steps"].fill(env_steps)
         draw_noise(self._noise, self._inputs, rngs)
         self._inputs.send()
+        return self._call()["action"]
 
-    def __call__(self, operands: Operands) -> Tensors:
+    def _actions(self, operands: Operands) -> Tensors:
         with torch.no_grad():
-            if operands is self.own and self._weights.size == 1:
+            if operands is self._own and self._weights.size == 1:
                 return {"action": _explore(self._agent, self._own_inputs)["action"][None]}
             weights = self._weights.stacked(operands.blocks) | operands.buffers
             return map_members(self._agent, _explore, weights, operands.inputs)

@@ -1,6 +1,8 @@
 """Traces a function of tensors into one graph, and compiles that."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,14 +11,15 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from border_hydra.agents.base import Tensors
+from border_hydra.engine.cpu import REWRITES
+from border_hydra.engine.cuda_graph import capture
+
+Call = Callable[[], Tensors]
 
 
-def trace(function: Callable[[Any], Tensors], operands: Any) -> tuple[fx.GraphModule, list[str]]:
-    """A graph from the operands' tensors to the function's results, and those results' names.
-
-    It is traced on tensors that hold no data, so nothing changes, and reading a value is an error.
-    """
-    leaves, structure = pytree.tree_flatten(operands)
+def compile_calls(function: Callable[[Any], Tensors], operand_sets: Sequence[Any]) -> list[Call]:
+    """`function(operands)` for each of several sets of like tensors, all served by one compiled graph."""
+    leaves, structure = pytree.tree_flatten(operand_sets[0])
     names: list[str] = []
 
     def flat(*tensors: Tensor) -> list[Tensor]:
@@ -24,26 +27,54 @@ def trace(function: Callable[[Any], Tensors], operands: Any) -> tuple[fx.GraphMo
         names.extend(results)
         return list(results.values())
 
-    graph = make_fx(flat, tracing_mode="fake", _allow_non_fake_inputs=True)(*_blank(leaves))
-    return graph, names
+    compiled = lower(trace(flat, leaves), leaves)
+
+    def call(tensors: list[Tensor]) -> Tensors:
+        return dict(zip(names, compiled(*tensors), strict=True))
+
+    sets = [pytree.tree_leaves(operands) for operands in operand_sets]
+    return [capture(call, tensors) if tensors[0].is_cuda else partial(call, tensors) for tensors in sets]
+
+
+def trace(function: Callable[..., list[Tensor]], examples: list[Tensor]) -> fx.GraphModule:
+    """Traced on tensors that hold no data, so nothing changes, and reading a value is an error."""
+    from torch._functorch.compile_utils import fx_graph_cse
+
+    record = partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
+    graph = record(function)(*_blank(examples))
+    # With its writes moved to the end, work that two phases repeat can be merged.
+    rewrites = REWRITES if examples[0].is_cpu else None
+    graph = record(torch.func.functionalize(graph), rewrites)(*_blank(examples))
+    return fx.GraphModule(graph, fx_graph_cse(graph.graph))
 
 
 def lower(graph: fx.GraphModule, examples: list[Tensor]) -> Callable[..., Any]:
     """Compile with Inductor. Going round Dynamo saves checking its guards on every call."""
     from torch._inductor.compile_fx import compile_fx
 
-    with torch.no_grad():
-        return compile_fx(graph, _blank(examples))
+    options: dict[str, Any] = {"size_asserts": False, "compile_threads": 1}
+    if examples[0].is_cpu:
+        # Inductor's patterns would put the biases back into the products.
+        options |= {"cpp_wrapper": True, "pattern_matcher": False, "cpp.threads": torch.get_num_threads()}
+    else:
+        options |= {"deterministic": True}  # or it picks reductions, and so their rounding, by timing them
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"torch\.(_inductor|jit)")  # advice to PyTorch's own callers
+        return compile_fx(graph, _blank(examples), config_patches=options)
 
 
-def compile_call(function: Callable[[Any], Tensors], operands: Any) -> Callable[[], Tensors]:
-    """`function(operands)`, compiled for these very tensors."""
-    graph, names = trace(function, operands)
-    leaves = pytree.tree_leaves(operands)
-    compiled = lower(graph, leaves)
-    return lambda: dict(zip(names, compiled(*leaves), strict=True))
+def explain(error: Exception) -> str:
+    """Why compiling failed, in one line."""
+    error = getattr(error, "inner_exception", error)
+    kind = type(error).__name__
+    if kind == "InvalidCxxCompiler":
+        return "no working C++ compiler was found; install g++, or name one in CXX"
+    if "DataDependent" in kind or "DynamicOutputShape" in kind:
+        return "it reads a tensor's value, as .item(), a boolean mask or an `if` on a tensor does"
+    lines = str(error).strip().splitlines()
+    return f"{kind}: {lines[0][:200]}" if lines else kind
 
 
 def _blank(tensors: list[Tensor]) -> list[Tensor]:
     """Stand-ins with storage of their own, so that the compiler sees no aliases among them."""
-    return [torch.empty_like(tensor) for tensor in tensors]
+    return [torch.zeros_like(tensor) for tensor in tensors]

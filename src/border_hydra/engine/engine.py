@@ -1,10 +1,6 @@
 """Trains and runs the members of one pack; a single run is a pack of one."""
 
-import logging
-import math
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import combinations
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -13,18 +9,15 @@ from torch import Tensor
 
 from border_hydra.agents.base import Agent, Batch, Tensors
 from border_hydra.engine.acting import Exploration
-from border_hydra.engine.compiler import compile_call
 from border_hydra.engine.inputs import Inputs, batch_layout, draw_noise, noise_layout
 from border_hydra.engine.optimizers import MOMENTS, Stepper, make_steppers
+from border_hydra.engine.program import Program
+from border_hydra.engine.reports import Reports
 from border_hydra.engine.targets import SoftUpdate
-from border_hydra.engine.update import NEVER, PRIORITIES, Operands, Update, evaluate
+from border_hydra.engine.update import PRIORITIES, Operands, evaluate
 from border_hydra.engine.weights import Weights
 from border_hydra.errors import InputError
 from border_hydra.optimizer import Coefficients
-
-log = logging.getLogger("border_hydra")
-
-Call = Callable[[], Tensors]
 
 
 class Engine:
@@ -52,13 +45,9 @@ class Engine:
         self.batches = [{name: arrays[name][member] for name in Batch._fields} for member in range(size)]
 
         self._updates = 0
-        self._first_bad = [torch.full((size,), NEVER, device=self.device) for _ in self._phases]
-        self._reported: Tensors = {}
-        self._metrics: list[dict[str, float]] = [{} for _ in agents]
-        self._priorities: Tensor | None = None
+        self._reports = Reports([phase.name for phase in self._phases], size, self.device)
         self._steppers: list[Stepper] = []
-        self._calls: dict[tuple[int, ...], Call] = {}
-        self._explorations: dict[int, tuple[Exploration, Call]] = {}
+        self._explorations: dict[int, Exploration] = {}
 
     def bind(self, optimizers: Sequence[torch.optim.Optimizer]) -> None:
         """Take over the first member's optimizers, and compile the update if that was asked for."""
@@ -71,38 +60,16 @@ class Engine:
             [tensors[f"step/{i}"] for i in range(len(self._steppers))],
             {name: tensors[name] for name in self._layout},
             tensors["number"],
-            self._first_bad,
+            self._reports.first_bad,
         )
-        update = Update(self.agents[0], self._weights, self._steppers, own)
-        periods = sorted({phase.every for phase in self._phases})
-        numbers = (math.lcm(*some) for n in range(len(periods) + 1) for some in combinations(periods, n))
-        variants = {due: partial(update, due) for number in numbers if (due := self._due(number))}
-        self._calls = {due: partial(variant, own) for due, variant in variants.items()}
-        if self._compile is False:
-            return
-        try:
-            self._calls = {due: compile_call(variant, own) for due, variant in variants.items()}
-            self.compiled = True
-        except Exception as error:  # the tracer and the compiler raise many types
-            self._give_up("update", error)
-
-    def _give_up(self, what: str, error: Exception) -> None:
-        lines = str(error).strip().splitlines() or [""]
-        reason = f"the {what} cannot be compiled ({type(error).__name__}: {lines[0][:200]})"
-        if self._compile is True:
-            raise InputError(f"compile=true, but {reason}. Set compile=false to run eagerly.") from error
-        log.warning("Running eagerly: %s.", reason)
-
-    def _due(self, number: int) -> tuple[int, ...]:
-        return tuple(i for i, phase in enumerate(self._phases) if number % phase.every == 0)
+        self._program = Program(self.agents, self._weights, self._steppers, own, self._compile)
+        self.compiled = self._program.compiled
+        self._explorations.clear()
 
     def update(self, rngs: list[np.random.Generator], opt_steps: int) -> None:
         """Run the phases that are due on `batches`. `opt_steps` opts are complete."""
         self._updates += 1
-        self._priorities = None
-        due = self._due(self._updates)
-        if not due:
-            return
+        due = self._program.due(self._updates)
         arrays = self._inputs.arrays
         draw_noise(self._noise, self._inputs, rngs)
         arrays["number"].fill(self._updates)
@@ -110,8 +77,7 @@ class Engine:
             if stepper.phase in due:
                 stepper.advance(opt_steps, arrays[f"step/{i}"])
         self._inputs.send()
-        self._reported |= self._calls[due]()
-        self._priorities = self._reported.pop(PRIORITIES, None)
+        self._reports.add(due, self._program.run(due))
 
     def soft_update(self, ended_opt: int | None) -> None:
         """Move the targets that are due. `ended_opt` numbers the opt that the last update ended, if any."""
@@ -120,36 +86,23 @@ class Engine:
 
     def metrics(self) -> list[dict[str, float]]:
         """Each member's latest losses and metrics."""
-        for name, values in self._reported.items():
-            for metrics, value in zip(self._metrics, values.reshape(len(self.agents)).tolist(), strict=True):
-                metrics[name] = float(value)
-        self._reported.clear()
-        return [dict(metrics) for metrics in self._metrics]
+        return self._reports.metrics()
 
     def priorities(self) -> np.ndarray | None:
         """The last update's absolute errors, (members, batch size), if a loss gave any."""
-        if self._priorities is None:
-            return None
-        return _to_array(self._priorities).reshape(len(self.agents), -1)
+        return self._reports.priorities()
 
     def diverged(self) -> dict[int, tuple[str, int]]:
         """For each member that has had a loss that was not finite: the first such phase and update."""
-        found: dict[int, tuple[str, int]] = {}
-        for phase, numbers in zip(self._phases, self._first_bad, strict=True):
-            for member, number in enumerate(numbers.tolist()):
-                if number < (found[member][1] if member in found else NEVER):
-                    found[member] = phase.name, number
-        return found
+        return self._reports.diverged()
 
     def explore(self, obs: np.ndarray, rngs: list[np.random.Generator], env_steps: int) -> np.ndarray:
         """Training actions for observations of shape (members, n, ...)."""
         n_obs = obs.shape[1]
         if n_obs not in self._explorations:
-            exploration = Exploration(self.agents[0], self._weights, n_obs, self.device)
-            self._explorations[n_obs] = exploration, partial(exploration, exploration.own)
-        exploration, call = self._explorations[n_obs]
-        exploration.load(obs, rngs, env_steps)
-        return _to_array(call()["action"])
+            agent = self.agents[0]
+            self._explorations[n_obs] = Exploration(agent, self._weights, n_obs, self.device, self.compiled)
+        return _to_array(self._explorations[n_obs](obs, rngs, env_steps))
 
     def act(self, member: int, obs: np.ndarray) -> np.ndarray:
         """One member's deterministic actions."""
@@ -194,15 +147,15 @@ class Engine:
         for stepper, steps in zip(self._steppers, state["steps"], strict=True):
             stepper.optimizers[member].settings["step"] = steps
         self._updates = state["updates"]
-        self.metrics()
-        self._metrics[member] = dict(zip(state["metric_names"], state["metric_values"].tolist(), strict=True))
+        metrics = zip(state["metric_names"], state["metric_values"].tolist(), strict=True)
+        self._reports.restore(member, dict(metrics))
 
     def _tensors(self, member: int) -> Tensors:
         """All that an update changes. Hyperparameters are left out: they come from the config."""
         tensors = {f"weights.{name}": t for name, t in self.agents[member].state_dict().items()}
         for i, stepper in enumerate(self._steppers):
             tensors |= {f"{name}.{i}": m[member] for name, m in zip(MOMENTS, stepper.moments, strict=True)}
-        for i, numbers in enumerate(self._first_bad):
+        for i, numbers in enumerate(self._reports.first_bad):
             tensors[f"first_bad.{i}"] = numbers[member : member + 1]
         return tensors
 

@@ -42,7 +42,10 @@ def _evaluate_nth(index: int, agent: Agent, inputs: Tensors) -> Tensors:
 
 
 class Update:
-    """The same arithmetic serves the eager, the traced and the packed update."""
+    """The update of the members whose rows are `own`, the first of which is `agent`.
+
+    The same arithmetic serves the eager, the traced and the packed update.
+    """
 
     def __init__(self, agent: Agent, weights: Weights, steppers: list[Stepper], own: Operands) -> None:
         self.own = own
@@ -71,7 +74,7 @@ class Update:
         return reported
 
     def _differentiate(self, index: int, trained: list[str], operands: Operands) -> tuple[Tensors, Tensors]:
-        if operands is self.own and self._weights.size == 1:  # plain PyTorch, which a debugger can follow
+        if operands is self.own and len(operands.number) == 1:  # plain PyTorch, which a debugger can follow
             tensors: Tensors = dict(self._params)
             results = evaluate(self._phases[index], self._own_inputs)
         else:

@@ -1,0 +1,69 @@
+"""Chooses how the update runs: eagerly or compiled, and for how many members at a time."""
+
+import logging
+import math
+from functools import partial
+from itertools import combinations
+from operator import itemgetter
+from typing import Literal
+
+from torch.utils._pytree import tree_map
+
+from border_hydra.agents.base import Agent, Tensors
+from border_hydra.engine.compiler import Call, compile_calls, explain
+from border_hydra.engine.cpu import chunk_size, denormals_flushed
+from border_hydra.engine.optimizers import Stepper
+from border_hydra.engine.update import Operands, Update
+from border_hydra.engine.weights import Weights
+from border_hydra.errors import InputError
+
+log = logging.getLogger("border_hydra")
+
+Due = tuple[int, ...]  # the phases that one update runs
+
+
+class Program:
+    """For every set of phases that can fall due together, one call per chunk of members."""
+
+    def __init__(
+        self,
+        agents: list[Agent],
+        weights: Weights,
+        steppers: list[Stepper],
+        operands: Operands,
+        compile: bool | Literal["auto"],
+    ) -> None:
+        def chunks(compiled: bool) -> list[Update]:
+            size = len(agents) if operands.number.is_cuda else chunk_size(agents, compiled)
+            return [
+                Update(agents[i], weights, steppers, tree_map(itemgetter(slice(i, i + size)), operands))
+                for i in range(0, len(agents), size)
+            ]
+
+        self._periods = [phase.every for phase in agents[0].phases()]
+        distinct = sorted(set(self._periods))
+        numbers = (math.lcm(*some) for n in range(len(distinct)) for some in combinations(distinct, n + 1))
+        variants = dict.fromkeys(map(self.due, numbers))
+        self._calls: dict[Due, list[Call]] = {}
+        if compile is not False:
+            updates = chunks(compiled=True)
+            sets = [update.own for update in updates]
+            try:
+                self._calls = {due: compile_calls(partial(updates[0], due), sets) for due in variants}
+            except Exception as error:  # the tracer and the compiler raise many types
+                reason = f"the update cannot be compiled: {explain(error)}"
+                if compile is True:
+                    raise InputError(f"compile=true, but {reason}. Set compile=false.") from error
+                log.warning("Running eagerly, as %s.", reason)
+        self.compiled = bool(self._calls)
+        if not self.compiled:
+            updates = chunks(compiled=False)
+            self._calls = {due: [partial(update, due, update.own) for update in updates] for due in variants}
+
+    def due(self, number: int) -> Due:
+        return tuple(i for i, every in enumerate(self._periods) if number % every == 0)
+
+    def run(self, due: Due) -> list[Tensors]:
+        """What the losses reported, chunk by chunk."""
+        with denormals_flushed():
+            return [call() for call in self._calls.get(due, ())]
