@@ -1,4 +1,6 @@
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from omegaconf import OmegaConf
@@ -22,7 +24,7 @@ def test_each_job_gets_as_many_cores_as_it_has_threads(monkeypatch):
     assert fitted("hydra/launcher=joblib", "hydra.launcher.n_jobs=5", threads=4)["n_jobs"] == 5
     assert fitted("hydra/launcher=slurm", threads=4)["cpus_per_task"] == 4
     ray = fitted("hydra/launcher=ray_cluster", threads=4)["ray"]
-    assert ray == {"init": {"address": "auto", "object_store_memory": None}, "remote": {"num_cpus": 4}}
+    assert ray == {"init": {"address": "auto"}, "remote": {"num_cpus": 4}}
 
 
 def test_slurm_requeues_after_a_timeout_unless_told_not_to():
@@ -92,17 +94,19 @@ def test_a_preempted_submitit_job_saves_and_resumes_exactly(name, requeued, unbr
 
 
 @pytest.mark.slow
-def test_ray_gives_the_same_weights(unbroken, tmp_path):
-    # Unless it finds this file, Ray asks the clouds' metadata addresses where it runs, even with usage
-    # reporting off.
+def test_ray_stops_on_a_signal_and_gives_the_same_weights(unbroken, tmp_path):
+    # Should Ray's dashboard process start after all, this file keeps it from the clouds' metadata addresses.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}\n")
-    env = {
-        "HOME": str(tmp_path),
-        "RAY_ADDRESS": "local",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }
-    (tmp_path / "marker").touch()  # the user's callback must be importable, but does nothing
-    result = run(tmp_path, "hydra/launcher=ray", *fault(tmp_path / "marker", "raise"), env=env)
-    assert result.returncode == 0, result.stdout + result.stderr
+    pid_file = tmp_path / "pid"
+    with tempfile.TemporaryDirectory() as short:  # the paths of Ray's sockets have a length limit
+        env = {"HOME": str(tmp_path), "RAY_ADDRESS": "local", "RAY_TMPDIR": short}
+        env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        stop = fault(tmp_path / "marker", "SIGTERM", pid_file)
+        result = run(tmp_path, "hydra/launcher=ray", *stop, env=env, pid_file=pid_file)
+        assert result.returncode == 143, result.stdout + result.stderr
+        assert "interrupted" in statuses(tmp_path / "sweep", 3)
+        result = command("resume", "sweep", "--trust", cwd=tmp_path, env=env)
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert len(list(Path(short).glob("ray/session_2*/logs/raylet.out"))) == 2
+        assert not any(file.stat().st_size for file in Path(short).glob("ray/session_2*/logs/dashboard.log"))
     assert all_weights(tmp_path / "sweep", 3) == unbroken

@@ -1,17 +1,18 @@
 """Handing a sweep's jobs to its launcher."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from border_hydra.runs.console import log
 from border_hydra.sweeps import launchers
 from border_hydra.sweeps.folder import Outcome
+from border_hydra.sweeps.ray_instance import start_ray, stop_ray
 from border_hydra.sweeps.task import Task, Unit
 
 
@@ -66,11 +67,14 @@ class Dispatcher:
             for job, *_ in units
         ]
         try:
+            if self.name == "ray":
+                settings: Any = OmegaConf.to_container(self.cfg.hydra.launcher.ray.init, resolve=True)
+                start_ray(settings, task.threads)
             launcher = Plugins.instance().instantiate_launcher(self.context, task, self.cfg)
             launcher.launch(overrides, initial_job_idx=first)
         except Exception as error:
             log.debug("The launcher raised", exc_info=True)
-            if self.name == "ray" and "ray" in sys.modules:
-                sys.modules["ray"].shutdown()  # ends its other jobs, which hold their folders' locks
+            if self.name == "ray":
+                stop_ray()  # ends its other jobs, which hold their folders' locks
             return f"{type(error).__name__}: {str(error).strip()}"
         return None

@@ -76,28 +76,9 @@ def fitted(cfg: DictConfig, threads: int) -> DictConfig:
         chosen = any("hydra.launcher.max_num_timeout=" in text for text in cfg.hydra.overrides.hydra)
         if name == "submitit_slurm" and launcher.max_num_timeout == 0 and not chosen:
             launcher.max_num_timeout = MAX_TIMEOUTS
-    elif name == "ray":
-        _fit_ray(launcher, threads)
+    elif name == "ray" and "num_cpus" not in launcher.ray.remote:
+        OmegaConf.update(launcher, "ray.remote.num_cpus", threads, force_add=True)
     return cfg
-
-
-def _fit_ray(launcher: DictConfig, threads: int) -> None:
-    defaults: dict[str, Any] = {"ray.remote.num_cpus": threads}
-    if (launcher.ray.init.get("address") or os.environ.get("RAY_ADDRESS") or "local") == "local":
-        # Ray reads both when it is imported. Without the second it listens on the machine's public address.
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        defaults |= {
-            "ray.init.address": "local",
-            "ray.init.include_dashboard": False,
-            "ray.init.num_cpus": max(cores(), threads),
-        }
-    else:
-        # Hydra's launcher fills this in when it is absent, and Ray refuses it for a running cluster.
-        OmegaConf.update(launcher, "ray.init.object_store_memory", None, force_add=True)
-    for key, value in defaults.items():
-        if OmegaConf.select(launcher, key) is None:
-            OmegaConf.update(launcher, key, value, force_add=True)
 
 
 def describe(cfg: DictConfig) -> dict[str, Any]:

@@ -1,0 +1,43 @@
+"""Starting or joining Ray, ahead of Hydra's launcher, which then finds it running."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import ExitStack
+from typing import Any
+from unittest.mock import patch
+
+from border_hydra.sweeps.launchers import cores
+
+OBJECT_STORE_BYTES = 80 * 2**20  # near Ray's minimum: jobs pass everything through the sweep folder
+
+
+def start_ray(settings: dict[str, Any], threads: int) -> None:
+    """With no address, start a private instance that talks to nothing beyond this machine."""
+    local = (settings.get("address") or os.environ.get("RAY_ADDRESS") or "local") == "local"
+    if local:
+        # Ray reads these when it is imported. Without the second it listens on the public address.
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        own = {"include_dashboard": False, "num_cpus": max(cores(), threads)}
+        settings = own | {"object_store_memory": OBJECT_STORE_BYTES} | settings | {"address": "local"}
+
+    import ray
+
+    if ray.is_initialized():
+        return
+    with ExitStack() as stack:
+        if local and not settings["include_dashboard"]:
+            # With the dashboard off, its process is started for usage statistics alone, and asks the
+            # clouds' metadata addresses where it runs even when those are off too.
+            stack.enter_context(patch("ray._private.services.start_api_server", return_value=(None, None)))
+        if threading.current_thread() is threading.main_thread():
+            # Ray's own handler exits at once, before the jobs have saved.
+            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        ray.init(**settings)
+
+
+def stop_ray() -> None:
+    if "ray" in sys.modules:
+        sys.modules["ray"].shutdown()
