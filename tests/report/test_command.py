@@ -150,7 +150,7 @@ def test_reference_scores_are_used_when_every_run_has_them(tmp_path, groups):
 
 def test_groups_on_different_tasks_are_not_ranked_against_each_other(tmp_path, groups):
     write_run(tmp_path / "a", 500.0)
-    write_run(tmp_path / "b", -150.0, {"agent.kind": "sac", "env.id": "Pendulum-v1"})
+    write_run(tmp_path / "b", -150.0, {"agent.kind": "sac", "env.id": "Pendulum-v1", "critic.n_nets": 2})
     assert [(group["label"], group["rank"], group["beats"]) for group in groups()] == [
         ("agent=dqn env.id=CartPole-v1", 1, {}),
         ("agent=sac env.id=Pendulum-v1", 1, {}),

@@ -70,7 +70,7 @@ def test_without_a_login_the_run_is_offline_quiet_and_complete(tmp_path, server,
     assert (run.name, run.project, run.group, run.tags) == ("my run", "border-hydra", "sweep", ["a", "b"])
     assert run.config == RAW
     assert curve(run.history) == rows
-    assert (run.axes["*"], run.axes["eval/*"]) == ("opt_steps", "env_steps")
+    assert (run.axes["*"], run.axes["eval/return"]) == ("opt_steps", "env_steps")
     assert (run.summary["best_eval_return"], run.summary["status"]) == (60.0, "finished")
     assert (run.exit_code, run.artifacts) == (0, [])
     assert shlex.split(tracker.hint)[-2:] == ["sync", f"{tmp_path}/my run/wandb/offline-run-*"]
@@ -100,16 +100,17 @@ def test_a_dataset_run_plots_evaluations_by_opts_and_keeps_weights_and_video(tmp
     (folder / "best" / "qnet.safetensors").write_bytes(b"weights")
     (tmp_path / "clip.mp4").write_bytes(b"frames")
     tracker.log_video(tmp_path / "clip.mp4", evaluation(5))
+    tracker.log(evaluation(5))
     tracker.finish({}, "finished", folder / "best")
     (folder / "best" / "qnet.safetensors").write_bytes(b"later weights")
 
     run = read_offline_run(folder)
     assert (run.name, run.group) == ("mine", "g")
-    assert "eval/*" not in run.axes
+    assert run.axes.get("eval/return", run.axes["*"]) == "opt_steps"
     [entry] = run.artifacts[0].manifest.contents
     assert (entry.path, Path(entry.local_path).read_bytes()) == ("qnet.safetensors", b"weights")
     assert Path(entry.local_path).is_relative_to(folder)
-    [row] = run.history
+    row, _ = run.history
     assert row["opt_steps"] == 5
     assert (run.files[0].parent / "files" / row["eval/video"]["path"]).read_bytes() == b"frames"
 

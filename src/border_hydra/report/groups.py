@@ -40,7 +40,6 @@ class Scale:
 
 @dataclass(eq=False)
 class Group:
-    label: str
     settings: Settings  # only those that differ between groups
     counted: dict[str, list[Run]]  # by task
     left_out: list[tuple[Run, str]]  # with the reason
@@ -49,6 +48,10 @@ class Group:
     iqm: float | None = None
     ci_low: float | None = None
     ci_high: float | None = None
+
+    @cached_property
+    def label(self) -> str:
+        return labels.show_settings(self.settings) or "all runs"
 
     @property
     def n(self) -> int:
@@ -105,25 +108,25 @@ def build_report(
     unfinished = unfinished or all(run.status != "finished" for run in runs)
 
     by_tasks: dict[tuple[str, ...], list[Group]] = defaultdict(list)
-    for members, settings in zip(experiments, _differences(experiments), strict=True):
-        group = Group(labels.show_settings(settings) or "all runs", settings, *_sort_out(members, unfinished))
-        by_tasks[tuple(group.counted)].append(group)
+    for members in experiments:
+        counted, left_out = _sort_out(members, unfinished)
+        by_tasks[tuple(counted)].append(Group(_settings(members), counted, left_out))
+    narrowed = labels.differences_by_ranking([[g.settings for g in groups] for groups in by_tasks.values()])
+    for groups, differences in zip(by_tasks.values(), narrowed, strict=True):
+        for group, settings in zip(groups, differences, strict=True):
+            group.settings = settings
     rankings = [_rank(tasks, by_tasks[tasks], score) for tasks in sorted(by_tasks)]
     return Report(rankings, list(unreadable))
 
 
-def _differences(experiments: list[list[Run]]) -> list[Settings]:
-    """A label names the tasks too where groups ran on different ones."""
-    described = []
-    for runs in experiments:
-        settings = labels.settings_of(runs[0].config)
-        for key in labels.TASK_KEYS:
-            values = {repr(run.config.get(key)): run.config.get(key) for run in runs}
-            settings[key] = (
-                [values[text] for text in sorted(values)] if len(values) > 1 else runs[0].config.get(key)
-            )
-        described.append(settings)
-    return labels.differences(described)
+def _settings(runs: list[Run]) -> Settings:
+    """What the runs share, and under each task key the value or values that they have."""
+    settings = labels.settings_of(runs[0].config)
+    for key in labels.TASK_KEYS:
+        by_text = {repr(run.config.get(key)): run.config.get(key) for run in runs}
+        values = [by_text[text] for text in sorted(by_text)]
+        settings[key] = values if len(values) > 1 else values[0]
+    return settings
 
 
 def _sort_out(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], list[tuple[Run, str]]]:

@@ -53,12 +53,27 @@ def task_of(config: Settings) -> str:
     return f"dataset {show_value(source)}" + ("" if env is None else f" in {show_value(env)}")
 
 
-def differences(groups: Sequence[Settings]) -> list[Settings]:
+def differences_by_ranking(rankings: Sequence[Sequence[Settings]]) -> list[list[Settings]]:
+    """`_differences` within each ranking. Between rankings, the kinds and the tasks are name enough."""
+    broad = [
+        {key: value for key, value in group.items() if _is_kind(key) or key in TASK_KEYS}
+        for groups in rankings
+        for group in groups
+    ]
+    between = iter(_differences(broad))
+    return [[_in_order(next(between) | own) for own in _differences(groups)] for groups in rankings]
+
+
+def _in_order(settings: Settings) -> Settings:
+    return {key: settings[key] for key in sorted(settings, key=lambda key: (not _is_kind(key), key))}
+
+
+def _differences(groups: Sequence[Settings]) -> list[Settings]:
     """Each group's values of the keys that tell the groups apart.
 
     A key that only comes with a kind, as `weight_decay` does with AdamW, adds nothing to naming the kind.
     """
-    keys = sorted({key for group in groups for key in group}, key=lambda key: (not _is_kind(key), key))
+    keys = {key for group in groups for key in group}
     kind_keys = [key for key in keys if _is_kind(key)]
     kinds = [repr([group.get(key) for key in kind_keys]) for group in groups]
     result: list[Settings] = [{} for _ in groups]

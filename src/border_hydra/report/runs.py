@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from border_hydra.config.yaml_file import read_yaml
+from border_hydra.config.yaml_file import read_text, read_yaml
 from border_hydra.errors import InputError
 from border_hydra.runs.folder import RunFolder
 
 AXES = ("env_steps", "opt_steps", "time/wall_s")
 EVALUATION_COLUMNS = (*AXES, "eval/return", "eval/normalized")
+_SEED_LINE = re.compile(r"^seed: ([0-9]{1,20})$", re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +38,10 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
     runs = []
     unreadable: list[str] = []
     seen: set[tuple[int, int]] = set()
+    configs: dict[str, dict[str, Any]] = {}
     for path in [path for folder in folders for path in _find(folder.absolute(), seen, unreadable)]:
         try:
-            runs.append(_read(path))
+            runs.append(_read(path, configs))
         except (InputError, OSError) as error:
             unreadable.append(str(error))
     if not runs:
@@ -87,11 +90,8 @@ def _find(folder: Path, seen: set[tuple[int, int]], unreadable: list[str]) -> It
             yield from _find(folder / entry.name, seen, unreadable)
 
 
-def _read(path: Path) -> Run:
+def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
     summary = RunFolder(path).read_summary()
-    config = read_yaml(path / "config.yaml")
-    if not isinstance(config, dict) or not isinstance(config.get("agent"), dict):
-        raise InputError(f"{path / 'config.yaml'} is not a run's config: it has no `agent`.")
     status = str(summary.get("status", "not started"))
     scores = summary.get("eval_return"), summary.get("eval_normalized")
     if status != "finished" and len(evaluations := read_evaluations(path)):
@@ -99,12 +99,25 @@ def _read(path: Path) -> Run:
     error = summary.get("error")
     return Run(
         path=path,
-        config=dict(_flatten(config)),
+        config=_read_config(path / "config.yaml", configs),
         status=status,
         eval_return=_number(scores[0]),
         eval_normalized=_number(scores[1]),
         error=str(error) if error else None,
     )
+
+
+def _read_config(file: Path, known: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Parsing is most of a report's cost, so files that differ in the seed's line alone are parsed once."""
+    text = read_text(file)
+    seed = _SEED_LINE.search(text)
+    rest = _SEED_LINE.sub("seed: 0", text, count=1)
+    if rest not in known:
+        config = read_yaml(file)
+        if not isinstance(config, dict) or not isinstance(config.get("agent"), dict):
+            raise InputError(f"{file} is not a run's config: it has no `agent` section.")
+        known[rest] = dict(_flatten(config))
+    return known[rest] | ({"seed": int(seed[1])} if seed else {})
 
 
 def _number(value: Any) -> float | None:

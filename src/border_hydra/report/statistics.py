@@ -25,7 +25,7 @@ def iqm_interval(tasks: Sequence[np.ndarray], resamples: int = RESAMPLES) -> np.
     estimates = []
     for done in range(0, resamples, chunk):
         count = min(chunk, resamples - done)
-        drawn = [s[..., rng.integers(s.shape[-1], size=(count, s.shape[-1]))] for s in ordered]
+        drawn = [s.take(rng.integers(s.shape[-1], size=(count, s.shape[-1])), axis=-1) for s in ordered]
         estimates.append(iqm(np.concatenate(drawn, axis=-1)))
     return np.quantile(np.concatenate(estimates, axis=-1), [0.025, 0.975], axis=-1)
 

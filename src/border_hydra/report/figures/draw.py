@@ -77,7 +77,7 @@ def _drawings(ranking: Ranking) -> Iterator[Drawing]:
 def _render(figure: Figure, kind: Literal["scores", "curves", "sweep"], name: str, title: str) -> Drawing:
     svg, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    figure.set_layout_engine("none")  # laying out is most of the cost, and once is enough
+    figure.set_layout_engine(None)  # laying out is most of the cost, and once is enough
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Drawing(kind, name, title, svg.getvalue(), pdf.getvalue())
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FixedLocator, FuncFormatter, MaxNLocator
 
 from border_hydra.report.curves import Curve
 from border_hydra.report.figures.style import (
@@ -14,6 +15,7 @@ from border_hydra.report.figures.style import (
     DASHES,
     GREY,
     ROUND_STEPS,
+    STYLE,
     WIDTH,
     group_name,
     legend_height,
@@ -28,7 +30,7 @@ def curves_figure(curves: dict[Group, Curve], x_title: str, score: str) -> Figur
 
 
 def _overlaid(curves: dict[Group, Curve], x_title: str, score: str) -> Figure:
-    names = [group_name(group, 110, 2) for group in curves]
+    names = [group_name(group, 88, 2) for group in curves]
     figure = Figure((WIDTH, 2.8 + legend_height(names)), layout="constrained")
     axes = figure.subplots()
     lines = [_plot(axes, curve, COLOURS[i], DASHES[i]) for i, curve in enumerate(curves.values())]
@@ -53,18 +55,21 @@ def _panels(curves: dict[Group, Curve], x_title: str, score: str) -> Figure:
     (leader, reference), *_ = curves.items()
     x_limits = _limits([curve.x for curve in curves.values()])
     y_limits = _limits([y for curve in curves.values() for y in (curve.low, curve.y, curve.high)])
+    x_ticks, y_ticks = _round_values(*x_limits), _round_values(*y_limits)
+    # One collection of lines stands in for the grid, because ticks are the slowest thing to draw.
+    rules = [[(x, y) for y in y_limits] for x in x_ticks] + [[(x, y) for x in x_limits] for y in y_ticks]
     for i, (curve, name) in enumerate(zip(curves.values(), names, strict=True)):
         axes = figure.add_subplot(grid[i], xlim=x_limits, ylim=y_limits)
+        axes.add_collection(LineCollection(rules, colors=STYLE["grid.color"], linewidths=0.8, zorder=0))
         axes.plot(reference.x, reference.y, color=GREY, linestyle="--", linewidth=0.8)
         _plot(axes, curve, COLOURS[0], "-")
         axes.set_title(name, loc="left", y=1, pad=3)
-        axes.xaxis.set(major_locator=MaxNLocator(3, steps=ROUND_STEPS), major_formatter=_step_formatter())
-        axes.yaxis.set(
-            major_locator=MaxNLocator(3, steps=ROUND_STEPS), major_formatter=FuncFormatter(short_number)
-        )
-        axes.tick_params(labelsize=7, length=0, labelleft=i % columns == 0, labelbottom=False)
-        if i + columns >= len(curves):
-            axes.tick_params(labelbottom=True)
+        axes.xaxis.set(visible=i + columns >= len(curves), major_formatter=_step_formatter())
+        axes.yaxis.set(visible=i % columns == 0, major_formatter=FuncFormatter(short_number))
+        for axis, ticks in ((axes.xaxis, x_ticks), (axes.yaxis, y_ticks)):
+            if axis.get_visible():
+                axis.set_major_locator(FixedLocator(ticks))
+                axis.set_tick_params(labelsize=7, length=0, gridOn=False)
     figure.supxlabel(f"{x_title} (dashed: #{leader.rank})", y=0.06 / height)
     figure.supylabel(f"IQM {score}", x=0.005)
     return figure
@@ -76,6 +81,12 @@ def _plot(axes: Axes, curve: Curve, colour: str, dash: Any) -> Any:
     axes.fill_between(curve.x, curve.low, curve.high, color=colour, alpha=0.18, linewidth=0)
     marker = "o" if len(curve.x) == 1 else ""
     return axes.plot(curve.x, curve.y, color=colour, linestyle=dash, linewidth=1.3, marker=marker)[0]
+
+
+def _round_values(low: float, high: float) -> list[float]:
+    return [
+        value for value in MaxNLocator(3, steps=ROUND_STEPS).tick_values(low, high) if low <= value <= high
+    ]
 
 
 def _limits(arrays: list[np.ndarray]) -> tuple[float, float]:

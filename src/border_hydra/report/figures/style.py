@@ -1,11 +1,13 @@
 """The look that the figures share, at the width of a paper's text."""
 
+import re
 import textwrap
 from typing import Any
 
 import numpy as np
 
 from border_hydra.report.groups import Group
+from border_hydra.report.labels import TASK_KEYS, Settings, show_settings
 
 WIDTH = 6.75  # inches
 # Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers do the same in grey.
@@ -53,9 +55,22 @@ def legend_height(names: list[str]) -> float:
 
 
 def group_name(group: Group, width: int, lines: int) -> str:
-    return wrap(f"#{group.rank} {group.label}", width, lines)
+    return wrap(f"#{group.rank} {short_label(group.settings)}", width, lines)
+
+
+def short_label(settings: Settings) -> str:
+    """Without the task, which a whole figure shares, and without a tuner's seventeen digits."""
+    return show_settings(
+        {
+            key: float(f"{value:.4g}") if isinstance(value, float) else value
+            for key, value in settings.items()
+            if key not in TASK_KEYS
+        }
+    )
 
 
 def wrap(text: str, width: int, lines: int) -> str:
-    wrapped = textwrap.wrap(text, width, break_on_hyphens=False)
+    # A word too long for a line breaks after its commas and equals signs.
+    words = [re.sub("([,=])", r"\1 ", word) if len(word) > width else word for word in text.split(" ")]
+    wrapped = textwrap.wrap(" ".join(words), width, break_on_hyphens=False)
     return "\n".join(wrapped[:lines]) + ("…" if len(wrapped) > lines else "")

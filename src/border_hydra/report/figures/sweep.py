@@ -18,6 +18,7 @@ from border_hydra.report.figures.style import (
     group_name,
     iqms,
     legend_height,
+    short_label,
     short_number,
     wrap,
 )
@@ -32,7 +33,10 @@ def sweep_figure(groups: list[Group], key: str, score: str) -> Figure:
     for group in groups:
         series[show_settings({k: v for k, v in group.settings.items() if k != key})].append(group)
     coloured = len(series) <= len(COLOURS)
-    names = [wrap(name, 110, 2) for name in series] if coloured and len(series) > 1 else []
+    others = [{k: v for k, v in members[0].settings.items() if k != key} for members in series.values()]
+    names = (
+        [wrap(short_label(settings), 88, 2) for settings in others] if coloured and len(series) > 1 else []
+    )
     figure = Figure((WIDTH, 2.4 + legend_height(names)), layout="constrained")
     axes = figure.subplots()
     places, numeric = _place_values(axes, [group.settings[key] for group in groups])
@@ -60,7 +64,7 @@ def sweep_figure(groups: list[Group], key: str, score: str) -> Figure:
     axes.plot([place(group) for group in groups], iqms(groups), "o", color=COLOURS[0], alpha=0.7)
     best = groups[0]
     [star] = axes.plot([place(best)], iqms([best]), "*", color=COLOURS[1], markersize=11)
-    figure.legend([star], [group_name(best, 110, 1)], loc="outside lower center")
+    figure.legend([star], [group_name(best, 88, 1)], loc="outside lower center")
     return figure
 
 

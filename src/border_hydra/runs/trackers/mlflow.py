@@ -125,7 +125,7 @@ def _contained_start() -> Iterator[None]:
     finally:
         for name, level in levels.items():
             logging.getLogger(name).setLevel(level)
-        mlflow.set_tracking_uri(previous)
+        mlflow.set_tracking_uri(previous)  # type: ignore[arg-type]  # None unsets it
         if variable is None:
             os.environ.pop("MLFLOW_TRACKING_URI", None)
         else:

@@ -140,7 +140,7 @@ def _start_backend(run: TrackedRun) -> Backend:
     from pytorch_lightning.utilities import rank_zero_only
 
     # Every job is a whole run, but Lightning's loggers fall silent where SLURM_PROCID or RANK is not 0.
-    rank_zero_only.rank = 0
+    rank_zero_only.rank = 0  # type: ignore[attr-defined]
     if run.config.kind == "wandb":
         from border_hydra.runs.trackers.wandb import WandbBackend
 

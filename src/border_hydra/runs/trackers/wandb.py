@@ -43,15 +43,19 @@ class WandbBackend:
         self._run.define_metric("opt_steps")
         self._run.define_metric("env_steps")
         self._run.define_metric("*", step_metric="opt_steps")
-        if _collects(run.raw):
-            for pattern in ("episode/*", "eval/*"):
-                self._run.define_metric(pattern, step_metric="env_steps")
+        self._by_env_steps = ("episode/", "eval/") if _collects(run.raw) else ()
+        self._defined: set[str] = set()
 
     def log(self, row: dict[str, float]) -> None:
+        # By name, because W&B does not say which of two matching patterns wins.
+        for name in row.keys() - self._defined:
+            self._defined.add(name)
+            if name.startswith(self._by_env_steps):
+                self._run.define_metric(name, step_metric="env_steps")
         self.logger.log_metrics(row)
 
     def log_video(self, path: Path, row: dict[str, float]) -> None:
-        axes = {key: row[key] for key in ("opt_steps", "env_steps") if key in row}
+        axes: dict[str, Any] = {key: row[key] for key in ("opt_steps", "env_steps") if key in row}
         self._run.log({**axes, "eval/video": wandb.Video(str(path), format="mp4")})
 
     def state(self) -> dict[str, Any]:
