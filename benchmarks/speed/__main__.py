@@ -1,0 +1,101 @@
+"""Times border-hydra against Stable-Baselines3, SBX and d3rlpy, and prints Markdown tables."""
+
+import argparse
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.speed.contender import WAYS, Figures, launch
+from benchmarks.speed.sweep import time_sweep
+from benchmarks.speed.tables import TITLES, Results, hardware, render
+from benchmarks.speed.workloads import CAPACITY, PACK_SIZE, WORKLOADS
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is less than 1")
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--contenders", nargs="+", choices=TITLES, default=list(TITLES))
+    parser.add_argument("--repeats", type=count, default=5, help="timed windows for each contender")
+    parser.add_argument("--steps", type=count, help="in a window; by default, a few seconds' worth")
+    parser.add_argument("--no-cold", action="store_true", help="use the usual compile cache as it is")
+    parser.add_argument(
+        "--sweep", type=count, nargs="?", const=10_000, metavar="STEPS", help="also time a whole sweep"
+    )
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="border-hydra overrides")
+    parser.add_argument("--out", type=Path, help="also write the tables here, after each workload")
+    return parser.parse_args()
+
+
+def write_dataset(path: Path) -> None:
+    """Random rows of HalfCheetah's sizes: an update costs the same whatever it learns."""
+    rng = np.random.default_rng(0)
+    np.savez(
+        path,
+        observations=rng.standard_normal((CAPACITY, 17), dtype=np.float32),
+        actions=rng.uniform(-1, 1, (CAPACITY, 6)).astype(np.float32),
+        rewards=rng.standard_normal(CAPACITY, dtype=np.float32),
+        terminals=np.zeros(CAPACITY, bool),
+        timeouts=np.arange(CAPACITY) % 1000 == 999,
+    )
+
+
+def time_workload(name: str, options: argparse.Namespace, scratch: Path) -> dict[str, Figures]:
+    """Start the contenders one by one, then let them take turns, so that drift falls on all alike."""
+    workload = WORKLOADS[name]
+    figures = {who: Figures() for who in (*workload.peers, *WAYS) if who in options.contenders}
+    with ExitStack() as stack:
+        running = {}
+        for who, own in figures.items():
+            print(f"{name}: starting {who}", file=sys.stderr)
+            steps = options.steps or (workload.packed_steps if who == "packed" else workload.steps)
+            cache = None
+            if who in ("compiled", "packed") and not options.no_cold:
+                cache = Path(tempfile.mkdtemp(dir=scratch))
+                with launch(who, name, steps, 0, scratch, cache, options.set) as (_, seconds):
+                    own.cold_start_s = seconds
+            contender, own.start_s = stack.enter_context(
+                launch(who, name, steps, options.repeats, scratch, cache, options.set)
+            )
+            contender.report()  # it has settled, and now waits
+            running[who] = contender, steps * (PACK_SIZE if who == "packed" else 1)
+        for repeat in range(options.repeats):
+            print(f"{name}: window {repeat + 1} of {options.repeats}", file=sys.stderr)
+            for who, (contender, steps) in running.items():
+                seconds, figures[who].peak_mb = contender.take_turn()
+                figures[who].step_ms.append(1000 * seconds / steps)
+    return figures
+
+
+def main() -> None:
+    options = parse_options()
+    results: Results = {}
+
+    def page(*more: str) -> str:
+        text = "\n\n".join([hardware(), *([render(results)] if results else []), *more]) + "\n"
+        if options.out:
+            options.out.write_text(text, encoding="utf-8")
+        return text
+
+    text = page()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        write_dataset(scratch / "dataset.npz")
+        for name in options.workloads:
+            results[name] = time_workload(name, options, scratch)
+            text = page()
+        if options.sweep:
+            text = page(time_sweep(options.sweep, scratch))
+    print(text, end="")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+"""A workload as border-hydra's config."""
+
+from pathlib import Path
+
+from benchmarks.speed.workloads import CAPACITY, TARGET_INTERVAL, WARMUP, Workload
+
+
+def overrides(workload: Workload, opts: int, data_folder: Path) -> list[str]:
+    """Logging keeps its defaults, without uploading. Evaluation is off, as it is in the peers."""
+    words = [
+        f"agent={workload.agent}",
+        f"agent.batch_size={workload.batch_size}",
+        f"network.units=[{workload.width},{workload.width}]",
+        "optimizer=adam",
+        "optimizer.lr=3e-4",
+        f"trainer.max_opts={opts}",
+        "trainer.opt_interval=1",
+        f"trainer.warmup_period={WARMUP}",
+        f"buffer.capacity={CAPACITY}",
+        "evaluation.episodes=0",
+        "logger.mode=offline",
+        "device=cpu",
+        "threads=1",
+    ]
+    if workload.agent == "dqn":
+        words += ["agent.double_dqn=false", f"agent.soft_update_interval={TARGET_INTERVAL}"]
+    if workload.env:
+        return [*words, f"env.id={workload.env}"]
+    return [*words, f"dataset.source='{data_folder / 'dataset.npz'}'", "dataset.holdout=0"]

@@ -1,0 +1,56 @@
+"""Trains one workload with Stable-Baselines3 or SBX. Started by the benchmark, in their environment."""
+
+import importlib
+import sys
+from typing import Any
+
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+from benchmarks.speed.stopwatch import Stopwatch
+from benchmarks.speed.workloads import CAPACITY, TARGET_INTERVAL, WARMUP, WORKLOADS, Workload
+
+
+class Tick(BaseCallback):
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        super().__init__()
+        self.stopwatch = stopwatch
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps > WARMUP + 1:  # the first update follows env step WARMUP + 1
+            self.stopwatch.tick()
+        return True
+
+
+def build(peer: str, workload: Workload, seed: int) -> Any:
+    torch.set_num_threads(1)
+    library = importlib.import_module("sbx" if peer == "sbx" else "stable_baselines3")
+    target = {"target_update_interval": TARGET_INTERVAL} if workload.agent == "dqn" else {}
+    return getattr(library, workload.agent.upper())(
+        "MlpPolicy",
+        workload.env,
+        learning_rate=3e-4,
+        buffer_size=CAPACITY,
+        learning_starts=WARMUP,
+        batch_size=workload.batch_size,
+        train_freq=1,
+        gradient_steps=1,
+        policy_kwargs={"net_arch": [workload.width] * 2},
+        device="cpu",
+        seed=seed,
+        **target,
+    )
+
+
+def main(peer: str, name: str, steps: str, windows: str, folder: str) -> None:
+    stopwatch = Stopwatch(int(steps), int(windows))
+    build(peer, WORKLOADS[name], 0).learn(WARMUP + 1 + stopwatch.total, callback=Tick(stopwatch))
+
+
+def sweep(name: str, steps: str, *seeds: str) -> None:
+    for seed in seeds:
+        build("sb3", WORKLOADS[name], int(seed)).learn(WARMUP + int(steps))
+
+
+if __name__ == "__main__":
+    sweep(*sys.argv[2:]) if sys.argv[1] == "sweep" else main(*sys.argv[1:])

@@ -1,0 +1,66 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from torch._dynamo.utils import counters
+
+from border_hydra.config.parts import OptimizerConfig
+from border_hydra.errors import InputError
+from tests.engine.toy import Toy, assert_same_bits, assert_trains_plainly, bound, run, toy, unequal_toys
+
+
+class Branching(Toy):
+    def critic_loss(self, batch, noise):
+        return super().critic_loss(batch if batch.reward.sum() > 0 else batch._replace(reward=0), noise)
+
+
+def test_compiles_once_for_any_seed_and_rate():
+    assert_trains_plainly(lambda: unequal_toys(actor_every=1)[1:2], compile=True)
+    counters.clear()
+    other = OptimizerConfig("adamw", 0.002, eps=1e-3, schedule="linear", schedule_opts=2, max_grad_norm=3.0)
+    assert_trains_plainly(lambda: [toy(7, actor_every=1, optimizer=other, tau=0.3)], compile=True)
+    assert (counters["inductor"]["fxgraph_cache_hit"], counters["inductor"]["fxgraph_cache_miss"]) == (1, 0)
+
+
+def test_tracing_performs_no_update(graphs):
+    engine = bound([toy(actor_every=1)], compile=True)
+    assert len(graphs) == 1
+    np.testing.assert_equal(engine.state_dict(0), bound([toy(actor_every=1)]).state_dict(0))
+
+
+def test_auto_runs_an_untraceable_agent_eagerly_and_says_so_once(caplog):
+    engine = run(bound([toy(cls=Branching)], compile="auto"), [1, 2])
+    assert not engine.compiled
+    (line,) = caplog.messages
+    assert line.startswith("Running eagerly")
+    assert "reads a tensor's value" in line
+    assert_same_bits(engine.agents[0], run(bound([toy(cls=Branching)]), [1, 2]).agents[0])
+
+
+def test_true_refuses_an_untraceable_agent():
+    with pytest.raises(InputError, match=r"compile=true, but .*reads a tensor's value.*compile=false"):
+        bound([toy(cls=Branching)], compile=True)
+
+
+def test_untraceable_exploration_alone_runs_eagerly(graphs, caplog):
+    agent = toy(actor_every=1)
+    agent.explore = lambda obs, noise, env_steps: obs[:, :2] * (7 if env_steps > 5 else 0)
+    engine = bound([agent], compile=True)
+    actions = engine.explore(np.ones((1, 1, 3), np.float32), [np.random.default_rng(0)], 7)
+    assert actions.tolist() == [[[7.0, 7.0]]]
+    assert engine.compiled
+    assert "Acting eagerly" in caplog.text
+
+
+@pytest.mark.slow
+def test_without_a_cxx_compiler_auto_says_one_line(tmp_path):
+    code = "from tests.engine.toy import *; print(run(bound([toy()], 'auto'), [1, 2]).compiled)"
+    env = os.environ | {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    root = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-c", code], cwd=root, env=env, capture_output=True, text=True)
+    assert done.stdout == "False\n"
+    (line,) = done.stderr.splitlines()
+    assert "no working C++ compiler" in line

@@ -1,0 +1,38 @@
+import sys
+
+import pytest
+import torch
+
+from border_hydra.engine import cpu
+from tests.engine.toy import assert_trains_plainly, bound, run, toy, unequal_toys
+
+TOY_WORK = 6 * (20 + 12 + 8)  # its batch size, and its three layers' parameters
+
+
+def test_a_pack_in_uneven_chunks(monkeypatch):
+    monkeypatch.setattr(cpu, "STACKED_WORK", 2 * TOY_WORK)
+    assert cpu.chunk_size(unequal_toys(), compiled=False) == 2
+    assert_trains_plainly(unequal_toys)
+
+
+def test_chunks_share_one_graph(monkeypatch, graphs):
+    monkeypatch.setattr(cpu, "STACKED_WORK", 2 * TOY_WORK)
+    assert cpu.chunk_size(unequal_toys(), compiled=True) == 1
+    assert_trains_plainly(lambda: unequal_toys(actor_every=1), compile=True)
+    assert len(graphs) == 1
+
+
+def test_denormals_are_flushed_within_an_update_alone():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        engine = bound([toy(actor_every=1)])
+        state = engine.state_dict(0)
+        state["tensors"]["exp_avg.0"][-1] = 1e-40  # in the padding, where gradients are 0
+        run(engine, [1])
+    finally:
+        torch.set_num_threads(threads)
+    assert sys.float_info.min / 2 > 0
+    if not torch.set_flush_denormal(False):
+        pytest.skip("this processor cannot flush denormals")
+    assert engine.state_dict(0)["tensors"]["exp_avg.0"][-1] == 0
