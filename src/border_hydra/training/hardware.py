@@ -11,7 +11,7 @@ from border_hydra.errors import InputError
 from border_hydra.training.callbacks.progress import planned_opts
 
 # Compiling costs tens of seconds and saves a few milliseconds per update and member.
-_UPDATES_WORTH_COMPILING = 30_000
+_UPDATES_WORTH_COMPILING = 15_000
 
 
 def choose_device(name: str) -> str:
