@@ -117,7 +117,7 @@ def assert_agrees(exported, run, weights="best"):
     ("case", "format"),
     [
         pytest.param(case, format, marks=() if case in quick else pytest.mark.slow)
-        for format, quick in (("numpy", CASES), ("onnx", ("iqn", "sac", "pixels")))
+        for format, quick in (("numpy", CASES), ("onnx", ["sac"]))
         for case in CASES | MORE_CASES
     ],
 )

@@ -35,7 +35,9 @@ def export_onnx(agent: Agent, spaces: Spaces, out: Path) -> list[Path]:
         assert exported is not None
         graph = exported.model.graph
         for value in (*graph.inputs, *graph.outputs):
-            value.shape = type(value.shape)(["batch", *value.shape[1:]])
+            assert value.shape is not None
+            value.shape = value.shape.copy()  # the original is frozen
+            value.shape[0] = "batch"
         for node in graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with this machine's paths
         model = exported.model_proto.SerializeToString()

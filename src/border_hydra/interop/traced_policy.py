@@ -66,8 +66,9 @@ def trace_policy(agent: Agent, spaces: Spaces) -> TracedPolicy:
         except Exception as error:  # the user's code runs here, so anything can be raised
             reason = str(error).strip().partition("\n")[0]
             raise InputError(
-                f"{type(agent).__name__}.act cannot be traced: {reason}\nIt and its networks must work at any "
-                "batch size, and must not branch on a tensor's value or call .item() or .numpy()."
+                f"{type(agent).__name__}.act cannot be traced: {reason}\n"
+                "It and its networks must work at any batch size, and must not branch on a tensor's value "
+                "or call .item() or .numpy()."
             ) from error
     return TracedPolicy(program, inputs, example, expected)
 
