@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: run test test-slow lint soak bench
 
 run: $(VENV)/.core
-	$(BIN)/border-hydra $(ARGS)
+	$(BIN)/border-hydra experiment=dqn_cartpole $(ARGS)
 
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)

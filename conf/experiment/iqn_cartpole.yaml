@@ -1,5 +1,5 @@
 # @package _global_
-# 50,000 env steps.
+# 31,000 env steps, with the settings of dqn_cartpole.
 defaults:
   - override /agent: iqn
   - override /optimizer: adam
@@ -7,16 +7,28 @@ defaults:
 
 agent:
   batch_size: 64
+  discount_factor: 0.997
   tau: 1.0
-  soft_update_interval: 128
+  soft_update_interval: 64
+  model_config:
+    embed_dim: 32
   explorer:
     eps_final: 0.04
-    final_step: 8000
+    final_step: 5000
+
+network:
+  units: [64, 64]
+
+buffer:
+  n_step: 4
 
 optimizer:
-  lr: 0.001
+  lr: 0.003
+  schedule: linear
+  schedule_opts: 15000
+  final_lr_scale: 0.01
 
 trainer:
-  max_opts: 24500
+  max_opts: 15000
   opt_interval: 2
   warmup_period: 1000

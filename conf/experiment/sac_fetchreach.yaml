@@ -1,20 +1,27 @@
 # @package _global_
-# Dictionary observations and the dense reward.
+# Dictionary observations and the dense reward, in 10,000 env steps.
 defaults:
   - override /agent: sac
   - override /optimizer: adam
   - override /env: fetch_reach
 
 agent:
-  batch_size: 256
-  gamma: 0.95
+  batch_size: 128
+  gamma: 0.9
+
+critic:
+  tau: 0.02
+
+network:
+  units: [64, 64]
 
 optimizer:
-  lr: 0.001
+  lr: 0.002
 
 buffer:
   capacity: 100000
 
 trainer:
-  max_opts: 30000
+  max_opts: 9000
   warmup_period: 1000
+  eval_interval: 3000

@@ -89,3 +89,9 @@ def test_what_is_written_reads_back_the_same_here_and_in_pyyaml(read):
     data = {"texts": texts, "numbers": [1e-8, 1e22, -3, float("inf"), None, False], "empty": {}}
     assert read(dump_yaml(data)) == data
     assert yaml.safe_load(dump_yaml(data)) == data
+
+
+@pytest.mark.parametrize(("indent", "name"), [("\t", "tab"), ("\xa0\xa0", "no-break space")])
+def test_an_invisible_character_that_breaks_the_file_is_named(read, indent, name):
+    with pytest.raises(InputError, match=f"line 3.*Replace the {name}"):
+        read(f"a:\n  b: 1\n {indent}c: 2\n")

@@ -33,11 +33,20 @@ def read_yaml(path: Path | str) -> Any:
         return yaml.load(text, Loader=_Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: {error.problem}. Correct the YAML there.") from None
+        raise InputError(f"{path}{line}: {error.problem}. {_fix(text, error)}") from None
     except (yaml.YAMLError, ValueError, KeyError) as error:
         if isinstance(error, InputError):
             raise
         raise InputError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _fix(text: str, error: yaml.MarkedYAMLError) -> str:
+    """Name the characters that an editor does not show."""
+    line = "".join(text.split("\n")[error.problem_mark.line :][:1]) if error.problem_mark else ""
+    for character, name in (("\t", "tab"), ("\xa0", "no-break space")):
+        if character in line:
+            return f"Replace the {name} there with ordinary spaces."
+    return "Correct the YAML there."
 
 
 def read_text(path: Path | str) -> str:

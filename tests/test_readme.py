@@ -1,0 +1,26 @@
+import re
+import shlex
+from pathlib import Path
+
+from border_hydra.commands.main import main
+from tests.training.tiny import summary
+
+ROOT = Path(__file__).parents[1]
+SMALL = ["trainer.max_opts=3", "trainer.warmup_period=9", "evaluation.episodes=1", "network.units=[8]"]
+
+
+def test_the_readmes_commands_run_at_a_small_size(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for line in re.findall(r"^border-hydra .*", (ROOT / "README.md").read_text(), re.MULTILINE):
+        arguments = shlex.split(line, comments=True)[1:]
+        trains = arguments[0] == "-m" or "=" in arguments[0]
+        assert main([*arguments, *([*SMALL, "logger=none"] if trains else [])]) == 0, line
+    # One run, its rerun, four seeds and four jobs.
+    assert [summary(file.parent)["status"] for file in tmp_path.rglob("summary.json")] == ["finished"] * 10
+
+
+def test_every_link_between_the_docs_leads_to_a_file():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())]
+    assert len(links) > 20
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
