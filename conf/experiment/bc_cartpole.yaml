@@ -5,8 +5,16 @@ defaults:
   - override /optimizer: adam
   - override /env: cartpole
 
+network:
+  units: [64, 64]
+
 optimizer:
-  lr: 0.001
+  lr: 0.003
+  schedule: cosine
+  schedule_opts: 3000 # the rate is 0 from here on: raise it with trainer.max_opts
+
+dataset:
+  normalize_obs: true
 
 trainer:
-  max_opts: 10000
+  max_opts: 3000

@@ -1,20 +1,32 @@
 # @package _global_
-# Meant for offline use: give it dataset.source.
+# Needs dataset.source. Tuned on 20,000 steps from `border-hydra collect --random-share 0.5`.
 defaults:
   - override /agent: iql
   - override /optimizer: adam
   - override /env: pendulum
 
 agent:
-  batch_size: 256
-  inv_lambda: 3.0
-  tau_iql: 0.7
+  batch_size: 128
+  gamma: 0.98
+  inv_lambda: 10.0
+
+critic:
+  tau: 0.02
+
+network:
+  units: [64, 64]
 
 optimizer:
-  lr: 0.001
+  lr: 0.003
+  schedule: cosine
+  schedule_opts: 5000 # the rate is 0 from here on: raise it with trainer.max_opts
+
+dataset:
+  normalize_obs: true
+  reward_scale: 0.1
 
 buffer:
   capacity: 100000
 
 trainer:
-  max_opts: 30000
+  max_opts: 5000

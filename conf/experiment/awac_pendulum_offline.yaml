@@ -1,0 +1,32 @@
+# @package _global_
+# Needs dataset.source. Tuned on 20,000 steps from `border-hydra collect --random-share 0.5`.
+defaults:
+  - override /agent: awac
+  - override /optimizer: adam
+  - override /env: pendulum
+
+agent:
+  batch_size: 128
+  gamma: 0.98
+  inv_lambda: 10.0
+
+critic:
+  tau: 0.02
+
+network:
+  units: [64, 64]
+
+optimizer:
+  lr: 0.003
+  schedule: cosine
+  schedule_opts: 5000 # the rate is 0 from here on: raise it with trainer.max_opts
+
+dataset:
+  normalize_obs: true
+  reward_scale: 0.1
+
+buffer:
+  capacity: 100000
+
+trainer:
+  max_opts: 5000
