@@ -52,6 +52,13 @@ def test_a_missing_extra_gives_its_install_command(name, extra, tmp_path, monkey
     assert f"pip install '.[{extra}]'" in capsys.readouterr().err
 
 
+def test_slurm_is_refused_on_a_machine_without_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert sweep(tmp_path / "sweep", "hydra/launcher=slurm") == 2
+    assert "submitit_local" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
 def run(tmp_path, *arguments, **options):
     return command("-m", *TINY, "seed=0,1,2", *arguments, "hydra.sweep.dir=sweep", cwd=tmp_path, **options)
 

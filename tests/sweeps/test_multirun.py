@@ -1,7 +1,10 @@
 import json
+import math
 from pathlib import Path
 
 import pytest
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.plugins import Plugins
 
 from border_hydra.commands.main import main
 from border_hydra.config.yaml_file import read_yaml
@@ -113,6 +116,22 @@ class KeepReturns:
     def on_job_start(self, **_): ...
     def on_multirun_start(self, **_): ...
     def on_multirun_end(self, **_): ...
+
+
+def test_another_sweeper_is_given_scores_and_nan_for_a_failure(tmp_path, monkeypatch):
+    scores = []
+
+    class TwoRounds(BasicSweeper):
+        def sweep(self, arguments):
+            for number, extra in enumerate(("env.id=Nope-v0", "seed=2")):
+                (result,) = self.launcher.launch([[*arguments, extra]], initial_job_idx=number)
+                scores.append(result.return_value)
+
+    name = "hydra_plugins.mine.TwoRounds"
+    monkeypatch.setitem(Plugins.instance().class_name_to_class, name, TwoRounds)
+    assert sweep(tmp_path, f"hydra.sweeper._target_={name}") == 1
+    assert math.isnan(scores[0])
+    assert scores[1] == summary(tmp_path / "1")["eval_return"]
 
 
 def test_two_processes_cannot_drive_one_sweep(tmp_path, capsys):

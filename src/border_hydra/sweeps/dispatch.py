@@ -23,11 +23,12 @@ def path_override(key: str, path: object) -> str:
 
 class Dispatcher:
     def __init__(self, context: HydraContext, cfg: DictConfig, task: Task, fresh: bool) -> None:
-        """`fresh` says that the jobs' overrides compose here, so Hydra's callbacks can see their configs."""
+        """`fresh` says that the jobs' overrides still compose, which a resume cannot count on."""
         self.name = launchers.name_of(cfg)
         self.context = context
         self.cfg = launchers.fitted(cfg, task.threads)
-        self.fresh = fresh
+        # Launchers compose each job again where it runs, which only Hydra's own hooks have any use for.
+        self.recompose = fresh and bool(cfg.hydra.callbacks or cfg.hydra.job.env_set)
         # With one job at a time, joblib starts no worker.
         alone = self.name == "joblib" and self.cfg.hydra.launcher.n_jobs == 1
         self.task = replace(
@@ -63,7 +64,7 @@ class Dispatcher:
         first = units[0][0].number
         task = replace(self.task, units=dict(enumerate(units, first)))
         overrides = [
-            [*(job.overrides if self.fresh else ()), path_override("hydra.sweep.subdir", job.subdir)]
+            [*(job.overrides if self.recompose else ()), path_override("hydra.sweep.subdir", job.subdir)]
             for job, *_ in units
         ]
         try:

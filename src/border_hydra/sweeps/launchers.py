@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,14 @@ def require_extra(name: str) -> None:
     if name in EXTRAS:
         extra = EXTRAS[name]
         require(f"hydra_plugins.hydra_{extra}_launcher", extra, f"hydra/launcher={name}")
+
+
+def check_available(cfg: DictConfig) -> None:
+    if name_of(cfg) == "submitit_slurm" and not shutil.which("sbatch"):
+        raise InputError(
+            "The Slurm launcher needs sbatch, which is not on PATH. Run this on a cluster's login node, "
+            "or rehearse here with hydra/launcher=submitit_local."
+        )
 
 
 def name_of(cfg: DictConfig) -> str:

@@ -92,6 +92,7 @@ class Sweep:
         """Start or continue these jobs, each with the rest of its pack, and wait for them."""
         if not jobs or self.stop.get() is not None:
             return
+        launchers.check_available(self.cfg)
         pack_of = {number: pack for pack in self.manifest.packs for number in pack}
         packs = dict.fromkeys(pack_of.get(job.number, (job.number,)) for job in jobs)
         units: list[Unit] = [tuple(self.manifest.jobs[number] for number in pack) for pack in packs]
@@ -132,6 +133,7 @@ class Sweep:
         return shell_path(self.folder.path)
 
     def _create(self, jobs: Sequence[SweepJob]) -> None:
+        launchers.check_available(self.cfg)
         chosen = str(self.cfg.hydra.sweep.dir)
         if not chosen:
             raise InputError("hydra.sweep.dir is empty. Give it a folder, or leave it out for a new one.")
