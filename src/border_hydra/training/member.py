@@ -103,7 +103,7 @@ class Member:
             for fields in state["pending"]
         )
         reasons = []
-        if not state["with_buffer"] and (self.envs or self.replay.prioritized):
+        if self.envs and not state["with_buffer"]:
             reasons.append("the checkpoint was saved without its buffer")
         if self.envs and not self.envs.load_state_dict(state["envs"]):
             reasons.append("the environment did not repeat its episode, so a new one begins")
