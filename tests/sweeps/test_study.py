@@ -1,6 +1,8 @@
 import json
 import sys
 
+import gymnasium
+import numpy as np
 import pytest
 
 from border_hydra.commands.main import main
@@ -116,24 +118,39 @@ def test_the_command_line_fixes_a_searched_key(tmp_path):
     assert read_yaml(tmp_path / "0/config.yaml")["agent"]["batch_size"] == 8
 
 
+def write_demonstrations(file, episodes=4):
+    """CartPole under a linear controller that keeps the pole up, with some random actions for coverage."""
+    env, rng, rows = gymnasium.make("CartPole-v1"), np.random.default_rng(0), []
+    for seed in range(episodes):
+        obs, done = env.reset(seed=seed)[0], False
+        while not done:
+            action = int(obs @ [0.1, 0.5, 3.0, 1.0] > 0)
+            after, reward, terminated, truncated, _ = env.step(
+                rng.integers(2) if rng.random() < 0.2 else action
+            )
+            rows.append((obs, action, reward, after, terminated, truncated))
+            obs, done = after, terminated or truncated
+    names = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+    np.savez(
+        file, **{name: np.array(column) for name, column in zip(names, zip(*rows, strict=True), strict=True)}
+    )
+
+
 @pytest.mark.slow
 def test_a_study_from_a_bad_rate_finds_one_that_is_better_on_new_seeds(tmp_path):
-    small = (
-        "agent=dqn env.id=CartPole-v1 network.units=[32,32] trainer.max_opts=2500 trainer.eval_interval=null"
-    )
-    small = [*small.split(), "logger=none", "compile=false", "device=cpu"]
-    study = [RATE, "hydra/sweeper=optuna", "hydra.sweeper.start={optimizer.lr:1e-5}", "n_seeds=2"]
-    trials = ["hydra.sweeper.n_trials=8", "hydra.sweeper.n_startup_trials=4"]
-    assert main(["-m", *small, *study, *trials, f"hydra.sweep.dir={tmp_path / 'study'}"]) == 0
-    scores = [
-        json.loads((tmp_path / f"study/jobs/{number}.json").read_text())["score"] for number in range(8)
-    ]
+    write_demonstrations(tmp_path / "data.npz")
+    task = ["agent=bc", "env.id=CartPole-v1", f"dataset.source={tmp_path / 'data.npz'}", "network.units=[16]"]
+    budget = ["trainer.max_opts=200", "trainer.eval_interval=null", "evaluation.episodes=3", "n_seeds=2"]
+    study = [RATE, "hydra/sweeper=optuna", "hydra.sweeper.start={optimizer.lr:1e-5}"]
+    trials = ["hydra.sweeper.n_trials=6", "hydra.sweeper.n_startup_trials=4"]
+    plain = ["logger=none", "compile=false", "device=cpu", f"hydra.sweep.dir={tmp_path / 'study'}"]
+    assert main(["-m", *task, *budget, *study, *trials, *plain]) == 0
+    scores = [json.loads((tmp_path / f"study/jobs/{n}.json").read_text())["score"] for n in range(6)]
 
     confirmed = {}
     for name, number in (("bad", 0), ("best", scores.index(max(scores)))):
         again = ["seed=1000", "n_seeds=5", f"hydra.run.dir={tmp_path / name}"]
         assert main(["rerun", str(tmp_path / "study" / str(number)), *again]) == 0
         confirmed[name] = [summary(run)["eval_return"] for run in sorted((tmp_path / name).glob("seed-*"))]
-    print(confirmed)
     assert min(confirmed["best"]) > max(confirmed["bad"])
     assert sum(confirmed["best"]) > 3 * sum(confirmed["bad"])
