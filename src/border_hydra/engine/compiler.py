@@ -60,7 +60,8 @@ def lower(graph: fx.GraphModule, examples: list[Tensor]) -> Callable[..., Any]:
         options |= {"deterministic": True}  # or it picks reductions, and so their rounding, by timing them
     with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"torch\.(_inductor|jit)")  # advice to PyTorch's own callers
-        return compile_fx(graph, _blank(examples), config_patches=options)
+        compiled: Any = compile_fx(graph, _blank(examples), config_patches=options)
+    return compiled
 
 
 def explain(error: Exception) -> str:
