@@ -118,18 +118,18 @@ class KeepReturns:
     def on_multirun_end(self, **_): ...
 
 
+class TwoRounds(BasicSweeper):
+    def sweep(self, arguments):
+        batches = [[[*arguments, extra]] for extra in ("env.id=Nope-v0", "seed=2")]
+        scores = [self.launcher.launch(batch, number)[0].return_value for number, batch in enumerate(batches)]
+        Path(self.config.hydra.sweep.dir, "scores.json").write_text(json.dumps(scores))
+
+
 def test_another_sweeper_is_given_scores_and_nan_for_a_failure(tmp_path, monkeypatch):
-    scores = []
-
-    class TwoRounds(BasicSweeper):
-        def sweep(self, arguments):
-            for number, extra in enumerate(("env.id=Nope-v0", "seed=2")):
-                (result,) = self.launcher.launch([[*arguments, extra]], initial_job_idx=number)
-                scores.append(result.return_value)
-
     name = "hydra_plugins.mine.TwoRounds"
     monkeypatch.setitem(Plugins.instance().class_name_to_class, name, TwoRounds)
     assert sweep(tmp_path, f"hydra.sweeper._target_={name}") == 1
+    scores = json.loads((tmp_path / "scores.json").read_text())
     assert math.isnan(scores[0])
     assert scores[1] == summary(tmp_path / "1")["eval_return"]
 

@@ -6,7 +6,9 @@ import pytest
 from tests.sweeps.helpers import all_weights, fault, resume, statuses, summary, sweep, weights
 
 
-@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+@pytest.mark.parametrize(
+    ("name", "status"), [pytest.param("SIGINT", 130, marks=pytest.mark.slow), ("SIGTERM", 143)]
+)
 def test_a_signal_stops_the_sweep_and_the_moved_folder_resumes_exactly(
     name, status, unbroken, tmp_path, capsys
 ):

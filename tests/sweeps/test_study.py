@@ -20,6 +20,7 @@ def drawn(folder):
     return [job["params"] for job in json.loads((folder / "sweep.json").read_text())["jobs"]]
 
 
+@pytest.mark.slow
 def test_a_stopped_and_extended_study_draws_what_an_unbroken_one_does(tmp_path, capsys):
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     study = [*STUDY, "hydra.sweeper.start={optimizer.lr:1e-5}"]
@@ -47,6 +48,7 @@ def test_a_study_survives_failed_trials_and_scores_over_seeds(tmp_path):
     assert finished["score"] == sum(summary(folder / f"1/seed-{seed}")["eval_return"] for seed in (0, 1)) / 2
 
 
+@pytest.mark.slow
 def test_a_trial_whose_values_cannot_go_together_is_refused_and_the_study_goes_on(tmp_path, capsys):
     space = ["optimizer=adamw,adam", "trainer.max_opts=2", "hydra/sweeper=optuna"]
     bounds = ["actor.min_log_std=choice(-5,1)", "actor.max_log_std=choice(2,0)"]

@@ -18,6 +18,7 @@ def distribution(override: Override) -> BaseDistribution:
     value = override.value()
     try:
         if isinstance(value, IntervalSweep):
+            assert value.start is not None and value.end is not None  # the grammar needs both
             log = "log" in value.tags
             if isinstance(value.start, int) and isinstance(value.end, int):
                 return IntDistribution(value.start, value.end, log=log)
