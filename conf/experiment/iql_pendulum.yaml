@@ -19,7 +19,7 @@ network:
 optimizer:
   lr: 0.003
   schedule: cosine
-  schedule_opts: 5000 # the rate is 0 from here on: raise it with trainer.max_opts
+  schedule_opts: 10000 # the rate is 0 from here on: raise it with trainer.max_opts
 
 dataset:
   normalize_obs: true
@@ -29,4 +29,4 @@ buffer:
   capacity: 100000
 
 trainer:
-  max_opts: 5000
+  max_opts: 10000
