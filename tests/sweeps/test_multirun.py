@@ -3,8 +3,8 @@ import math
 from pathlib import Path
 
 import pytest
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.plugins import Plugins
+from hydra.plugins.sweeper import Sweeper
 
 from border_hydra.commands.main import main
 from border_hydra.config.yaml_file import read_yaml
@@ -118,7 +118,12 @@ class KeepReturns:
     def on_multirun_end(self, **_): ...
 
 
-class TwoRounds(BasicSweeper):
+class TwoRounds(Sweeper):
+    def __init__(self, **settings): ...
+
+    def setup(self, *, config, **_):
+        self.config = config
+
     def sweep(self, arguments):
         batches = [[[*arguments, extra]] for extra in ("env.id=Nope-v0", "seed=2")]
         scores = [self.launcher.launch(batch, number)[0].return_value for number, batch in enumerate(batches)]
