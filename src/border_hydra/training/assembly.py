@@ -196,7 +196,8 @@ class Assembly(pl.Callback):
     def _announce(self, inexact: dict[int, list[str]]) -> None:
         config, jobs = self.pack.config, self._jobs
         agent = config.agent_target or config.agent.kind
-        task = config.env.id if config.online else f"the dataset {config.dataset.source}"
+        task = config.env.id if config.online else config.dataset.source
+        task = " and ".join(task) if isinstance(task, tuple) else task
         how = f"{self._device}, {'compiled' if self.pack.engine.compiled else 'eager'}"
         how += f", a pack of {len(jobs)}" if len(jobs) > 1 else ""
         verb = f"Resuming at opt {self.pack.opt_steps:,}:" if self._states else "Training"
