@@ -1,9 +1,12 @@
+import dataclasses
 import random
 
 import numpy as np
 import pytest
 import torch
 
+from border_hydra.agents.sac import Sac
+from border_hydra.config.agents import SacConfig
 from border_hydra.config.compose import compose
 from border_hydra.errors import InputError
 from border_hydra.training.jobs import Job, pack_key, run_pack
@@ -67,3 +70,18 @@ def test_only_seeds_and_scalars_may_differ_in_a_pack(tmp_path):
         assert key(other) != key()
     with pytest.raises(InputError, match="share a pack"):
         pack(tmp_path, [], ["agent.batch_size=9"])
+
+
+@dataclasses.dataclass(frozen=True)
+class CarelessConfig(SacConfig):
+    bonus: float = 0.0
+
+
+class Careless(Sac):
+    config_class = CarelessConfig
+
+
+def test_a_users_scalar_that_is_no_buffer_cannot_differ_in_a_pack(tmp_path):
+    own = ["agent.kind=null", f"agent._target_={__name__}.Careless"]
+    with pytest.raises(InputError, match=r"agent\.bonus differs within a pack"):
+        pack(tmp_path, [*own, "agent.bonus=1.0"], [*own, "agent.bonus=2.0"])

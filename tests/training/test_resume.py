@@ -1,11 +1,13 @@
 import json
 import shutil
+import sys
 
 import pytest
 import pytorch_lightning as pl
 import torch
 
 from border_hydra.config.compose import compose
+from border_hydra.config.folders import add_config_dirs
 from border_hydra.errors import InputError
 from border_hydra.runs import checkpoints
 from border_hydra.training.jobs import Job, resume_run, run_pack
@@ -206,3 +208,23 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "summary.json").write_text(json.dumps(summary(tmp_path) | {"format_version": 99}))
     with pytest.raises(InputError, match=r"format_version 99.*Upgrade"):
         resume_run(tmp_path)
+
+
+def test_a_pack_killed_between_its_members_configs_starts_over(tmp_path):
+    train(tmp_path / "whole", *DQN, "n_seeds=2")
+    run = stopped(tmp_path / "run", ("env step", 1), *DQN, "n_seeds=2")
+    for seed in ("seed-0", "seed-1"):
+        shutil.rmtree(run / seed / "checkpoints")
+    (run / "seed-1" / "config.yaml").rename(run / "seed-1" / ".config.yaml.staged")
+    resume_run(run / "seed-0", trust=True)
+    assert outcome(run / "seed-1") == outcome(tmp_path / "whole" / "seed-1")
+
+
+def test_trust_finds_the_code_in_the_runs_config_dir(tmp_path, monkeypatch):
+    (tmp_path / "own_callback.py").write_text("from pytorch_lightning import Callback")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", list(sys.path))
+        add_config_dirs([tmp_path])
+        train(tmp_path / "run", *DQN, "callbacks.own._target_=own_callback.Callback", "trainer.max_opts=2")
+    del sys.modules["own_callback"]
+    assert resume_run(tmp_path / "run", ["trainer.max_opts=4"], trust=True).opt_steps == 4

@@ -11,6 +11,9 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent.parent / "conf"
 
 
+ADDED_DIRS: list[str] = []  # a run records them, so that `--trust` finds its code again
+
+
 def add_config_dirs(config_dirs: Iterable[Path | str]) -> list[Path]:
     """Check the user's config folders, and make the Python files in them importable."""
     folders = [Path(folder).expanduser().resolve() for folder in config_dirs]
@@ -19,6 +22,8 @@ def add_config_dirs(config_dirs: Iterable[Path | str]) -> list[Path]:
             raise InputError(f"--config-dir {folder} is not a folder. Give the one that holds your groups.")
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
+        if str(folder) not in ADDED_DIRS:
+            ADDED_DIRS.append(str(folder))
     return folders
 
 

@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from border_hydra.config.folders import add_config_dirs
 from border_hydra.config.trust import check_trusted
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.errors import InputError
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from border_hydra.envs.spaces import Spaces
 
 FORMAT_VERSION = 1
+_STAGED_CONFIG = ".config.yaml.staged"
 
 
 def new_output_dir(label: str) -> Path:
@@ -53,11 +55,13 @@ class RunFolder:
         file = self.path / "config.yaml"
         if not self.holds_run():
             raise self._not_a_run()
-        self.read_summary()  # refuses a newer format before its keys can cause a stranger error
+        summary = self.read_summary()  # refuses a newer format before its keys can cause a stranger error
         raw = read_yaml(file)
         if not isinstance(raw, dict) or not isinstance(raw.get("agent"), dict):
             raise InputError(f"{file} is not a run's config: it has no `agent` section.")
         check_trusted(raw, file, trust)
+        if trust:
+            add_config_dirs(folder for folder in summary.get("config_dirs", []) if Path(folder).is_dir())
         return raw
 
     def read_summary(self) -> dict[str, Any]:
@@ -99,6 +103,14 @@ class RunFolder:
 
     def write_config(self, raw: dict[str, Any]) -> None:
         self._write("config.yaml", dump_yaml(raw))
+
+    def stage_config(self, raw: dict[str, Any]) -> None:
+        """A pack stages every member's config before any is in place, so that a kill cannot split it."""
+        self._write(_STAGED_CONFIG, dump_yaml(raw))
+
+    def adopt_staged_config(self) -> None:
+        if (self.path / _STAGED_CONFIG).exists():
+            (self.path / _STAGED_CONFIG).replace(self.path / "config.yaml")
 
     def write_spaces(self, spaces: "Spaces") -> None:
         self._write("spaces.json", json.dumps(spaces.to_json()) + "\n")

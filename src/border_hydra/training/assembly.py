@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytorch_lightning as pl
 
 from border_hydra.agents.weights import load_weights
+from border_hydra.config.folders import ADDED_DIRS
 from border_hydra.config.resolve import resolve
 from border_hydra.engine import Engine
 from border_hydra.envs.evaluate import Evaluator
@@ -25,7 +26,7 @@ from border_hydra.training.callbacks.progress import Progress
 from border_hydra.training.callbacks.records import FlushRecords, RecordAgentInfo, RecordComputeCost
 from border_hydra.training.callbacks.save import Save
 from border_hydra.training.clock import Clock
-from border_hydra.training.member import Member
+from border_hydra.training.member import Member, check_packable
 from border_hydra.training.pack import Pack
 from border_hydra.training.recorder import Recorder
 from border_hydra.training.result import RunResult, from_summary
@@ -53,6 +54,7 @@ class Assembly(pl.Callback):
         self._device = hardware.choose_device(config.device)
         clock = Clock()
         members = [stack.enter_context(closing(Member(i, c, task, clock))) for i, c in enumerate(configs)]
+        check_packable(members)
         if config.init.run and not any(checkpoints.positions(job.run_dir) for job in jobs):
             for member in members:
                 load_weights(member.agent, RunFolder(config.init.run).weights_dir(config.init.weights))
@@ -159,6 +161,7 @@ class Assembly(pl.Callback):
                 *earlier.get("inexact_resumes", []),
                 *({"opt_steps": self.pack.opt_steps, "reason": reason} for reason in inexact),
             ],
+            "config_dirs": list(ADDED_DIRS),
             "versions": provenance.versions(),
             "git_commit": provenance.git_commit(Path.cwd()),
         }
@@ -174,7 +177,9 @@ class Assembly(pl.Callback):
             start = {"opt_steps": 0, "env_steps": 0} | earlier | {"status": "running"}
             self._folders[member.index].write_summary(start | facts[member.index])
         for folder, job in zip(self._folders, self._jobs, strict=True):
-            folder.write_config(job.raw)
+            folder.stage_config(job.raw)
+        for folder in self._folders:
+            folder.adopt_staged_config()
         for member in members:
             index, folder = member.index, self._folders[member.index]
             checkpoints.discard_after(folder.path, self._position)

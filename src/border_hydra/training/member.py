@@ -1,5 +1,6 @@
 """One run of a pack, owning everything of its own that changes."""
 
+import dataclasses
 import traceback
 from collections import deque
 
@@ -9,7 +10,7 @@ from border_hydra.agents.build import build_agent
 from border_hydra.config.run import RunConfig
 from border_hydra.data.replay import make_replay
 from border_hydra.envs.pool import EnvPool, Transition
-from border_hydra.errors import NonFiniteError
+from border_hydra.errors import InputError, NonFiniteError
 from border_hydra.runs.console import log
 from border_hydra.runs.state_file import State
 from border_hydra.training.clock import Clock
@@ -114,3 +115,21 @@ class Member:
     def close(self) -> None:
         if self.envs:
             self.envs.close()
+
+
+def check_packable(members: list[Member]) -> None:
+    """A pack runs the first member's code on each one's tensors, so a plain float would be the first's."""
+    first = members[0]
+    if first.config.agent_target is None:
+        return
+    for member in members[1:]:
+        pairs = zip(first.agent.buffers(), member.agent.buffers(), strict=True)
+        if not all(ours.equal(theirs) for ours, theirs in pairs):
+            continue
+        for field in dataclasses.fields(first.config.agent):
+            value = getattr(member.config.agent, field.name)
+            if isinstance(value, float) and value != getattr(first.config.agent, field.name):
+                raise InputError(
+                    f"agent.{field.name} differs within a pack, but {first.config.agent_target} keeps it in no "
+                    "buffer. Register it with self.scalar, or sweep it without hydra/launcher=packed."
+                )

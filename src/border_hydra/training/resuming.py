@@ -66,6 +66,8 @@ def pack_folders(folder: RunFolder) -> list[Path]:
                 f"{folder.path} was trained in a pack of {pack['size']} and resumes with it, "
                 f"but member {index} is not at {path}. Put it back there."
             )
+        if not RunFolder(path).holds_run():
+            RunFolder(path).adopt_staged_config()
     return paths
 
 
