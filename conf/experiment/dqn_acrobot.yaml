@@ -1,5 +1,5 @@
 # @package _global_
-# After RL Baselines3 Zoo's settings.
+# After RL Baselines3 Zoo's settings. Not measured.
 defaults:
   - override /agent: dqn
   - override /optimizer: adam

@@ -29,6 +29,13 @@ class Dispatcher:
         self.cfg = launchers.fitted(cfg, task.threads)
         # Launchers compose each job again where it runs, which only Hydra's own hooks have any use for.
         self.recompose = fresh and bool(cfg.hydra.callbacks or cfg.hydra.job.env_set)
+        if not self.recompose:
+            # These have done their work, and fit only a sweeper or launcher that `search=` or a preset chose.
+            spent = ("hydra.sweeper.", "hydra.launcher.")
+            given = self.cfg.hydra.overrides
+            given.hydra = [
+                override for override in given.hydra if not override.lstrip("+~").startswith(spent)
+            ]
         # With one job at a time, joblib starts no worker.
         alone = self.name == "joblib" and self.cfg.hydra.launcher.n_jobs == 1
         self.task = replace(

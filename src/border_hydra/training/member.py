@@ -1,5 +1,6 @@
 """One run of a pack, owning everything of its own that changes."""
 
+import copy
 import dataclasses
 import traceback
 from collections import deque
@@ -99,10 +100,7 @@ class Member:
         self.explore_rng.bit_generator.state = state["explore_rng"]
         self.update_rng.bit_generator.state = state["update_rng"]
         self.replay.load_state_dict(state["replay"])
-        self.pending = deque(
-            Transition(**{k: np.array(v) if isinstance(v, np.ndarray) else v for k, v in fields.items()})
-            for fields in state["pending"]
-        )
+        self.pending = deque(Transition(**copy.deepcopy(fields)) for fields in state["pending"])
         reasons = []
         if self.envs and not state["with_buffer"]:
             reasons.append("the checkpoint was saved without its buffer")
@@ -130,6 +128,6 @@ def check_packable(members: list[Member]) -> None:
             value = getattr(member.config.agent, field.name)
             if isinstance(value, float) and value != getattr(first.config.agent, field.name):
                 raise InputError(
-                    f"agent.{field.name} differs within a pack, but {first.config.agent_target} keeps it in no "
-                    "buffer. Register it with self.scalar, or sweep it without hydra/launcher=packed."
+                    f"agent.{field.name} differs within a pack, but {first.config.agent_target} keeps it "
+                    "in no buffer. Register it with self.scalar, or sweep it without hydra/launcher=packed."
                 )

@@ -15,6 +15,8 @@ from border_hydra.runs.state_file import State
 from border_hydra.runs.trackers import Tracker
 from border_hydra.training.clock import Clock
 
+_AGGREGATES: dict[str, Any] = {"min": min, "max": max, "mean": np.mean, "median": statistics.median}
+
 
 class Recorder:
     def __init__(
@@ -49,11 +51,12 @@ class Recorder:
             self._gathered.setdefault(name, []).append(float(value))
 
     def flush(self) -> None:
-        aggregates = {"min": min, "max": max, "mean": np.mean, "median": statistics.median}
         gathered, self._gathered = self._gathered, {}
         row = {
-            f"{name}/{how}": f(values) for name, values in gathered.items() for how, f in aggregates.items()
-        }  # type: ignore[operator]
+            f"{name}/{how}": aggregate(values)
+            for name, values in gathered.items()
+            for how, aggregate in _AGGREGATES.items()
+        }
         if row:
             self.write(row)
 
