@@ -58,8 +58,8 @@ class Assembly(pl.Callback):
         if config.init.run and not any(checkpoints.positions(job.run_dir) for job in jobs):
             for member in members:
                 load_weights(member.agent, RunFolder(config.init.run).weights_dir(config.init.weights))
-        compile_ = self._earlier[0].get("compiled", hardware.choose_compile(config, len(jobs)))
-        engine = Engine([member.agent for member in members], self._device, compile_)
+        self._compile = self._earlier[0].get("compiled", hardware.choose_compile(config, len(jobs)))
+        engine = Engine([member.agent for member in members], self._device, self._compile)
         self.pack = pack = Pack(members, engine, task, clock, on_cuda=self._device != "cpu")
 
         evaluator = None
@@ -110,6 +110,8 @@ class Assembly(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         pack = self.pack
+        if self._compile:
+            log.info("Compiling the update. The first time, this can take a minute; compile=false skips it.")
         pack.engine.bind(trainer.optimizers)
         inexact = self._restore() if self._states else {}
         self._open_folders(inexact)
