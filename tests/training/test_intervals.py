@@ -122,3 +122,25 @@ def test_without_evaluation_there_is_no_score(tmp_path):
     result = train(tmp_path, *DQN, "evaluation.episodes=0")
     assert (result.status, result.score) == ("finished", None)
     assert rows(tmp_path, "eval/return") == []
+
+
+@pytest.mark.parametrize("agent", ["dqn", "iqn", "sac", "awac", "iql"])
+def test_every_value_learner_runs_online_offline_and_offline_then_online(tmp_path, agent):
+    discrete = agent in ("dqn", "iqn")
+    rng = np.random.default_rng(0)
+    np.savez(
+        tmp_path / "data.npz",
+        observations=rng.uniform(-0.2, 0.2, (40, 4 if discrete else 3)),
+        actions=rng.integers(2, size=40) if discrete else rng.uniform(-2, 2, (40, 1)),
+        rewards=np.ones(40),
+        terminals=np.arange(40) % 10 == 9,
+    )
+    given = (f"agent={agent}", (DQN if discrete else SAC)[1], SPY, "trainer.max_opts=3")
+    offline = (*given, f"dataset.source={tmp_path / 'data.npz'}")
+    for name, own, stored in [
+        ("online", given, [10, 11, 12]),
+        ("offline", offline, [40, 40, 40]),
+        ("both", (*offline, "dataset.online=true", f"init.run={tmp_path / 'offline'}"), [50, 51, 52]),
+    ]:
+        assert train(tmp_path / name, *own).status == "finished"
+        assert Spy.seen["stored"] == stored
