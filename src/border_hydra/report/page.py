@@ -9,7 +9,7 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from border_hydra.report import findings
-from border_hydra.report.figures.draw import MAX_GROUPS, MAX_KEYS, Drawing, swept_keys
+from border_hydra.report.figures.draw import LEADERS, MAX_GROUPS, MAX_KEYS, Drawing, swept_keys
 from border_hydra.report.groups import Ranking, Report
 from border_hydra.report.statistics import improvement_matrix, iqm
 from border_hydra.report.tables import SCORE_HEADER, score_cells
@@ -73,7 +73,8 @@ def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_n
     _image(section, drawings[0], drawings[0].title)
     if curves := [drawing for drawing in drawings if drawing.kind == "curves"]:
         _add(section, "h3", "Learning curves")
-        _add(section, "p", f"The IQM of the evaluations, with a 95% band at each point.{top}", "note")
+        leaders = f" The first {LEADERS} groups are shown." if top else ""
+        _add(section, "p", f"The IQM of the evaluations, with a 95% band at each point.{leaders}", "note")
         _tabs(section, curves, tabs_name)
     if sweeps := [drawing for drawing in drawings if drawing.kind == "sweep"]:
         more = f" The {MAX_KEYS} keys with the most values are shown." * (len(swept_keys(ranking)) > MAX_KEYS)

@@ -28,6 +28,7 @@ from border_hydra.report.groups import Group, Ranking
 from border_hydra.report.labels import show_key
 
 MAX_GROUPS = 24
+LEADERS = len(COLOURS)
 MAX_KEYS = 8
 AXIS_TITLES = {"env_steps": "environment steps", "opt_steps": "opts", "time/wall_s": "seconds"}
 
@@ -61,7 +62,9 @@ def swept_keys(ranking: Ranking) -> list[str]:
 def _drawings(ranking: Ranking) -> Iterator[Drawing]:
     top, score = ranking.ranked[:MAX_GROUPS], ranking.scale.title
     yield _render(_scores(top, score), "scores", "scores", f"IQM of the {score}")
-    curves = {group: learning_curves(group, ranking.scale) for group in top}
+    # Where not every group can have a panel, the leaders share one.
+    curved = top if len(ranking.ranked) <= MAX_GROUPS else top[:LEADERS]
+    curves = {group: learning_curves(group, ranking.scale) for group in curved}
     for axis, title in AXIS_TITLES.items():
         if along := {group: own[axis] for group, own in curves.items() if axis in own}:
             yield _render(
