@@ -41,7 +41,7 @@ class Assembly(pl.Callback):
 
     def __init__(self, jobs: "list[Job]", task: Task, resume: bool, stack: ExitStack) -> None:
         """Build everything that can refuse the user's input. Nothing is written yet."""
-        self._jobs, self._stack = jobs, stack
+        self._jobs = jobs
         self._folders = [RunFolder(job.run_dir) for job in jobs]
         self._earlier = [folder.read_summary() if resume else {} for folder in self._folders]
         self._position: checkpoints.Position | None = None
