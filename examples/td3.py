@@ -53,9 +53,8 @@ class Td3(Agent):
         super().__init__(config, spaces)
         if not spaces.action.is_bounded():
             raise InputError(f"agent=td3 needs bounded actions, but they are {spaces.action}. Try agent=sac.")
-        self.actor = build_network(
-            config.policy_config, spaces.obs_shape, spaces.action_dim, "agent.policy_config"
-        )
+        key = "agent.policy_config"  # for messages
+        self.actor = build_network(config.policy_config, spaces.obs_shape, spaces.action_dim, key)
         self.actor_tgt = frozen_copy(self.actor)
         self.critic = MultiCritic(config.critic_config, spaces)
         for name in ("gamma", "explore_std", "target_std", "target_clip"):
@@ -91,10 +90,8 @@ class Td3(Agent):
 
     def targets(self) -> list[Target]:
         delay = self.config.policy_delay
-        actor = Target(
-            list(self.actor.parameters()), list(self.actor_tgt.parameters()), self.critic.tau, delay
-        )
-        return [actor, critic_target(self.critic, every=delay)]
+        online, target = list(self.actor.parameters()), list(self.actor_tgt.parameters())
+        return [Target(online, target, self.critic.tau, every=delay), critic_target(self.critic, every=delay)]
 
     def act(self, obs: Tensor) -> Tensor:
         return self.to_action(self.actor(obs).tanh())

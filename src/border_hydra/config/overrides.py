@@ -49,11 +49,8 @@ def apply_implications(config: Any, given: Collection[str]) -> None:
         for name, other in (pair, pair[::-1]):
             if f"trainer.{name}" in given and f"trainer.{other}" not in given and trainer.get(name):
                 trainer[other] = None
-    if (
-        "optimizer.kind" in given
-        and hasattr(optimizer, "get")
-        and str(optimizer.get("kind")).lower() == "adam"
-    ):
+    kind = optimizer.get("kind") if "optimizer.kind" in given and hasattr(optimizer, "get") else None
+    if str(kind).lower() == "adam":
         for name in ADAMW_FIELDS:
             if f"optimizer.{name}" not in given:
                 optimizer.pop(name, None)

@@ -120,6 +120,9 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         _refuse_duplicates(node)  # before `<<` merges keys in, which may be overridden
         return super().construct_document(node)
 
+    def construct_decimal(self, node: yaml.Node) -> int:
+        return int(self.construct_scalar(node).replace("_", ""))
+
     def construct_tagged(self, tag: str, node: yaml.Node) -> Any:
         if isinstance(node, yaml.MappingNode):
             return {tag: self.construct_mapping(node, deep=True)}
@@ -162,9 +165,7 @@ _Loader.yaml_constructors = {
     for tag, construct in yaml.SafeLoader.yaml_constructors.items()
     if tag is None or tag.removeprefix(_TAG) in ("null", "bool", "float", "str", "seq", "map")
 }
-_Loader.add_constructor(
-    _TAG + "int", lambda loader, node: int(loader.construct_scalar(node).replace("_", ""))
-)
+_Loader.add_constructor(_TAG + "int", _Loader.construct_decimal)
 _Loader.add_multi_constructor("!", _Loader.construct_tagged)
 _Dumper.add_representer(list, _Dumper.represent_items)
 _Dumper.add_representer(tuple, _Dumper.represent_items)

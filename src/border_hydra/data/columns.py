@@ -103,9 +103,8 @@ class Column:
         if [size for size in found if size != 1] != [size for size in shape if size != 1]:
             raise self.error(f"has shape {found}, but the environment's is {shape}. {_WRONG_ENV}", 0)
         values = self._finite_rows(block).reshape(-1, *shape)
-        if (limits := _whole_number_limits(space)) is None or (
-            isinstance(space, gym.spaces.Box) and values.dtype == np.uint8
-        ):
+        limits = _whole_number_limits(space)
+        if limits is None or (isinstance(space, gym.spaces.Box) and values.dtype == np.uint8):
             return values
         outside = (values < limits[0]) | (values > limits[1]) | (values % 1 != 0)
         self._refuse(outside, values, block.start, f"which is not in {space}. {_WRONG_ENV}")
@@ -121,10 +120,9 @@ class Column:
             values = np.asarray(self.values[block])
         except OSError as error:
             raise self.error(f"cannot be read ({error}). Fetch the file again.", block.start) from error
-        # A NaN reaches both extremes and fails both comparisons.
-        if values.dtype.kind == "f" and not (
-            float(values.min()) >= -FLOAT32_MAX and float(values.max()) <= FLOAT32_MAX
-        ):
+        # A NaN reaches both extremes and fails every comparison.
+        is_float = values.dtype.kind == "f"
+        if is_float and not -FLOAT32_MAX <= float(values.min()) <= float(values.max()) <= FLOAT32_MAX:
             bad = ~(np.abs(values.astype(np.float64)) <= FLOAT32_MAX)
             self._refuse(bad, values, block.start, "which is not a finite float32. Repair or remove the row.")
         return values

@@ -170,8 +170,7 @@ def _advice(function: Any, given: dict[str, Any]) -> str:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return ""
-    known = [
-        p.name for p in parameters if p.name != "env" and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-    ]
+    named = (p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))
+    known = [name for name in named if name != "env"]
     hint = "".join(did_you_mean(str(name), known) for name in given if name not in known)
     return hint or (f" It takes: {', '.join(known)}." if known else " It takes no arguments.")

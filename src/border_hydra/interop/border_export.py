@@ -71,24 +71,21 @@ def _filled(agent: AgentConfig, spaces: Spaces) -> AgentConfig:
     """The config with all that was left to the spaces written out."""
 
     def sized(part: Any, name: str, key: str, out_dim: int, extra_inputs: int = 0) -> Any:
-        return replace(
-            part, **{name: _sized(getattr(part, name), f"{key}.{name}", spaces, out_dim, extra_inputs)}
-        )
+        network = _sized(getattr(part, name), f"{key}.{name}", spaces, out_dim, extra_inputs)
+        return replace(part, **{name: network})
 
     n = spaces.action_dim
     if isinstance(agent, BcConfig):
         model = sized(agent.policy_model_config, "policy_model_config", "agent.policy_model_config", n)
-        return replace(
-            agent, policy_model_config=model, action_type="discrete" if spaces.discrete else "continuous"
-        )
+        action_type: Any = "discrete" if spaces.discrete else "continuous"
+        return replace(agent, policy_model_config=model, action_type=action_type)
     if isinstance(agent, DqnConfig):
         return replace(agent, model_config=sized(agent.model_config, "q_config", "agent.model_config", n))
     assert isinstance(agent, ActorCriticConfig)
     actor = sized(agent.actor_config, "policy_config", "actor", n)
     actor = replace(actor, action_limit=_uniform_limit(actor.action_limit, spaces))
-    agent = replace(
-        agent, actor_config=actor, critic_config=sized(agent.critic_config, "q_config", "critic", 1, n)
-    )
+    critic = sized(agent.critic_config, "q_config", "critic", 1, n)
+    agent = replace(agent, actor_config=actor, critic_config=critic)
     if isinstance(agent, IqlConfig):
         return replace(agent, value_config=sized(agent.value_config, "value_config", "agent.value_config", 1))
     if isinstance(agent, SacConfig):
@@ -148,11 +145,9 @@ def _notes(config: RunConfig, spaces: Spaces, left_out: list[str]) -> list[str]:
         for name, neutral in (("reward_scale", 1.0), ("reward_shift", 0.0))
         if getattr(dataset, name) != neutral
     ]
-    notes = (
-        [f"Border lacks these training settings, so they are left out: {', '.join(left_out)}."]
-        if left_out
-        else []
-    )
+    notes = []
+    if left_out:
+        notes.append(f"Border lacks these training settings, so they are left out: {', '.join(left_out)}.")
     if not isinstance(spaces.observation, Box):
         notes.append(
             "The networks take one flat vector: dictionary keys in sorted order, discrete values one-hot."

@@ -73,15 +73,13 @@ def read_border_folder(folder: Path, agent: str | None = None) -> BorderExperime
 
     unused = []
     for file in files.values():
-        notes += [
-            f"{file.where(key)}: {key} is read as {', '.join(new)}." for key, new in file.renamed.items()
-        ]
+        for key, new in file.renamed.items():
+            notes.append(f"{file.where(key)}: {key} is read as {', '.join(new)}.")
         if missing := [key for key in file.missing if f"trainer.{key}" not in taken]:
             notes.append(f"{file.path} leaves these at their defaults: {', '.join(missing)}.")
         unused += [f"{file.where(key)}: {key}" for key in file.unused]
-    unused += [
-        str(path) for path in sorted(folder.glob("*.y*ml")) if path not in [f.path for f in files.values()]
-    ]
+    read = {file.path for file in files.values()}
+    unused += [str(path) for path in sorted(folder.glob("*.y*ml")) if path not in read]
     return BorderExperiment(raw, notes, unused)
 
 
@@ -161,9 +159,8 @@ def _composed(config: AgentConfig) -> Raw:
     kind = "adamw" if adamws else "adam"
     raw = compose([f"agent={config.kind}", f"optimizer={kind}", f"network={networks[0].kind}"])
 
-    raw["optimizer"] |= {
-        name: _commonest(adamws or optimizers, name) for name in VARIANTS[OptimizerConfig][kind]
-    }
+    for name in VARIANTS[OptimizerConfig][kind]:
+        raw["optimizer"][name] = _commonest(adamws or optimizers, name)
     raw["optimizer"] |= {"lr": _commonest(optimizers, "lr"), "max_grad_norm": None, "schedule": "constant"}
     if mlps := [network for network in networks if network.kind == "mlp"]:
         raw["network"] |= {"units": _commonest(mlps, "units"), "activation": "relu", "layer_norm": False}

@@ -30,9 +30,8 @@ def save_border_weights(agent: Agent, folder: Path) -> None:
 
 def _with_frames_reversed(tensors: Tensors) -> Tensors:
     """Border stacks frames newest first, and Gymnasium oldest first."""
-    return {
-        name: weight.flip(1) for name, weight in tensors.items() if re.fullmatch(r"(.*\.)?c1\.weight", name)
-    }
+    first_layers = (name for name in tensors if re.fullmatch(r"(.*\.)?c1\.weight", name))
+    return {name: tensors[name].flip(1) for name in first_layers}
 
 
 def _with_normalisation(tensors: Tensors, agent: Agent) -> Tensors:

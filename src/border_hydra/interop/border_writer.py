@@ -89,10 +89,8 @@ def _refuse_inexpressible(config: Any, key: str, tch: bool) -> None:
         case NetworkConfig(kind="mlp", activation_out="tanh" | "sigmoid") if tch:
             name, reason = "activation_out", "IQN's Mlp ends in ReLU or nothing"
         case ActionLimit(kind="tanh", action_scale=None) if {config.action_min, config.action_max} != {None}:
-            name, reason = (
-                "action_max" if config.action_min is None else "action_min",
-                "its Tanh takes a scale",
-            )
+            name = "action_max" if config.action_min is None else "action_min"
+            reason = "its Tanh takes a scale"
         case _:
             return
     raise InputError(

@@ -78,9 +78,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def _n_unfinished(ranking: Ranking) -> int:
-    return sum(
-        run.status != "finished" for g in ranking.ranked for runs in g.counted.values() for run in runs
-    )
+    scored = (run for group in ranking.ranked for runs in group.counted.values() for run in runs)
+    return sum(run.status != "finished" for run in scored)
 
 
 def _ranks(groups: list[Group]) -> str:

@@ -27,9 +27,8 @@ class Scale:
 
     @property
     def title(self) -> str:
-        return {"return": "return", "normalized": "normalised score", "rescaled": "rescaled return"}[
-            self.score
-        ]
+        titles = {"return": "return", "normalized": "normalised score", "rescaled": "rescaled return"}
+        return titles[self.score]
 
     def apply(self, task: str, returns: np.ndarray, normalized: np.ndarray) -> np.ndarray:
         if self.score != "rescaled":
@@ -130,9 +129,8 @@ def _settings(runs: list[Run]) -> Settings:
 
 
 def _sort_out(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], list[tuple[Run, str]]]:
-    counted: dict[str, list[Run]] = {
-        task: [] for task in sorted({labels.task_of(run.config) for run in runs})
-    }
+    tasks = sorted({labels.task_of(run.config) for run in runs})
+    counted: dict[str, list[Run]] = {task: [] for task in tasks}
     left_out = []
     first: dict[str, Run] = {}
     for run in runs:

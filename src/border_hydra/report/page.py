@@ -35,12 +35,8 @@ def render_page(report: Report, drawings: Sequence[list[Drawing]]) -> str:
     n_counted = sum(len(runs) for group in report.groups for runs in group.counted.values())
     left_out = findings.left_out(report)
     totals = f"{findings.counted(n_counted, 'run')} in {findings.counted(len(report.groups), 'group')}"
-    _add(
-        body,
-        "p",
-        totals + (f", and {len(left_out)} not counted (listed at the end)." if left_out else "."),
-        "note",
-    )
+    totals += f", and {len(left_out)} not counted (listed at the end)." if left_out else "."
+    _note(body, totals)
     for number, (ranking, own) in enumerate(zip(report.rankings, drawings, strict=True)):
         _ranking(SubElement(body, "section"), ranking, own, f"axis{number}")
     if left_out:
@@ -55,7 +51,7 @@ def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_n
     _add(section, "h2", findings.heading(ranking))
     _add(section, "p", findings.verdict(ranking), "verdict")
     for caveat in findings.caveats(ranking):
-        _add(section, "p", caveat, "note")
+        _note(section, caveat)
     _score_table(section, ranking)
     if not ranking.ranked:
         return
@@ -64,44 +60,29 @@ def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_n
 
     top = f" The first {MAX_GROUPS} groups are shown." if len(ranking.ranked) > MAX_GROUPS else ""
     _add(section, "h3", "Scores")
-    _add(
-        section,
-        "p",
-        f"The interquartile mean (IQM) over seeds, with its 95% bootstrap interval.{top}",
-        "note",
-    )
+    _note(section, f"The interquartile mean (IQM) over seeds, with its 95% bootstrap interval.{top}")
     _image(section, drawings[0], drawings[0].title)
     if curves := [drawing for drawing in drawings if drawing.kind == "curves"]:
         _add(section, "h3", "Learning curves")
         leaders = f" The first {LEADERS} groups are shown." if top else ""
-        _add(section, "p", f"The IQM of the evaluations, with a 95% band at each point.{leaders}", "note")
+        _note(section, f"The IQM of the evaluations, with a 95% band at each point.{leaders}")
         _tabs(section, curves, tabs_name)
     if sweeps := [drawing for drawing in drawings if drawing.kind == "sweep"]:
         more = f" The {MAX_KEYS} keys with the most values are shown." * (len(swept_keys(ranking)) > MAX_KEYS)
         _add(section, "h3", "Score against each swept value")
-        _add(
-            section,
-            "p",
-            f"Each point is a group. A line joins groups that differ in nothing else.{more}",
-            "note",
-        )
+        _note(section, f"Each point is a group. A line joins groups that differ in nothing else.{more}")
         for drawing in sweeps:
             _image(section, drawing, f"Score against {drawing.title}")
     if len(ranking.ranked) > 1:
         _add(section, "h3", "Probability of improvement")
-        _add(
-            section,
-            "p",
-            f"The chance that a run of the row's group beats a run of the column's.{top}",
-            "note",
-        )
+        _note(section, f"The chance that a run of the row's group beats a run of the column's.{top}")
         _chances_table(section, ranking)
 
 
 def _score_table(section: Element, ranking: Ranking) -> None:
     tasks = ranking.tasks if len(ranking.tasks) > 1 else ()
     if tasks:
-        _add(section, "p", "A task's column holds the IQM of its plain returns.", "note")
+        _note(section, "A task's column holds the IQM of its plain returns.")
     table = _add(_add(section, "div", style="scroll"), "table")
     rows = [("th", "group", [*SCORE_HEADER, *tasks])]
     for group in ranking.groups:
@@ -133,9 +114,8 @@ def _chances_table(section: Element, ranking: Ranking) -> None:
 def _tabs(section: Element, drawings: list[Drawing], name: str) -> None:
     tabs = _add(section, "div", style="tabs")
     for i, drawing in enumerate(drawings):
-        SubElement(
-            tabs, "input", {"checked": ""} if i == 0 else {}, type="radio", name=name, id=f"{name}-{i}"
-        )
+        checked = {"checked": ""} if i == 0 else {}
+        SubElement(tabs, "input", checked, type="radio", name=name, id=f"{name}-{i}")
         _add(tabs, "label", f"by {drawing.title}").set("for", f"{name}-{i}")
     for drawing in drawings:
         _image(tabs, drawing, f"Learning curves by {drawing.title}")
@@ -144,6 +124,10 @@ def _tabs(section: Element, drawings: list[Drawing], name: str) -> None:
 def _image(parent: Element, drawing: Drawing, description: str) -> None:
     source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.svg).decode()}"
     SubElement(parent, "img", alt=description, src=source)
+
+
+def _note(parent: Element, text: str) -> None:
+    _add(parent, "p", text, "note")
 
 
 def _add(parent: Element, tag: str, text: str = "", style: str | None = None) -> Element:

@@ -18,9 +18,8 @@ _CSV_FIELDS = ("label", "n", "mean", "iqm", "ci_low", "ci_high", "rank", "score"
 
 def score_cells(group: Group, ranking: Ranking) -> list[str]:
     """A group's entries under `SCORE_HEADER`."""
-    mean, middle, low, high = (
-        findings.show_score(value, ranking) for value in (group.mean, group.iqm, group.ci_low, group.ci_high)
-    )
+    values = (group.mean, group.iqm, group.ci_low, group.ci_high)
+    mean, middle, low, high = (findings.show_score(value, ranking) for value in values)
     return [str(group.rank or "-"), str(group.n), mean, middle, "-" if low == "-" else f"[{low}, {high}]"]
 
 

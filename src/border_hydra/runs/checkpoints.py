@@ -48,10 +48,9 @@ def load_newest(run_dirs: Sequence[Path]) -> tuple[Position | None, dict[int, St
     held = [set(positions(run_dir)) for run_dir in run_dirs]
     damage = None
     for position in sorted(set().union(*held), reverse=True):
+        holders = [index for index, own in enumerate(held) if position in own]
         try:
-            states = {
-                i: read_state(_file(d, position)) for i, d in enumerate(run_dirs) if position in held[i]
-            }
+            states = {index: read_state(_file(run_dirs[index], position)) for index in holders}
         except DamagedFileError as error:
             damage = error
             log.warning(f"{error}. Trying the checkpoint before it.")

@@ -104,9 +104,8 @@ def read_state(path: Path) -> State:
         arrays = {}
         for name, entry in header.items():
             low, high = entry["data_offsets"]
-            arrays[name] = (
-                data[start + low : start + high].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
-            )
+            flat = data[start + low : start + high].view(_DTYPES[entry["dtype"]])
+            arrays[name] = flat.reshape(entry["shape"])
         state: State = _join(tree, arrays)
     except (OSError, ValueError, KeyError, TypeError, struct.error) as error:
         raise DamagedFileError(f"{path} is damaged: {error}") from error

@@ -33,14 +33,10 @@ class Dispatcher:
             # These have done their work, and fit only a sweeper or launcher that `search=` or a preset chose.
             spent = ("hydra.sweeper.", "hydra.launcher.")
             given = self.cfg.hydra.overrides
-            given.hydra = [
-                override for override in given.hydra if not override.lstrip("+~").startswith(spent)
-            ]
+            given.hydra = [text for text in given.hydra if not text.lstrip("+~").startswith(spent)]
         # With one job at a time, joblib starts no worker.
-        alone = self.name == "joblib" and self.cfg.hydra.launcher.n_jobs == 1
-        self.task = replace(
-            task, in_process=self.name == "basic" or alone, requeues=self.name.startswith("submitit")
-        )
+        in_process = self.name == "basic" or (self.name == "joblib" and self.cfg.hydra.launcher.n_jobs == 1)
+        self.task = replace(task, in_process=in_process, requeues=self.name.startswith("submitit"))
 
     def run(self, units: Sequence[Unit]) -> None:
         # submitit's local executor starts all that it is given at once.

@@ -108,9 +108,8 @@ class _Study:
         try:
             candidate = self.sweep.compose(overrides, trial.number)
         except InputError as error:
-            candidate = Candidate(
-                SweepJob(trial.number, str(trial.number), tuple(overrides)), None, str(error)
-            )
+            job = SweepJob(trial.number, str(trial.number), tuple(overrides))
+            candidate = Candidate(job, None, str(error))
         return replace(candidate, job=replace(candidate.job, params=trial.params))
 
     def _finish(self, jobs: Sequence[SweepJob], trials: Sequence["Trial"]) -> bool:

@@ -67,14 +67,12 @@ def _drawings(ranking: Ranking) -> Iterator[Drawing]:
     curves = {group: learning_curves(group, ranking.scale) for group in curved}
     for axis, title in AXIS_TITLES.items():
         if along := {group: own[axis] for group, own in curves.items() if axis in own}:
-            yield _render(
-                curves_figure(along, title, score), "curves", f"curves_{axis.rpartition('/')[2]}", title
-            )
+            figure = curves_figure(along, title, score)
+            yield _render(figure, "curves", f"curves_{axis.rpartition('/')[2]}", title)
     for number, key in enumerate(swept_keys(ranking)[:MAX_KEYS], 1):
         name = "".join(c if c.isascii() and c.isalnum() else "_" for c in show_key(key))[:60]
-        yield _render(
-            sweep_figure(ranking.ranked, key, score), "sweep", f"sweep{number}_{name}", show_key(key)
-        )
+        figure = sweep_figure(ranking.ranked, key, score)
+        yield _render(figure, "sweep", f"sweep{number}_{name}", show_key(key))
 
 
 def _render(figure: Figure, kind: Literal["scores", "curves", "sweep"], name: str, title: str) -> Drawing:

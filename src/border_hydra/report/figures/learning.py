@@ -84,9 +84,8 @@ def _plot(axes: Axes, curve: Curve, colour: str, dash: Any) -> Any:
 
 
 def _round_values(low: float, high: float) -> list[float]:
-    return [
-        value for value in MaxNLocator(3, steps=ROUND_STEPS).tick_values(low, high) if low <= value <= high
-    ]
+    ticks = MaxNLocator(3, steps=ROUND_STEPS).tick_values(low, high)
+    return [value for value in ticks if low <= value <= high]
 
 
 def _limits(arrays: list[np.ndarray]) -> tuple[float, float]:

@@ -34,9 +34,8 @@ def sweep_figure(groups: list[Group], key: str, score: str) -> Figure:
         series[show_settings({k: v for k, v in group.settings.items() if k != key})].append(group)
     coloured = len(series) <= len(COLOURS)
     others = [{k: v for k, v in members[0].settings.items() if k != key} for members in series.values()]
-    names = (
-        [wrap(short_label(settings), 88, 2) for settings in others] if coloured and len(series) > 1 else []
-    )
+    has_legend = coloured and len(series) > 1
+    names = [wrap(short_label(settings), 88, 2) for settings in others] if has_legend else []
     figure = Figure((WIDTH, 2.4 + legend_height(names)), layout="constrained")
     axes = figure.subplots()
     places, numeric = _place_values(axes, [group.settings[key] for group in groups])

@@ -104,9 +104,8 @@ class MLflowBackend:
         if self._store is None:
             return True
         location: str = self._client.get_run(self._id).info.artifact_uri
-        return location.startswith((self._store / "artifacts").as_uri() + "/") and ".." not in location.split(
-            "/"
-        )
+        ours = (self._store / "artifacts").as_uri() + "/"
+        return location.startswith(ours) and ".." not in location.split("/")
 
 
 @contextmanager

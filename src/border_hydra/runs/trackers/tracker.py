@@ -120,9 +120,8 @@ def make_tracker(
     check_tracker(config)
     if state is None or state.get("kind") != config.kind:
         state = {}
-    return Tracker(
-        TrackedRun(config, run_dir.absolute(), raw, config.name or name, config.group or group, state)
-    )
+    run = TrackedRun(config, run_dir.absolute(), raw, config.name or name, config.group or group, state)
+    return Tracker(run)
 
 
 def _is_on(config: LoggerConfig) -> bool:
