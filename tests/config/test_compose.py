@@ -179,3 +179,13 @@ def test_a_saved_configs_text_is_never_interpolated(sac, monkeypatch):
 def test_what_cannot_apply_to_a_saved_config_is_refused_by_name(sac, override):
     with pytest.raises(InputError, match=override):
         apply_overrides(sac, [override])
+
+
+def test_the_default_env_of_a_saved_config_is_its_datasets_or_else_cartpole():
+    saved = compose(["env=pendulum"])
+    assert apply_overrides(saved, ["env=default"])["env"]["id"] == "CartPole-v1"
+    assert apply_overrides(saved, ["env=default", "dataset.source=door-v2"])["env"]["id"] is None
+
+
+def test_a_debug_preset_keeps_a_saved_configs_environment():
+    assert apply_overrides(compose(["env=pendulum"]), ["debug=eager"])["env"]["id"] == "Pendulum-v1"

@@ -16,7 +16,7 @@ def test_a_whole_number_may_be_written_as_a_float(written):
     assert value == 100_000 and type(value) is int
 
 
-@pytest.mark.parametrize("written", [None, 0, 18446744073709551615, "never", "off"])
+@pytest.mark.parametrize("written", [None, 0, "0", 18446744073709551615, "never", "off"])
 def test_every_spelling_of_never(written):
     assert parse(TrainerConfig, {"eval_interval": written}).eval_interval is None
 

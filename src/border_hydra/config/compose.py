@@ -17,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from border_hydra.config.folders import CONF_DIR, add_config_dirs, group_options
-from border_hydra.config.loader import ProjectLoader
+from border_hydra.config.loader import DEFAULT_ENV, ProjectLoader
 from border_hydra.config.overrides import apply_implications, key_of, normalize_overrides, parse_override
 from border_hydra.config.patches import merged
 from border_hydra.config.yaml_file import read_yaml
@@ -106,8 +106,18 @@ def apply_overrides(raw: Raw, overrides: Sequence[str], config_dirs: Iterable[Pa
     for override in parsed:
         if override not in choices:
             _set_key(result, override)
-    apply_implications(result, {override.key_or_group for override in parsed})
+    given = {override.key_or_group for override in parsed}
+    apply_implications(result, given)
+    if "env" in given and "env.id" not in given:
+        _default_env(result)
     return result
+
+
+def _default_env(raw: Raw) -> None:
+    """As in a new run, an environment left unnamed is the dataset's, or else the default one."""
+    env, dataset = raw.get("env"), raw.get("dataset")
+    if isinstance(env, dict) and not (env.get("id") or (isinstance(dataset, dict) and dataset.get("source"))):
+        env["id"] = DEFAULT_ENV
 
 
 def _plain(value: Any) -> Any:
@@ -123,9 +133,8 @@ def _switch_group(raw: Raw, override: Override, folders: list[Path]) -> Raw:
     if group == "agent":
         parts = ("agent", "actor", "critic")
         fresh = compose([line.lstrip("+")], folders)
-        return {k: v for k, v in fresh.items() if k in parts} | {
-            k: v for k, v in raw.items() if k not in parts
-        }
+        rest = {key: value for key, value in raw.items() if key not in parts}
+        return {key: value for key, value in fresh.items() if key in parts} | rest
     with hydra_app(folders) as hydra, translated_errors([line]):
         option = to_raw(hydra.compose_config(None, [f"+{line.lstrip('+')}"], RunMode.RUN))
     if set(option) != {group} or not isinstance(raw.get(group), dict):

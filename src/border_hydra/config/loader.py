@@ -55,7 +55,7 @@ class ProjectLoader(ConfigLoaderImpl):
         given = {key_of(override) for override in overrides}
         with open_dict(cfg):
             apply_implications(cfg, given)
-            unset = _is_null(cfg, "env", "id") and _is_null(cfg, "dataset", "source")
+            unset = config_name and _is_null(cfg, "env", "id") and _is_null(cfg, "dataset", "source")
             if unset and "env.id" not in given and OmegaConf.is_dict(cfg.get("env")):
                 cfg.env.id = DEFAULT_ENV
         return cfg
@@ -117,9 +117,8 @@ class _CheckedFiles(FileConfigSource):
             raise InputError(f"{path} holds a single value. A config file holds keys and values.")
         # Hydra sees `# @package` on the first line alone, and a preset is meaningless without it.
         comments = re.match(r"(?:\s*#.*)*", read_text(path))
-        header = self._get_header_dict(
-            "\n".join(re.findall(r"#\s*@package\b.*", comments[0] if comments else ""))
-        )
+        directives = re.findall(r"#\s*@package\b.*", comments[0] if comments else "")
+        header = self._get_header_dict("\n".join(directives))
         if header["package"] is None and config_path.startswith("experiment/"):
             header["package"] = "_global_"
         return ConfigResult(

@@ -139,6 +139,8 @@ def _bounded(hint: Any, marks: tuple[Any, ...], value: Any, key: str) -> Any:
     if Never() in marks and _means_never(value):
         return None
     number = _convert(hint, value, key)
+    if Never() in marks and number == 0:  # given as text, as an environment variable is
+        return None
     for bound in marks:
         if isinstance(bound, Range):
             above = number > bound.low if bound.low_open else number >= bound.low
