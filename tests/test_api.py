@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+import pytorch_lightning as pl
 
 import border_hydra
 from border_hydra.commands.main import main
@@ -30,6 +31,24 @@ def test_train_raises_for_bad_input_and_for_a_failed_run(tmp_path, monkeypatch):
     with pytest.raises(RuntimeError, match="the simulator broke"):
         border_hydra.train(overrides(*FAULTY, "+env.kwargs.fault=raise", "hydra.run.dir=here"))
     assert summary(tmp_path / "here")["status"] == "failed"
+
+
+class FailFirstSeed(pl.Callback):
+    def on_opt_end(self, trainer, agent):
+        if agent.loop.opt_steps == 1:
+            agent.loop.fail(agent.loop.members[0], RuntimeError("unlucky"))
+
+
+def test_train_returns_while_any_seed_finishes_even_without_a_score(tmp_path):
+    given = ("n_seeds=2", "evaluation.episodes=0", "trainer.max_opts=2", f"hydra.run.dir={tmp_path}")
+    result = border_hydra.train(overrides(*DQN, *given, f"callbacks.x._target_={__name__}.FailFirstSeed"))
+    assert [member.status for member in result.members] == ["failed", "finished"]
+
+
+def test_number_keys_in_an_environments_arguments_stay_numbers(tmp_path):
+    given = (*FAULTY, "env.kwargs.fault={1:2}", "trainer.max_opts=1", f"hydra.run.dir={tmp_path}")
+    border_hydra.train(overrides(*given))
+    assert border_hydra.make_env(tmp_path).unwrapped.fault == {1: 2}
 
 
 def test_a_run_can_start_from_anothers_weights(tmp_path):

@@ -35,7 +35,7 @@ def train(
     result = run_new(raw, run_dir, trust)
     if result.status == "interrupted":
         raise KeyboardInterrupt(f"The run in {result.run_dir} was stopped and saved.")
-    if result.status == "failed" and result.score is None:
+    if all(run.status == "failed" for run in result.members or [result]):
         raise RuntimeError(f"The run in {result.run_dir} failed: {result.error}")
     return result
 

@@ -62,6 +62,21 @@ def test_code_that_the_run_names_runs_only_with_trust(tmp_path, capsys):
     assert (tmp_path / "marked").exists()
 
 
+def test_config_dir_finds_a_runs_code_after_it_has_moved(tmp_path, monkeypatch):
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old" / "moved_network.py").write_text("from torch.nn import Linear")
+    own = ["--config-dir=old", "network._target_=moved_network.Linear", "hydra.run.dir=run"]
+    assert main(["debug=default", "trainer.max_opts=2", "device=cpu", *own]) == 0
+    sys.path.remove(str(tmp_path / "old"))
+    (tmp_path / "old").rename("new")
+    without = list(sys.path)
+    collect = ["collect", "run", "--out=data", "--steps=2"]
+    for command in (["eval", "run"], ["resume", "run", "trainer.max_opts=3"], collect):
+        monkeypatch.setattr(sys, "path", list(without))
+        del sys.modules["moved_network"]
+        assert main([*command, "--trust", "--config-dir=new"]) == 0
+
+
 def test_wrong_input_is_refused(run, tmp_path, capsys):
     assert main(["rerun", "absent"]) == 2
     assert main(["rerun", str(run), "critic.taus=0.1"]) == 2

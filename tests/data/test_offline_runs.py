@@ -8,6 +8,7 @@ import pytest
 
 import border_hydra
 from border_hydra.errors import InputError
+from border_hydra.runs.folder import RunFolder
 from border_hydra.training.jobs import resume_run
 from tests.data.samples import episodes, load, table, write_minari, write_table
 
@@ -58,6 +59,15 @@ def test_the_datasets_environment_and_reference_scores_are_used(tmp_path):
     assert len(returns) == 2
     np.testing.assert_allclose(curve(run, "eval/normalized"), 100 * (returns + 80) / 80)
     assert border_hydra.make_env(run.run_dir).spec.max_episode_steps == 5
+
+
+def test_the_users_env_settings_are_laid_over_the_datasets(tmp_path):
+    recorded = {"id": "Pendulum-v1", "max_episode_steps": 5, "atari": {"n_stack": 2}}
+    folder = write_minari(tmp_path / "d", metadata={"border_hydra_env": recorded})
+    run = train(tmp_path / "run", folder, "agent=bc", "env.kwargs.g=3", "env.atari.noop_max=0")
+    env = RunFolder(run.run_dir).read_config()["env"]
+    assert (env["max_episode_steps"], env["kwargs"]) == (5, {"g": 3})
+    assert (env["atari"]["n_stack"], env["atari"]["noop_max"]) == (2, 0)
 
 
 def test_with_no_environment_bc_trains_and_reports_its_held_out_loss(tmp_path, npz, caplog):

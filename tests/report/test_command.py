@@ -125,6 +125,14 @@ def test_no_run_counts_twice(tmp_path, groups):
     assert [run["path"] for run in group["not_counted"]] == [str(tmp_path / "rerun")]
 
 
+def test_runs_are_found_below_a_run_and_below_a_config_of_another_kind(tmp_path, groups):
+    (tmp_path / "config.yaml").write_text("theme: dark\n")
+    first = write_run(tmp_path / "first", 1.0)
+    write_run(first / "again", 3.0, seed=1)
+    write_run(first / "wandb" / "files", 100.0, seed=2)
+    assert [(group["n"], group["mean"]) for group in groups()] == [(2, 2)]
+
+
 def test_several_tasks_are_pooled_on_one_scale(tmp_path, groups):
     for tau, cartpole, acrobot in [(0.1, [100, 200], [-300, -250]), (0.2, [400, 500], [-150, -100])]:
         write_group(tmp_path / f"c{tau}", cartpole, {"agent.tau": tau})

@@ -9,7 +9,7 @@ import yaml
 
 from border_hydra.config.run import LoggerConfig
 from border_hydra.errors import InputError
-from border_hydra.runs.trackers import check_tracker, make_tracker
+from border_hydra.runs.trackers import check_tracker, make_tracker, run_name
 
 RAW = {"agent": {"kind": "dqn"}, "optimizer": {"lr": 0.001}, "network": {"units": [8, 8]}, "init": None}
 
@@ -48,6 +48,19 @@ def log_with_a_resume(kind, folder, **settings):
 
 def warnings(caplog):
     return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "group", "name"),
+    [
+        ("first", None, "first"),
+        ("first/seed-3", "first", "first/seed-3"),
+        ("rates/2", "rates-a1b2c3", "rates-a1b2c3/2"),
+        ("rates/2/seed-3", "rates-a1b2c3", "rates-a1b2c3/2/seed-3"),
+    ],
+)
+def test_a_runs_name_tells_it_from_the_others_in_its_group(tmp_path, folder, group, name):
+    assert run_name(tmp_path / folder, group) == name
 
 
 def test_tensorboard_reads_back_one_curve_across_a_resume(tmp_path, caplog):

@@ -95,7 +95,8 @@ def test_live_runs_stay_apart_and_end_with_their_own_exit_codes(tmp_path):
 
 def test_a_dataset_run_plots_evaluations_by_opts_and_keeps_weights_and_video(tmp_path):
     folder = tmp_path / "run"
-    tracker = start(folder, raw={"dataset": {"source": "data.npz"}}, log_model=True, name="mine", group="g")
+    raw = {"dataset": {"source": "data.npz", "online": "no"}}
+    tracker = start(folder, raw=raw, log_model=True, name="mine", group="g")
     (folder / "best").mkdir()
     (folder / "best" / "qnet.safetensors").write_bytes(b"weights")
     (tmp_path / "clip.mp4").write_bytes(b"frames")

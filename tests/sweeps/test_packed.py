@@ -7,7 +7,7 @@ from safetensors.numpy import load
 from border_hydra.config.compose import compose
 from border_hydra.sweeps.packing import WORKER_BYTES, plan_packs
 from border_hydra.training.jobs import member_bytes
-from tests.sweeps.helpers import TINY, all_weights, command, fault, resume, statuses, summary, sweep
+from tests.sweeps.helpers import TINY, USER, all_weights, command, fault, resume, statuses, summary, sweep
 
 PLENTY = 2**40
 PACKED = "hydra/launcher=packed"
@@ -50,7 +50,8 @@ def test_packs_are_cut_to_fill_the_cores_and_fit_the_memory(raw):
 
 def test_a_packed_sweep_agrees_with_runs_alone_and_outlives_a_diverging_member(unbroken, tmp_path, capsys):
     overrides = ["optimizer.lr=1e-3,1e30", "seed=0,1", PACKED, "hydra.launcher.n_jobs=1"]
-    assert sweep(tmp_path, *overrides) == 1
+    assert sweep(tmp_path, *overrides, f"--config-dir={USER}") == 1
+    assert summary(tmp_path / "0")["config_dirs"] == [str(USER.resolve())]  # where `--trust` will look
     assert statuses(tmp_path, 4) == ["finished", "finished", "failed", "failed"]
     assert "2 finished, 2 failed" in capsys.readouterr().out
     packs = [summary(tmp_path / str(number))["pack"] for number in range(4)]

@@ -55,6 +55,18 @@ def test_finished_jobs_are_left_alone_and_a_deleted_one_runs_again(short):
     assert (short / "0/summary.json").stat().st_mtime_ns == written
 
 
+def test_a_pack_that_lost_a_member_is_refused_and_keeps_its_finished_jobs(short):
+    file = short / "sweep.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"packs": [[0, 1]]}))
+    shutil.rmtree(short / "0")
+    shutil.rmtree(short / "1")
+    assert resume(short) == 0
+    shutil.rmtree(short / "1")
+    assert resume(short) == 1
+    outcomes = [json.loads((short / "jobs" / f"{number}.json").read_text()) for number in (0, 1)]
+    assert [outcome["status"] for outcome in outcomes] == ["finished", "refused"]
+
+
 def test_a_larger_budget_reaches_every_job_also_in_a_later_resume(short, unbroken):
     assert resume(short, "trainer.max_opts=20") == 0
     assert all_weights(short, 2) == unbroken[:2]

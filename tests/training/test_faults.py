@@ -103,6 +103,9 @@ def test_a_folder_with_a_run_or_other_results_in_it_is_refused(tmp_path):
     (tmp_path / "mine" / "best").mkdir(parents=True)
     with pytest.raises(InputError, match="already has best"):
         train(tmp_path / "mine", *DQN)
+    (tmp_path / "sweep.json").write_text("{}")
+    with pytest.raises(InputError, match="already holds a sweep"):
+        train(tmp_path, *DQN)
 
 
 @pytest.mark.parametrize(

@@ -107,6 +107,16 @@ def test_a_run_without_a_checkpoint_starts_over(tmp_path):
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
 
 
+def test_a_pack_killed_within_its_first_save_starts_over_from_its_initial_weights(tmp_path):
+    train(tmp_path / "teacher", *DQN, "trainer.max_opts=1", "seed=7")
+    given = (*DQN, "n_seeds=2", f"init.run={tmp_path / 'teacher'}", "trainer.max_opts=4")
+    train(tmp_path / "whole", *given)
+    run = stopped(tmp_path / "run", ("update", 2), *given)
+    shutil.rmtree(run / "seed-1" / "checkpoints")
+    resume_run(run, trust=True)
+    assert outcome(run / "seed-0") == outcome(tmp_path / "whole" / "seed-0")
+
+
 def flip_a_bit(file):
     data = bytearray(file.read_bytes())
     data[-50] ^= 1
@@ -154,6 +164,19 @@ def test_a_resume_that_cannot_be_exact_says_so_and_goes_on(tmp_path, caplog, giv
     assert [row["opt_steps"] for row in rows(tmp_path, "eval/return")] == [15, 30, 40]
 
 
+class Untraceable(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x if x.sum() > 0 else -x)
+
+
+def test_a_compiled_run_goes_on_eagerly_where_it_cannot_be_compiled(tmp_path):
+    train(tmp_path, *DQN, f"network._target_={__name__}.Untraceable", "trainer.max_opts=2")
+    (tmp_path / "summary.json").write_text(json.dumps(summary(tmp_path) | {"compiled": True}))
+    assert resume_run(tmp_path, ["trainer.max_opts=4"], trust=True).opt_steps == 4
+    [inexact] = summary(tmp_path)["inexact_resumes"]
+    assert inexact == {"opt_steps": 2, "reason": "it was compiled, and now runs eagerly"}
+
+
 def test_a_dataset_may_move_but_not_change(tmp_path):
     data = write_dataset(tmp_path / "data.npz", seed=0)
     given = ("agent=iql", "env.id=Pendulum-v1", f"dataset.source={data}", "dataset.normalize_obs=true")
@@ -195,6 +218,9 @@ def test_a_member_taken_from_its_pack_is_refused(tmp_path):
     alone = (tmp_path / "run" / "seed-1").rename(tmp_path / "alone")
     with pytest.raises(InputError, match="member 0 is not at"):
         resume_run(alone, trust=True)
+    with pytest.raises(InputError, match="member 1 is not at"):
+        resume_run(tmp_path / "run", trust=True)
+    assert checkpoints.positions(tmp_path / "run" / "seed-0") == [(5, 14)]
 
 
 def test_a_folder_that_names_other_code_needs_trust(tmp_path):

@@ -6,14 +6,15 @@ import re
 import shlex
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from border_hydra.commands.options import add_code_options
+from border_hydra.config.folders import add_config_dirs
 from border_hydra.errors import InputError
+from border_hydra.training.signals import handling
 
 
 def main(argv: list[str]) -> int:
@@ -23,7 +24,9 @@ def main(argv: list[str]) -> int:
     if not 0 <= args.random_share <= 1:
         raise InputError(f"--random-share is {args.random_share}, but a share is between 0 and 1.")
     out = args.out.expanduser()
-    with _exit_on_sigterm():
+    add_config_dirs(args.config_dir)
+    # Unwind on SIGTERM as on SIGINT, so that the unfinished dataset is removed.
+    with handling((signal.SIGTERM,), lambda signum, _: sys.exit(128 + signum)):
         _collect(args, out, steps, seed)
     return 0
 
@@ -40,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--seed", default="0", metavar="N", help="for resets and random actions (default 0)")
     parser.add_argument("--weights", choices=("best", "last"), default="best")
-    parser.add_argument("--trust", action="store_true", help="import the code that the run names")
+    add_code_options(parser)
     return parser
 
 
@@ -114,16 +117,3 @@ def _quoted(path: Path) -> str:
     if re.fullmatch(r"[-\w./]+", text, re.ASCII):
         return text
     return QuotedString(text.replace("${", r"\${"), Quote.double).with_quotes()
-
-
-@contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    """Unwind on SIGTERM as on SIGINT, so that the unfinished dataset is removed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda signum, _: sys.exit(128 + signum))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)

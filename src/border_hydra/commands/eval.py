@@ -7,6 +7,8 @@ import statistics
 from contextlib import closing
 from pathlib import Path
 
+from border_hydra.commands.options import add_code_options
+from border_hydra.config.folders import add_config_dirs
 from border_hydra.errors import InputError
 from border_hydra.runs.folder import RunFolder
 
@@ -19,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--seed", type=int, metavar="N", help="the first episode's seed; default: the run's")
     parser.add_argument("--video", action="store_true", help="record the episodes into RUN/videos/")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--trust", action="store_true", help="import the code that the run names")
+    add_code_options(parser)
     return parser
 
 
@@ -29,6 +31,7 @@ def main(argv: list[str]) -> int:
         raise InputError(f"--episodes {args.episodes} is too few. Give 1 or more.")
     if args.seed is not None and args.seed < 0:
         raise InputError(f"--seed {args.seed} is negative. Give 0 or more.")
+    add_config_dirs(args.config_dir)
     folder = RunFolder(args.run)
     if not (folder.read_config(args.trust).get("env") or {}).get("id"):
         raise InputError(f"{args.run} has no environment to evaluate in. Set env.id in its config.yaml.")

@@ -1,14 +1,13 @@
 """`border-hydra export`: a run's policy as ONNX or for NumPy, or the run as Border's files."""
 
 import argparse
-import logging
 from pathlib import Path
 
+from border_hydra.commands.options import add_code_options
 from border_hydra.config.folders import add_config_dirs
 from border_hydra.interop.output import check_free
+from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
-
-log = logging.getLogger("border_hydra")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -23,15 +22,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a new file (onnx) or folder; for numpy, NAME.npz writes that and NAME.py instead",
     )
     parser.add_argument("--weights", choices=["best", "last"], default="best")
-    parser.add_argument("--trust", action="store_true", help="import the code that the run names")
-    parser.add_argument(
-        "--config-dir",
-        "-cd",
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="a folder that holds that code",
-    )
+    add_code_options(parser)
     return parser
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from border_hydra.commands.train import run_once
+from border_hydra.commands.options import add_code_options
 from border_hydra.config.folders import add_config_dirs
 
 
@@ -19,23 +19,16 @@ def main(argv: list[str]) -> int:
         metavar="OVERRIDES",
         help="KEY=VALUE or GROUP=OPTION; hydra.run.dir=DIR chooses the new folder",
     )
-    parser.add_argument("--trust", action="store_true", help="import the code that the run's config names")
-    parser.add_argument(
-        "--config-dir",
-        "-cd",
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="a folder of your own groups and Python files",
-    )
+    add_code_options(parser)
     args = parser.parse_intermixed_args(argv)
 
     from border_hydra.config.compose import apply_overrides, compose_run
     from border_hydra.config.overrides import key_of
     from border_hydra.runs.folder import RunFolder
+    from border_hydra.training.jobs import run_new
 
     config_dirs = add_config_dirs(args.config_dir)
     placing = [override for override in args.overrides if key_of(override) == "hydra.run.dir"]
     changes = [override for override in args.overrides if override not in placing]
-    raw = apply_overrides(RunFolder(args.run.expanduser()).read_config(args.trust), changes, config_dirs)
-    return run_once(raw, compose_run(placing)[1] if placing else None, args.trust)
+    raw = apply_overrides(RunFolder(args.run).read_config(args.trust), changes, config_dirs)
+    return run_new(raw, compose_run(placing)[1] if placing else None, args.trust).exit_status

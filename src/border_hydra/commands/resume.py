@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from border_hydra.commands.options import add_code_options
+from border_hydra.config.folders import add_config_dirs
 from border_hydra.sweeps.resume import is_sweep, resume_sweep
 from border_hydra.training.jobs import resume_run
 
@@ -13,8 +15,9 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("folder", type=Path, metavar="RUN_OR_SWEEP")
     parser.add_argument("overrides", nargs="*", metavar="OVERRIDES", help="such as trainer.max_opts=50000")
-    parser.add_argument("--trust", action="store_true", help="import the code that the folder names")
+    add_code_options(parser)
     args = parser.parse_intermixed_args(argv)
+    config_dirs = add_config_dirs(args.config_dir)
     if is_sweep(args.folder):
-        return resume_sweep(args.folder, args.overrides, args.trust)
+        return resume_sweep(args.folder, args.overrides, args.trust, config_dirs)
     return resume_run(args.folder, args.overrides, args.trust).exit_status

@@ -2,9 +2,10 @@
 
 import argparse
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from border_hydra.commands.help import help_text
+from border_hydra.commands.options import add_code_options
 from border_hydra.config.folders import add_config_dirs
 from border_hydra.errors import InputError
 
@@ -29,23 +30,13 @@ def main(argv: list[str]) -> int:
         return run_sweep(args.overrides, config_dirs)
     else:
         from border_hydra.config.compose import compose_run
+        from border_hydra.training.jobs import run_new
 
         for override in args.overrides:
             if override.lstrip("+").startswith(_SWEEP_GROUPS):
                 raise InputError(f"{override} is for sweeps, and would do nothing here. Add -m.")
-        return run_once(*compose_run(args.overrides, config_dirs), args.trust)
+        return run_new(*compose_run(args.overrides, config_dirs), args.trust).exit_status
     return 0
-
-
-def run_once(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> int:
-    """Check a config and train it, in a new folder unless one is given. Returns the exit status."""
-    from border_hydra.config.resolve import resolve
-
-    resolve(raw)  # a wrong config is refused before NumPy is imported
-
-    from border_hydra.training.jobs import run_new
-
-    return run_new(raw, run_dir, trust).exit_status
 
 
 class _Parser(argparse.ArgumentParser):
@@ -57,14 +48,13 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--help", "-h", action="store_true")
-    parser.add_argument("--trust", action="store_true")
     parser.add_argument("--version", action="store_true")
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--cfg", "-c", choices=("job", "hydra", "all"))
     parser.add_argument("--resolve", action="store_true")
     parser.add_argument("--package", "-p")
     parser.add_argument("--info", "-i", nargs="?", const="all", choices=_INFO)
-    parser.add_argument("--config-dir", "-cd", action="append", default=[])
+    add_code_options(parser)
     args = parser.parse_intermixed_args(argv)
     if (args.resolve or args.package) and not args.cfg:
         raise InputError("--resolve and --package go with --cfg, as in: --cfg job --package optimizer")

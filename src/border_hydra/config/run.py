@@ -1,10 +1,23 @@
 """The config of a whole run."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from border_hydra.config.agents import AgentConfig
 from border_hydra.config.values import BelowOne, Count, Fraction, Interval, Natural, NonNegative, Positive
+
+RECORD_INTERVALS = ("flush_record_interval", "record_compute_cost_interval", "record_agent_info_interval")
+
+_INCIDENTAL = {
+    *("logger", "checkpoint", "evaluation.video", "env.vector", "threads", "device"),
+    *("trainer.eval_interval", "trainer.eval_env_interval", "trainer.save_interval"),
+    *(f"trainer.{name}" for name in RECORD_INTERVALS),
+}
+
+
+def is_incidental(key: str) -> bool:
+    """Whether a dotted key decides what a run records or where it runs, and at most its rounding besides."""
+    return key in _INCIDENTAL or key.partition(".")[0] in _INCIDENTAL
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,10 @@ class EnvConfig:
     vector: Literal["sync", "subprocess"] = "sync"
     info_keys: tuple[str, ...] = ()
     atari: AtariConfig = field(default_factory=AtariConfig)  # read for ALE games alone
+
+    def as_section(self) -> dict[str, Any]:
+        """The plain data that a config holds under `env`."""
+        return {key: list(value) if type(value) is tuple else value for key, value in asdict(self).items()}
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """The environment that a Minari dataset names, as an `EnvConfig`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from border_hydra.config.parse import parse
-from border_hydra.config.run import EnvConfig
+from border_hydra.config.run import AtariConfig, EnvConfig
 from border_hydra.config.trust import check_name, check_trusted
 from border_hydra.errors import InputError
 
@@ -28,6 +29,20 @@ def dataset_env(metadata: dict[str, Any], source: Path, trust: bool) -> EnvConfi
         return parse(EnvConfig, fields, "env")
     except InputError as error:
         raise InputError(f"{source} describes an unusable environment: {error}") from error
+
+
+def with_own_settings(recorded: EnvConfig, own: EnvConfig) -> EnvConfig:
+    """A dataset's environment, with whatever a config that has no `env.id` sets under `env`."""
+    atari = {name: value for name, value in vars(own.atari).items() if value != getattr(AtariConfig, name)}
+    return replace(
+        own,
+        id=recorded.id,
+        kwargs=recorded.kwargs | own.kwargs,
+        max_episode_steps=own.max_episode_steps or recorded.max_episode_steps,
+        wrappers=recorded.wrappers + own.wrappers,
+        info_keys=own.info_keys or recorded.info_keys,
+        atari=replace(recorded.atari, **atari),
+    )
 
 
 def _spec_fields(spec: dict[str, Any], source: Path, trust: bool) -> dict[str, Any]:

@@ -21,11 +21,10 @@ from border_hydra.config.parts import (
     NetworkConfig,
     OptimizerConfig,
 )
-from border_hydra.config.run import BufferConfig, PerConfig, TrainerConfig
+from border_hydra.config.run import RECORD_INTERVALS, BufferConfig, PerConfig, TrainerConfig
 
 AGENT_FILE, TRAINER_FILE, BUFFER_FILE = "agent.yaml", "trainer.yaml", "replay_buffer.yaml"
 
-RECORD_INTERVALS = ("flush_record_interval", "record_compute_cost_interval", "record_agent_info_interval")
 INTERVALS = ("max_opts", "eval_interval", "save_interval", *RECORD_INTERVALS)
 SIZES = ("in_dim", "out_dim", "n_stack", "feature_dim")  # 0 in a file: left to the spaces
 

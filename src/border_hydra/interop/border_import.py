@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from border_hydra.config.agents import ActorCriticConfig, IqnConfig
 from border_hydra.config.compose import apply_overrides
 from border_hydra.config.overrides import key_of
-from border_hydra.config.parse import parse
+from border_hydra.config.paths import pin_paths
 from border_hydra.config.resolve import resolve
-from border_hydra.config.run import EnvConfig, RunConfig
+from border_hydra.config.run import RunConfig
 from border_hydra.errors import InputError
 from border_hydra.interop.border_folder import read_border_folder
 from border_hydra.interop.border_weights import MLP2_NOTE, actor_kind, find_weights
@@ -48,8 +48,7 @@ def import_border(
             notes.append(f"Only weights tell Mlp2 from Mlp3. actor.kind={raw['actor']['kind']} is assumed.")
     raw = apply_overrides(raw, [override for override in overrides if key_of(override) != "agent"])
     config = resolve(raw, training=False)
-    if isinstance(data := config.dataset.source, str) and Path(data).expanduser().exists():
-        raw["dataset"]["source"] = str(Path(data).expanduser().resolve())  # `rerun` may start elsewhere
+    raw = pin_paths(raw)
 
     with new_folder(out) as staging:
         run = RunFolder(staging)
@@ -66,6 +65,7 @@ def import_border(
 def _spaces(config: RunConfig, raw: dict[str, Any], weights: Path, trust: bool) -> "Spaces":
     """The spaces that the weights are for. A dataset's environment is written into `raw`, for `eval`."""
     from border_hydra.data.datasets import describe_dataset
+    from border_hydra.data.minari_env import with_own_settings
     from border_hydra.envs.build import env_spaces
 
     if config.env.id is not None:
@@ -73,13 +73,9 @@ def _spaces(config: RunConfig, raw: dict[str, Any], weights: Path, trust: bool) 
     if config.dataset.source is not None:
         info = describe_dataset(config.dataset, trust)
         if info.env is not None:
-            raw["env"] |= {
-                "id": info.env.id,
-                "kwargs": info.env.kwargs | config.env.kwargs,
-                "max_episode_steps": config.env.max_episode_steps or info.env.max_episode_steps,
-                "wrappers": [*info.env.wrappers, *config.env.wrappers],
-            }
-            return env_spaces(parse(EnvConfig, raw["env"], "env"))
+            env = with_own_settings(info.env, config.env)
+            raw["env"] = env.as_section()
+            return env_spaces(env)
         if info.spaces is not None:
             return info.spaces
     raise InputError(

@@ -4,41 +4,28 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from border_hydra.config.run import is_incidental
+
 Settings = dict[str, Any]  # by dotted key
 
 TASK_KEYS = ("env.id", "dataset.source")
 SEED_KEYS = ("seed", "buffer.seed")
-# These decide where a run trains and what it records, not what it learns or how it is scored.
-_INCIDENTAL_SECTIONS = ("logger.", "checkpoint.")
+# Like the incidental keys, these change neither what a run learns nor how it is scored.
 _NOT_SETTINGS = {
     *TASK_KEYS,
     *SEED_KEYS,
     "n_seeds",
-    "device",
-    "threads",
     "compile",
-    "env.vector",
     "env.info_keys",
     "dataset.ref_min_score",
     "dataset.ref_max_score",
-    "evaluation.video",
     "agent.record_verbose_level",
-    "trainer.eval_interval",
-    "trainer.eval_env_interval",
-    "trainer.save_interval",
-    "trainer.flush_record_interval",
-    "trainer.record_compute_cost_interval",
-    "trainer.record_agent_info_interval",
 }
 _AS_TYPED = {"agent.kind": "agent", "optimizer.kind": "optimizer", "network.kind": "network"}
 
 
 def settings_of(config: Settings) -> Settings:
-    return {
-        key: value
-        for key, value in config.items()
-        if key not in _NOT_SETTINGS and not key.startswith(_INCIDENTAL_SECTIONS)
-    }
+    return {key: value for key, value in config.items() if not (key in _NOT_SETTINGS or is_incidental(key))}
 
 
 def identity(settings: Settings) -> str:

@@ -17,6 +17,8 @@ from border_hydra.runs.folder import RunFolder
 
 AXES = ("env_steps", "opt_steps", "time/wall_s")
 EVALUATION_COLUMNS = (*AXES, "eval/return", "eval/normalized")
+# A run's own folders hold no other run, though W&B's has files named config.yaml.
+_OWN_FOLDERS = {"best", "last", "checkpoints", "videos", "wandb", "tensorboard", "mlflow"}
 _SEED_LINE = re.compile(r"^seed: ([0-9]{1,20})$", re.MULTILINE)
 
 
@@ -45,9 +47,7 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
         except (InputError, OSError) as error:
             unreadable.append(str(error))
     if not runs:
-        reason = (
-            unreadable[0] if unreadable else "A run folder holds config.yaml; training writes to outputs/."
-        )
+        reason = next(iter(unreadable), "A run folder holds config.yaml; training writes to outputs/.")
         raise InputError(f"Found no run to report on in {', '.join(map(str, folders))}. {reason}")
     return runs, unreadable
 
@@ -84,9 +84,9 @@ def _find(folder: Path, seen: set[tuple[int, int]], unreadable: list[str]) -> It
     holds_seeds = any(name.startswith("seed-") and (folder / name).is_dir() for name in names)
     if "config.yaml" in names and not holds_seeds:
         yield folder
-        return
+        names -= _OWN_FOLDERS
     for entry in entries:
-        if entry.is_dir() and not entry.name.startswith("."):
+        if entry.name in names and not entry.name.startswith(".") and entry.is_dir():
             yield from _find(folder / entry.name, seen, unreadable)
 
 

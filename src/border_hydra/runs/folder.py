@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from border_hydra.envs.spaces import Spaces
 
 FORMAT_VERSION = 1
+MANIFEST = "sweep.json"  # what makes a folder a sweep's
 _STAGED_CONFIG = ".config.yaml.staged"
 
 
@@ -42,6 +43,14 @@ def new_output_dir(label: str) -> Path:
         raise InputError(
             f"Cannot make a folder in {day.resolve()}: {error.strerror}. Choose one with hydra.run.dir=DIR."
         ) from error
+
+
+def check_format(file: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{file} has format_version {version}, and this border-hydra reads up to {FORMAT_VERSION}. "
+            "Upgrade border-hydra."
+        )
 
 
 class RunFolder:
@@ -73,11 +82,7 @@ class RunFolder:
         version = summary.get("format_version")
         if not isinstance(version, int):
             raise InputError(f"{file} has no format_version, so it is not a run's summary.")
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{file} has format_version {version}, and this border-hydra reads up to {FORMAT_VERSION}. "
-                "Upgrade border-hydra."
-            )
+        check_format(file, version)
         return summary
 
     def read_spaces(self) -> "Spaces":
@@ -86,10 +91,7 @@ class RunFolder:
         file = self.path / "spaces.json"
         if not file.exists():
             raise self._lacks("spaces.json")
-        try:
-            return Spaces.from_json(_read_json(file))
-        except (KeyError, TypeError, AssertionError) as error:
-            raise InputError(f"{file} is damaged: {error!r}.") from error
+        return Spaces.from_json(_read_json(file))
 
     def weights_dir(self, name: str) -> Path:
         if name not in ("best", "last"):

@@ -17,9 +17,7 @@ from border_hydra.config.values import Count, Natural
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.errors import InputError
 from border_hydra.runs.atomic import write_atomic
-from border_hydra.runs.folder import FORMAT_VERSION, RunFolder
-
-MANIFEST = "sweep.json"
+from border_hydra.runs.folder import MANIFEST, RunFolder, check_format
 
 
 @dataclass(frozen=True)
@@ -79,11 +77,7 @@ class SweepFolder:
             raise InputError(
                 f"{file} is not a sweep's manifest ({error}). Restore it, or resume each job's folder alone."
             ) from error
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{file} has format_version {version}, and this border-hydra reads up to {FORMAT_VERSION}. "
-                "Upgrade border-hydra."
-            )
+        check_format(file, version)
         try:
             manifest: Manifest = parse(Manifest, data)
             if [job.number for job in manifest.jobs] != list(range(len(manifest.jobs))):

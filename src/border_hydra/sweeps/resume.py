@@ -7,10 +7,10 @@ from pathlib import Path
 from border_hydra.config.compose import apply_overrides, translated_errors
 from border_hydra.config.resolve import resolve
 from border_hydra.errors import InputError
-from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.folder import MANIFEST, RunFolder
 from border_hydra.sweeps import launchers
 from border_hydra.sweeps.closing import close
-from border_hydra.sweeps.folder import MANIFEST, SweepFolder
+from border_hydra.sweeps.folder import SweepFolder
 from border_hydra.sweeps.multirun import open_sweep
 from border_hydra.sweeps.study import continue_study
 from border_hydra.sweeps.sweep import Sweep
@@ -22,13 +22,16 @@ FOR_STUDY = ("hydra.sweeper.n_trials=", "hydra.sweeper.n_jobs=")
 
 
 def is_sweep(path: Path | str) -> bool:
-    return (Path(path) / MANIFEST).is_file()
+    return (SweepFolder(Path(path)).path / MANIFEST).is_file()
 
 
-def resume_sweep(path: Path | str, overrides: Sequence[str] = (), trust: bool = False) -> int:
+def resume_sweep(
+    path: Path | str, overrides: Sequence[str] = (), trust: bool = False, config_dirs: Sequence[Path] = ()
+) -> int:
     """Skip what finished, continue what stopped and start what never began. Returns the exit status."""
     folder = SweepFolder(Path(path))
     manifest = folder.read_manifest()
+    manifest.config_dirs = tuple(dict.fromkeys([*map(str, config_dirs), *manifest.config_dirs]))
     for_launcher = [text for text in overrides if text.lstrip("+~").startswith(FOR_LAUNCHER)]
     for_study = [text for text in overrides if manifest.study and text.startswith(FOR_STUDY)]
     for_jobs = [text for text in overrides if text not in for_launcher + for_study]
@@ -44,10 +47,10 @@ def resume_sweep(path: Path | str, overrides: Sequence[str] = (), trust: bool = 
     relaunched = any(text.startswith("hydra/launcher=") for text in for_launcher)
     if not trust:
         check_sweep_trusted(folder, replace(manifest, launcher={"name": "basic"}) if relaunched else manifest)
-    config_dirs = [Path(d) for d in manifest.config_dirs if trust and Path(d).is_dir()]
+    present = [Path(d) for d in manifest.config_dirs if trust and Path(d).is_dir()]
     recorded = [] if relaunched else [f"hydra/launcher={manifest.launcher.get('name')}"]
 
-    with open_sweep(recorded + for_launcher, config_dirs) as sweep:
+    with open_sweep(recorded + for_launcher, present) as sweep:
         if not relaunched:
             with translated_errors(for_launcher):
                 launchers.restore(sweep.cfg, manifest.launcher, for_launcher)

@@ -14,9 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
-from border_hydra.training.signals import graceful_stop, request_stop
+from border_hydra.training.signals import STOP_SIGNALS, graceful_stop, handling, request_stop
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 POLL_SECONDS = 0.25
 
 
@@ -39,20 +38,6 @@ class StopFile:
 
     def _named(self, signum: int) -> Path:
         return self.path.with_suffix(f".{int(signum)}")
-
-
-@contextmanager
-def handling(signums: tuple[int, ...], handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    """Handle signals for a while. Off the main thread, where Python has no signals, it does nothing."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = {signum: signal.signal(signum, handler) for signum in signums}
-    try:
-        yield
-    finally:
-        for signum, previous in before.items():
-            signal.signal(signum, signal.SIG_DFL if previous is None else previous)
 
 
 @contextmanager

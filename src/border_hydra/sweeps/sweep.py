@@ -11,14 +11,15 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
 from border_hydra.config.compose import to_raw, translated_errors
+from border_hydra.config.paths import pin_paths
 from border_hydra.config.resolve import resolve
 from border_hydra.config.trust import check_trusted
 from border_hydra.errors import InputError
 from border_hydra.runs.console import log, shell_path
-from border_hydra.runs.folder import FORMAT_VERSION, RunFolder, new_output_dir
+from border_hydra.runs.folder import FORMAT_VERSION, MANIFEST, RunFolder, new_output_dir
 from border_hydra.sweeps import launchers
 from border_hydra.sweeps.dispatch import Dispatcher, path_override
-from border_hydra.sweeps.folder import MANIFEST, Manifest, Outcome, SweepFolder, SweepJob
+from border_hydra.sweeps.folder import Manifest, Outcome, SweepFolder, SweepJob
 from border_hydra.sweeps.packing import PackSettings, plan_packs
 from border_hydra.sweeps.stopping import StopFile, stop_on_signal
 from border_hydra.sweeps.task import Task, Unit
@@ -41,9 +42,8 @@ class Sweep:
     def __init__(self, context: HydraContext, cfg: DictConfig, config_dirs: Sequence[Path]) -> None:
         self.context = context
         self.cfg = cfg
-        self.manifest = Manifest(
-            FORMAT_VERSION, "", launchers.describe(cfg), tuple(str(d.absolute()) for d in config_dirs)
-        )
+        folders = tuple(str(folder.absolute()) for folder in config_dirs)
+        self.manifest = Manifest(FORMAT_VERSION, "", launchers.describe(cfg), folders)
         self.fresh = True
         self.trust = True
         self.is_open = False
@@ -65,8 +65,7 @@ class Sweep:
         if not self.trust:
             check_trusted(raw, self.folder.path, False)
         resolve(raw)
-        _pin_paths(raw)
-        return Candidate(SweepJob(number, subdir, tuple(overrides)), raw)
+        return Candidate(SweepJob(number, subdir, tuple(overrides)), pin_paths(raw))
 
     def add(self, candidates: Sequence[Candidate]) -> list[SweepJob]:
         """Record new jobs, with the packs they will run in, so that a resume finds them."""
@@ -96,9 +95,8 @@ class Sweep:
         pack_of = {number: pack for pack in self.manifest.packs for number in pack}
         packs = dict.fromkeys(pack_of.get(job.number, (job.number,)) for job in jobs)
         units: list[Unit] = [tuple(self.manifest.jobs[number] for number in pack) for pack in packs]
-        threads = max(
-            resolve(self.folder.read_config(unit[0], self.manifest.amendments)).threads for unit in units
-        )
+        raws = (self.folder.read_config(unit[0], self.manifest.amendments) for unit in units)
+        threads = max(resolve(raw).threads for raw in raws)
         for job in jobs:
             self.folder.clear_outcome(job)
         task = Task(
@@ -176,17 +174,3 @@ def _check_unused(folder: SweepFolder, jobs: Sequence[SweepJob]) -> None:
         raise InputError(f"{where} already holds a run. Choose another hydra.sweep.dir.")
     if any(folder.config_file(job).exists() for job in jobs) and not (folder.path / ".lock").exists():
         raise InputError(f"{where} already has jobs/, which a sweep would overwrite. Choose another folder.")
-
-
-def _pin_paths(raw: dict[str, Any]) -> None:
-    """Make the paths of inputs absolute, so that a job can begin from another working directory."""
-
-    def pinned(value: Any) -> Any:
-        if isinstance(value, list):
-            return [pinned(item) for item in value]
-        path = Path(value).expanduser() if isinstance(value, str) and value else None
-        return str(path.resolve()) if path and path.exists() else value
-
-    for section, key in (("dataset", "source"), ("init", "run")):
-        if isinstance(raw.get(section), dict) and key in raw[section]:
-            raw[section][key] = pinned(raw[section][key])

@@ -15,10 +15,11 @@ from border_hydra.errors import InputError
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import Outcome, SweepFolder, SweepJob
-from border_hydra.sweeps.stopping import StopFile, handling, noting_signals, stop_run_when
+from border_hydra.sweeps.stopping import StopFile, noting_signals, stop_run_when
 from border_hydra.sweeps.worker import as_worker
-from border_hydra.training.jobs import Job, resume_run, run_job, run_pack
+from border_hydra.training.jobs import Job, resume_run, run_pack
 from border_hydra.training.result import RunResult, from_summary
+from border_hydra.training.signals import handling
 
 Unit = tuple[SweepJob, ...]  # a job alone, or the members of a pack
 
@@ -77,7 +78,9 @@ class Task:
                 log.exception("%s failed", label(unit).capitalize())
                 outcomes = [Outcome("failed", cause=f"{type(error).__name__}: {error}")] * len(unit)
             for job, outcome in zip(unit, outcomes, strict=True):
-                self.folder.write_outcome(job, outcome)
+                # A finished job is here only for the sake of its pack, whose refusal takes nothing from it.
+                if outcome.status != "refused" or self.folder.outcome(job).status != "finished":
+                    self.folder.write_outcome(job, outcome)
         return signums
 
     def _train(self, unit: Unit) -> list[RunResult]:
@@ -87,11 +90,8 @@ class Task:
             if len(unit) == 1:
                 return [result]
             return [from_summary(path, RunFolder(path).read_summary(), result.signal) for path in paths]
-        raws = [self.folder.read_config(job, self.amendments) for job in unit]
-        jobs = [
-            Job(raw, path, self.group, self.trust_datasets) for raw, path in zip(raws, paths, strict=True)
-        ]
-        return [run_job(jobs[0])] if len(jobs) == 1 else run_pack(jobs)
+        raws = {self.folder.run_dir(job): self.folder.read_config(job, self.amendments) for job in unit}
+        return run_pack([Job(raw, path, self.group, self.trust_datasets) for path, raw in raws.items()])
 
     def _run_requeuing(self, unit: Unit) -> None:
         """Hold back submitit's warning signal until the run has saved, then let it requeue the job.

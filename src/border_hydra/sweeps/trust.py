@@ -3,8 +3,9 @@
 from border_hydra.config.trust import check_trusted
 from border_hydra.errors import InputError
 from border_hydra.runs.console import shell_path
+from border_hydra.runs.folder import MANIFEST
 from border_hydra.sweeps import launchers
-from border_hydra.sweeps.folder import MANIFEST, Manifest, SweepFolder
+from border_hydra.sweeps.folder import Manifest, SweepFolder
 
 
 def check_sweep_trusted(folder: SweepFolder, manifest: Manifest) -> None:

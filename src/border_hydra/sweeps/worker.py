@@ -10,6 +10,7 @@ from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any, TextIO, cast
 
+from border_hydra.config.folders import add_config_dirs
 from border_hydra.runs.console import configure_logging, log
 
 
@@ -31,7 +32,7 @@ def as_worker(cwd: Path, import_dirs: tuple[str, ...], label: str) -> Iterator[N
     """The sweep's working directory and imports, and log lines that say which job they are from."""
     if cwd.is_dir():
         os.chdir(cwd)
-    sys.path.extend(folder for folder in import_dirs if folder not in sys.path)
+    add_config_dirs(folder for folder in import_dirs if Path(folder).is_dir())
     if threading.current_thread() is threading.main_thread():
         # Ctrl-C reaches idle workers too, and joblib answers one's death by killing those still saving.
         signal.signal(signal.SIGINT, lambda signum, frame: None)

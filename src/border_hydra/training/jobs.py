@@ -5,14 +5,16 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from border_hydra.config.resolve import resolve
+from border_hydra.config.run import RunConfig
 from border_hydra.config.trust import check_trusted
 from border_hydra.errors import InputError
 from border_hydra.runs.console import configure_logging, log, shell_path
-from border_hydra.runs.folder import RunFolder, new_output_dir
+from border_hydra.runs.folder import MANIFEST, RunFolder, new_output_dir
 from border_hydra.training import resuming, signals
 from border_hydra.training.result import RunResult, closing_summary, from_summary, over_seeds
 
@@ -26,12 +28,14 @@ class Job:
     group: str | None = None  # the sweep that the trackers file it under
     trust: bool = False  # whether code that its dataset names may be imported
 
+    @cached_property
+    def config(self) -> RunConfig:
+        return resolve(self.raw)
+
 
 def run_new(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> RunResult:
     """Train a config, in a new folder under outputs/ unless one is given."""
-    config = resolve(raw)
-    agent = (config.agent_target or config.agent.kind).replace(":", ".").rpartition(".")[2]
-    folder = run_dir or new_output_dir(f"{agent}-{config.env.id or 'offline'}")
+    folder = run_dir or new_output_dir(_label(resolve(raw)))
     try:
         return run_job(Job(raw, folder, trust=trust))
     except (InputError, KeyboardInterrupt):
@@ -44,9 +48,9 @@ def run_new(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> RunResult
 def run_job(job: Job) -> RunResult:
     """Train a job; with `n_seeds` above 1, as a pack in seed-N/ folders."""
     with signals.graceful_stop():
-        _check_unused(job.run_dir)
-        if resolve(job.raw).n_seeds == 1:
+        if job.config.n_seeds == 1:
             return _reported(_train([job])[0], job.raw)
+        _check_unused(job.run_dir)
         return _reported(over_seeds(job.run_dir, _train(_seeds(job), parent=job)), job.raw)
 
 
@@ -54,7 +58,7 @@ def run_pack(jobs: list[Job]) -> list[RunResult]:
     """Train jobs of one `pack_key` and one seed each together."""
     if len(jobs) == 1:
         return [run_job(jobs[0])]
-    if len({pack_key(job.raw) for job in jobs}) > 1 or any(resolve(job.raw).n_seeds > 1 for job in jobs):
+    if len({_pack_key(job.config) for job in jobs}) > 1 or any(job.config.n_seeds > 1 for job in jobs):
         raise InputError(
             "Jobs share a pack only if they have n_seeds=1 and differ in seeds and scalars alone."
         )
@@ -69,10 +73,12 @@ def resume_run(run_dir: str | Path, overrides: Sequence[str] = (), trust: bool =
         folder = RunFolder(run_dir)
         raw = folder.read_config(trust)
         parent = None
-        if resolve(raw).n_seeds > 1:
+        if resolve(raw, training=False).n_seeds > 1:
             parent = Job(resuming.overridden(raw, overrides), folder.path, trust=trust)
             jobs = _seeds(parent)
             paths = [job.run_dir for job in jobs]
+            if begun := next(filter(RunFolder.holds_run, map(RunFolder, paths)), None):
+                resuming.pack_folders(begun)  # refuses a pack that has lost a member
         else:
             paths = resuming.pack_folders(folder)
         stored = [RunFolder(path) for path in paths]
@@ -84,7 +90,7 @@ def resume_run(run_dir: str | Path, overrides: Sequence[str] = (), trust: bool =
             ]
             summaries = [member.read_summary() for member in stored]
             done = resuming.nothing_left(summaries, raws[0], jobs[0].raw, folder.path)
-        else:  # it died while writing its members' folders
+        else:  # it died before its members had their configs
             done = False
         if done:
             log.info("Nothing is left to train. To go on, raise the budget: trainer.max_opts=N.")
@@ -97,21 +103,7 @@ def resume_run(run_dir: str | Path, overrides: Sequence[str] = (), trust: bool =
 
 def pack_key(raw: dict[str, Any]) -> str:
     """Equal for jobs that differ only in their seed, their logger and the agent's and buffer's floats."""
-
-    def shape(part: Any) -> Any:
-        if dataclasses.is_dataclass(part):
-            return {f.name: shape(getattr(part, f.name)) for f in dataclasses.fields(part)}
-        return "float" if isinstance(part, float) else part
-
-    config = resolve(raw)
-    key = dataclasses.asdict(config) | {
-        "kind": config.agent.kind,
-        "agent": shape(config.agent),
-        "buffer": shape(config.buffer),
-        "seed": None,
-        "logger": None,
-    }
-    return json.dumps(key, sort_keys=True, default=str)
+    return _pack_key(resolve(raw))
 
 
 def member_bytes(raw: dict[str, Any]) -> int:
@@ -122,8 +114,29 @@ def member_bytes(raw: dict[str, Any]) -> int:
     return 0 if spaces is None else sum(memory.needs(config, spaces))
 
 
+def _label(config: RunConfig) -> str:
+    agent = (config.agent_target or config.agent.kind).replace(":", ".").rpartition(".")[2]
+    return f"{agent}-{config.env.id or 'offline'}"
+
+
+def _pack_key(config: RunConfig) -> str:
+    def shape(part: Any) -> Any:
+        if dataclasses.is_dataclass(part):
+            return {f.name: shape(getattr(part, f.name)) for f in dataclasses.fields(part)}
+        return "float" if isinstance(part, float) else part
+
+    key = dataclasses.asdict(config) | {
+        "kind": config.agent.kind,
+        "agent": shape(config.agent),
+        "buffer": shape(config.buffer),
+        "seed": None,
+        "logger": None,
+    }
+    return json.dumps(key, sort_keys=True, default=str)
+
+
 def _seeds(job: Job) -> list[Job]:
-    config = resolve(job.raw)
+    config = job.config
     group = job.group or job.run_dir.resolve().name
     return [
         Job({**job.raw, "seed": seed, "n_seeds": 1}, job.run_dir / f"seed-{seed}", group, job.trust)
@@ -137,6 +150,8 @@ def _check_unused(run_dir: Path) -> None:
             f"{run_dir} already holds a run. Choose another hydra.run.dir, "
             f"or continue that run: border-hydra resume {shell_path(run_dir)}"
         )
+    if (run_dir / MANIFEST).exists():
+        raise InputError(f"{run_dir} already holds a sweep. Choose another hydra.run.dir.")
     if run_dir.exists() and not run_dir.is_dir():
         raise InputError(f"{run_dir} is a file. Give hydra.run.dir a folder.")
 
@@ -156,28 +171,28 @@ def _train(jobs: list[Job], parent: Job | None = None, resume: bool = False) -> 
     from border_hydra.training import memory, task
 
     configure_logging()
-    configs = [resolve(job.raw) for job in jobs]
-    if not resume:
-        for job in jobs:
+    for job in jobs:
+        if not resume:
             _check_unused(job.run_dir)
             _check_nothing_in_the_way(job.run_dir)
-    for config in configs:
-        check_tracker(config.logger)
-    shared = task.prepare(configs[0], jobs[0].trust, RunFolder(jobs[0].run_dir) if resume else None)
-    memory.check_fits(configs[0], shared.spaces, len(jobs))
+        check_tracker(job.config.logger)
+    first = jobs[0]
+    shared = task.prepare(first.config, first.trust, RunFolder(first.run_dir) if resume else None)
+    memory.check_fits(first.config, shared.spaces, len(jobs))
 
     from border_hydra.training.assembly import Assembly
+    from border_hydra.training.folders import PackFolders
 
-    jobs = [dataclasses.replace(job, raw=shared.pin(job.raw)) for job in jobs]
     with ExitStack() as stack:
-        assembly = Assembly(jobs, shared, resume, stack)
-        # Up to here a refusal has left nothing on disk.
-        for job in jobs:
-            stack.enter_context(RunFolder(job.run_dir).locked())
-            if not resume:
-                _check_unused(job.run_dir)  # another process may have got here first
+        folders = PackFolders(jobs)
         if resume:
-            assembly.read_checkpoint()
+            folders.lock(stack)
+            folders.read_back(shared)
+        assembly = Assembly([job.config for job in jobs], shared, folders, stack)
+        if not resume:  # up to here a refusal has left nothing on disk
+            folders.lock(stack)
+            for job in jobs:
+                _check_unused(job.run_dir)  # another process may have got here first
         if parent:
             RunFolder(parent.run_dir).write_config(shared.pin(parent.raw))
         return assembly.train()

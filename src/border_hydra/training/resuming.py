@@ -7,28 +7,13 @@ from typing import Any
 
 from border_hydra.config.compose import apply_overrides
 from border_hydra.config.resolve import resolve
+from border_hydra.config.run import is_incidental
 from border_hydra.errors import InputError
 from border_hydra.runs.console import shell_path
 from border_hydra.runs.folder import RunFolder
 
-# None of these changes what is learned, but for `threads` and `device`, which change its rounding.
-_CHANGEABLE = (
-    "trainer.max_opts",
-    "trainer.max_env_steps",
-    "trainer.eval_interval",
-    "trainer.eval_env_interval",
-    "trainer.save_interval",
-    "trainer.flush_record_interval",
-    "trainer.record_compute_cost_interval",
-    "trainer.record_agent_info_interval",
-    "checkpoint",
-    "logger",
-    "evaluation.video",
-    "dataset.source",  # a dataset may move: its fingerprint is checked
-    "env.vector",
-    "threads",
-    "device",
-)
+# Besides the incidental keys. A dataset may move, since its fingerprint is checked.
+_CHANGEABLE = ("trainer.max_opts", "trainer.max_env_steps", "dataset.source")
 
 
 def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:
@@ -44,7 +29,7 @@ def overridden(raw: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
         return raw
     new = apply_overrides(raw, list(overrides))
     for key in _changed_keys(raw, new):
-        if not any(key == allowed or key.startswith(f"{allowed}.") for allowed in _CHANGEABLE):
+        if not (key in _CHANGEABLE or is_incidental(key)):
             raise InputError(
                 f"{key} cannot change when a run resumes. Start a new run with `border-hydra rerun`, "
                 "adding init.run=RUN to begin from this one's weights."

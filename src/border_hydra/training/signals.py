@@ -3,9 +3,11 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _requested: int | None = None
 
@@ -27,14 +29,24 @@ def _on_signal(signum: int, _: FrameType | None) -> None:
 
 
 @contextmanager
-def graceful_stop() -> Iterator[None]:
-    global _requested
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    handled = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    before = {signum: signal.signal(signum, _on_signal) for signum in handled}
+def handling(signums: tuple[int, ...], handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Handle signals for a while. Off the main thread, where Python has no signals, it does nothing."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = {signum: signal.signal(signum, handler) for signum in signums}
     try:
         yield
     finally:
-        for signum, handler in before.items():
-            signal.signal(signum, handler if handler is not None else signal.SIG_DFL)
+        for signum, previous in before.items():
+            signal.signal(signum, signal.SIG_DFL if previous is None else previous)
+
+
+@contextmanager
+def graceful_stop() -> Iterator[None]:
+    global _requested
+    try:
+        with handling(STOP_SIGNALS, _on_signal):
+            yield
+    finally:
         _requested = None

@@ -1,13 +1,13 @@
 """What a pack's members share: the spaces, the environment's config and the dataset."""
 
 import dataclasses
-import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from border_hydra.config.paths import pin_paths
 from border_hydra.config.run import RunConfig
 from border_hydra.data.datasets import Dataset, describe_dataset, load_dataset
+from border_hydra.data.minari_env import with_own_settings
 from border_hydra.envs.build import env_spaces
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
@@ -25,23 +25,12 @@ class Task:
 
     def pin(self, raw: dict[str, Any]) -> dict[str, Any]:
         """The config as a run folder keeps it: naming its environment, and usable from any directory."""
-        raw = json.loads(json.dumps(raw))
+        raw = pin_paths(raw)
         if self.config.env.id is not None and not (raw.get("env") or {}).get("id"):
-            raw["env"] = json.loads(json.dumps(dataclasses.asdict(self.config.env)))
-        if source := self.config.dataset.source:
-            raw["dataset"]["source"] = (
-                _absolute(source) if isinstance(source, str) else [*map(_absolute, source)]
-            )
-            if self.reference:
-                raw["dataset"]["ref_min_score"], raw["dataset"]["ref_max_score"] = self.reference
-        if self.config.init.run:
-            raw["init"]["run"] = _absolute(self.config.init.run)
+            raw["env"] = self.config.env.as_section()
+        if self.config.dataset.source and self.reference:
+            raw["dataset"]["ref_min_score"], raw["dataset"]["ref_max_score"] = self.reference
         return raw
-
-
-def _absolute(source: str) -> str:
-    path = Path(source).expanduser()
-    return str(path.resolve()) if path.exists() else source
 
 
 def configured_reference(config: RunConfig) -> Reference | None:
@@ -60,17 +49,7 @@ def describe(config: RunConfig, trust: bool) -> tuple[RunConfig, Spaces | None, 
         info = describe_dataset(config.dataset, trust, want_env=config.env.id is None)
         spaces, reference = info.spaces, reference or info.reference
         if config.env.id is None and info.env is not None:
-            own = config.env
-            env = dataclasses.replace(
-                info.env,
-                kwargs=info.env.kwargs | own.kwargs,
-                max_episode_steps=own.max_episode_steps or info.env.max_episode_steps,
-                wrappers=info.env.wrappers + own.wrappers,
-                n_envs=own.n_envs,
-                vector=own.vector,
-                info_keys=own.info_keys or info.env.info_keys,
-            )
-            config = dataclasses.replace(config, env=env)
+            config = dataclasses.replace(config, env=with_own_settings(info.env, config.env))
     if config.env.id is not None:
         spaces = env_spaces(config.env)
     elif config.online:

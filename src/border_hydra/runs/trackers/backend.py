@@ -13,6 +13,19 @@ if TYPE_CHECKING:
 DEFAULT_PROJECT = "border-hydra"
 
 
+def run_name(folder: Path, group: str | None) -> str:
+    """The group, then what tells the run apart in it: in a sweep, every job has its own seed-0."""
+    folder = folder.resolve()
+    if not group:
+        return folder.name
+    job = [folder.parent.name] if _is_seed(folder) and folder.parent.name != group else []
+    return "/".join([group, *job, folder.name])
+
+
+def _is_seed(folder: Path) -> bool:
+    return re.fullmatch(r"seed-\d+", folder.name) is not None
+
+
 @dataclass(frozen=True)
 class TrackedRun:
     config: LoggerConfig
@@ -25,7 +38,7 @@ class TrackedRun:
     @property
     def is_one_of_seeds(self) -> bool:
         """Whether it lies beside the job's other seeds, which a hint should then cover too."""
-        return re.fullmatch(r"seed-\d+", self.folder.name) is not None
+        return _is_seed(self.folder)
 
 
 class Backend(Protocol):

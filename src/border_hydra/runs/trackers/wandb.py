@@ -13,6 +13,8 @@ from urllib.parse import urlsplit
 import wandb
 from pytorch_lightning.loggers import WandbLogger
 
+from border_hydra.config.parse import parse
+from border_hydra.config.run import DatasetConfig
 from border_hydra.runs.trackers.backend import DEFAULT_PROJECT, TrackedRun
 
 log = logging.getLogger("border_hydra")
@@ -43,7 +45,8 @@ class WandbBackend:
         self._run.define_metric("opt_steps")
         self._run.define_metric("env_steps")
         self._run.define_metric("*", step_metric="opt_steps")
-        self._by_env_steps = ("episode/", "eval/") if _collects(run.raw) else ()
+        dataset = parse(DatasetConfig, run.raw.get("dataset"), "dataset")
+        self._by_env_steps = ("episode/", "eval/") if dataset.source is None or dataset.online else ()
         self._defined: set[str] = set()
 
     def log(self, row: dict[str, float]) -> None:
@@ -84,11 +87,6 @@ class WandbBackend:
                 folders = f"{shlex.quote(str(run.folder.parent))}/seed-*"
             return f"W&B ran offline. To upload: wandb login && wandb sync {folders}/wandb/offline-run-*"
         return f"W&B: {self._run.url}"
-
-
-def _collects(raw: dict[str, Any]) -> bool:
-    dataset = raw.get("dataset") or {}
-    return not dataset.get("source") or bool(dataset.get("online"))
 
 
 def _start(run: TrackedRun) -> wandb.Run:

@@ -1,0 +1,121 @@
+"""A pack's run folders: reading back what they hold, opening them for its members, and closing them."""
+
+import os
+import uuid
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from border_hydra.config.folders import ADDED_DIRS
+from border_hydra.errors import InputError
+from border_hydra.runs import checkpoints, provenance
+from border_hydra.runs.console import log
+from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.state_file import State
+from border_hydra.runs.trackers import make_tracker, run_name
+from border_hydra.training.jobs import Job
+from border_hydra.training.member import Member
+from border_hydra.training.pack import Pack
+from border_hydra.training.recorder import Recorder
+from border_hydra.training.task import Task
+
+
+class PackFolders:
+    """Every list here is in the members' order."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        self.paths = [job.run_dir for job in jobs]
+        self.earlier: list[dict[str, Any]] = [{} for _ in jobs]  # the summaries from before a resume
+        self.position: checkpoints.Position | None = None  # of the checkpoint to go on from
+        self.states: dict[int, State] = {}  # in that checkpoint, of the members that had not failed
+        self.all_open = False
+        self._jobs = jobs
+        self._folders = [RunFolder(path) for path in self.paths]
+        self._opened: list[Member] = []
+
+    def lock(self, stack: ExitStack) -> None:
+        for folder in self._folders:
+            stack.enter_context(folder.locked())
+
+    def read_back(self, task: Task) -> None:
+        self.earlier = [folder.read_summary() for folder in self._folders]
+        self.position, self.states = checkpoints.load_newest([folder.path for folder in self._folders])
+        fingerprint = task.dataset.fingerprint if task.dataset else None
+        if any(state["dataset"] != fingerprint for state in self.states.values()):
+            raise InputError(
+                f"The data in {task.config.dataset.source} is not what this run was trained on. "
+                "Give the original with dataset.source=PATH, or start again with `border-hydra rerun`."
+            )
+
+    def open(self, pack: Pack, device: str, inexact: dict[int, list[str]]) -> None:
+        """Take the live members' folders back to the checkpoint, and give each member its recorder."""
+        pack_id = (self.earlier[0].get("pack") or {}).get("id") or uuid.uuid4().hex
+        raws = [pack.task.pin(job.raw) for job in self._jobs]
+        facts = {m.index: self._facts(pack, m, pack_id, device, inexact.get(m.index, [])) for m in pack.live}
+        # config.yaml is what makes a folder a run, so it follows the summaries that tie the pack together.
+        for index, own in facts.items():
+            self._folders[index].write_spaces(pack.task.spaces)
+            start = {"opt_steps": 0, "env_steps": 0} | self.earlier[index] | {"status": "running"}
+            self._folders[index].write_summary(start | own)
+        for folder, raw in zip(self._folders, raws, strict=True):
+            folder.stage_config(raw)
+        for folder in self._folders:
+            folder.adopt_staged_config()
+        for member in pack.live:
+            index, folder = member.index, self._folders[member.index]
+            checkpoints.discard_after(folder.path, self.position)
+            group = facts[index]["group"]
+            tracker = make_tracker(
+                member.config.logger,
+                folder.path,
+                raws[index],
+                name=run_name(folder.path, group),
+                group=group,
+                state=self.earlier[index].get("tracker"),
+            )
+            state = self.states[index]["recorder"] if self.states else None
+            member.recorder = Recorder(folder, tracker, pack.clock, facts[index], state)
+            self._opened.append(member)
+            member.recorder.write_summary("running")
+        self.states = {}  # lets go of the mapped files
+        self.all_open = True
+
+    def close(self, status: str) -> None:
+        for member in self._opened:
+            recorder, summary = member.recorder, member.summary(status)
+            try:
+                recorder.close()
+                recorder.folder.write_summary(summary)
+            except OSError as error:
+                if not member.failed:
+                    member.fail(error)
+                    summary = member.summary(status)
+            best = None
+            with suppress(InputError):
+                best = recorder.folder.weights_dir("best")
+            recorder.tracker.finish(summary, summary["status"], best)
+        hints = [member.recorder.tracker.hint for member in self._opened if member.recorder.tracker.hint]
+        if hints:
+            log.info(hints[0])
+
+    def _facts(
+        self, pack: Pack, member: Member, pack_id: str, device: str, inexact: list[str]
+    ) -> dict[str, Any]:
+        job, earlier = self._jobs[member.index], self.earlier[member.index]
+        here = job.run_dir.resolve()
+        members = [Path(os.path.relpath(path.resolve(), here)).as_posix() for path in self.paths]
+        return {
+            "seed": member.config.seed,
+            "group": earlier.get("group", job.group),
+            "device": device,
+            "threads": member.config.threads,
+            "compiled": pack.engine.compiled,
+            "pack": {"size": len(members), "index": member.index, "id": pack_id, "members": members},
+            "inexact_resumes": [
+                *earlier.get("inexact_resumes", []),
+                *({"opt_steps": pack.opt_steps, "reason": reason} for reason in inexact),
+            ],
+            "config_dirs": list(ADDED_DIRS),
+            "versions": provenance.versions(),
+            "git_commit": provenance.git_commit(Path.cwd()),
+        }
