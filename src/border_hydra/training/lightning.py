@@ -14,6 +14,7 @@ from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from border_hydra.config.trust import locate
 from border_hydra.errors import InputError
+from border_hydra.training.batch_loop import BatchLoop
 
 
 class _EnginePlaces(SingleDeviceStrategy):
@@ -64,6 +65,7 @@ def make_trainer(callbacks: list[pl.Callback]) -> pl.Trainer:
     )
     # Its SIGTERM handler leaves the loop with status 0 and nothing saved, and has no switch.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    trainer.fit_loop.epoch_loop = BatchLoop(trainer, min_steps=trainer.min_steps, max_steps=trainer.max_steps)
     return trainer
 
 
@@ -75,8 +77,6 @@ def ticks() -> Iterator[int]:
 def user_callbacks(configs: dict[str, Any]) -> dict[str, pl.Callback]:
     callbacks = {}
     for name, config in configs.items():
-        if config is None:
-            continue
         arguments = dict(config)
         target = arguments.pop("_target_")
         try:
