@@ -1,7 +1,7 @@
 """Adam and AdamW, with a functional step whose hyperparameters are tensors."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -11,6 +11,9 @@ from torch import Tensor, nn
 from border_hydra.config.parts import OptimizerConfig
 
 Number = TypeVar("Number", float, Tensor)
+
+# At this step the fused kernel's own bias corrections are 1, as ours are in the coefficients already.
+_LATE_STEP = torch.tensor(1e30)
 
 
 class Coefficients(NamedTuple, Generic[Number]):
@@ -42,6 +45,38 @@ def adam_step(
     # MKL's square root is ten times slower on zeros, which every dead unit leaves.
     root = exp_avg_sq.clamp(min=torch.finfo(torch.float32).tiny).sqrt_()
     params.mul_(k.shrink).addcmul_(exp_avg / root.add_(k.eps), k.step_size, value=-1)
+
+
+def fused_adam_step(
+    params: list[Tensor],
+    grads: Sequence[Tensor],
+    exp_avgs: list[Tensor],
+    exp_avg_sqs: list[Tensor],
+    k: Coefficients[float],
+) -> None:
+    """Clipping and `adam_step` in one pass over each tensor. It reads values, so it is for a CPU."""
+    grads = [grad.contiguous() for grad in grads]  # the kernel ignores strides
+    if k.max_grad_norm < math.inf:
+        scale = k.max_grad_norm / (math.hypot(*torch.stack(torch._foreach_norm(grads)).tolist()) + 1e-6)
+        if not scale >= 1:
+            grads = list(
+                torch._foreach_mul(grads, scale)
+            )  # not in place: autograd may return one tensor twice
+    torch._fused_adamw_(
+        params,
+        grads,
+        exp_avgs,
+        exp_avg_sqs,
+        [],
+        [_LATE_STEP] * len(params),
+        lr=k.step_size,
+        beta1=1 - k.mean_weight,
+        beta2=1 - k.square_weight,
+        weight_decay=(1 - k.shrink) / k.step_size if k.step_size else 0.0,
+        eps=k.eps,
+        amsgrad=False,
+        maximize=False,
+    )
 
 
 class Adam(torch.optim.Optimizer):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from border_hydra.engine import cpu
-from tests.engine.toy import assert_trains_plainly, bound, run, toy, unequal_toys
+from tests.engine.toy import assert_trains_plainly, bound, real_agents, run, unequal_toys
 
 TOY_WORK = 6 * (20 + 12 + 8)  # its batch size, and its three layers' parameters
 
@@ -26,7 +26,7 @@ def test_denormals_are_flushed_within_an_update_alone():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        engine = bound([toy(actor_every=1)])
+        engine = bound(unequal_toys(actor_every=1))
         state = engine.state_dict(0)
         state["tensors"]["exp_avg.0"][-1] = 1e-40  # in the padding, where gradients are 0
         run(engine, [1])
@@ -36,3 +36,10 @@ def test_denormals_are_flushed_within_an_update_alone():
     if not torch.set_flush_denormal(False):
         pytest.skip("this processor cannot flush denormals")
     assert engine.state_dict(0)["tensors"]["exp_avg.0"][-1] == 0
+
+
+def test_a_packs_weight_gradients_are_not_copied_to_be_turned(graphs):
+    assert_trains_plainly(lambda: real_agents("bc", 3), compile=True)
+    targets = [node.target for node in graphs[0].graph.nodes]
+    assert torch.ops.aten.bmm.default in targets
+    assert torch.ops.aten.clone.default not in targets

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from border_hydra.agents.base import Agent, Batch, Group, Loss, Phase, Tensors
 from border_hydra.agents.statistics import parameter_statistics
@@ -44,7 +45,7 @@ class Bc(Agent):
         if self.spaces.discrete:  # cross-entropy
             each = -out.log_softmax(dim=1).gather(1, batch.action.unsqueeze(1)).squeeze(1)
         else:
-            each = (out - batch.action).square().mean(dim=1)
+            each = F.mse_loss(out, batch.action, reduction="none").mean(dim=1)
         return Loss((batch.weight * each).mean())
 
     def act(self, obs: Tensor) -> Tensor:

@@ -48,9 +48,8 @@ class Dqn(Agent):
                 reward = reward.clamp(-self.clip_reward, self.clip_reward)
             next_q = self.qnet_tgt(batch.next_obs)
             if config.double_dqn:
-                next_value = next_q.gather(1, self.qnet(batch.next_obs).argmax(dim=1, keepdim=True)).squeeze(
-                    1
-                )
+                best = self.qnet(batch.next_obs).argmax(dim=1, keepdim=True)
+                next_value = next_q.gather(1, best).squeeze(1)
             else:
                 next_value = next_q.amax(dim=1)
             target = reward + batch.discount(self.gamma) * next_value

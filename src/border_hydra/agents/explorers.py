@@ -34,7 +34,7 @@ class EpsilonGreedy(nn.Module):
 
     def epsilon(self, env_steps: Tensor) -> Tensor:
         progress = ((env_steps + self.n_opts) / self.final_step).clamp(max=1.0)
-        return self.eps_start + (self.eps_final - self.eps_start) * progress
+        return self.eps_start.lerp(self.eps_final, progress)
 
     def forward(self, q: Tensor, uniform: Tensor, env_steps: Tensor) -> Tensor:
         whether, which = uniform.unbind(dim=-1)

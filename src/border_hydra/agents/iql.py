@@ -47,9 +47,8 @@ class Iql(Agent):
     def critic_loss(self, batch: Batch, noise: Tensors) -> Loss:
         with torch.no_grad():
             target = batch.reward + batch.discount(self.gamma) * self.value(batch.next_obs).squeeze(1)
-        loss = td_loss(
-            self.critic.qvals(batch.obs, batch.action), target, batch.weight, self.config.critic_loss
-        )
+        q = self.critic.qvals(batch.obs, batch.action)
+        loss = td_loss(q, target, batch.weight, self.config.critic_loss)
         loss.metrics = {"tgt_mean": target.mean()}
         return loss
 

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from border_hydra.agents.base import Loss
 from border_hydra.config.agents import CriticLoss
@@ -15,9 +16,8 @@ def huber(size: Tensor) -> Tensor:
 
 def td_loss(q: Tensor, target: Tensor, weight: Tensor, kind: CriticLoss) -> Loss:
     """The mean over the batch and, where `q` is (n_nets, B) rather than (B,), over the critics."""
-    error = q - target
-    size = error.detach().abs()
-    each = error.square() if kind == "mse" else huber(error.abs())
+    each = (F.mse_loss if kind == "mse" else F.smooth_l1_loss)(q, target.expand_as(q), reduction="none")
+    size = (q.detach() - target).abs()
     return Loss((weight * each).mean(), priorities=size if q.ndim == 1 else size.mean(dim=0))
 
 

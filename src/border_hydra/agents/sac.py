@@ -64,9 +64,8 @@ class Sac(Agent):
             action, log_prob = self.actor(batch.next_obs).sample_with_log_prob(noise["next_action"])
             next_value = self.critic.qvals_min_tgt(batch.next_obs, action) - self.alpha() * log_prob
             target = batch.reward + batch.discount(self.gamma) * next_value
-        loss = td_loss(
-            self.critic.qvals(batch.obs, batch.action), target, batch.weight, self.config.critic_loss
-        )
+        q = self.critic.qvals(batch.obs, batch.action)
+        loss = td_loss(q, target, batch.weight, self.config.critic_loss)
         loss.metrics = {"tgt_mean": target.mean()}
         return loss
 

@@ -56,8 +56,9 @@ class Exploration:
         return self._call()["action"]
 
     def _actions(self, operands: Operands) -> Tensors:
-        with torch.no_grad():
-            if operands is self._own and self._weights.size == 1:
+        if operands is self._own and self._weights.size == 1:
+            with torch.inference_mode():
                 return {"action": _explore(self._agent, self._own_inputs)["action"][None]}
+        with torch.no_grad():
             weights = self._weights.stacked(operands.blocks) | operands.buffers
             return map_members(self._agent, _explore, weights, operands.inputs)

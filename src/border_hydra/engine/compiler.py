@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from border_hydra.agents.base import Tensors
-from border_hydra.engine.cpu import REWRITES
+from border_hydra.engine.cpu import REWRITES, turn_products
 from border_hydra.engine.cuda_graph import capture
 
 Call = Callable[[], Tensors]
@@ -27,12 +28,14 @@ def compile_calls(function: Callable[[Any], Tensors], operand_sets: Sequence[Any
         names.extend(results)
         return list(results.values())
 
-    compiled = lower(trace(flat, leaves), leaves)
+    graph = trace(flat, leaves)
+    used = _drop_unused_inputs(graph)
+    compiled = lower(graph, list(compress(leaves, used)))
 
     def call(tensors: list[Tensor]) -> Tensors:
         return dict(zip(names, compiled(*tensors), strict=True))
 
-    sets = [pytree.tree_leaves(operands) for operands in operand_sets]
+    sets = [list(compress(pytree.tree_leaves(operands), used)) for operands in operand_sets]
     return [capture(call, tensors) if tensors[0].is_cuda else partial(call, tensors) for tensors in sets]
 
 
@@ -43,9 +46,24 @@ def trace(function: Callable[..., list[Tensor]], examples: list[Tensor]) -> fx.G
     record = partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
     graph = record(function)(*_blank(examples))
     # With its writes moved to the end, work that two phases repeat can be merged.
-    rewrites = REWRITES if examples[0].is_cpu else None
-    graph = record(torch.func.functionalize(graph), rewrites)(*_blank(examples))
+    graph = record(torch.func.functionalize(graph), REWRITES if examples[0].is_cpu else None)(
+        *_blank(examples)
+    )
+    if examples[0].is_cpu:
+        turn_products(graph.graph)
     return fx.GraphModule(graph, fx_graph_cse(graph.graph))
+
+
+def _drop_unused_inputs(graph: fx.GraphModule) -> list[bool]:
+    """Every argument costs time in every call. Returns which are kept: always the first, for its device."""
+    graph.graph.eliminate_dead_code()
+    _, *others = graph.graph.find_nodes(op="placeholder")
+    used = [True, *(bool(node.users) for node in others)]
+    for node in others:
+        if not node.users:
+            graph.graph.erase_node(node)
+    graph.recompile()
+    return used
 
 
 def lower(graph: fx.GraphModule, examples: list[Tensor]) -> Callable[..., Any]:

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from border_hydra.agents.base import Agent
+
+aten = torch.ops.aten
 
 # Batch size × trained parameters × members. Beyond this, stacking outgrows the cache and saves no overhead.
 STACKED_WORK = 32_000_000
@@ -54,9 +56,28 @@ def _affine(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 
     return bias + (torch.mm if a.ndim == 2 else torch.bmm)(a, b)
 
 
+def turn_products(graph: fx.Graph) -> None:
+    """Compute (AB)ᵀ as BᵀAᵀ where it would be copied, as a pack's gradient of every nn.Linear weight is."""
+    for copy in graph.find_nodes(op="call_function", target=aten.clone.default):
+        turn = copy.args[0]
+        if turn.target is not aten.transpose.int or turn.args[1:] != (1, 2):
+            continue
+        product = turn.args[0]
+        while product.target is aten.view.default and _shape(product) == _shape(product.args[0]):
+            product = product.args[0]
+        if product.target is aten.bmm.default and copy.meta["val"].is_contiguous():
+            with graph.inserting_before(product):
+                a, b = (graph.call_function(aten.transpose.int, (factor, 1, 2)) for factor in product.args)
+                copy.replace_all_uses_with(graph.call_function(aten.bmm.default, (b, a)))
+
+
+def _shape(node: fx.Node) -> Any:
+    return node.meta["val"].shape
+
+
 REWRITES: dict[Any, Callable[..., Any]] = {
-    torch.ops.aten.mm.default: _product,
-    torch.ops.aten.bmm.default: _product,
-    torch.ops.aten.addmm.default: _affine,
-    torch.ops.aten.baddbmm.default: _affine,
+    aten.mm.default: _product,
+    aten.bmm.default: _product,
+    aten.addmm.default: _affine,
+    aten.baddbmm.default: _affine,
 }

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.base import Agent, Tensors
-from border_hydra.engine.weights import Weights, columns, padded, unpack
+from border_hydra.engine.weights import Weights, columns, new_block, padded, unpack
 from border_hydra.errors import InputError
 from border_hydra.optimizer import Adam, Coefficients, adam_step, clip_scale
 
@@ -26,7 +26,7 @@ class Stepper:
         self._spans = [span for (span,) in weights.spans(self.names)]
         self._clips = any(each.settings["max_grad_norm"] for each in optimizers)
         width = sum(span.stop - span.start for span in self._spans)
-        self.moments = [weights.blocks[0].new_zeros(len(optimizers), width) for _ in MOMENTS]
+        self.moments = [new_block(len(optimizers), width, weights.blocks[0].device) for _ in MOMENTS]
         for member, (optimizer, params) in enumerate(zip(optimizers, trained, strict=True)):
             start = 0
             for param in params:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from functools import partial
 from itertools import combinations
 from operator import itemgetter
@@ -13,6 +14,7 @@ from border_hydra.agents.base import Agent, Tensors
 from border_hydra.engine.compiler import Call, compile_calls, explain
 from border_hydra.engine.cpu import chunk_size, denormals_flushed
 from border_hydra.engine.optimizers import Stepper
+from border_hydra.engine.plain import PlainUpdate
 from border_hydra.engine.update import Operands, Update
 from border_hydra.engine.weights import Weights
 from border_hydra.errors import InputError
@@ -33,12 +35,17 @@ class Program:
         operands: Operands,
         compile: bool | Literal["auto"],
     ) -> None:
-        def chunks(compiled: bool) -> list[Update]:
+        def chunks(compiled: bool) -> dict[int, Operands]:
+            """Each chunk's rows, by its first member."""
             size = len(agents) if operands.number.is_cuda else chunk_size(agents, compiled)
-            return [
-                Update(agents[i], weights, steppers, tree_map(itemgetter(slice(i, i + size)), operands))
-                for i in range(0, len(agents), size)
-            ]
+            return {
+                i: tree_map(itemgetter(slice(i, i + size)), operands) for i in range(0, len(agents), size)
+            }
+
+        def eager(first: int, own: Operands) -> Callable[[Due], Tensors]:
+            if own.number.is_cpu and len(own.number) == 1:
+                return PlainUpdate(agents[first], first, steppers, own)
+            return partial(Update(agents[first], weights, steppers, own), operands=own)
 
         self._periods = [phase.every for phase in agents[0].phases()]
         distinct = sorted(set(self._periods))
@@ -46,10 +53,10 @@ class Program:
         variants = dict.fromkeys(map(self.due, numbers))
         self._calls: dict[Due, list[Call]] = {}
         if compile is not False:
-            updates = chunks(compiled=True)
-            sets = [update.own for update in updates]
+            sets = list(chunks(compiled=True).values())
+            traced = Update(agents[0], weights, steppers, sets[0])
             try:
-                self._calls = {due: compile_calls(partial(updates[0], due), sets) for due in variants}
+                self._calls = {due: compile_calls(partial(traced, due), sets) for due in variants}
             except Exception as error:  # the tracer and the compiler raise many types
                 reason = f"the update cannot be compiled: {explain(error)}"
                 if compile is True:
@@ -57,8 +64,8 @@ class Program:
                 log.warning("Running eagerly, as %s.", reason)
         self.compiled = bool(self._calls)
         if not self.compiled:
-            updates = chunks(compiled=False)
-            self._calls = {due: [partial(update, due, update.own) for update in updates] for due in variants}
+            updates = [eager(first, own) for first, own in chunks(compiled=False).items()]
+            self._calls = {due: [partial(update, due) for update in updates] for due in variants}
 
     def due(self, number: int) -> Due:
         return tuple(i for i, every in enumerate(self._periods) if number % every == 0)

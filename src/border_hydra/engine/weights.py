@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,15 @@ ALIGNMENT = 16
 
 def padded(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def new_block(rows: int, width: int, device: torch.device) -> Tensor:
+    """Zeros. On a CPU they are NumPy's, which asks for huge pages at the sizes of a pack."""
+    if device.type != "cpu":
+        return torch.zeros(rows, width, device=device)
+    memory = np.zeros(rows * width + ALIGNMENT, np.float32)
+    start = -memory.ctypes.data // memory.itemsize % ALIGNMENT
+    return torch.from_numpy(memory[start : start + rows * width]).view(rows, width)
 
 
 class Span(NamedTuple):
@@ -76,7 +86,7 @@ class Weights:
                 self.places[name] = Span(len(self.blocks), width, width + padded(self.shapes[name].numel()))
                 width = self.places[name].stop
         if width:
-            self.blocks.append(torch.zeros(self.size, width, device=device))
+            self.blocks.append(new_block(self.size, width, device))
 
     def names(self, tensors: Iterable[Tensor]) -> list[str]:
         """What the first member calls each of its tensors."""

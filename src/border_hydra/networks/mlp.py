@@ -11,7 +11,8 @@ from border_hydra.config.parts import NetworkConfig
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
-    "relu": torch.relu,
+    # In place, which spares the cache a tensor, unless that would cost autograd a copy of a view's base.
+    "relu": lambda x: x.relu() if x._is_view() else x.relu_(),
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
     "elu": F.elu,
