@@ -11,4 +11,4 @@ warmup_period: 1000
 max_env_steps: null
 eval_env_interval: null
 
-warmup_actions: random # random or policy
+warmup_actions: random # random, held or policy

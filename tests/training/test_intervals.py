@@ -5,7 +5,6 @@ import pytorch_lightning as pl
 from border_hydra.config.compose import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.runs import checkpoints
-from border_hydra.training.callbacks.progress import planned_opts
 from tests.training import tiny
 from tests.training.tiny import DQN, SAC, rows, steps, train
 
@@ -86,7 +85,7 @@ def test_the_env_step_budget_and_grid_hold_between_opts(tmp_path):
     # Opts run at env steps 16, 24, … 64. The one at 40 comes before that step's evaluation.
     assert steps(tmp_path, "eval/return") == [(1, 20), (4, 40), (6, 60), (7, 70)]
     assert (result.opt_steps, result.env_steps) == (7, 70)
-    assert planned_opts(resolve(compose(tiny.overrides(*given)))) == 7
+    assert resolve(compose(tiny.overrides(*given))).planned_opts == 7
 
 
 def test_records_are_flushed_at_the_end_and_the_last_evaluation_is_not_repeated(tmp_path):

@@ -53,12 +53,13 @@ def stopped(run_dir, at, *given):
     [
         (("update", 17), DQN),
         (("env step", 4), SAC),
+        (("env step", 4), (*SAC, "trainer.warmup_actions=held")),
         (("update", 17), (*SAC, "agent.n_updates_per_opt=3", "trainer.opt_interval=2")),
         (("update", 22), (*DQN, "buffer=prioritized", "buffer.n_step=3", "env.n_envs=3")),
         (("update", 17), (*DQN, f"+callbacks.tally._target_={__name__}.Tally")),
         (("update", 22), (*SAC, "optimizer.schedule=cosine", "optimizer.schedule_opts=30")),
     ],
-    ids=["dqn", "in-warm-up", "within-an-opt", "priorities-n-step-n-envs", "callback-state", "schedule"],
+    ids=["dqn", "warm-up", "held", "within-an-opt", "priorities-n-step-n-envs", "callback-state", "schedule"],
 )
 def test_a_stopped_and_moved_run_resumes_exactly(tmp_path, at, given):
     train(tmp_path / "whole", *given)

@@ -32,7 +32,12 @@ class TrainerConfig:
     record_agent_info_interval: Interval = None
     max_env_steps: Interval = None
     eval_env_interval: Interval = None
-    warmup_actions: Literal["random", "policy"] = "random"
+    warmup_actions: Literal["random", "held", "policy"] = "random"
+
+    def opts_within(self, env_steps: int) -> int:
+        """How many opts an online run has had after this many env steps."""
+        skipped = max(self.warmup_period - 1, 0) // self.opt_interval
+        return max(env_steps // self.opt_interval - skipped, 0)
 
 
 @dataclass(frozen=True)
@@ -150,3 +155,12 @@ class RunConfig:
     @property
     def online(self) -> bool:
         return self.dataset.source is None or self.dataset.online
+
+    @property
+    def planned_opts(self) -> int:
+        """How many opts the budget allows."""
+        trainer = self.trainer
+        limits = [] if trainer.max_opts is None else [trainer.max_opts]
+        if self.online and trainer.max_env_steps is not None:
+            limits.append(trainer.opts_within(trainer.max_env_steps))
+        return min(limits)

@@ -66,6 +66,11 @@ class Engine:
         self.compiled = self._program.compiled
         self._explorations.clear()
 
+    def hand_over_observations(self) -> tuple[Tensor, Tensor]:
+        """The update's `obs` and `next_obs` on the device. The caller fills them from now on."""
+        self._inputs.leave_out_through("next_obs")
+        return self._inputs.tensors["obs"], self._inputs.tensors["next_obs"]
+
     def update(self, rngs: list[np.random.Generator], opt_steps: int) -> None:
         """Run the phases that are due on `batches`. `opt_steps` opts are complete."""
         self._updates += 1

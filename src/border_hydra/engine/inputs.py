@@ -26,19 +26,26 @@ class Inputs:
         for name, (shape, dtype) in layout.items():
             places[name] = slice(size, size + math.prod(shape) * dtype.itemsize)
             size = -(-places[name].stop // 64) * 64
+        self._places = places
 
         def carve(arena: Tensor) -> Tensors:
             return {name: arena[places[name]].view(dtype).view(s) for name, (s, dtype) in layout.items()}
 
         self._host = torch.zeros(size, dtype=torch.uint8)
         self._device = self._host.to(device)
+        self._on_host = self._device is self._host
         self.arrays = {name: tensor.numpy() for name, tensor in carve(self._host).items()}
         self.tensors = carve(self._device)
         self._in_flight: deque[tuple[Tensor, Any]] = deque()
 
+    def leave_out_through(self, name: str) -> None:
+        """Never send this entry, nor those before it. Call it once, before the first `send`."""
+        rest = slice(self._places[name].stop, None)
+        self._host, self._device = self._host[rest], self._device[rest]
+
     def send(self) -> None:
         """Queue one copy to the GPU. The arrays may be overwritten as soon as this returns."""
-        if self._device is self._host:
+        if self._on_host:
             return
         if self._in_flight and (len(self._in_flight) == MAX_IN_FLIGHT or self._in_flight[0][1].query()):
             pinned, copied = self._in_flight.popleft()
@@ -58,7 +65,7 @@ def batch_layout(spaces: Spaces, lead: tuple[int, ...]) -> Layout:
     action = (lead, torch.int64) if spaces.discrete else ((*lead, spaces.action_dim), torch.float32)
     obs = obs_layout(spaces, lead)
     scalars = dict.fromkeys(("reward", "continues", "steps", "weight"), (lead, torch.float32))
-    return {"obs": obs, "action": action, "next_obs": obs, **scalars}
+    return {"obs": obs, "next_obs": obs, "action": action, **scalars}
 
 
 def noise_layout(noise: Mapping[str, Noise], lead: tuple[int, ...]) -> Layout:

@@ -133,9 +133,7 @@ def _in_opts(trainer: TrainerConfig) -> TrainerConfig:
     """Border's only budget is `max_opts`, and without one it never stops."""
     if trainer.max_opts is not None or trainer.max_env_steps is None:
         return trainer
-    skipped = max(trainer.warmup_period - 1, 0) // trainer.opt_interval
-    opts = trainer.max_env_steps // trainer.opt_interval - skipped
-    return replace(trainer, max_opts=max(opts, 1), max_env_steps=None)
+    return replace(trainer, max_opts=max(trainer.opts_within(trainer.max_env_steps), 1), max_env_steps=None)
 
 
 def _notes(config: RunConfig, spaces: Spaces, left_out: list[str]) -> list[str]:

@@ -50,7 +50,7 @@ class Assembly(pl.Callback):
         if "compiled" in folders.earlier[0]:  # a resume keeps its way, unless this machine cannot compile
             self._compile = "auto" if folders.earlier[0]["compiled"] else False
         engine = Engine([member.agent for member in members], self._device, self._compile)
-        self.pack = pack = Pack(members, engine, task, clock, on_cuda=self._device != "cpu")
+        self.pack = pack = Pack(members, engine, task, clock)
 
         evaluator = None
         if config.env.id is not None and config.evaluation.episodes > 0:

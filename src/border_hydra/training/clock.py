@@ -38,11 +38,8 @@ class Clock:
         }
 
     def load_state_dict(self, state: State) -> None:
-        self.updates, self.opt_steps, self.env_steps = (
-            state["updates"],
-            state["opt_steps"],
-            state["env_steps"],
-        )
+        self.updates = state["updates"]
+        self.opt_steps, self.env_steps = state["opt_steps"], state["env_steps"]
         self.evaluated_at = state["evaluated_at"]
         self.seconds = dict(state["seconds"])
         self._started = time.perf_counter() - state["wall_s"]

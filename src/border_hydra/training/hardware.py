@@ -8,7 +8,6 @@ import torch
 
 from border_hydra.config.run import RunConfig
 from border_hydra.errors import InputError
-from border_hydra.training.callbacks.progress import planned_opts
 
 # Compiling costs tens of seconds and saves a few milliseconds per update and member.
 _UPDATES_WORTH_COMPILING = 15_000
@@ -28,7 +27,7 @@ def choose_compile(config: RunConfig, members: int) -> Literal["auto"] | bool:
     """The engine's setting, in which "auto" means to compile if that is possible."""
     if config.compile != "auto":
         return config.compile
-    updates = planned_opts(config) * config.agent.n_updates_per_opt * members
+    updates = config.planned_opts * config.agent.n_updates_per_opt * members
     return "auto" if updates >= _UPDATES_WORTH_COMPILING else False
 
 

@@ -19,33 +19,42 @@ from border_hydra.training.recorder import Recorder
 from border_hydra.training.task import Task
 
 _INIT, _ENV, _EXPLORE, _UPDATE, _REPLAY = range(5)  # each use of randomness has a stream of its own
+_HELD_STEPS = 32
 
 
 class Member:
     recorder: Recorder  # set once the folder is ours to write
 
     def __init__(self, index: int, config: RunConfig, task: Task, clock: Clock) -> None:
-        def stream(*key: int) -> np.random.Generator:
-            return np.random.default_rng(np.random.SeedSequence(config.seed, spawn_key=key))
-
         self.index = index
         self.config = config
         self.failed = False
         self._clock = clock
-        self.explore_rng, self.update_rng = stream(_EXPLORE), stream(_UPDATE)
-        self.agent = build_agent(config, task.spaces, int(stream(_INIT).integers(2**63)))
+        self.explore_rng, self.update_rng = self._stream(_EXPLORE), self._stream(_UPDATE)
+        self.agent = build_agent(config, task.spaces, int(self._stream(_INIT).integers(2**63)))
         self.replay = make_replay(
             config.buffer,
             task.spaces,
-            rng=stream(_REPLAY, config.buffer.seed),
+            rng=self._stream(_REPLAY, config.buffer.seed),
             gamma=config.agent.discount,
             n_envs=config.env.n_envs,
             dataset=task.dataset.train if task.dataset else None,
             online=config.online,
         )
-        self.envs = EnvPool(config.env, task.spaces, stream(_ENV)) if config.online else None
+        self.envs = EnvPool(config.env, task.spaces, self._stream(_ENV)) if config.online else None
         # Copies step together, but their transitions count one by one, so intervals keep their meaning.
         self.pending: deque[Transition] = deque()
+
+    def _stream(self, *key: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=key))
+
+    def warmup_actions(self, count: int) -> list[np.ndarray]:
+        """Random actions for the first `count` copies of the environment."""
+        rng = self.explore_rng
+        if self.config.trainer.warmup_actions == "held":
+            # Drawn again at each step, so that a checkpoint needs nothing more.
+            rng = self._stream(_EXPLORE, self._clock.env_steps // self.config.env.n_envs // _HELD_STEPS)
+        return [self.agent.spaces.random_action(rng) for _ in range(count)]
 
     def store_next_transition(self) -> None:
         transition = self.pending.popleft()

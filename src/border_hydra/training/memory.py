@@ -29,10 +29,8 @@ def _cgroup_room(root: Path, membership: Path) -> Iterator[int]:
         if controllers == "":
             top, names = root, ("memory.max", "memory.current", "inactive_file")
         elif "memory" in controllers.split(","):
-            top, names = (
-                root / "memory",
-                ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-            )
+            top = root / "memory"
+            names = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"
         else:
             continue
         own = Path(group.lstrip("/"))
@@ -81,10 +79,8 @@ def check_fits(config: RunConfig, spaces: Spaces, members: int) -> None:
     if buffer >= networks:
         cause, fix = f"buffer.capacity={config.buffer.capacity}", "Lower buffer.capacity"
     else:
-        cause, fix = (
-            "these networks and this batch size",
-            "Lower network.units, critic.n_nets or agent.batch_size",
-        )
+        cause = "these networks and this batch size"
+        fix = "Lower network.units, critic.n_nets or agent.batch_size"
     what = "A run" if members == 1 else f"A pack of {members} runs"
     raise InputError(
         f"{what} with {cause} needs {total / 1e9:,.1f} GB of memory, "

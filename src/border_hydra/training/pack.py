@@ -8,6 +8,7 @@ import pytorch_lightning as pl
 import torch
 
 from border_hydra.engine import Engine
+from border_hydra.engine.resident import keep_on_device
 from border_hydra.errors import NonFiniteError
 from border_hydra.training.clock import Clock
 from border_hydra.training.member import Member
@@ -21,9 +22,7 @@ class Pack:
 
     trainer: pl.Trainer
 
-    def __init__(
-        self, members: list[Member], engine: Engine, task: Task, clock: Clock, on_cuda: bool
-    ) -> None:
+    def __init__(self, members: list[Member], engine: Engine, task: Task, clock: Clock) -> None:
         self.members = members
         self.engine = engine
         self.task = task
@@ -32,9 +31,12 @@ class Pack:
         self.halted = False  # once set, the batch that Lightning has begun does nothing
         self._updates_per_opt = self.config.agent.n_updates_per_opt
         self._prioritized = members[0].replay.prioritized
+        on_cuda = engine.device.type == "cuda"
         self._check_interval = _CUDA_CHECK_INTERVAL if on_cuda and not self._prioritized else 1
         self._update_rngs = [member.update_rng for member in members]
         self._explore_rngs = [member.explore_rng for member in members]
+        self._resident = keep_on_device(engine, [member.replay for member in members])
+        self._batches = (self._resident or engine).batches
         self._hooks: dict[str, list[Callable[..., None]]] = {}
         spaces = task.spaces
         self._obs = np.zeros((len(members), self.config.env.n_envs, *spaces.obs_shape), spaces.obs_dtype)
@@ -90,9 +92,8 @@ class Pack:
 
     def _act(self) -> None:
         trainer, spaces, n_envs = self.config.trainer, self.task.spaces, self.config.env.n_envs
-        n_random = (
-            min(trainer.warmup_period - self.env_steps, n_envs) if trainer.warmup_actions == "random" else 0
-        )
+        warmup_left = 0 if trainer.warmup_actions == "policy" else trainer.warmup_period - self.env_steps
+        n_random = min(warmup_left, n_envs)
         chosen = None
         if n_random < n_envs:
             for member in self.live:
@@ -102,9 +103,9 @@ class Pack:
         for member in self.live:
             assert member.envs
             if chosen is not None and n_random <= 0:
-                actions = chosen[member.index].copy()
+                actions = chosen[member.index]
             else:
-                random = [spaces.random_action(member.explore_rng) for _ in range(n_random)]
+                random = member.warmup_actions(n_random)
                 actions = np.array(random if chosen is None else [*random, *chosen[member.index, n_random:]])
             try:
                 if not spaces.discrete and not np.isfinite(actions).all():
@@ -118,7 +119,9 @@ class Pack:
             return
         started = time.perf_counter()
         for member in self.live:
-            member.replay.sample_into(self.engine.batches[member.index], self.opt_steps)
+            member.replay.sample_into(self._batches[member.index], self.opt_steps)
+        if self._resident:
+            self._resident.deliver()
         self.engine.update(self._update_rngs, self.opt_steps)
         self.clock.updates += 1
         if self.clock.updates % self._check_interval == 0:

@@ -29,22 +29,23 @@ class Replay:
         self._rng, self._gamma, self._n_step = rng, float(gamma), config.n_step
         self._ring = ring
         self._tables: list[Table] = [table for table in (dataset, ring) if table is not None]
-        self._fixed = 0 if dataset is None else len(dataset)
+        self.dataset_rows = 0 if dataset is None else len(dataset)
+        self.capacity = 0 if ring is None else config.capacity
         self._priorities = None
         if config.per_config is not None:
-            slots = self._fixed + (0 if ring is None else config.capacity)
-            self._priorities = Priorities(config.per_config, slots, self._fixed)
+            slots = self.dataset_rows + self.capacity
+            self._priorities = Priorities(config.per_config, slots, self.dataset_rows)
         self.prioritized = self._priorities is not None
 
     def __len__(self) -> int:
-        return self._fixed + (0 if self._ring is None else self._ring.size)
+        return self.dataset_rows + (0 if self._ring is None else self._ring.size)
 
     def add(self, transition: Transition) -> None:
         if self._ring is None:
             raise RuntimeError("An offline buffer holds its dataset alone.")
         row = self._ring.add(transition)
         if self._priorities is not None:
-            self._priorities.admit(self._fixed + row)
+            self._priorities.admit(self.dataset_rows + row)
 
     def end_episodes(self) -> None:
         """What is added next does not follow what came before, so no n-step return may join them."""
@@ -52,7 +53,10 @@ class Replay:
             self._ring.end_episodes()
 
     def sample_into(self, out: Arrays, opt_steps: int) -> None:
-        """Fill arrays named as a batch's fields. `steps` and `weight` are left alone where they stay 1."""
+        """Fill arrays named as a batch's fields. `steps` and `weight` are left alone where they stay 1.
+
+        Given `row` and `last_row` in place of `obs` and `next_obs`, it tells which rows hold those.
+        """
         size = len(self)
         if size == 0:
             raise RuntimeError("The replay buffer is empty: there is nothing to sample.")
@@ -64,13 +68,31 @@ class Replay:
         if len(self._tables) == 1:
             gather(self._tables[0], rows, self._n_step, self._gamma, out)
             return
-        collected = rows >= self._fixed
-        for table, chosen, first in zip(self._tables, (~collected, collected), (0, self._fixed), strict=True):
+        collected = rows >= self.dataset_rows
+        firsts = 0, self.dataset_rows
+        for table, chosen, first in zip(self._tables, (~collected, collected), firsts, strict=True):
             if chosen.any():
                 part = {name: array[chosen] for name, array in out.items()}
                 gather(table, rows[chosen] - first, self._n_step, self._gamma, part)
                 for name, array in part.items():
-                    out[name][chosen] = array
+                    out[name][chosen] = array + first if name in ("row", "last_row") else array
+
+    @property
+    def collected(self) -> int:
+        """How many transitions have been added, including those replaced since."""
+        return 0 if self._ring is None else self._ring.added
+
+    def rows_since(self, collected: int) -> np.ndarray:
+        """The rows that have been written since that many transitions had been added."""
+        serials = np.arange(max(collected, self.collected - self.capacity), self.collected)
+        return self.dataset_rows + serials % max(self.capacity, 1)
+
+    def read_observations(self, rows: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> None:
+        """The rows must be all the dataset's, or all collected."""
+        table = self._tables[0]
+        if rows[0] >= self.dataset_rows:
+            table, rows = self._tables[-1], rows - self.dataset_rows
+        table.read_obs(rows, rows, {"obs": obs, "next_obs": next_obs})
 
     def update_priorities(self, errors: np.ndarray) -> None:
         """Set the priorities of the last sample's rows from their errors."""

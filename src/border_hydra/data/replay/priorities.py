@@ -99,9 +99,8 @@ class Priorities:
             usable &= ~np.isin(rows, list(self._admitted))
         rows, errors = rows[usable], errors[usable]
         if len(rows):
-            priorities = np.minimum(
-                np.maximum((errors + ERROR_FLOOR) ** self._config.alpha, SMALLEST), LARGEST
-            )
+            unbounded = (errors + ERROR_FLOOR) ** self._config.alpha
+            priorities = np.minimum(np.maximum(unbounded, SMALLEST), LARGEST)
             self._tree.leaves[rows] = priorities
             self._largest = max(self._largest, float(priorities.max()))
             self._stale.append(rows)

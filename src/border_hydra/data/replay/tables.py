@@ -42,7 +42,17 @@ def gather(table: Table, rows: np.ndarray, n_step: int, gamma: float, out: Array
             reward += gamma**k * table.reward[last] * goes_on
             steps += goes_on
     table.continues.take(last, 0, out["continues"], "clip")
-    table.read_obs(rows, last, out)
+    if "row" in out:
+        out["row"][...], out["last_row"][...] = rows, last
+    else:
+        table.read_obs(rows, last, out)
+
+
+def _take(column: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    if column.flags.c_contiguous and column.dtype == out.dtype:
+        column.take(rows, 0, out, "clip")
+    else:  # `take` would copy the whole column first
+        out[...] = column[rows]
 
 
 class DatasetTable:
@@ -62,9 +72,8 @@ class DatasetTable:
         return np.where(self._ends[rows], NO_ROW, rows + 1)
 
     def read_obs(self, rows: np.ndarray, last_rows: np.ndarray, out: Arrays) -> None:
-        # Not `take`, which would copy the whole of an array that is not contiguous.
-        out["obs"][...] = self._data.obs[rows]
-        out["next_obs"][...] = self._data.next_obs[last_rows]
+        _take(self._data.obs, rows, out["obs"])
+        _take(self._data.next_obs, last_rows, out["next_obs"])
 
 
 class VectorStore:
@@ -98,7 +107,7 @@ class RingTable:
 
     def __init__(self, capacity: int, spaces: Spaces, n_envs: int) -> None:
         self.size = 0
-        self._capacity, self._added = capacity, 0
+        self._capacity, self.added = capacity, 0
         self._open = [NO_ROW] * n_envs  # per environment, the serial number of the row awaiting a successor
         self.action: np.ndarray = (
             np.zeros(capacity, np.int64)
@@ -112,7 +121,7 @@ class RingTable:
 
     def add(self, transition: Transition) -> int:
         env, obs, action, reward, next_obs, terminated, truncated, _ = transition
-        serial, capacity = self._added, self._capacity
+        serial, capacity = self.added, self._capacity
         row = serial % capacity
         self._store.write(row, env, obs, next_obs)
         self.action[row] = action
@@ -123,7 +132,7 @@ class RingTable:
         if previous != NO_ROW and serial - previous < capacity:
             self._successor[previous % capacity] = row
         self._open[env] = NO_ROW if terminated or truncated else serial
-        self._added = serial + 1
+        self.added = serial + 1
         if serial < capacity:
             self.size = serial + 1
         return row
@@ -140,7 +149,7 @@ class RingTable:
     def state_dict(self) -> dict[str, Any]:
         return {
             "capacity": self._capacity,
-            "added": self._added,
+            "added": self.added,
             "open": list(self._open),
             "observations": self._store.state_dict(self.size),
             **{name: column[: self.size] for name, column in self._columns().items()},
@@ -149,7 +158,7 @@ class RingTable:
     def load_state_dict(self, state: dict[str, Any] | None) -> None:
         """None empties the table."""
         if state is None:
-            self.size = self._added = 0
+            self.size = self.added = 0
             self.end_episodes()
             self._store.load_state_dict(None)
             return
@@ -158,8 +167,8 @@ class RingTable:
                 f"buffer.capacity={self._capacity} cannot continue a run that had {state['capacity']}. "
                 "Keep its value, or start a new run."
             )
-        self._added, self._open = state["added"], list(state["open"])
-        self.size = min(self._added, self._capacity)
+        self.added, self._open = state["added"], list(state["open"])
+        self.size = min(self.added, self._capacity)
         for name, column in self._columns().items():
             column[: self.size] = state[name]
         self._store.load_state_dict(state["observations"])

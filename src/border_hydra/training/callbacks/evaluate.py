@@ -78,7 +78,6 @@ class Evaluate(PackCallback):
             batch = {name: getattr(data, name)[chunk] for name in ("obs", "action", "reward", "next_obs")}
             batch |= {"continues": ones - data.terminated[chunk], "steps": ones, "weight": ones}
             for name, value in self.pack.engine.losses(member.index, batch, rng).items():
-                totals[f"holdout/{name}"] = totals.get(f"holdout/{name}", 0.0) + value * len(chunk) / len(
-                    rows
-                )
+                key = f"holdout/{name}"
+                totals[key] = totals.get(key, 0.0) + value * len(chunk) / len(rows)
         return totals

@@ -7,7 +7,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-from border_hydra.config.run import RunConfig
 from border_hydra.runs.console import log
 from border_hydra.training.callbacks.base import PackCallback
 from border_hydra.training.pack import Pack
@@ -15,20 +14,10 @@ from border_hydra.training.pack import Pack
 _BAR_SECONDS, _LINE_SECONDS = 0.2, 10.0
 
 
-def planned_opts(config: RunConfig) -> int:
-    """How many opts the budget allows."""
-    trainer = config.trainer
-    limits = [] if trainer.max_opts is None else [trainer.max_opts]
-    if config.online and trainer.max_env_steps is not None:
-        skipped = max(trainer.warmup_period - 1, 0) // trainer.opt_interval
-        limits.append(max(trainer.max_env_steps // trainer.opt_interval - skipped, 0))
-    return min(limits)
-
-
 class Progress(PackCallback):
     def __init__(self, pack: Pack) -> None:
         super().__init__(pack)
-        self._total = planned_opts(pack.config)
+        self._total = pack.config.planned_opts
         self._bar: Any = None
         self._shown = (time.monotonic(), 0)  # when, and at which opt
 
