@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-slow lint soak bench
+.PHONY: run test test-slow lint soak bench results
 
 run: $(VENV)/.core
 	$(BIN)/border-hydra experiment=dqn_cartpole $(ARGS)
@@ -25,6 +25,9 @@ soak: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+results: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.results $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

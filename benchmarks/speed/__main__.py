@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.markdown import hardware
 from benchmarks.speed.contender import WAYS, Figures, launch
+from benchmarks.speed.flatness import time_flatness
 from benchmarks.speed.sweep import time_sweep
-from benchmarks.speed.tables import TITLES, Results, hardware, render
+from benchmarks.speed.tables import TITLES, Results, render
 from benchmarks.speed.workloads import CAPACITY, PACK_SIZE, WORKLOADS
 
 
@@ -24,11 +26,14 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--contenders", nargs="+", choices=TITLES, default=list(TITLES))
-    parser.add_argument("--repeats", type=count, default=5, help="timed windows for each contender")
-    parser.add_argument("--steps", type=count, help="in a window; by default, a few seconds' worth")
+    parser.add_argument("--repeats", type=count, default=11, help="timed windows for each contender")
+    parser.add_argument("--steps", type=count, help="in a window; by default, about a second's worth")
     parser.add_argument("--no-cold", action="store_true", help="use the usual compile cache as it is")
     parser.add_argument(
         "--sweep", type=count, nargs="?", const=10_000, metavar="STEPS", help="also time a whole sweep"
+    )
+    parser.add_argument(
+        "--flatness", action="store_true", help="also compare a run with one ten times longer"
     )
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="border-hydra overrides")
     parser.add_argument("--out", type=Path, help="also write the tables here, after each workload")
@@ -78,8 +83,9 @@ def time_workload(name: str, options: argparse.Namespace, scratch: Path) -> dict
 def main() -> None:
     options = parse_options()
     results: Results = {}
+    more: list[str] = []
 
-    def page(*more: str) -> str:
+    def page() -> str:
         text = "\n\n".join([hardware(), *([render(results)] if results else []), *more]) + "\n"
         if options.out:
             options.out.write_text(text, encoding="utf-8")
@@ -92,8 +98,12 @@ def main() -> None:
         for name in options.workloads:
             results[name] = time_workload(name, options, scratch)
             text = page()
+        if options.flatness:
+            more.append(time_flatness([way for way in WAYS if way in options.contenders], scratch))
+            text = page()
         if options.sweep:
-            text = page(time_sweep(options.sweep, scratch))
+            more.append(time_sweep(options.sweep, scratch))
+            text = page()
     print(text, end="")
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.speed.peers import ENVIRONMENTS, ROOT, install
+from benchmarks.peers import ENVIRONMENTS, ROOT, install
 from benchmarks.speed.stopwatch import MARK
 
 WAYS = ("eager", "compiled", "packed")

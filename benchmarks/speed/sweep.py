@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.speed.contender import environment
 from benchmarks.speed.overrides import overrides
-from benchmarks.speed.peers import ROOT, install
+from benchmarks.peers import ROOT, install
 from benchmarks.speed.workloads import PACK_SIZE, WORKLOADS
 
 

@@ -1,12 +1,9 @@
 """The results as Markdown."""
 
-import os
-import platform
 from collections.abc import Callable
-from importlib.metadata import version
-from pathlib import Path
 from statistics import median
 
+from benchmarks.markdown import table
 from benchmarks.speed.contender import WAYS, Figures
 from benchmarks.speed.workloads import PACK_SIZE
 
@@ -20,13 +17,6 @@ TITLES = {
     "compiled": "compiled",
     "packed": f"{PACK_SIZE} packed",
 }
-
-
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    model = next((line.partition(":")[2] for line in lines if "model name" in line), platform.processor())
-    return f"{model.strip()}, {os.cpu_count()} logical cores, PyTorch {version('torch')}."
 
 
 def render(results: Results) -> str:
@@ -56,7 +46,8 @@ def _table(
     title: str, results: Results, columns: tuple[str, ...], cell: Callable[[Figures, dict[str, Figures]], str]
 ) -> str:
     shown = [name for name in columns if any(name in row for row in results.values())]
-    rows = [["workload", *(TITLES[name] for name in shown)], ["---"] * (len(shown) + 1)]
-    for workload, row in results.items():
-        rows.append([workload, *(cell(row[name], row) if name in row else "" for name in shown)])
-    return "\n".join([f"{title}:", "", *(f"| {' | '.join(row)} |" for row in rows)])
+    rows = [
+        [workload, *(cell(row[name], row) if name in row else "" for name in shown)]
+        for workload, row in results.items()
+    ]
+    return f"{title}:\n\n{table(['workload', *(TITLES[name] for name in shown)], rows)}"

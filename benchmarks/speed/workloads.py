@@ -22,10 +22,10 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "dqn-cartpole": Workload("dqn", "CartPole-v1", 256, 64, 500, 500),
-    "sac-small": Workload("sac", "Pendulum-v1", 64, 128, 500, 500),
-    "sac-large": Workload("sac", "Pendulum-v1", 256, 256, 100, 20),
-    "bc": Workload("bc", None, 256, 256, 500, 100),
-    "iql": Workload("iql", None, 256, 256, 100, 20),
-    "awac": Workload("awac", None, 256, 256, 100, 20),
+    "dqn-cartpole": Workload("dqn", "CartPole-v1", 256, 64, 200, 50),
+    "sac-small": Workload("sac", "Pendulum-v1", 64, 128, 200, 200),
+    "sac-large": Workload("sac", "Pendulum-v1", 256, 256, 50, 5),
+    "bc": Workload("bc", None, 256, 256, 100, 25),
+    "iql": Workload("iql", None, 256, 256, 50, 5),
+    "awac": Workload("awac", None, 256, 256, 50, 5),
 }

@@ -1,5 +1,5 @@
 # @package _global_
-# After RL Baselines3 Zoo's settings. Not measured.
+# Within the Zoo's 100,000 env steps.
 defaults:
   - override /agent: dqn
   - override /optimizer: adam
@@ -7,21 +7,33 @@ defaults:
 
 agent:
   batch_size: 128
-  n_updates_per_opt: 4
-  tau: 1.0
-  soft_update_interval: 62
+  critic_loss: mse
+  discount_factor: 0.995
+  tau: 0.01
+  soft_update_interval: 1
   explorer:
-    eps_final: 0.1
-    final_step: 12000
+    eps_final: 0.03
+    final_step: 20000
 
-optimizer:
-  lr: 0.00063
+network:
+  units: [64, 64]
+  layer_norm: true
 
 buffer:
-  capacity: 50000
+  n_step: 4
+
+# A cost per step, in training alone. Without it, most seeds hover until the time limit and never land.
+dataset:
+  reward_shift: -0.5
+
+optimizer:
+  lr: 0.003
+  schedule: linear
+  schedule_opts: 24750
+  final_lr_scale: 0.01
 
 trainer:
-  max_opts: 25000
+  max_opts: 24750
   opt_interval: 4
-  warmup_period: 0
-  eval_interval: 1000
+  warmup_period: 1000
+  eval_interval: 2250

@@ -1,28 +1,38 @@
 # @package _global_
-# After RL Baselines3 Zoo's settings. Not measured.
+# 34,000 env steps. Held random actions reach the flag, which ε-greedy seldom does.
 defaults:
   - override /agent: dqn
   - override /optimizer: adam
   - override /env: mountaincar
 
+env:
+  wrappers: # the velocity is otherwise a thirteenth of the position's size
+    - {_target_: gymnasium.wrappers.RescaleObservation, min_obs: -1.0, max_obs: 1.0}
+
 agent:
   batch_size: 128
-  n_updates_per_opt: 8
-  tau: 1.0
-  soft_update_interval: 38
+  critic_loss: mse
   discount_factor: 0.98
+  tau: 0.02
+  soft_update_interval: 1
   explorer:
-    eps_final: 0.07
-    final_step: 24000
+    eps_final: 0.03
+    final_step: 10000
 
-optimizer:
-  lr: 0.004
+network:
+  units: [64, 64]
 
 buffer:
-  capacity: 10000
+  n_step: 5
+
+optimizer:
+  lr: 0.008
+  schedule: linear
+  schedule_opts: 12000
+  final_lr_scale: 0.01
 
 trainer:
-  max_opts: 7437
-  opt_interval: 16
-  warmup_period: 1000
-  eval_interval: 250
+  max_opts: 12000
+  opt_interval: 2
+  warmup_period: 10000
+  warmup_actions: held

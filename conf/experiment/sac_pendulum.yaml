@@ -1,5 +1,5 @@
 # @package _global_
-# Border's network and batch sizes, within the Zoo's 20,000 env steps.
+# Border's network and batch sizes, in 10,000 env steps: half the Zoo's.
 defaults:
   - override /agent: sac
   - override /optimizer: adam
@@ -7,16 +7,23 @@ defaults:
 
 agent:
   batch_size: 128
+  gamma: 0.98
+
+critic:
+  tau: 0.02
 
 network:
   units: [64, 64]
 
 optimizer:
-  lr: 0.001
+  lr: 0.003
+  schedule: linear
+  schedule_opts: 9000
+  final_lr_scale: 0.1
 
 buffer:
   capacity: 100000
 
 trainer:
-  max_opts: 19000
+  max_opts: 9000
   warmup_period: 1000

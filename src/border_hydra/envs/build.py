@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import warnings
 from typing import Any
 
 import gymnasium as gym
@@ -148,7 +149,10 @@ def _wrap(env: gym.Env, entry: dict[str, Any], key: str, training: bool) -> gym.
     training_only = isinstance(wrapper, type) and issubclass(wrapper, TRAINING_ONLY)
     inner = KeepScore(env) if training_only and not env.has_wrapper_attr("true_score") else env
     try:
-        wrapped = wrapper(inner, **kwargs)
+        with warnings.catch_warnings():
+            # Gymnasium's rescaling wrappers say this of their own arithmetic, and YAML can give no float32.
+            warnings.filterwarnings("ignore", ".*precision lowered by casting")
+            wrapped = wrapper(inner, **kwargs)
     except (*BAD_ARGUMENT, ImportError) as error:
         raise InputError(
             f"{key}: {target} cannot wrap this environment with {kwargs}: {_reason(error)}."

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENTS = {"sb3": "sb3", "sbx": "sb3", "d3rlpy": "d3rlpy"}
 TORCH = "torch==2.13.0"
 

@@ -1,0 +1,85 @@
+"""Return at equal env steps, and training time to the pass mark, beside Stable-Baselines3."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import pytorch_lightning as pl
+
+import border_hydra
+from benchmarks.markdown import table
+from benchmarks.results.online import preset_scores
+from benchmarks.results.protocol import MARKS, WATCH_INTERVAL, read_result, write_result
+from benchmarks.results.runs import config_of, env_steps_of, run_peer
+from benchmarks.results.summary import Estimate, each, number
+
+ROWS = ("dqn_cartpole", "dqn_acrobot", "sac_pendulum")
+SEEDS = range(5)
+
+Race = dict[str, Any]  # passed, and the env_steps and seconds until then, or until the end without it
+
+
+class StopAtMark(pl.Callback):
+    """Keeps the training time at the latest evaluation, and ends the run at the first that passes."""
+
+    race: Race
+
+    def on_opt_end(self, trainer: pl.Trainer, agent: Any) -> None:
+        pack, clock = agent.loop, agent.loop.clock
+        if clock.evaluated_at == [clock.updates, clock.env_steps]:
+            passed = pack.members[0].recorder.evaluation["eval/return"] >= MARKS[pack.config.env.id]
+            seconds = clock.wall_seconds() - clock.seconds["eval_s"]
+            StopAtMark.race = {"passed": passed, "env_steps": clock.env_steps, "seconds": seconds}
+            trainer.should_stop |= passed
+
+
+def our_race(out: Path, name: str, seed: int) -> Race:
+    """One run alone, eagerly, so that neither a pack nor a warm compile cache helps it."""
+    folder = out / "race" / name / f"seed-{seed}"
+    if read_result(folder / "race.json") is None:
+        shutil.rmtree(folder, ignore_errors=True)  # a resumed run's time would include starting twice
+        watch = ["trainer.eval_interval=null", f"trainer.eval_env_interval={WATCH_INTERVAL}"]
+        watch += [f"+callbacks.stop._target_={__name__}.StopAtMark"]
+        where = ["device=cpu", "compile=false", "logger=none", f"hydra.run.dir='{folder}'"]
+        border_hydra.train([f"experiment={name}", f"seed={seed}", *watch, *where])
+        write_result(folder / "race.json", StopAtMark.race)
+    return read_result(folder / "race.json")
+
+
+def peer_run(out: Path, env_id: str, seed: int, equal_steps: int) -> Race:
+    """Also has the scores `equal` and `final`."""
+    path = out / "sb3" / env_id / f"seed-{seed}.json"
+    if "final" not in (read_result(path) or {}):
+        run_peer("sb3", env_id, seed, equal_steps, path)
+    return read_result(path)
+
+
+def _seconds(races: list[Race]) -> str:
+    listed = ", ".join(f"{'' if race['passed'] else '>'}{race['seconds']:.0f}" for race in races)
+    return f"{_median(races, 'seconds'):.0f} ({listed})"
+
+
+def _median(races: list[Race], key: str) -> float:
+    return median(race[key] for race in races)
+
+
+def page(out: Path, names: Sequence[str]) -> str:
+    returns, times = [], []
+    for name in names:
+        scores, run = preset_scores(out, name)
+        env_id, steps = config_of(run).env.id, env_steps_of(run)
+        races = [our_race(out, name, seed) for seed in SEEDS]
+        peers = [peer_run(out, env_id, seed, steps) for seed in SEEDS]
+        ours = Estimate.of(scores)
+        for key, at in (("equal", steps), ("final", peers[0]["final_steps"])):
+            own = [peer[key] for peer in peers]
+            theirs = Estimate.of(own)
+            returns.append([env_id, f"{at:,}", str(theirs), each(own), ours.beside(theirs)])
+        share = number(_median(races, "seconds") / _median(peers, "seconds"), 2)
+        at_mark = (f"{_median(side, 'env_steps'):,}" for side in (races, peers))
+        times.append([env_id, _seconds(races), _seconds(peers), share, *at_mark])
+    header = ["task", "SB3's env steps", "SB3: IQM (95% interval)", "each seed", "our interval"]
+    timed = ["task", "our seconds: median (each seed)", "SB3's", "share", "our env steps", "SB3's"]
+    return f"{table(header, returns)}\n\n{table(timed, times)}"

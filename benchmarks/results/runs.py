@@ -1,0 +1,68 @@
+"""Training and scoring with border-hydra and with a peer. Work that is on disk is not done again."""
+
+import subprocess
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import border_hydra
+from benchmarks.peers import ENVIRONMENTS, ROOT, install
+from benchmarks.results.protocol import final_episodes, mean_return, read_result, write_result
+from benchmarks.speed.contender import environment
+from border_hydra.commands.main import main
+from border_hydra.config.resolve import resolve
+from border_hydra.config.run import RunConfig
+from border_hydra.envs.build import make_env
+from border_hydra.runs.folder import RunFolder
+
+
+def command(*words: object) -> None:
+    """Run a border-hydra command in this process."""
+    if status := main([str(word) for word in words]):
+        raise SystemExit(status)
+
+
+def train(folder: Path, overrides: Sequence[str]) -> None:
+    """Start the run, or finish it."""
+    if RunFolder(folder).holds_run():
+        command("resume", folder, "--trust")
+    else:
+        command(*overrides, "logger=none", "device=cpu", f"hydra.run.dir='{folder}'")
+
+
+def train_and_score(folder: Path, overrides: Sequence[str], n_seeds: int) -> list[float]:
+    """The final policy's score for seeds 0 to n − 1, which train as one pack."""
+    runs = [folder / f"seed-{seed}" for seed in range(n_seeds)]
+    if not all((run / "score.json").exists() for run in runs):
+        train(folder, [*overrides, f"n_seeds={n_seeds}"])
+    return [score(run) for run in runs]
+
+
+def score(run: Path) -> float:
+    if read_result(run / "score.json") is None:
+        policy = border_hydra.load_policy(run, "last")
+
+        def act(obs):
+            return map(policy.spaces.decode_action, policy.act(policy.spaces.encode_obs_batch(obs)))
+
+        # The task's own time limit, whatever the run trained with.
+        env = replace(policy.config.env, max_episode_steps=None)
+        write_result(
+            run / "score.json", mean_return(partial(make_env, env), act, final_episodes(policy.config.seed))
+        )
+    return read_result(run / "score.json")
+
+
+def config_of(run: Path) -> RunConfig:
+    return resolve(RunFolder(run).read_config(trust=True), training=False)
+
+
+def env_steps_of(run: Path) -> int:
+    return RunFolder(run).read_summary()["env_steps"]
+
+
+def run_peer(peer: str, *arguments: object) -> None:
+    module = f"benchmarks.results.train_{ENVIRONMENTS[peer]}"
+    words = [str(word) for word in (install(peer), "-m", module, *arguments)]
+    subprocess.run(words, cwd=ROOT, env=environment(None), check=True)

@@ -1,0 +1,28 @@
+# @package _global_
+# For 100,000 env steps, a tenth of sac_hopper's. n-step returns make the most of them.
+defaults:
+  - override /agent: sac
+  - override /optimizer: adam
+  - override /env: hopper
+
+agent:
+  batch_size: 128
+
+critic:
+  tau: 0.01
+
+network:
+  units: [128, 128]
+
+buffer:
+  capacity: 100000
+  n_step: 4
+
+optimizer:
+  lr: 0.001
+
+trainer:
+  max_opts: 48000
+  opt_interval: 2
+  warmup_period: 4000
+  eval_interval: 4000
