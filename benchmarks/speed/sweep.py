@@ -5,9 +5,9 @@ import sys
 import time
 from pathlib import Path
 
+from benchmarks.peers import ROOT, install
 from benchmarks.speed.contender import environment
 from benchmarks.speed.overrides import overrides
-from benchmarks.peers import ROOT, install
 from benchmarks.speed.workloads import PACK_SIZE, WORKLOADS
 
 

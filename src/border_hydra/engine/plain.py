@@ -17,12 +17,14 @@ class _Group:
 
     def __init__(self, optimizer: Adam, coefficients: torch.Tensor) -> None:
         self.params = [param for param in optimizer.settings["params"] if param.requires_grad]
+        self._values = [param.detach() for param in self.params]
         self._moments = [[optimizer.state[param][name] for param in self.params] for name in MOMENTS]
         self._coefficients = coefficients.view(-1).numpy()
 
     def step(self, grads: Sequence[torch.Tensor]) -> None:
         exp_avgs, exp_avg_sqs = self._moments
-        fused_adam_step(self.params, grads, exp_avgs, exp_avg_sqs, Coefficients(*self._coefficients.tolist()))
+        coefficients = Coefficients(*self._coefficients.tolist())
+        fused_adam_step(self._values, grads, exp_avgs, exp_avg_sqs, coefficients)
 
 
 class PlainUpdate:
@@ -47,10 +49,9 @@ class PlainUpdate:
             loss = next(iter(results.values()))
             grads = torch.autograd.grad(loss, trained, materialize_grads=True) if trained else ()
             reported |= {name: result.detach() for name, result in results.items()}
-            with torch.no_grad():
-                for group in groups:
-                    group.step(grads[: len(group.params)])
-                    grads = grads[len(group.params) :]
+            for group in groups:
+                group.step(grads[: len(group.params)])
+                grads = grads[len(group.params) :]
             if not math.isfinite(loss.item()):
                 self._own.first_bad[index].clamp_(max=self._own.number)
         return reported
