@@ -49,9 +49,9 @@ def our_race(out: Path, name: str, seed: int) -> Race:
 
 
 def peer_run(out: Path, env_id: str, seed: int, equal_steps: int) -> Race:
-    """Also has the scores `equal` and `final`."""
+    """It also has `equal`, the score at `equal_steps`."""
     path = out / "sb3" / env_id / f"seed-{seed}.json"
-    if "final" not in (read_result(path) or {}):
+    if "finished" not in (read_result(path) or {}):
         run_peer("sb3", env_id, seed, equal_steps, path)
     return read_result(path)
 
@@ -72,14 +72,12 @@ def page(out: Path, names: Sequence[str]) -> str:
         env_id, steps = config_of(run).env.id, env_steps_of(run)
         races = [our_race(out, name, seed) for seed in SEEDS]
         peers = [peer_run(out, env_id, seed, steps) for seed in SEEDS]
-        ours = Estimate.of(scores)
-        for key, at in (("equal", steps), ("final", peers[0]["final_steps"])):
-            own = [peer[key] for peer in peers]
-            theirs = Estimate.of(own)
-            returns.append([env_id, f"{at:,}", str(theirs), each(own), ours.beside(theirs)])
+        equal = [peer["equal"] for peer in peers]
+        ours, theirs = Estimate.of(scores), Estimate.of(equal)
+        returns.append([env_id, f"{steps:,}", str(ours), str(theirs), each(equal), ours.beside(theirs)])
         share = number(_median(races, "seconds") / _median(peers, "seconds"), 2)
         at_mark = (f"{_median(side, 'env_steps'):,}" for side in (races, peers))
         times.append([env_id, _seconds(races), _seconds(peers), share, *at_mark])
-    header = ["task", "SB3's env steps", "SB3: IQM (95% interval)", "each seed", "our interval"]
+    header = ["task", "env steps", "ours: IQM (95% interval)", "SB3", "SB3's seeds", "our interval"]
     timed = ["task", "our seconds: median (each seed)", "SB3's", "share", "our env steps", "SB3's"]
     return f"{table(header, returns)}\n\n{table(timed, times)}"

@@ -1,10 +1,12 @@
 """Training and scoring with border-hydra and with a peer. Work that is on disk is not done again."""
 
 import subprocess
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 import border_hydra
 from benchmarks.peers import ENVIRONMENTS, ROOT, install
@@ -13,7 +15,7 @@ from benchmarks.speed.contender import environment
 from border_hydra.commands.main import main
 from border_hydra.config.resolve import resolve
 from border_hydra.config.run import RunConfig
-from border_hydra.envs.build import make_env
+from border_hydra.envs import build
 from border_hydra.runs.folder import RunFolder
 
 
@@ -43,14 +45,11 @@ def score(run: Path) -> float:
     if read_result(run / "score.json") is None:
         policy = border_hydra.load_policy(run, "last")
 
-        def act(obs):
+        def act(obs: np.ndarray) -> Iterable[Any]:
             return map(policy.spaces.decode_action, policy.act(policy.spaces.encode_obs_batch(obs)))
 
-        # The task's own time limit, whatever the run trained with.
-        env = replace(policy.config.env, max_episode_steps=None)
-        write_result(
-            run / "score.json", mean_return(partial(make_env, env), act, final_episodes(policy.config.seed))
-        )
+        make_env = partial(build.make_env, policy.config.env)
+        write_result(run / "score.json", mean_return(make_env, act, final_episodes(policy.config.seed)))
     return read_result(run / "score.json")
 
 

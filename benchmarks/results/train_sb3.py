@@ -50,7 +50,10 @@ ZOO: dict[str, tuple[str, int, dict[str, Any]]] = {  # algorithm, env steps, set
 
 
 class Watch(BaseCallback):
-    """Times training up to the pass mark, leaving out the evaluations, and scores at `equal_steps`."""
+    """Times training up to the pass mark, leaving out the evaluations, and scores at `equal_steps`.
+
+    It ends the run once it has both.
+    """
 
     def __init__(self, env_id: str, seed: int, equal_steps: int, out: Path) -> None:
         super().__init__()
@@ -78,7 +81,7 @@ class Watch(BaseCallback):
             self.note(passed=passed, env_steps=steps, seconds=time.perf_counter() - self._started)
         if steps == self._equal_steps:
             self.note(equal=self.score(protocol.final_episodes(self._seed)))
-        return True
+        return steps < self._equal_steps or not self.result["passed"]
 
 
 def main(env_id: str, seed: int, equal_steps: int, out: Path) -> None:
@@ -88,7 +91,7 @@ def main(env_id: str, seed: int, equal_steps: int, out: Path) -> None:
     model = build("MlpPolicy", env_id, policy_kwargs=WIDE, device="cpu", seed=seed, **settings)
     watch = Watch(env_id, seed, equal_steps, out)
     model.learn(steps, callback=watch)
-    watch.note(final=watch.score(protocol.final_episodes(seed)), final_steps=steps)
+    watch.note(finished=True)
 
 
 if __name__ == "__main__":

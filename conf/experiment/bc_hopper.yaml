@@ -1,0 +1,24 @@
+# @package _global_
+# Needs dataset.source. For 50,000 steps from `border-hydra collect`, not for D4RL's million.
+defaults:
+  - override /agent: bc
+  - override /optimizer: adam
+  - override /env: hopper
+
+agent:
+  batch_size: 128
+
+network:
+  units: [128, 128]
+
+optimizer:
+  lr: 0.002
+  schedule: cosine
+  schedule_opts: 8000 # the rate is 0 from here on: raise it with trainer.max_opts
+
+dataset:
+  normalize_obs: true
+
+trainer:
+  max_opts: 8000
+  eval_interval: 2000
