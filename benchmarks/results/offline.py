@@ -20,7 +20,7 @@ PRESETS = {
     "hopper": ("bc_hopper", "awac_hopper", "iql_hopper"),
 }
 STEPS = {"pendulum": 20_000, "hopper": 50_000}
-MEDIUM_OPTS = 600  # where SAC swings the pendulum up from some starts and not from others
+MEDIUM_OPTS = 550  # where SAC's return is about halfway from a random policy's to its final one
 ROWS = ("pendulum-expert", "pendulum-medium", "pendulum-mixed", "hopper-medium")
 
 

@@ -1,5 +1,5 @@
 # @package _global_
-# After RL Baselines3 Zoo's settings. Not measured.
+# 40,000 env steps.
 defaults:
   - override /agent: dqn
   - override /optimizer: adam
@@ -7,21 +7,29 @@ defaults:
 
 agent:
   batch_size: 128
-  n_updates_per_opt: 4
-  tau: 1.0
-  soft_update_interval: 62
+  critic_loss: mse
+  discount_factor: 0.98
+  tau: 0.03
+  soft_update_interval: 1
   explorer:
-    eps_final: 0.1
-    final_step: 12000
+    eps_final: 0.05
+    final_step: 4000
 
-optimizer:
-  lr: 0.00063
+network:
+  units: [64, 64]
+  layer_norm: true
 
 buffer:
-  capacity: 50000
+  n_step: 3
+
+optimizer:
+  lr: 0.005
+  schedule: linear
+  schedule_opts: 19500
+  final_lr_scale: 0.01
 
 trainer:
-  max_opts: 25000
-  opt_interval: 4
-  warmup_period: 0
-  eval_interval: 1000
+  max_opts: 19500
+  opt_interval: 2
+  warmup_period: 1000
+  eval_interval: 1500
