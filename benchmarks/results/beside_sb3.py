@@ -1,9 +1,9 @@
 """Return at equal env steps, and training time to the pass mark, beside Stable-Baselines3."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import pytorch_lightning as pl
@@ -35,9 +35,9 @@ class StopAtMark(pl.Callback):
             trainer.should_stop |= passed
 
 
-def our_race(out: Path, name: str, seed: int) -> Race:
+def our_race(out: Path, name: str, seed: int, again: bool = False) -> Race:
     """One run alone, eagerly, so that neither a pack nor a warm compile cache helps it."""
-    folder = out / "race" / name / f"seed-{seed}"
+    folder = out / "race" / name / ("timed" if again else f"seed-{seed}")
     if read_result(folder / "race.json") is None:
         shutil.rmtree(folder, ignore_errors=True)  # a resumed run's time would include starting twice
         watch = ["trainer.eval_interval=null", f"trainer.eval_env_interval={WATCH_INTERVAL}"]
@@ -48,21 +48,20 @@ def our_race(out: Path, name: str, seed: int) -> Race:
     return read_result(folder / "race.json")
 
 
-def peer_run(out: Path, env_id: str, seed: int, equal_steps: int) -> Race:
-    """It also has `equal`, the score at `equal_steps`."""
-    path = out / "sb3" / env_id / f"seed-{seed}.json"
+def peer_race(out: Path, env_id: str, equal_steps: int, seed: int, again: bool = False) -> Race:
+    """The first time, it also has `equal`: the score at `equal_steps`."""
+    path = out / "sb3" / env_id / ("timed.json" if again else f"seed-{seed}.json")
     if "finished" not in (read_result(path) or {}):
-        run_peer("sb3", env_id, seed, equal_steps, path)
+        run_peer("sb3", env_id, seed, 0 if again else equal_steps, path)
     return read_result(path)
 
 
-def _seconds(races: list[Race]) -> str:
-    listed = ", ".join(f"{'' if race['passed'] else '>'}{race['seconds']:.0f}" for race in races)
-    return f"{_median(races, 'seconds'):.0f} ({listed})"
-
-
-def _median(races: list[Race], key: str) -> float:
-    return median(race[key] for race in races)
+def time_median_seed(race: Callable[..., Race]) -> tuple[Race, str]:
+    """Runs repeat exactly, so only this one needs an idle machine. Also returns every seed's steps."""
+    races = [race(seed) for seed in SEEDS]
+    order = sorted(SEEDS, key=lambda seed: (not races[seed]["passed"], races[seed]["env_steps"]))
+    steps = (f"{'' if one['passed'] else '>'}{one['env_steps'] // 1000}" for one in races)
+    return race(order[len(order) // 2], again=True), ", ".join(steps)
 
 
 def page(out: Path, names: Sequence[str]) -> str:
@@ -70,14 +69,13 @@ def page(out: Path, names: Sequence[str]) -> str:
     for name in names:
         scores, run = preset_scores(out, name)
         env_id, steps = config_of(run).env.id, env_steps_of(run)
-        races = [our_race(out, name, seed) for seed in SEEDS]
-        peers = [peer_run(out, env_id, seed, steps) for seed in SEEDS]
-        equal = [peer["equal"] for peer in peers]
+        sides = partial(our_race, out, name), partial(peer_race, out, env_id, steps)
+        equal = [sides[1](seed)["equal"] for seed in SEEDS]
         ours, theirs = Estimate.of(scores), Estimate.of(equal)
         returns.append([env_id, f"{steps:,}", str(ours), str(theirs), each(equal), ours.beside(theirs)])
-        share = number(_median(races, "seconds") / _median(peers, "seconds"), 2)
-        at_mark = (f"{_median(side, 'env_steps'):,}" for side in (races, peers))
-        times.append([env_id, _seconds(races), _seconds(peers), share, *at_mark])
+        (own, own_steps), (peer, peer_steps) = map(time_median_seed, sides)
+        seconds = (f"{'' if race['passed'] else '>'}{race['seconds']:.1f}" for race in (own, peer))
+        times.append([env_id, own_steps, peer_steps, *seconds, number(own["seconds"] / peer["seconds"], 2)])
     header = ["task", "env steps", "ours: IQM (95% interval)", "SB3", "SB3's seeds", "our interval"]
-    timed = ["task", "our seconds: median (each seed)", "SB3's", "share", "our env steps", "SB3's"]
+    timed = ["task", "our env steps to the mark, thousands", "SB3's", "our seconds", "SB3's", "share"]
     return f"{table(header, returns)}\n\n{table(timed, times)}"

@@ -8,18 +8,18 @@ defaults:
 agent:
   batch_size: 128
   gamma: 0.98
-  inv_lambda: 10.0
+  inv_lambda: 60.0 # a single action changes the return little here
 
 critic:
-  tau: 0.02
+  tau: 0.05
 
 network:
   units: [64, 64]
 
 optimizer:
-  lr: 0.003
+  lr: 0.006
   schedule: cosine
-  schedule_opts: 10000 # the rate is 0 from here on: raise it with trainer.max_opts
+  schedule_opts: 3000 # the rate is 0 from here on: raise it with trainer.max_opts
 
 dataset:
   normalize_obs: true
@@ -29,4 +29,4 @@ buffer:
   capacity: 100000
 
 trainer:
-  max_opts: 10000
+  max_opts: 3000

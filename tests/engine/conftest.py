@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from border_hydra.engine import compiler
+from border_hydra.engine import compiler, cpu
 
 
 @pytest.fixture(autouse=True)
@@ -10,6 +10,12 @@ def no_structured_trace(monkeypatch):
     """pytest gives a handler to loggers that do not propagate, and PyTorch then logs every traced tensor."""
     for attribute in ("propagate", "disabled"):
         monkeypatch.setattr(logging.getLogger("torch.__trace"), attribute, True)
+
+
+@pytest.fixture(autouse=True)
+def small_packs_are_stacked(monkeypatch):
+    """Or these tests' packs of two and three would never meet vmap eagerly."""
+    monkeypatch.setattr(cpu, "FEWEST_STACKED_EAGERLY", 2)
 
 
 @pytest.fixture

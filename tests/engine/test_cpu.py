@@ -15,6 +15,12 @@ def test_a_pack_in_uneven_chunks(monkeypatch):
     assert_trains_plainly(unequal_toys)
 
 
+def test_a_small_eager_pack_runs_member_by_member(monkeypatch):
+    monkeypatch.setattr(cpu, "FEWEST_STACKED_EAGERLY", 4)
+    assert [cpu.chunk_size(unequal_toys(), compiled) for compiled in (False, True)] == [1, 3]
+    assert_trains_plainly(unequal_toys)
+
+
 def test_chunks_share_one_graph(monkeypatch, graphs):
     monkeypatch.setattr(cpu, "STACKED_WORK", 2 * TOY_WORK)
     assert cpu.chunk_size(unequal_toys(), compiled=True) == 1

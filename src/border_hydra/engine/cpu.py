@@ -14,14 +14,17 @@ aten = torch.ops.aten
 
 # Batch size × trained parameters × members. Beyond this, stacking outgrows the cache and saves no overhead.
 STACKED_WORK = 32_000_000
+# Eagerly, vmap has a cost of its own, which fewer members do not win back.
+FEWEST_STACKED_EAGERLY = 6
 
 
 def chunk_size(agents: Sequence[Agent], compiled: bool) -> int:
     """How many members to stack in one call."""
     work = agents[0].config.batch_size * sum(p.numel() for p in agents[0].parameters() if p.requires_grad)
     most = max(1, min(len(agents), STACKED_WORK // max(work, 1)))
-    # One graph has to fit every chunk.
-    return max(n for n in range(1, most + 1) if len(agents) % n == 0) if compiled else most
+    if compiled:  # one graph has to fit every chunk
+        return max(n for n in range(1, most + 1) if len(agents) % n == 0)
+    return most if most >= FEWEST_STACKED_EAGERLY else 1
 
 
 @contextmanager
