@@ -20,22 +20,27 @@ PRESETS = {
     "hopper": ("bc_hopper", "awac_hopper", "iql_hopper"),
 }
 STEPS = {"pendulum": 20_000, "hopper": 50_000}
-MEDIUM_OPTS = 550  # where SAC's return is about halfway from a random policy's to its final one
+# Seed 0 of these, stopped where its return is about halfway from a random policy's to its final one.
+MEDIUM = {
+    "pendulum": ["experiment=sac_pendulum", "trainer.max_opts=550"],
+    "hopper": ["experiment=sac_hopper_100k", "trainer.max_opts=24000", "n_seeds=3"],
+}
 ROWS = ("pendulum-expert", "pendulum-medium", "pendulum-mixed", "hopper-medium")
 
 
-def teacher(out: Path, name: str) -> Path:
-    if name == "pendulum-medium":
-        train(out / "teacher", ["experiment=sac_pendulum", f"trainer.max_opts={MEDIUM_OPTS}"])
-        return out / "teacher"
-    return preset_scores(out, "sac_hopper_100k" if name == "hopper-medium" else "sac_pendulum")[1]
+def teacher(out: Path, task: str, quality: str) -> Path:
+    if quality != "medium":
+        return preset_scores(out, "sac_pendulum")[1]
+    folder = out / "teachers" / task
+    train(folder, MEDIUM[task])
+    return folder / "seed-0" if (folder / "seed-0").exists() else folder
 
 
 def dataset(out: Path, name: str) -> Path:
     folder, (task, quality) = out / "data" / name, name.split("-")
     if not (folder / "data").exists():
         amount = "--steps", STEPS[task], "--random-share", 0.5 if quality == "mixed" else 0
-        command("collect", teacher(out, name), "--out", folder, "--weights", "last", *amount)
+        command("collect", teacher(out, task, quality), "--out", folder, "--weights", "last", *amount)
     return folder
 
 
