@@ -16,6 +16,8 @@ def time_flatness(ways: list[str], scratch: Path) -> str:
     header = ["way", f"ms per step, {short * WINDOW:,} steps", f"{10 * short * WINDOW:,} steps"]
     rows = []
     for way in ways:
+        with launch(way, WORKLOAD, WINDOW, 0, scratch, None, []):
+            pass  # fills the compile cache, or compiling would set the first run's peak
         with ExitStack() as stack:
             runs = []
             for windows in (10 * short - 1, WINDOWS):
