@@ -43,7 +43,7 @@ def train_and_score(folder: Path, overrides: Sequence[str], n_seeds: int) -> lis
 
 def score(run: Path) -> float:
     if read_result(run / "score.json") is None:
-        policy = border_hydra.load_policy(run, "last")
+        policy = border_hydra.load_policy(run, "last", trust=True)
 
         def act(obs: np.ndarray) -> Iterable[Any]:
             return map(policy.spaces.decode_action, policy.act(policy.spaces.encode_obs_batch(obs)))
