@@ -54,14 +54,13 @@ def fused_adam_step(
     exp_avg_sqs: list[Tensor],
     k: Coefficients[float],
 ) -> None:
-    """Clipping and `adam_step` in one pass over each tensor. It reads values, so it is for a CPU."""
+    """Clipping, then `adam_step` in one pass over each tensor. It reads values, so it is for a CPU."""
     grads = [grad.contiguous() for grad in grads]  # the kernel ignores strides
     if k.max_grad_norm < math.inf:
         scale = k.max_grad_norm / (math.hypot(*torch.stack(torch._foreach_norm(grads)).tolist()) + 1e-6)
         if not scale >= 1:
-            grads = list(
-                torch._foreach_mul(grads, scale)
-            )  # not in place: autograd may return one tensor twice
+            # Not in place: autograd may return one tensor twice.
+            grads = list(torch._foreach_mul(grads, scale))
     torch._fused_adamw_(
         params,
         grads,

@@ -46,10 +46,9 @@ def trace(function: Callable[..., list[Tensor]], examples: list[Tensor]) -> fx.G
     record = partial(make_fx, tracing_mode="fake", _allow_non_fake_inputs=True)
     graph = record(function)(*_blank(examples))
     # With its writes moved to the end, work that two phases repeat can be merged.
-    graph = record(torch.func.functionalize(graph), REWRITES if examples[0].is_cpu else None)(
-        *_blank(examples)
-    )
-    if examples[0].is_cpu:
+    on_cpu = examples[0].is_cpu
+    graph = record(torch.func.functionalize(graph), REWRITES if on_cpu else None)(*_blank(examples))
+    if on_cpu:
         turn_products(graph.graph)
     return fx.GraphModule(graph, fx_graph_cse(graph.graph))
 
