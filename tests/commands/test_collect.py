@@ -68,6 +68,15 @@ def test_episodes_replay_in_the_environment_that_minari_recovers(run, tmp_path):
     assert found == [(10, 1), (10, 1), (10, 1), (3, 1), (10, 0), (4, 0)]
 
 
+def test_epsilon_mixes_random_steps_into_the_policys_episodes(run, tmp_path):
+    dataset, policy = collect(run, tmp_path, "--steps", "400", "--epsilon", "0.25"), load_policy(run)
+    actions = np.array([episode.actions for episode in dataset])
+    random = actions != [[policy(obs) for obs in episode.observations[:-1]] for episode in dataset]
+    assert 74 <= random.sum() <= 126  # Binomial(400, 1/4), within three standard deviations
+    assert not random.all(axis=1).any()
+    assert actions[random].min() < -1.5 and actions[random].max() > 1.5
+
+
 def test_the_dataset_gives_back_the_runs_env_config(run, tmp_path):
     collect(run, tmp_path, "--steps", "1")
     assert describe_dataset(config(tmp_path), trust=False).env == load_policy(run).config.env
@@ -107,7 +116,16 @@ def test_an_occupied_folder_is_left_alone(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "option", ["--steps=0", "--steps=1.5", "--steps=inf", "--steps=x", "--random-share=nan", "--seed=-1"]
+    "option",
+    [
+        "--steps=0",
+        "--steps=1.5",
+        "--steps=inf",
+        "--steps=x",
+        "--random-share=nan",
+        "--epsilon=2",
+        "--seed=-1",
+    ],
 )
 def test_bad_numbers(run, tmp_path, option):
     with pytest.raises(InputError, match=option.split("=")[0]):

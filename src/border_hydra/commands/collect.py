@@ -6,7 +6,7 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -21,8 +21,9 @@ def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
     steps = _whole_number("--steps", args.steps, least=1)
     seed = _whole_number("--seed", args.seed, least=0)
-    if not 0 <= args.random_share <= 1:
-        raise InputError(f"--random-share is {args.random_share}, but a share is between 0 and 1.")
+    for option, share in (("--random-share", args.random_share), ("--epsilon", args.epsilon)):
+        if not 0 <= share <= 1:
+            raise InputError(f"{option} is {share}, but a share is between 0 and 1.")
     out = args.out.expanduser()
     add_config_dirs(args.config_dir)
     # Unwind on SIGTERM as on SIGINT, so that the unfinished dataset is removed.
@@ -40,6 +41,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--steps", required=True, metavar="N", help="how many steps to write")
     parser.add_argument(
         "--random-share", type=float, default=0.0, metavar="P", help="the share of steps in random episodes"
+    )
+    parser.add_argument(
+        "--epsilon", type=float, default=0.0, metavar="P", help="the policy's chance of a random action"
     )
     parser.add_argument("--seed", default="0", metavar="N", help="for resets and random actions (default 0)")
     parser.add_argument("--weights", choices=("best", "last"), default="best")
@@ -76,11 +80,15 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
         raise InputError(f"{args.run} was trained with no environment, so there is none to collect from.")
 
     rng = np.random.default_rng(seed)
+
+    def at_random(obs: Any) -> Any:
+        return spaces.decode_action(spaces.random_action(rng))
+
+    def by_policy(obs: Any) -> Any:
+        return at_random(obs) if args.epsilon and rng.random() < args.epsilon else policy(obs)
+
     random_steps = round(args.random_share * steps)
-    players: dict[str, tuple[Callable[[Any], Any], int]] = {
-        "policy": (policy, steps - random_steps),
-        "random": (lambda obs: spaces.decode_action(spaces.random_action(rng)), random_steps),
-    }
+    players = {"policy": (by_policy, steps - random_steps), "random": (at_random, random_steps)}
     returns: dict[str, list[float]] = {name: [] for name in players}
 
     def episodes() -> Iterator[Episode]:
@@ -92,7 +100,7 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
                     yield episode
 
     description = (
-        f"{steps - random_steps} steps of a policy's {args.weights} weights, "
+        f"{steps - random_steps} steps of a policy's {args.weights} weights with epsilon {args.epsilon:g}, "
         f"then {random_steps} steps of random actions, with seed {seed}."
     )
     with make_env(config) as env:
