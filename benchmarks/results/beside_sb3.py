@@ -12,8 +12,9 @@ import border_hydra
 from benchmarks.markdown import table
 from benchmarks.results.online import preset_scores
 from benchmarks.results.protocol import MARKS, WATCH_INTERVAL, read_result, write_result
-from benchmarks.results.runs import config_of, env_steps_of, run_peer
+from benchmarks.results.runs import claim, config_of, env_steps_of, run_peer
 from benchmarks.results.summary import Estimate, each, number
+from border_hydra.config.compose import compose
 
 ROWS = ("dqn_cartpole", "dqn_acrobot", "sac_pendulum")
 SEEDS = range(5)
@@ -69,6 +70,8 @@ def page(out: Path, names: Sequence[str]) -> str:
     for name in names:
         scores, run = preset_scores(out, name)
         env_id, steps = config_of(run).env.id, env_steps_of(run)
+        claim(out / "race" / name, compose([f"experiment={name}"]))
+        claim(out / "sb3" / env_id, steps)
         sides = partial(our_race, out, name), partial(peer_race, out, env_id, steps)
         equal = [sides[1](seed)["equal"] for seed in SEEDS]
         ours, theirs = Estimate.of(scores), Estimate.of(equal)

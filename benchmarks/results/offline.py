@@ -4,61 +4,90 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import minari
 
 from benchmarks.markdown import table
 from benchmarks.results.online import preset_scores
 from benchmarks.results.protocol import read_result
-from benchmarks.results.runs import command, config_of, run_peer, train, train_and_score
+from benchmarks.results.runs import claim, command, config_of, run_peer, train, train_and_score
 from benchmarks.results.summary import Estimate, number
 from border_hydra.runs.folder import RunFolder
 
 SEEDS = range(3)
-PRESETS = {
-    "pendulum": ("bc_pendulum", "awac_pendulum_offline", "iql_pendulum"),
-    "hopper": ("bc_hopper", "awac_hopper", "iql_hopper"),
-}
-STEPS = {"pendulum": 20_000, "hopper": 50_000}
-# Seed 0 of these, stopped where its return is about halfway from a random policy's to its final one.
-MEDIUM = {
-    "pendulum": ["experiment=sac_pendulum", "trainer.max_opts=550"],
-    "hopper": ["experiment=sac_hopper_100k", "trainer.max_opts=24000", "n_seeds=3"],
-}
-ROWS = ("pendulum-expert", "pendulum-medium", "pendulum-mixed", "hopper-medium")
 
 
-def teacher(out: Path, task: str, quality: str) -> Path:
-    if quality != "medium":
-        return preset_scores(out, "sac_pendulum")[1]
-    folder = out / "teachers" / task
-    train(folder, MEDIUM[task])
+class Task(NamedTuple):
+    presets: tuple[str, ...]
+    steps: int
+    expert: str  # an online preset, whose seed 0 is the teacher
+    medium: tuple[str, ...]  # what stops it where its return is about halfway from a random policy's
+
+
+PENDULUM = Task(
+    ("bc_pendulum", "awac_pendulum_offline", "iql_pendulum"),
+    20_000,
+    "sac_pendulum",
+    ("trainer.max_opts=550",),
+)
+HOPPER = Task(
+    ("bc_hopper", "awac_hopper", "iql_hopper"),
+    50_000,
+    "sac_hopper_100k",
+    ("trainer.max_opts=24000", "n_seeds=3"),
+)
+
+
+class Dataset(NamedTuple):
+    task: Task
+    medium: bool
+    options: tuple[str, ...] = ()  # of `collect`
+
+
+DATASETS = {
+    "pendulum-expert": Dataset(PENDULUM, medium=False),
+    "pendulum-medium": Dataset(PENDULUM, medium=True),
+    "pendulum-noisy": Dataset(PENDULUM, medium=False, options=("--epsilon=0.5",)),
+    "pendulum-mixed": Dataset(PENDULUM, medium=False, options=("--random-share=0.5",)),
+    "hopper-medium": Dataset(HOPPER, medium=True),
+}
+ROWS = tuple(DATASETS)
+
+
+def teacher(out: Path, dataset: Dataset) -> Path:
+    if not dataset.medium:
+        return preset_scores(out, dataset.task.expert)[1]
+    folder = out / "teachers" / dataset.task.expert
+    train(folder, [f"experiment={dataset.task.expert}", *dataset.task.medium])
     return folder / "seed-0" if (folder / "seed-0").exists() else folder
 
 
-def dataset(out: Path, name: str) -> Path:
-    folder, (task, quality) = out / "data" / name, name.split("-")
-    if not (folder / "data").exists():
-        amount = "--steps", STEPS[task], "--random-share", 0.5 if quality == "mixed" else 0
-        command("collect", teacher(out, task, quality), "--out", folder, "--weights", "last", *amount)
-    return folder
+def collect(run: Path, dataset: Dataset, row: Path) -> Path:
+    """The row's folder holds the dataset and all that is trained on it, so they are deleted together."""
+    options, data = ["--weights=last", f"--steps={dataset.task.steps}", *dataset.options], row / "dataset"
+    claim(row, [RunFolder(run).read_config(trust=True), options])
+    if not (data / "data").exists():
+        command("collect", run, "--out", data, *options)
+    return data
 
 
 def peer_scores(data: Path, run: Path, folder: Path) -> list[float]:
     """d3rlpy with the settings that `run` had."""
+    config, raw = config_of(run), RunFolder(run).read_config(trust=True)
+    settings = {name: raw["agent"].get(name) for name in ("batch_size", "gamma", "inv_lambda", "tau_iql")}
+    settings |= {
+        "agent": config.agent.kind,
+        "env": config.env.id,
+        "updates": config.trainer.max_opts,
+        "units": raw["network"]["units"],
+        "lr": raw["optimizer"]["lr"],
+        "tau": raw.get("critic", {}).get("tau"),
+        "reward_scale": config.dataset.reward_scale,
+    }
+    claim(folder, settings)
     paths = [folder / f"seed-{seed}.json" for seed in SEEDS]
     if missing := [seed for seed in SEEDS if not paths[seed].exists()]:
-        config, raw = config_of(run), RunFolder(run).read_config(trust=True)
-        settings = {name: raw["agent"].get(name) for name in ("batch_size", "gamma", "inv_lambda", "tau_iql")}
-        settings |= {
-            "agent": config.agent.kind,
-            "env": config.env.id,
-            "updates": config.trainer.max_opts,
-            "units": raw["network"]["units"],
-            "lr": raw["optimizer"]["lr"],
-            "tau": raw.get("critic", {}).get("tau"),
-            "reward_scale": config.dataset.reward_scale,
-        }
         run_peer("d3rlpy", data, json.dumps(settings), folder, *missing)
     return [read_result(path) for path in paths]
 
@@ -66,15 +95,16 @@ def peer_scores(data: Path, run: Path, folder: Path) -> list[float]:
 def page(out: Path, names: Sequence[str]) -> str:
     rows = []
     for name in names:
-        data, task = dataset(out, name), name.partition("-")[0]
+        dataset, home = DATASETS[name], out / "offline" / name
+        data = collect(teacher(out, dataset), dataset, home)
         level = fmean(episode.rewards.sum() for episode in minari.MinariDataset(data / "data"))
-        for preset in PRESETS[task]:
-            folder = out / "offline" / name / preset
+        for preset in dataset.task.presets:
+            folder = home / preset
             overrides = [f"experiment={preset}", f"dataset.source='{data}'"]
             ours, run = Estimate.of(train_and_score(folder, overrides, len(SEEDS))), folder / "seed-0"
             row = [name, number(level, 0), f"`{preset}`", f"{config_of(run).trainer.max_opts:,}", str(ours)]
-            if task == "pendulum":
-                theirs = Estimate.of(peer_scores(data, run, out / "d3rlpy" / name / preset))
+            if dataset.task is PENDULUM:
+                theirs = Estimate.of(peer_scores(data, run, home / "d3rlpy" / preset))
                 row += [str(theirs), ours.beside(theirs)]
             rows.append([*row, "", ""][:7])
     header = ["dataset", "its return", "experiment", "updates", "ours: IQM (95% interval)", "d3rlpy"]

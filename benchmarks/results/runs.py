@@ -13,6 +13,7 @@ from benchmarks.peers import ENVIRONMENTS, ROOT, install
 from benchmarks.results.protocol import final_episodes, mean_return, read_result, write_result
 from benchmarks.speed.contender import environment
 from border_hydra.commands.main import main
+from border_hydra.config.compose import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.config.run import RunConfig
 from border_hydra.envs import build
@@ -25,8 +26,17 @@ def command(*words: object) -> None:
         raise SystemExit(status)
 
 
+def claim(folder: Path, settings: Any) -> None:
+    """Note what the work in `folder` is made with, so that no table shows work made with anything else."""
+    note = folder.with_name(f"{folder.name}.settings.json")
+    if folder.exists() and read_result(note) not in (None, settings):
+        raise SystemExit(f"{folder} was made with other settings. Delete it, or choose another --out.")
+    write_result(note, settings)
+
+
 def train(folder: Path, overrides: Sequence[str]) -> None:
     """Start the run, or finish it."""
+    claim(folder, compose(overrides))
     if RunFolder(folder).holds_run():
         command("resume", folder, "--trust")
     else:
@@ -36,8 +46,7 @@ def train(folder: Path, overrides: Sequence[str]) -> None:
 def train_and_score(folder: Path, overrides: Sequence[str], n_seeds: int) -> list[float]:
     """The final policy's score for seeds 0 to n − 1, which train as one pack."""
     runs = [folder / f"seed-{seed}" for seed in range(n_seeds)]
-    if not all((run / "score.json").exists() for run in runs):
-        train(folder, [*overrides, f"n_seeds={n_seeds}"])
+    train(folder, [*overrides, f"n_seeds={n_seeds}"])
     return [score(run) for run in runs]
 
 

@@ -1,6 +1,7 @@
 """The scoring behind docs/results.md."""
 
 import json
+import shutil
 
 import gymnasium as gym
 import pytest
@@ -43,6 +44,17 @@ def test_a_stopped_table_goes_on_and_scores_as_the_eval_command_does(tmp_path, m
     options = ["--weights", "last", "--episodes", "3", "--seed", "2001000", "--json", "--trust"]
     assert main(["eval", str(tmp_path / "seed-1"), *options]) == 0
     assert scores[1] == pytest.approx(json.loads(capsys.readouterr().out)["return_mean"], rel=1e-5)
+
+
+def test_runs_made_with_other_settings_are_refused_and_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(protocol, "FINAL_EPISODES", 1)
+    folder, changed = tmp_path / "row", tiny.overrides(*tiny.SAC, "optimizer.lr=0.5")
+    scores = runs.train_and_score(folder, tiny.overrides(*tiny.SAC), 2)
+    with pytest.raises(SystemExit, match="other settings"):
+        runs.train_and_score(folder, changed, 2)
+    assert runs.train_and_score(folder, tiny.overrides(*tiny.SAC), 2) == scores
+    shutil.rmtree(folder)
+    assert runs.train_and_score(folder, changed, 2) != scores
 
 
 def test_an_interval_is_below_another_only_if_all_of_it_is():
