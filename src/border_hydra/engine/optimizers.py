@@ -21,13 +21,13 @@ class Stepper:
     def __init__(self, phase: int, optimizers: list[Adam], weights: Weights) -> None:
         self.phase = phase
         self.optimizers = optimizers
-        trained = [[p for p in each.settings["params"] if p.requires_grad] for each in optimizers]
-        self.names = weights.names(trained[0])
+        self.trained = [[p for p in each.settings["params"] if p.requires_grad] for each in optimizers]
+        self.names = weights.names(self.trained[0])
         self._spans = [span for (span,) in weights.spans(self.names)]
         self._clips = any(each.settings["max_grad_norm"] for each in optimizers)
         width = sum(span.stop - span.start for span in self._spans)
         self.moments = [new_block(len(optimizers), width, weights.blocks[0].device) for _ in MOMENTS]
-        for member, (optimizer, params) in enumerate(zip(optimizers, trained, strict=True)):
+        for member, (optimizer, params) in enumerate(zip(optimizers, self.trained, strict=True)):
             start = 0
             for param in params:
                 views = (unpack(moment, start, param.shape)[member] for moment in self.moments)

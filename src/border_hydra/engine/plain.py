@@ -9,14 +9,14 @@ from border_hydra.agents.base import Agent, Tensors
 from border_hydra.engine.members import only
 from border_hydra.engine.optimizers import MOMENTS, Stepper
 from border_hydra.engine.update import Operands, evaluate
-from border_hydra.optimizer import Adam, Coefficients, fused_adam_step
+from border_hydra.optimizer import Coefficients, fused_adam_step
 
 
 class _Group:
     """One optimizer's tensors, looked up once."""
 
-    def __init__(self, optimizer: Adam, coefficients: torch.Tensor) -> None:
-        self.params = [param for param in optimizer.settings["params"] if param.requires_grad]
+    def __init__(self, stepper: Stepper, member: int, coefficients: torch.Tensor) -> None:
+        optimizer, self.params = stepper.optimizers[member], stepper.trained[member]
         self._values = [param.detach() for param in self.params]
         self._moments = [[optimizer.state[param][name] for param in self.params] for name in MOMENTS]
         self._coefficients = coefficients.view(-1).numpy()
@@ -37,7 +37,7 @@ class PlainUpdate:
         self._groups: list[list[_Group]] = [[] for _ in self._phases]
         for stepper, coefficients in zip(steppers, own.coefficients, strict=True):
             if stepper.names:
-                self._groups[stepper.phase].append(_Group(stepper.optimizers[member], coefficients))
+                self._groups[stepper.phase].append(_Group(stepper, member, coefficients))
 
     def __call__(self, due: Sequence[int]) -> Tensors:
         reported: Tensors = {}
