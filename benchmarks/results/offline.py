@@ -22,7 +22,7 @@ class Task(NamedTuple):
     presets: tuple[str, ...]
     steps: int
     expert: str  # an online preset, whose seed 0 is the teacher
-    medium: tuple[str, ...]  # what stops it where its return is about halfway from a random policy's
+    medium: tuple[str, ...]  # overrides with which it ends about halfway from a random policy to a good one
 
 
 PENDULUM = Task(
@@ -35,7 +35,7 @@ HOPPER = Task(
     ("bc_hopper", "awac_hopper", "iql_hopper"),
     50_000,
     "sac_hopper_100k",
-    ("trainer.max_opts=24000", "n_seeds=3"),
+    ("trainer.max_opts=24000", "n_seeds=3", "agent.gamma=0.99", "critic.tau=0.01", "buffer.n_step=4"),
 )
 
 

@@ -1,5 +1,5 @@
 # @package _global_
-# Needs dataset.source. Tuned on 20,000 steps from `border-hydra collect --random-share 0.5`.
+# Needs dataset.source. Tuned on 20,000 steps from `border-hydra collect`, of expert, noisy and mixed play.
 defaults:
   - override /agent: awac
   - override /optimizer: adam
@@ -8,7 +8,8 @@ defaults:
 agent:
   batch_size: 128
   gamma: 0.98
-  inv_lambda: 10.0
+  inv_lambda: 0.3 # higher gains on mixed data, and follows the critic's errors on expert data
+  adv_softmax: true
 
 critic:
   tau: 0.05
@@ -23,7 +24,6 @@ optimizer:
 
 dataset:
   normalize_obs: true
-  reward_scale: 0.1
 
 buffer:
   capacity: 100000

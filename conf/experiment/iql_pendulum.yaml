@@ -1,5 +1,5 @@
 # @package _global_
-# Needs dataset.source. Tuned on 20,000 steps from `border-hydra collect --random-share 0.5`.
+# Needs dataset.source. Tuned on 20,000 steps from `border-hydra collect`, of expert, noisy and mixed play.
 defaults:
   - override /agent: iql
   - override /optimizer: adam
@@ -8,7 +8,6 @@ defaults:
 agent:
   batch_size: 128
   gamma: 0.98
-  inv_lambda: 60.0 # a single action changes the return little here
 
 critic:
   tau: 0.05

@@ -1,5 +1,5 @@
 # @package _global_
-# 31,000 env steps, with the settings of dqn_cartpole.
+# 31,000 env steps, with a long horizon and n-step returns as in dqn_cartpole.
 defaults:
   - override /agent: iqn
   - override /optimizer: adam
@@ -8,22 +8,23 @@ defaults:
 agent:
   batch_size: 64
   discount_factor: 0.997
-  tau: 1.0
-  soft_update_interval: 64
+  tau: 0.03
+  soft_update_interval: 1
   model_config:
     embed_dim: 32
   explorer:
     eps_final: 0.04
-    final_step: 5000
+    final_step: 2000
 
 network:
   units: [64, 64]
+  layer_norm: true
 
 buffer:
-  n_step: 4
+  n_step: 8
 
 optimizer:
-  lr: 0.003
+  lr: 0.002
   schedule: linear
   schedule_opts: 15000
   final_lr_scale: 0.01

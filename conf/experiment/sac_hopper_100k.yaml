@@ -7,16 +7,17 @@ defaults:
 
 agent:
   batch_size: 128
+  gamma: 0.995 # at 0.99, most seeds settle for diving forward
 
 critic:
-  tau: 0.01
+  tau: 0.04
 
 network:
   units: [128, 128]
 
 buffer:
   capacity: 100000
-  n_step: 4
+  n_step: 2
 
 optimizer:
   lr: 0.001
