@@ -29,8 +29,8 @@ def command(*words: object) -> None:
 def claim(folder: Path, settings: Any) -> None:
     """Note what the work in `folder` is made with, so that no table shows work made with anything else."""
     note = folder.with_name(f"{folder.name}.settings.json")
-    if folder.exists() and read_result(note) not in (None, settings):
-        raise SystemExit(f"{folder} was made with other settings. Delete it, or choose another --out.")
+    if any(folder.glob("*")) and read_result(note) != settings:
+        raise SystemExit(f"{folder} was made with unknown or other settings. Delete it, or change --out.")
     write_result(note, settings)
 
 

@@ -53,6 +53,9 @@ def test_runs_made_with_other_settings_are_refused_and_kept(tmp_path, monkeypatc
     with pytest.raises(SystemExit, match="other settings"):
         runs.train_and_score(folder, changed, 2)
     assert runs.train_and_score(folder, tiny.overrides(*tiny.SAC), 2) == scores
+    (tmp_path / "row.settings.json").unlink()
+    with pytest.raises(SystemExit, match="unknown"):
+        runs.train_and_score(folder, changed, 2)
     shutil.rmtree(folder)
     assert runs.train_and_score(folder, changed, 2) != scores
 
