@@ -8,7 +8,7 @@ defaults:
 agent:
   batch_size: 128
   gamma: 0.98
-  inv_lambda: 0.3 # higher gains on mixed data, and follows the critic's errors on expert data
+  inv_lambda: 0.3 # a higher one gains on mixed data, and fails on expert data
   adv_softmax: true
 
 critic:

@@ -7,7 +7,7 @@ defaults:
 
 agent:
   batch_size: 128
-  gamma: 0.995 # at 0.99, most seeds settle for diving forward
+  gamma: 0.995 # at 0.99, most tuning seeds ended with a return of about 500 or less
 
 critic:
   tau: 0.04
