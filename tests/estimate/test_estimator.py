@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from scipy.stats import spearmanr
 
 from benchmarks.results.tabular import Lookup, compare, small_mdp
@@ -77,3 +77,24 @@ def test_a_fit_that_is_too_short_is_doubted():
 def test_endless_episodes_need_a_discount():
     with pytest.raises(InputError, match="needs a discount below 1"):
         Estimator(paid_by_the_action(False), LINE, 1.0)
+
+
+class Guesser:
+    """Right about a lottery that is too fine for a small network to learn, or always wrong."""
+
+    spaces = Spaces(Box(0, 1, (1,)), Discrete(2))
+
+    def __init__(self, right):
+        self.right = right
+
+    def act(self, obs, masks):
+        return ((obs[:, 0] * 1000).astype(int) + (not self.right)) % 2
+
+
+def test_a_policys_gain_is_seen_where_the_network_cannot_learn_each_states_best_action():
+    rng = np.random.default_rng(0)
+    obs, action, ends = rng.random((2000, 1), np.float32), rng.integers(2, size=2000), np.ones(2000, bool)
+    reward = (action == Guesser(True).act(obs, None)).astype(np.float32)
+    estimator = Estimator(Transitions(obs, action, reward, obs, ends, ~ends), Guesser.spaces, 0.9, 200)
+    found = estimator([Guesser(True), Guesser(False)])
+    assert [each.estimate for each in found] == pytest.approx([1, 0], abs=0.05)

@@ -19,7 +19,7 @@ MOST_STRAYING, MOST_DRIFT = 0.2, 0.25
 FEWEST_EPISODES = 20
 _STUDENTS_T = 2.776  # 97.5%, with FITS − 1 degrees of freedom
 _CHUNK = 4096
-_PACK = 32  # policies, each of which has its action for every row in memory
+_PACK = 32  # policies, each of which has two actions for every row in memory
 _METRICS = {
     "estimate": ESTIMATE,
     "ci_low": f"{ESTIMATE}_low",
@@ -89,30 +89,29 @@ class Estimator:
 
     def _pack(self, policies: Sequence[Policy]) -> list[Estimate]:
         inputs, data = self._inputs, self._inputs.data
-        first = np.array([self._act(policy, data.obs, data.mask, inputs.starts) for policy in policies])
-        rows = np.arange(len(data))
-        following = np.array([self._act(policy, data.next_obs, data.next_mask, rows) for policy in policies])
-        stages = fqe.fitted_values(inputs, first, following, self._gamma, self._scale, self.updates)
+        taken = np.array([self._act(policy, data.obs, data.mask) for policy in policies])
+        following = np.array([self._act(policy, data.next_obs, data.next_mask) for policy in policies])
+        stages = fqe.fitted_values(inputs, taken, following, self._gamma, self._scale, self.updates)
         found = []
-        for policy, own in zip(policies, stages.swapaxes(0, 1), strict=True):
+        for actions, own in zip(taken, stages.swapaxes(0, 1), strict=True):
             # Weights that add up over the fits vary less than independent ones, by that factor.
             mean, spread = float(own[-1].mean()), float(np.sqrt(own[-1].var(ddof=1) * (1 + 1 / fqe.FITS)))
             halfway = own[len(own) * 2 // 5 : len(own) * 3 // 5 + 1].mean()
-            actions = self._act(policy, data.obs, data.mask, self._neighbours.rows)
             found.append(
                 Estimate(
                     mean,
                     mean - _STUDENTS_T * spread,
                     mean + _STUDENTS_T * spread,
-                    self._neighbours.straying(actions),
+                    self._neighbours.straying(actions[self._neighbours.rows]),
                     float(abs(mean - halfway) / self._scale.unit),
                 )
             )
         return found
 
-    def _act(self, policy: Policy, obs: np.ndarray, masks: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+    def _act(self, policy: Policy, obs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         own, actions = policy.spaces, []
-        for some in np.split(rows, range(_CHUNK, len(rows), _CHUNK)):
+        for start in range(0, len(obs), _CHUNK):
+            some = slice(start, start + _CHUNK)
             seen = obs[some]
             if self._spaces.obs_mean is None and own.obs_mean is not None:
                 seen = (seen - own.obs_mean) / own.obs_std

@@ -92,14 +92,14 @@ def usual_updates(inputs: Inputs, gamma: float) -> int:
 
 
 def fitted_values(
-    inputs: Inputs, first: np.ndarray, following: np.ndarray, gamma: float, scale: Scale, updates: int
+    inputs: Inputs, own: np.ndarray, following: np.ndarray, gamma: float, scale: Scale, updates: int
 ) -> np.ndarray:
     """The first states' mean value at even stages of the fits, (stages, policies, FITS).
 
-    `first` and `following` are each policy's actions at the episodes' first states and at every `next_obs`.
+    `own` and `following` are each policy's actions at every `obs` and at every `next_obs`.
     """
-    data, policies, split = inputs.data, len(first), inputs.obs_width
-    fits = [_new_fit(seed, inputs.width, gamma, scale, updates) for _ in first for seed in range(FITS)]
+    data, policies, split, end = inputs.data, len(own), inputs.obs_width, inputs.pair_width
+    fits = [_new_fit(seed, inputs.width, gamma, scale, updates) for _ in own for seed in range(FITS)]
     engine = Engine(list(fits), "cpu", "native" if updates * policies >= _WORTH_COMPILING else False)
     engine.bind([fit.configure_optimizers() for fit in fits])
     batch = {
@@ -113,12 +113,14 @@ def fitted_values(
     shares = np.cumsum(weights * inputs.lengths, axis=1)
     shares /= shares[:, -1:]
     some = np.linspace(0, len(inputs.starts) - 1, min(len(inputs.starts), _MOST_STARTS)).astype(np.intp)
-    first_obs = inputs.obs(data.obs[inputs.starts[some]])
+    first_obs, first = inputs.obs(data.obs[inputs.starts[some]]), own[:, inputs.starts[some]]
+    agreeing = np.ones((len(some), inputs.width - end), np.float32)
+    batch["next_obs"][..., end:] = 1
 
     def look() -> np.ndarray:
         values = np.empty((policies, FITS))
         for policy, seed in np.ndindex(values.shape):
-            pairs = torch.tensor(np.hstack([first_obs, inputs.action(first[policy, some])]))
+            pairs = torch.tensor(np.hstack([first_obs, inputs.action(first[policy]), agreeing]))
             each = fits[policy * FITS + seed].value(pairs).numpy()
             values[policy, seed] = scale.unit * np.average(each, weights=weights[seed, some])
         return values
@@ -126,11 +128,13 @@ def fitted_values(
     stages = []
     for update in range(1, updates + 1):
         which, within = rng.random((2, FITS, BATCH_SIZE))
-        episodes = np.array([own.searchsorted(drawn) for own, drawn in zip(shares, which, strict=True)])
+        episodes = np.array([each.searchsorted(drawn) for each, drawn in zip(shares, which, strict=True)])
         rows = inputs.starts[episodes] + (within * inputs.lengths[episodes]).astype(np.intp)
-        batch["obs"][...] = np.concatenate([inputs.obs(data.obs[rows]), inputs.action(data.action[rows])], 2)
+        batch["obs"][..., :split] = inputs.obs(data.obs[rows])
+        batch["obs"][..., split:end] = inputs.action(data.action[rows])
+        batch["obs"][..., end:] = inputs.agreement(data.action[rows], own[:, rows])
         batch["next_obs"][..., :split] = inputs.obs(data.next_obs[rows])
-        batch["next_obs"][..., split:] = inputs.action(following[:, rows])
+        batch["next_obs"][..., split:end] = inputs.action(following[:, rows])
         batch["reward"][...], batch["continues"][...] = data.reward[rows] / scale.unit, ~data.terminated[rows]
         engine.update(update, [])
         engine.soft_update(update, update)

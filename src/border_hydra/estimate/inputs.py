@@ -13,7 +13,8 @@ class Inputs:
         self.starts = np.flatnonzero(np.append(True, (data.terminated | data.truncated)[:-1]))
         self.lengths = np.diff(self.starts, append=len(data))
         self.obs_width = data.obs.shape[1]
-        self.width = self.obs_width + spaces.action_dim
+        self.pair_width = self.obs_width + spaces.action_dim
+        self.width = self.pair_width + self.agreement(data.action[:1], data.action[:1]).shape[1]
         self._obs_units = _units(data.obs)
         self._action_units = _units(data.action) if isinstance(self.actions, Vector) else None
 
@@ -30,6 +31,17 @@ class Inputs:
             part[..., None] == np.arange(size) for part, size in zip(parts, self.actions.sizes, strict=True)
         ]
         return np.concatenate(hot, axis=-1, dtype=np.float32)
+
+    def agreement(self, action: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """For each discrete part of the action, whether it is the policy's own.
+
+        Told this, a network too small to learn each action's worth in each state still learns what the
+        policy's choices gain on average. Otherwise all policies' estimates shrink towards the data's return.
+        """
+        same = action == own
+        if isinstance(self.actions, Vector):
+            return same[..., :0]
+        return same if self.actions.shape else same[..., None]
 
 
 def _units(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
