@@ -35,6 +35,10 @@ def page(out: Path, names: Sequence[str]) -> str:
     rows = []
     for name in names:
         n_seeds, mark = SEEDS_AND_MARKS[name]
+        if name == "sac_her_parking":
+            from benchmarks.results.parking import observe_without_pandas
+
+            observe_without_pandas()
         for buffer in ("her", "uniform"):
             folder = out / "goals" / f"{name}-{buffer}"
             rates = success_rates(folder, [f"experiment={name}", f"buffer={buffer}"], n_seeds)
