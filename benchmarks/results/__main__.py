@@ -9,15 +9,27 @@ import sys
 from pathlib import Path
 
 from benchmarks.markdown import hardware
-from benchmarks.results import beside_sb3, estimates, goals, off_policy, offline, online, ppo
+from benchmarks.results import (
+    beside_sb3,
+    demonstrations,
+    estimates,
+    goals,
+    off_policy,
+    offline,
+    online,
+    ppo,
+    regularized,
+)
 
 TABLES = {
     "online": online,
     "ppo": ppo,
     "off-policy": off_policy,
     "goals": goals,
+    "demonstrations": demonstrations,
     "sb3": beside_sb3,
     "offline": offline,
+    "regularized": regularized,
     "estimates": estimates,
 }
 

@@ -72,22 +72,22 @@ def collect(run: Path, dataset: Dataset, row: Path) -> Path:
     return data
 
 
-def peer_scores(data: Path, run: Path, folder: Path) -> list[float]:
-    """d3rlpy with the settings that `run` had."""
+def peer_scores(
+    data: Path, run: Path, folder: Path, seeds: range = SEEDS, defaults: bool = False
+) -> list[float]:
+    """d3rlpy for as many updates as `run`, with its settings or with d3rlpy's `defaults`."""
     config, raw = config_of(run), RunFolder(run).read_config(trust=True)
-    settings = {name: raw["agent"].get(name) for name in ("batch_size", "gamma", "inv_lambda", "tau_iql")}
-    settings |= {
-        "agent": config.agent.kind,
-        "env": config.env.id,
-        "updates": config.trainer.max_opts,
-        "units": raw["network"]["units"],
-        "lr": raw["optimizer"]["lr"],
-        "tau": raw.get("critic", {}).get("tau"),
-        "reward_scale": config.dataset.reward_scale,
-    }
+    settings = {"agent": config.agent.kind, "env": config.env.id, "updates": config.trainer.max_opts}
+    if not defaults:
+        settings["ours"] = raw["agent"] | {
+            "units": raw["network"]["units"],
+            "lr": raw["optimizer"]["lr"],
+            "tau": raw.get("critic", {}).get("tau"),
+            "reward_scale": config.dataset.reward_scale,
+        }
     claim(folder, settings)
-    paths = [folder / f"seed-{seed}.json" for seed in SEEDS]
-    if missing := [seed for seed in SEEDS if not paths[seed].exists()]:
+    paths = [folder / f"seed-{seed}.json" for seed in seeds]
+    if missing := [seed for seed in seeds if not paths[seed].exists()]:
         run_peer("d3rlpy", data, json.dumps(settings), folder, *missing)
     return [read_result(path) for path in paths]
 

@@ -15,48 +15,80 @@ from d3rlpy import preprocessing
 
 from benchmarks.results import protocol
 
+CONFIGS = {
+    "bc": d3rlpy.algos.BCConfig,
+    "awac": d3rlpy.algos.AWACConfig,
+    "iql": d3rlpy.algos.IQLConfig,
+    "td3_bc": d3rlpy.algos.TD3PlusBCConfig,
+    "rebrac": d3rlpy.algos.ReBRACConfig,
+    "cql": d3rlpy.algos.CQLConfig,
+}
+
 
 def read_episodes(folder: Path) -> list[d3rlpy.dataset.Episode]:
-    """d3rlpy wants an action beside an episode's last observation, and never trains on it after a timeout."""
+    """After a timeout, d3rlpy wants an action beside the last observation, and never trains on it."""
     episodes = []
     with h5py.File(folder / "data" / "main_data.hdf5") as file:
         for episode in file.values():
+            obs, actions = episode["observations"][:].astype(np.float32), episode["actions"][:]
+            rewards = episode["rewards"][:].astype(np.float32)[:, None]
             if episode["terminations"][-1]:
-                raise SystemExit(
-                    f"{folder} has an episode that terminates, which this reader would get wrong."
-                )
-            actions, rewards = episode["actions"][:], episode["rewards"][:].astype(np.float32)[:, None]
-            padded = (np.concatenate([column, column[-1:]]) for column in (actions, rewards))
-            episodes.append(d3rlpy.dataset.Episode(episode["observations"][:], *padded, terminated=False))
+                episodes.append(d3rlpy.dataset.Episode(obs[:-1], actions, rewards, terminated=True))
+            else:
+                padded = (np.concatenate([column, column[-1:]]) for column in (actions, rewards))
+                episodes.append(d3rlpy.dataset.Episode(obs, *padded, terminated=False))
     return episodes
 
 
 def config(settings: dict[str, Any], env: gym.Env) -> Any:
-    encoder = d3rlpy.models.VectorEncoderFactory(settings["units"])
-    schedule = d3rlpy.optimizers.CosineAnnealingLRFactory(settings["updates"])
-    adam, lr = d3rlpy.optimizers.AdamFactory(lr_scheduler_factory=schedule), settings["lr"]
-    shared = {
-        "batch_size": settings["batch_size"],
+    scalers = {
         "observation_scaler": preprocessing.StandardObservationScaler(),
         "action_scaler": preprocessing.MinMaxActionScaler(env.action_space.low, env.action_space.high),
     }
-    if settings["agent"] == "bc":
-        return d3rlpy.algos.BCConfig(learning_rate=lr, optim_factory=adam, encoder_factory=encoder, **shared)
-    shared |= {
-        "gamma": settings["gamma"],
-        "tau": settings["tau"],
-        "reward_scaler": preprocessing.MultiplyRewardScaler(settings["reward_scale"]),
+    given = like_ours(settings["ours"], settings["updates"]) if "ours" in settings else {}
+    return CONFIGS[settings["agent"]](**scalers, **given)
+
+
+def like_ours(ours: dict[str, Any], updates: int) -> dict[str, Any]:
+    def adam(every: int = 1) -> Any:
+        """Its schedules count the optimizer's own steps."""
+        schedule = d3rlpy.optimizers.CosineAnnealingLRFactory(updates // every)
+        return d3rlpy.optimizers.AdamFactory(lr_scheduler_factory=schedule)
+
+    kind, lr, encoder = ours["kind"], ours["lr"], d3rlpy.models.VectorEncoderFactory(ours["units"])
+    given = {"batch_size": ours["batch_size"]}
+    if kind == "bc":
+        return given | {"learning_rate": lr, "optim_factory": adam(), "encoder_factory": encoder}
+    given |= {
+        "gamma": ours["gamma"],
+        "tau": ours["tau"],
+        "reward_scaler": preprocessing.MultiplyRewardScaler(ours["reward_scale"]),
     }
-    for part in ("actor", "critic"):
-        shared |= {
+    for part, every in (("actor", ours.get("policy_delay", 1)), ("critic", 1)):
+        given |= {
             f"{part}_learning_rate": lr,
-            f"{part}_optim_factory": adam,
+            f"{part}_optim_factory": adam(every),
             f"{part}_encoder_factory": encoder,
         }
-    if settings["agent"] == "awac":
-        return d3rlpy.algos.AWACConfig(lam=1 / settings["inv_lambda"], **shared)
-    own = {"expectile": settings["tau_iql"], "weight_temp": settings["inv_lambda"]}
-    return d3rlpy.algos.IQLConfig(value_encoder_factory=encoder, **own, **shared)
+    match kind:
+        case "awac":
+            return given | {"lam": 1 / ours["inv_lambda"]}
+        case "iql":
+            own = {"expectile": ours["tau_iql"], "weight_temp": ours["inv_lambda"]}
+            return given | own | {"value_encoder_factory": encoder}
+        case "td3_bc":
+            return given | {"alpha": ours["alpha"]}
+        case "rebrac":
+            normed = d3rlpy.models.VectorEncoderFactory(ours["units"], use_layer_norm=True)
+            own = {"actor_beta": ours["actor_beta"], "critic_beta": ours["critic_beta"]}
+            return given | own | {"critic_encoder_factory": normed}
+    return given | {
+        "conservative_weight": ours["conservative_weight"] or 5.0,
+        "n_action_samples": ours["n_action_samples"],
+        "alpha_learning_rate": 0.0,  # no Lagrange multiplier
+        "temp_learning_rate": lr,
+        "temp_optim_factory": adam(),
+    }
 
 
 def main(data: Path, settings: dict[str, Any], out: Path, seeds: list[int]) -> None:

@@ -22,7 +22,7 @@ from border_hydra.networks.critic import RandomSubset
 from border_hydra.networks.training_layer import updating
 from tests.agents.helpers import DISCRETE, as_arrays, make_agent, make_batch, make_noise, mlp, shaken
 from tests.engine.toy import bound
-from tests.training.tiny import DQN, SAC, interrupted_and_resumed, train
+from tests.training.tiny import DQN, SAC, interrupted_and_resumed, train, write_dataset
 
 UNIT = Spaces(Box(-9, 9, (4,)), Box(-1, 1, (2,)))
 TANH = {"action_limit": {"kind": "tanh"}}
@@ -122,9 +122,10 @@ def preset(name):
     return (*SAC, f"agent={name}", "agent.n_updates_per_opt=2", *own)
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [*PRESETS, "rlpd"])
 def test_a_preset_resumes_exactly_and_exports(name, tmp_path):
-    cut, whole = interrupted_and_resumed(tmp_path, [("update", 17)], *preset(name))
+    data = [f"dataset.source={write_dataset(tmp_path / 'data.npz', seed=0)}"] * (name == "rlpd")
+    cut, whole = interrupted_and_resumed(tmp_path, [("update", 17)], *preset(name), *data)
     assert cut == whole
     for form, out in (("onnx", "policy.onnx"), ("numpy", "out")):  # which check themselves against the agent
         assert (

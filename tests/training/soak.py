@@ -75,6 +75,7 @@ def cases(dataset):
         "crossq": (*SAC, "agent=crossq", "network.renorm_warmup=50"),
         "crossq-compiled-packed": (*SAC, "agent=crossq", "compile=true", "n_seeds=2"),
         "redq-dropout": (*SAC, "agent=redq", "agent.n_updates_per_opt=2", "network.dropout=0.1"),
+        "rlpd-compiled": ("agent=rlpd", *offline, "agent.n_updates_per_opt=2", "compile=true"),
         "simba-compiled": (*SAC, "agent=simba", "actor.policy_config.units=[8]", "compile=true"),
         "mujoco": ("agent=sac", "env.id=Hopper-v5", LONG_EPISODES),
         "box2d": ("agent=dqn", "env.id=LunarLander-v3", LONG_EPISODES),

@@ -1,0 +1,36 @@
+"""TD3+BC, ReBRAC and CQL beside d3rlpy's, with its own defaults and with our settings."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.markdown import table
+from benchmarks.results import offline
+from benchmarks.results.runs import train_and_score
+from benchmarks.results.summary import Estimate
+
+SEEDS = range(5)
+ROWS = tuple(
+    f"{agent}/{dataset}"
+    for dataset in ("pendulum-noisy", "pendulum-mixed", "hopper-medium")
+    for agent in ("td3_bc", "rebrac", "cql")
+)
+
+
+def page(out: Path, names: Sequence[str]) -> str:
+    rows = []
+    for agent, _, name in (row.partition("/") for row in names):
+        dataset, home = offline.DATASETS[name], out / "offline" / name
+        data = offline.collect(offline.teacher(out, dataset), dataset, home)
+        preset = f"{agent}_{name.partition('-')[0]}"
+        overrides = [f"experiment={preset}", f"dataset.source='{data}'"]
+        ours, run = (
+            Estimate.of(train_and_score(home / preset, overrides, len(SEEDS))),
+            home / preset / "seed-0",
+        )
+        alike, own = (
+            Estimate.of(offline.peer_scores(data, run, home / folder / preset, SEEDS, defaults))
+            for folder, defaults in (("d3rlpy", False), ("d3rlpy-defaults", True))
+        )
+        rows.append([name, f"`{preset}`", str(ours), str(alike), str(own), ours.beside(max(alike, own))])
+    header = ["dataset", "experiment", "ours: IQM (95% interval)", "d3rlpy, our settings", "its defaults"]
+    return table([*header, "ours beside the better"], rows)
