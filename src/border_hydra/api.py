@@ -15,7 +15,7 @@ from border_hydra.config.folders import add_config_dirs
 from border_hydra.config.parse import parse
 from border_hydra.config.run import EnvConfig
 from border_hydra.config.trust import ENVIRONMENT
-from border_hydra.errors import InputError
+from border_hydra.errors import InputError, require
 from border_hydra.runs.console import configure_logging, log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.hydra_job import run_as_job
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import gymnasium as gym
 
     from border_hydra.agents.policy import Policy
+    from border_hydra.report.frames import Results
     from border_hydra.training.builder import BuiltRun
 
 Config = Sequence[str] | str | DictConfig
@@ -98,6 +99,14 @@ def build(
         log.warning("The run was not fitted, so nothing was trained or written.")
         return
     _checked(jobs.reported(plan, run.members))
+
+
+def load_results(folder: str | Path, *more: str | Path) -> "Results":
+    """Every run in or below the folders, as two pandas frames: `runs` and `curves`."""
+    require("pandas", "report", "load_results")
+    from border_hydra.report.frames import load
+
+    return load([Path(each).expanduser() for each in (folder, *more)])
 
 
 def load_policy(run_dir: str | Path, weights: str = "best", trust: bool = False) -> "Policy":

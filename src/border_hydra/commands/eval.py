@@ -42,12 +42,13 @@ def main(argv: list[str]) -> int:
         raise InputError(f"{args.run} has no environment to evaluate in. Set env.id in its config.yaml.")
     folder.weights_dir(args.weights)  # refuses before the wait for torch
 
+    from border_hydra.config.score import normalized_score
     from border_hydra.envs import wrapper_statistics
     from border_hydra.envs.evaluate import Evaluator
     from border_hydra.envs.manners import bad_habit
     from border_hydra.runs.policy import load_policy
     from border_hydra.training.hardware import repeatable_torch
-    from border_hydra.training.task import configured_reference, normalized_score
+    from border_hydra.training.task import configured_reference
 
     with stdout_to_stderr():
         policy = load_policy(args.run, args.weights, args.trust)

@@ -11,6 +11,7 @@ COMMANDS = {
     "eval": ("RUN", "evaluate a run's weights, or record them"),
     "collect": ("RUN --out DIR --steps N", "write a Minari dataset with a run's policy"),
     "resume": ("RUN_OR_SWEEP [OVERRIDES]", "continue what was stopped, or extend it"),
+    "status": ("[FOLDER...]", "how far each run and sweep has got"),
     "report": ("FOLDER...", "compare runs, with confidence intervals"),
     "estimate": ("FOLDER...", "each policy's value, from data alone"),
     "export": ("RUN --format F --out PATH", "write the policy for onnx, numpy or border"),

@@ -13,13 +13,21 @@ def main(argv: list[str]) -> int:
     if arguments.out is not None:
         require("matplotlib", "report", "report --out")
 
-    from border_hydra.report import findings, tables
+    from border_hydra.report import findings, selection, tables
     from border_hydra.report.groups import build_report
     from border_hydra.report.runs import read_runs
 
     runs, unreadable = read_runs(arguments.folders)
+    runs = selection.where(selection.with_references(runs, arguments.reference), arguments.where)
+    if arguments.reference and arguments.score not in (None, "normalized"):
+        print(f"warning: --score {arguments.score} leaves --reference out of the scores.", file=sys.stderr)
     report = build_report(
-        runs, unreadable, per_task=arguments.per_task, unfinished=arguments.unfinished, score=arguments.score
+        runs,
+        unreadable,
+        per_task=arguments.per_task,
+        unfinished=arguments.unfinished,
+        score=arguments.score or ("normalized" if arguments.reference else None),
+        renames=dict(arguments.rename),
     )
     if arguments.json:
         print("[" + ",\n".join(json.dumps(group) for group in tables.json_groups(report)) + "]")
@@ -33,7 +41,10 @@ def main(argv: list[str]) -> int:
     if arguments.out is not None:
         from border_hydra.report.write import write_report
 
-        print(f"Wrote {write_report(report, arguments.out)}, with CSV files and figures.", file=sys.stderr)
+        print(
+            f"Wrote {write_report(report, arguments.out)}, with CSV files, figures and paper/.",
+            file=sys.stderr,
+        )
     return 0
 
 
@@ -43,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Group runs that differ only in seed, and rank the groups by their final evaluations.",
     )
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="runs, or folders of runs")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="also write a page, CSV files and figures")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="also write a page, figures and tables")
     parser.add_argument("--json", action="store_true", help="print a list of groups instead of the table")
     parser.add_argument("--per-task", action="store_true", help="rank each environment or dataset alone")
     parser.add_argument(
@@ -55,5 +66,23 @@ def _parser() -> argparse.ArgumentParser:
         "--score",
         choices=["return", "normalized", "rescaled"],
         help="default: return for one task; for several, normalized if every run has it, else rescaled",
+    )
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        metavar="KEY=VALUES",
+        help="keep these runs, or with != the others; KEY is a config key, name or task",
+    )
+    parser.add_argument(
+        "--rename", nargs=2, action="append", default=[], metavar=("OLD", "NEW"), help="a group or a task"
+    )
+    parser.add_argument(
+        "--reference",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("TASK", "LOW", "HIGH"),
+        help="the returns that count as 0 and 100 on a task",
     )
     return parser

@@ -17,6 +17,7 @@ defaults:
   - search: null
   - debug: null
 
+name: null # what reports call this method; null: its agent
 seed: 0
 n_seeds: 1 # above 1: seeds `seed`, `seed` + 1, ... as one pack
 device: auto # auto, cpu, cuda or cuda:N

@@ -230,6 +230,7 @@ class RunConfig:
     lightning: dict[str, Any] = field(default_factory=dict, metadata=INCIDENTAL | {"learned": _LEARNED_FLAGS})
     rescale: Literal["auto"] | bool = False  # whether networks see actions and bytes scaled to about 1
     action_masks: bool = False  # conf/ says true; older runs lack the key
+    name: str | None = field(default=None, metadata=INCIDENTAL | TEXT)  # what reports call the method
     seed: Natural = 0
     n_seeds: Count = field(default=1, metadata=UNLEARNED)
     device: str = field(default="auto", metadata=INCIDENTAL)

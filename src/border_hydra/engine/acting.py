@@ -1,7 +1,7 @@
 """Every member's exploring action, in one call."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -40,7 +40,13 @@ class Exploration:
     """For a fixed number of observations per member. Members that are `apart` each run their own code."""
 
     def __init__(
-        self, agents: Sequence[Agent], weights: Weights, n_obs: int, compiler: Compiler | None, apart: bool
+        self,
+        agents: Sequence[Agent],
+        weights: Weights,
+        n_obs: int,
+        compiler: Compiler | None,
+        apart: bool,
+        retired: Collection[int],
     ) -> None:
         self._agents = agents
         self._weights = weights
@@ -48,7 +54,7 @@ class Exploration:
         self._explore = partial(_explore, agents[0].data_spec())
         noise = {f"noise/{name}": noise for name, noise in agents[0].explore_noise().items()}
         self._inputs = Inputs(explore_layout(agents[0], n_obs), weights.blocks[0].device, len(agents))
-        self._draw_noise = NoiseDraws(noise, self._inputs)
+        self._draw_noise = NoiseDraws(noise, self._inputs, retired)
         tensors = self._inputs.tensors
         self._own_inputs = [{name: t[member] for name, t in tensors.items()} for member in range(len(agents))]
         self._own = Operands(weights.blocks, weights.buffers, tensors)
@@ -58,7 +64,7 @@ class Exploration:
         try:
             with tracing():
                 if compiler == "native":
-                    self._call = compile_members(self._actions, self._own)
+                    self._call = compile_members(self._actions, self._own, retired)
                 elif compiler:
                     (self._call,) = compile_calls(self._actions, [self._own])
         except Exception as error:  # the run is under way, and loses little

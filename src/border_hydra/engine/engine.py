@@ -41,6 +41,7 @@ class Engine:
         self.compiled = False
         self.on_going_eager: Callable[[], None] = lambda: None
         self._compile = compile
+        self._retired: set[int] = set()
         self._weights = Weights(agents, self.device)
         self._phases = first.phases()
         self._soft_updates = [SoftUpdate(first, target, self._weights) for target in first.targets()]
@@ -60,8 +61,8 @@ class Engine:
         arrays = self._inputs.arrays
         arrays["steps"].fill(1)
         arrays["weight"].fill(1)
-        self._draw_noise = NoiseDraws(noise, self._inputs)
-        self._draw_for_layers = [NoiseDraws(of_phase, self._inputs) for of_phase in of_layers]
+        self._draw_noise = NoiseDraws(noise, self._inputs, self._retired)
+        self._draw_for_layers = [NoiseDraws(each, self._inputs, self._retired) for each in of_layers]
         self._coefficients = [arrays[f"step/{i}"].reshape(-1) for i in range(n_groups)]
         self.stacked_batches = {name: arrays[name] for name in fields}
         self.batches = [{name: arrays[name][member] for name in fields} for member in range(size)]
@@ -74,7 +75,6 @@ class Engine:
         self._configured = {name: b.clone() for name, b in self._weights.buffers.items() if name not in saved}
         self._sameness: Sameness | None = None
         self._difference: str | None = None
-        self._retired: set[int] = set()
         self._explorations: dict[int, Exploration] = {}
 
     def bind(
@@ -223,7 +223,9 @@ class Engine:
         n_obs = obs.shape[1]
         if n_obs not in self._explorations:
             apart = self._difference is not None
-            self._explorations[n_obs] = Exploration(self.agents, self._weights, n_obs, self.compiler, apart)
+            self._explorations[n_obs] = Exploration(
+                self.agents, self._weights, n_obs, self.compiler, apart, self._retired
+            )
         return self._explorations[n_obs](obs, state, rngs, env_steps, masks)
 
     def losses(self, member: int, batch: Arrays, rng: np.random.Generator) -> dict[str, float]:

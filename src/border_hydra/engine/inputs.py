@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,8 @@ def noise_of(tensors: Tensors) -> Tensors:
 class NoiseDraws:
     """Fills each member's noise from its own generator, so that it does not depend on the others."""
 
-    def __init__(self, noise: Mapping[str, Noise], inputs: Inputs) -> None:
+    def __init__(self, noise: Mapping[str, Noise], inputs: Inputs, idle: Collection[int] = ()) -> None:
+        self._idle = idle
         draws: dict[str, Any] = {
             "normal": np.random.Generator.standard_normal,
             "uniform": np.random.Generator.random,
@@ -105,4 +106,5 @@ class NoiseDraws:
 
     def __call__(self, rngs: list[np.random.Generator]) -> None:
         for member, draw, out in self._rows:
-            draw(rngs[member], None, _FLOAT32, out)
+            if member not in self._idle:
+                draw(rngs[member], None, _FLOAT32, out)

@@ -58,7 +58,11 @@ class Program:
 
         def native() -> dict[Due, list[Call]]:
             update = Update(agents[0], weights, steppers, operands)
-            return {due: [compile_members(partial(update, due), operands, retired, True)] for due in variants}
+            first = next(iter(variants))
+            return {
+                due: [compile_members(partial(update, due), operands, retired, announce=due == first)]
+                for due in variants
+            }
 
         def inductor() -> dict[Due, list[Call]]:
             sets = list(chunks(compiled=True).values())

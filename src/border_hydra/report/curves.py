@@ -1,11 +1,12 @@
 """A group's learning curve: the IQM over its runs, with a bootstrap band."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from border_hydra.report.groups import Scale, SeedGroup
-from border_hydra.report.runs import AXES, read_evaluations
+from border_hydra.report.runs import AXES
 from border_hydra.report.statistics import iqm, iqm_interval
 
 MAX_POINTS = 60
@@ -20,15 +21,15 @@ class Curve:
     high: np.ndarray
 
 
-def learning_curves(group: SeedGroup, scale: Scale) -> dict[str, Curve]:
-    """The group's curve along each of `AXES` that its runs moved on."""
+def learning_curves(group: SeedGroup, scale: Scale, axes: Sequence[str] = AXES) -> dict[str, Curve]:
+    """The group's curve along each of the axes that its runs moved on."""
     by_task = []
     for task, runs in group.counted.items():
-        tables = [read_evaluations(run.path, run.metric) for run in runs]
+        tables = [run.evaluations() for run in runs]
         by_task.append([(table, scale.apply(task, table[:, -2], table[:, -1])) for table in tables])
     curves = {}
-    for column, axis in enumerate(AXES):
-        tasks = [[_points(table[:, column], y) for table, y in runs] for runs in by_task]
+    for axis in axes:
+        tasks = [[_points(table[:, AXES.index(axis)], y) for table, y in runs] for runs in by_task]
         if curve := _aggregate([[points for points in runs if points.size] for runs in tasks]):
             curves[axis] = curve
     return curves

@@ -7,12 +7,12 @@ from border_hydra.config.run import IN_MEMORY
 from border_hydra.config.score import ESTIMATE, OF_LOSSES, RETURN
 from border_hydra.config.trust import needs_trust
 from border_hydra.report.groups import ENOUGH_SEEDS, Ranking, Report, SeedGroup
-from border_hydra.report.labels import TASK_KEYS, printable
+from border_hydra.report.labels import TASK_KEYS
+from border_hydra.runs.console import printable
 
 
 def heading(ranking: Ranking) -> str:
-    tasks = ", ".join(ranking.tasks) if len(ranking.tasks) <= 4 else f"{len(ranking.tasks)} tasks"
-    return f"{tasks}: {'latest' if _n_unfinished(ranking) else 'final'} {ranking.scale.title}"
+    return f"{ranking.about}: {'latest' if _n_unfinished(ranking) else 'final'} {ranking.scale.title}"
 
 
 def verdict(ranking: Ranking) -> str:
@@ -65,7 +65,7 @@ def caveats(ranking: Ranking) -> list[str]:
 
 def left_out(report: Report) -> list[str]:
     """One line for each run that has no part in a score."""
-    lines = [f"{run.path} ({group.label}): {why}" for group in report.groups for run, why in group.left_out]
+    lines = [f"{run.path} ({group.name}): {why}" for group in report.groups for run, why in group.left_out]
     return [printable(line) for line in lines + [f"unreadable: {why}" for why in report.unreadable]]
 
 

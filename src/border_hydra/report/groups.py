@@ -1,7 +1,7 @@
 """Runs that differ only in seed, as groups, and groups that ran on the same tasks, as rankings."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
@@ -10,7 +10,7 @@ import numpy as np
 
 from border_hydra.config.score import RETURN, name_of, sign_of
 from border_hydra.errors import InputError
-from border_hydra.report import labels
+from border_hydra.report import labels, names
 from border_hydra.report.labels import Settings
 from border_hydra.report.runs import Measure, Run
 from border_hydra.report.statistics import improvement_matrix, iqm, iqm_interval
@@ -24,9 +24,7 @@ class Scale:
     """What puts the runs of several tasks on one axis."""
 
     score: Score
-    spans: dict[str, tuple[float, float]] = field(
-        default_factory=dict
-    )  # each task's least and greatest score
+    spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # each task's least and greatest
     metric: str = RETURN
     gamma: float = 0  # an estimate's discount
 
@@ -52,6 +50,8 @@ class SeedGroup:
     counted: dict[str, list[Run]]  # by task
     left_out: list[tuple[Run, str]]  # with the reason
     measure: Measure = field(default_factory=Measure)
+    name: str = ""
+    named: bool = False  # by the user
     rank: int | None = None
     mean: float | None = None
     iqm: float | None = None
@@ -60,7 +60,16 @@ class SeedGroup:
 
     @cached_property
     def label(self) -> str:
-        return labels.show_settings(self.settings) or "all runs"
+        """No other group of the report has it."""
+        if not self.named:
+            return labels.show_settings(self.settings) or "all runs"
+        tasks = labels.show_settings({k: v for k, v in self.settings.items() if k in labels.TASK_KEYS})
+        return f"{self.name} {tasks}".strip()
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        """Those that are left out too."""
+        return [*(run for runs in self.counted.values() for run in runs), *(run for run, _ in self.left_out)]
 
     @property
     def n(self) -> int:
@@ -72,9 +81,16 @@ class SeedGroup:
         """The runs' scores, by task."""
         return {task: np.array([run.score for run in runs], float) for task, runs in self.counted.items()}
 
+    def scaled(self, scale: Scale) -> list[np.ndarray]:
+        """Each task's scores."""
+        return [
+            scale.apply(task, self.returns[task], np.array([run.eval_normalized for run in runs], float))
+            for task, runs in self.counted.items()
+        ]
+
     @cached_property
     def merits(self) -> dict[str, np.ndarray]:
-        """Those, with the better one higher, under names that only comparable ones share."""
+        """The scores, with the better one higher, under names that only comparable ones share."""
         return {
             f"{task} {self.measure}": sign_of(self.measure.metric) * own for task, own in self.returns.items()
         }
@@ -85,6 +101,15 @@ class Ranking:
     tasks: tuple[str, ...]
     scale: Scale
     groups: list[SeedGroup]  # the best first, and last those with no score
+    titles: Mapping[str, str]  # what each task is called
+
+    @property
+    def about(self) -> str:
+        return (
+            ", ".join(map(self.titles.__getitem__, self.tasks))
+            if len(self.tasks) <= 4
+            else f"{len(self.tasks)} tasks"
+        )
 
     @cached_property
     def ranked(self) -> list[SeedGroup]:
@@ -95,6 +120,8 @@ class Ranking:
 class Report:
     rankings: list[Ranking]
     unreadable: list[str]
+    titles: Mapping[str, str]
+    score: Score | None  # as it was asked for
 
     @cached_property
     def groups(self) -> list[SeedGroup]:
@@ -113,34 +140,53 @@ def build_report(
     per_task: bool = False,
     unfinished: bool = False,
     score: Score | None = None,
+    renames: Mapping[str, str] | None = None,
 ) -> Report:
-    by_experiment: dict[tuple[str, str], list[Run]] = defaultdict(list)
     if score in ("return", "normalized"):
         runs = [replace(run, metric=RETURN) for run in runs]
-    for run in runs:
-        task = labels.task_of(run.config) if per_task else ""
-        by_experiment[labels.identity(labels.settings_of(run.config)), task].append(run)
-    experiments = list(by_experiment.values())
     # Until something has finished, the latest evaluations are all there is to show.
     unfinished = unfinished or all(run.status != "finished" for run in runs)
+    groups, titles = group_runs(runs, per_task, unfinished), labels.task_titles(run.config for run in runs)
+    names.rename(groups, titles, renames or {})
 
     by_tasks: dict[tuple[tuple[str, ...], Measure], list[SeedGroup]] = defaultdict(list)
-    for members in experiments:
-        counted, left_out = _sort_out(members, unfinished)
-        measure = members[0].measure
-        by_tasks[tuple(counted), measure].append(SeedGroup(_settings(members), counted, left_out, measure))
+    for group in groups:
+        by_tasks[tuple(group.counted), group.measure].append(group)
     narrowed = labels.differences_by_ranking([[g.settings for g in groups] for groups in by_tasks.values()])
     for groups, differences in zip(by_tasks.values(), narrowed, strict=True):
         for group, settings in zip(groups, differences, strict=True):
             group.settings = settings
-    rankings = [_rank(key[0], by_tasks[key], score) for key in sorted(by_tasks)]
-    return Report(rankings, list(unreadable))
+    rankings = [rank(key[0], by_tasks[key], score, titles) for key in sorted(by_tasks)]
+    return Report(rankings, list(unreadable), titles, score)
+
+
+def group_runs(runs: Sequence[Run], per_task: bool = False, unfinished: bool = False) -> list[SeedGroup]:
+    """Named, and with their whole settings. A budget belongs to the task, unless one task has several."""
+    by_method: dict[tuple[str, str], list[tuple[Run, str, str]]] = defaultdict(list)
+    for run in runs:
+        settings, task = labels.settings_of(run.config), labels.task_of(run.config)
+        budget = {key: settings.pop(key) for key in list(filter(labels.is_budget, settings))}
+        by_method[labels.identity(settings), task if per_task else ""].append(
+            (run, task, labels.identity(budget))
+        )
+    groups = []
+    for members in by_method.values():
+        swept = len({(task, budget) for _, task, budget in members}) > len({task for _, task, _ in members})
+        by_budget = defaultdict(list)
+        for run, _, spent in members:
+            by_budget[spent if swept else ""].append(run)
+        groups += [
+            SeedGroup(_settings(own), *_sort_out(own, unfinished), own[0].measure)
+            for own in by_budget.values()
+        ]
+    names.name_groups(groups)
+    return groups
 
 
 def _settings(runs: list[Run]) -> Settings:
-    """What the runs share, and under each task key the value or values that they have."""
+    """What the runs share, and the value or values that they have for each key of a task or a budget."""
     settings = labels.settings_of(runs[0].config)
-    for key in labels.TASK_KEYS:
+    for key in (*labels.TASK_KEYS, *filter(labels.is_budget, settings)):
         by_text = {repr(run.config.get(key)): run.config.get(key) for run in runs}
         values = [by_text[text] for text in sorted(by_text)]
         settings[key] = values if len(values) > 1 else values[0]
@@ -160,7 +206,7 @@ def _sort_out(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], 
             left_out.append((run, f"failed: {cause}" if cause else "failed"))
         elif run.score is None:
             left_out.append((run, f"{run.status}, with no evaluation"))
-        elif run.status != "finished" and not unfinished:
+        elif run.status == "pruned" or (run.status != "finished" and not unfinished):
             left_out.append((run, f"{run.status}, latest {name_of(run.metric)} {run.score:.4g}"))
         elif first.setdefault(outcome, run) is not run:  # a rerun is no new evidence
             left_out.append((run, f"same seed and {name_of(run.metric)} as {first[outcome].path}"))
@@ -169,15 +215,14 @@ def _sort_out(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], 
     return counted, left_out
 
 
-def _rank(tasks: tuple[str, ...], groups: list[SeedGroup], score: Score | None) -> Ranking:
+def rank(
+    tasks: tuple[str, ...], groups: list[SeedGroup], score: Score | None, titles: Mapping[str, str]
+) -> Ranking:
     scored = [group for group in groups if group.n]
     metric, gamma, _ = groups[0].measure
     scale = replace(_choose_scale(tasks, scored, score), metric=metric, gamma=gamma)
     for group in scored:
-        strata = [
-            scale.apply(task, group.returns[task], np.array([run.eval_normalized for run in runs], float))
-            for task, runs in group.counted.items()
-        ]
+        strata = group.scaled(scale)
         group.mean = float(np.mean([scores.mean() for scores in strata]))
         group.iqm = float(iqm(np.concatenate(strata)))
         if group.n > 1:
@@ -185,9 +230,9 @@ def _rank(tasks: tuple[str, ...], groups: list[SeedGroup], score: Score | None) 
     scored.sort(
         key=lambda group: (-scale.sign * (group.iqm or 0), -scale.sign * (group.mean or 0), group.label)
     )
-    for rank, group in enumerate(scored, 1):
-        group.rank = rank
-    return Ranking(tasks, scale, scored + [group for group in groups if not group.n])
+    for place, group in enumerate(scored, 1):
+        group.rank = place
+    return Ranking(tasks, scale, scored + [group for group in groups if not group.n], titles)
 
 
 def _choose_scale(tasks: tuple[str, ...], groups: list[SeedGroup], score: Score | None) -> Scale:
@@ -196,7 +241,7 @@ def _choose_scale(tasks: tuple[str, ...], groups: list[SeedGroup], score: Score 
     if score == "normalized" and lacking:
         raise InputError(
             f"--score normalized needs reference scores, and {lacking.path} has none. "
-            "Use --score return or --score rescaled."
+            "Give them with --reference TASK LOW HIGH, or use --score return or --score rescaled."
         )
     if score is None:
         score = "return" if len(tasks) == 1 else "rescaled" if lacking else "normalized"

@@ -1,16 +1,22 @@
 """Which keys of a config make a run a different experiment, and how to name it by them."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from border_hydra.config.schema import affects_learning
+from border_hydra.runs.console import printable
 
 Settings = dict[str, Any]  # by dotted key
 
 TASK_KEYS = ("env.id", "dataset.source")
 SEED_KEYS = ("seed", "buffer.seed")
 _AS_TYPED = {"agent.kind": "agent", "optimizer.kind": "optimizer", "network.kind": "network"}
+_AGENT_NAMES = {"td3_bc": "TD3+BC", "crossq": "CrossQ", "rebrac": "ReBRAC"}  # the others are in capitals
+_BUDGETS = ("max_opts", "max_env_steps", "schedule_opts")
+_LISTED = 12
 
 
 def settings_of(config: Settings) -> Settings:
@@ -30,22 +36,55 @@ def task_of(config: Settings) -> str:
     return f"dataset {show_value(source)}" + ("" if env is None else f" in {show_value(env)}")
 
 
+def short_task(config: Settings) -> str:
+    """Without a dataset's folders."""
+    env, source = (config.get(key) for key in TASK_KEYS)
+    if source is None:
+        return printable(str(env))
+    return printable(
+        " + ".join(PurePath(str(s)).name for s in (source if isinstance(source, list) else [source]))
+    )
+
+
+def task_titles(configs: Iterable[Settings]) -> dict[str, str]:
+    """For each `task_of`, its short form, unless another task has the same."""
+    short = {task_of(config): short_task(config) for config in configs}
+    counts = Counter(short.values())
+    return {task: title if counts[title] == 1 else task for task, title in short.items()}
+
+
+def agent_name(config: Settings) -> str:
+    if target := config.get("agent._target_"):
+        return str(target).replace(":", ".").rpartition(".")[2]
+    kind = str(config.get("agent.kind"))
+    return _AGENT_NAMES.get(kind, kind.upper())
+
+
+def is_budget(key: str) -> bool:
+    """Also a schedule's length, which follows the budget."""
+    return key.rpartition(".")[2] in _BUDGETS
+
+
+def listed(texts: Sequence[str]) -> str:
+    return ", ".join(texts[:_LISTED]) + (f" and {len(texts) - _LISTED} more" if len(texts) > _LISTED else "")
+
+
 def differences_by_ranking(rankings: Sequence[Sequence[Settings]]) -> list[list[Settings]]:
-    """`_differences` within each ranking. Between rankings, the kinds and the tasks are name enough."""
+    """`differences` within each ranking. Between rankings, the kinds and the tasks are name enough."""
     broad = [
         {key: value for key, value in group.items() if _is_kind(key) or key in TASK_KEYS}
         for groups in rankings
         for group in groups
     ]
-    between = iter(_differences(broad))
-    return [[_in_order(next(between) | own) for own in _differences(groups)] for groups in rankings]
+    between = iter(differences(broad))
+    return [[_in_order(next(between) | own) for own in differences(groups)] for groups in rankings]
 
 
 def _in_order(settings: Settings) -> Settings:
     return {key: settings[key] for key in sorted(settings, key=lambda key: (not _is_kind(key), key))}
 
 
-def _differences(groups: Sequence[Settings]) -> list[Settings]:
+def differences(groups: Sequence[Settings]) -> list[Settings]:
     """Each group's values of the keys that tell the groups apart.
 
     A key that only comes with a kind, as `weight_decay` does with AdamW, adds nothing to naming the kind.
@@ -62,13 +101,28 @@ def _differences(groups: Sequence[Settings]) -> list[Settings]:
         if comes_with_kind and len({repr(group[key]) for group in groups if key in group}) == 1:
             continue
         for group, own in zip(groups, result, strict=True):
-            if key in group or not comes_with_kind:
+            if (key in group or not comes_with_kind) and (key != "agent._target_" or group.get(key)):
                 own[key] = group.get(key)
-    return result
+    return list(map(_in_order, result))
 
 
 def show_settings(settings: Settings) -> str:
     return " ".join(f"{show_key(key)}={show_value(value)}" for key, value in settings.items())
+
+
+def short_label(settings: Settings) -> str:
+    """Without the task, which a whole figure shares, and without a tuner's seventeen digits."""
+    return show_settings(
+        {
+            key: float(f"{value:.4g}") if isinstance(value, float) else value
+            for key, value in settings.items()
+            if key not in TASK_KEYS
+        }
+    )
+
+
+def full_key(typed: str) -> str:
+    return next((key for key, short in _AS_TYPED.items() if short == typed), typed)
 
 
 def show_key(key: str) -> str:
@@ -83,13 +137,6 @@ def show_value(value: Any) -> str:
         except (ValueError, RecursionError):
             return value
     return printable(json.dumps(value, separators=(",", ":"), ensure_ascii=False))
-
-
-def printable(text: str) -> str:
-    """Control characters are spelled out, so that they neither drive a terminal nor break a page."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def _is_kind(key: str) -> bool:

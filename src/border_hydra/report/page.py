@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from border_hydra.report import findings
 from border_hydra.report.figures.draw import LEADERS, MAX_GROUPS, MAX_KEYS, Drawing, swept_keys
 from border_hydra.report.groups import Ranking, Report
+from border_hydra.report.paper.files import Part
 from border_hydra.report.statistics import improvement_matrix, iqm
 from border_hydra.report.tables import SCORE_HEADER, score_cells
 
@@ -19,7 +20,7 @@ POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 LOPSIDED = 0.75
 
 
-def render_page(report: Report, drawings: Sequence[list[Drawing]]) -> str:
+def render_page(report: Report, drawings: Sequence[list[Drawing]], parts: Sequence[Part]) -> str:
     """`drawings` holds one list for each ranking."""
     html = Element("html", lang="en")
     head = SubElement(html, "head")
@@ -37,6 +38,9 @@ def render_page(report: Report, drawings: Sequence[list[Drawing]]) -> str:
     totals = f"{findings.counted(n_counted, 'run')} in {findings.counted(len(report.groups), 'group')}"
     totals += f", and {len(left_out)} not counted (listed at the end)." if left_out else "."
     _note(body, totals)
+    for part in parts:
+        if len(part.comparison.ranking.tasks) > 1:
+            _overview(SubElement(body, "section"), part)
     for number, (ranking, own) in enumerate(zip(report.rankings, drawings, strict=True)):
         _ranking(SubElement(body, "section"), ranking, own, f"axis{number}")
     if left_out:
@@ -45,6 +49,25 @@ def render_page(report: Report, drawings: Sequence[list[Drawing]]) -> str:
         for line in left_out:
             _add(items, "li", line)
     return "<!doctype html>\n" + tostring(html, encoding="unicode", method="html")
+
+
+def _overview(section: Element, part: Part) -> None:
+    _add(section, "h2", "Methods on each task")
+    _note(section, part.table.caption)
+    table = _add(_add(section, "div", style="scroll"), "table")
+    header = SubElement(table, "tr")
+    _add(header, "th", part.table.corner, "label")
+    for name in part.table.columns:
+        _add(header, "th", name)
+    for name, cells in part.table.rows:
+        row = SubElement(table, "tr")
+        _add(row, "td", name, "label")
+        for cell in cells:
+            value = _add(_add(row, "td"), "b" if cell.best else "span", cell.value or "-")
+            value.tail = f" [{cell.low}, {cell.high}]" if cell.low else ""
+    for drawing in part.drawings:
+        _note(section, drawing.title)
+        _image(section, drawing, drawing.title)
 
 
 def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_name: str) -> None:
@@ -85,10 +108,10 @@ def _score_table(section: Element, ranking: Ranking) -> None:
     if tasks:
         _note(section, "A task's column holds the IQM of its scores before any rescaling.")
     table = _add(_add(section, "div", style="scroll"), "table")
-    rows = [("th", "group", [*SCORE_HEADER, *tasks])]
+    rows = [("th", "group", [*SCORE_HEADER, *(ranking.titles[task] for task in tasks)])]
     for group in ranking.groups:
         by_task = [f"{iqm(group.returns[task]):.5g}" if group.counted[task] else "-" for task in tasks]
-        rows.append(("td", group.label, score_cells(group, ranking) + by_task))
+        rows.append(("td", group.name, score_cells(group, ranking) + by_task))
     for tag, label, (rank, *cells) in rows:
         row = SubElement(table, "tr")
         _add(row, tag, rank)
@@ -103,10 +126,10 @@ def _chances_table(section: Element, ranking: Ranking) -> None:
     header = SubElement(table, "tr")
     _add(header, "th")
     for group in groups:
-        _add(header, "th", f"#{group.rank}").set("title", group.label)
+        _add(header, "th", f"#{group.rank}").set("title", group.name)
     for group, chances in zip(groups, improvement_matrix([group.merits for group in groups]), strict=True):
         row = SubElement(table, "tr")
-        _add(row, "th", f"#{group.rank}").set("title", group.label)
+        _add(row, "th", f"#{group.rank}").set("title", group.name)
         for other, chance in zip(groups, chances, strict=True):
             style = "wins" if chance >= LOPSIDED else "loses" if chance <= 1 - LOPSIDED else None
             _add(row, "td", "" if other is group else f"{chance:.2f}", style)

@@ -1,11 +1,11 @@
-"""Finding run folders and reading what a report needs from them."""
+"""What a report needs from run folders."""
 
 import json
 import math
-import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,14 +13,15 @@ import numpy as np
 
 from border_hydra.config.paths import naming_folder
 from border_hydra.config.schema import with_defaults
-from border_hydra.config.score import ESTIMATE, RETURN, sign_of
+from border_hydra.config.score import ESTIMATE, RETURN, normalized_score, sign_of
 from border_hydra.config.yaml_file import read_text, read_yaml
 from border_hydra.errors import InputError
+from border_hydra.report.labels import agent_name
+from border_hydra.runs.console import printable
+from border_hydra.runs.finding import Found
 from border_hydra.runs.folder import RunFolder
 
 AXES = ("env_steps", "opt_steps", "time/wall_s")
-# A run's own folders hold no other run, though W&B's has files named config.yaml.
-_OWN_FOLDERS = {"best", "last", "checkpoints", "videos", "wandb", "tensorboard", "mlflow"}
 _SEED_LINE = re.compile(r"^seed: ([0-9]{1,20})$", re.MULTILINE)
 _OF_ESTIMATE = tuple(f"dataset.columns.{name}" for name in ("rewards", "terminals", "timeouts"))
 _OF_LOSS = ("agent.kind", "agent._target_", "dataset.holdout")
@@ -45,6 +46,21 @@ class Run:
     metric: str = RETURN  # its `evaluation.score`
     other_score: float | None = None  # that metric's latest value, unless it is the return
     doubted: bool = False  # its estimate came with a warning
+    reference: tuple[float, float] | None = None  # the returns of 0 and 100, if the report was given them
+
+    @property
+    def name(self) -> str:
+        return printable(str(self.config.get("name") or agent_name(self.config)))
+
+    def against(self, reference: tuple[float, float]) -> "Run":
+        normalized = None if self.eval_return is None else normalized_score(self.eval_return, reference)
+        return replace(self, reference=reference, eval_normalized=normalized)
+
+    def evaluations(self) -> np.ndarray:
+        table = read_evaluations(self.path, self.metric)
+        if self.reference:
+            table[:, -1] = normalized_score(table[:, -2], self.reference)
+        return table
 
     @property
     def score(self) -> float | None:
@@ -59,14 +75,10 @@ class Run:
 
 def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
     """Every run in or below the folders, and why any other could not be read."""
-    for folder in folders:
-        if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder. Give run folders, or folders that hold them.")
-    runs = []
-    unreadable: list[str] = []
-    seen: set[tuple[int, int]] = set()
+    found, runs = Found(folders), []
+    unreadable = found.unreadable
     configs: dict[str, dict[str, Any]] = {}
-    for path in [path for folder in folders for path in _find(folder.absolute(), seen, unreadable)]:
+    for path in found.runs:
         try:
             runs.append(_read(path, configs))
         except (InputError, OSError) as error:
@@ -79,65 +91,40 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
 
 def read_evaluations(path: Path, metric: str = RETURN) -> np.ndarray:
     """One row per evaluation: `AXES`, the metric and the normalised return, with NaN for what it lacks."""
-    rows, columns, sought = [], (*AXES, metric, "eval/normalized"), json.dumps(metric).encode()
-    try:
-        with open(path / "metrics.jsonl", "rb") as lines:
-            for line in lines:
-                if sought not in line:  # most lines are episodes, and parsing is what costs
-                    continue
-                try:
-                    record = json.loads(line)
-                    rows.append([_number(record.get(key)) for key in columns])
-                except (ValueError, AttributeError, RecursionError):  # torn by a kill, or being written
-                    continue
-    except OSError:
-        pass
+    columns = (*AXES, metric, "eval/normalized")
+    rows = [[_number(record.get(key)) for key in columns] for record in evaluation_records(path, metric)]
     return np.array(rows, float).reshape(-1, len(columns))
 
 
-def _find(folder: Path, seen: set[tuple[int, int]], unreadable: list[str]) -> Iterator[Path]:
-    try:
-        status = folder.stat()
-        entries = sorted(os.scandir(folder), key=lambda entry: (len(entry.name), entry.name))
-    except OSError as error:
-        unreadable.append(str(error))
-        return
-    if (status.st_dev, status.st_ino) in seen:  # named twice, or reached through a link
-        return
-    seen.add((status.st_dev, status.st_ino))
-    names = {entry.name for entry in entries}
-    holds_seeds = any(name.startswith("seed-") and (folder / name).is_dir() for name in names)
-    if "config.yaml" in names and not holds_seeds:
-        yield folder
-        names -= _OWN_FOLDERS
-    for entry in entries:
-        if entry.name in names and not entry.name.startswith(".") and entry.is_dir():
-            yield from _find(folder / entry.name, seen, unreadable)
+def evaluation_records(path: Path, metric: str) -> Iterator[dict[str, Any]]:
+    sought = json.dumps(metric).encode()
+    with suppress(OSError), open(path / "metrics.jsonl", "rb") as lines:
+        for line in lines:
+            if sought in line:  # most lines are episodes, and parsing is what costs
+                with suppress(ValueError, RecursionError):  # torn by a kill, or being written
+                    if isinstance(record := json.loads(line), dict):
+                        yield record
 
 
 def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
     summary = RunFolder(path).read_summary()
     status = str(summary.get("status", "not started"))
-    scores = summary.get("eval_return"), summary.get("eval_normalized")
-    if status != "finished" and len(evaluations := read_evaluations(path)):
-        scores = tuple(evaluations[-1, -2:])  # the summary of a live or killed run lags behind
     config = _from_anywhere(_read_config(path / "config.yaml", configs), path)
-    error, metric, other = (
-        summary.get("error"),
-        str(config.get("evaluation.score", RETURN)),
-        summary.get("score"),
-    )
-    if metric != RETURN and status != "finished" and len(evaluations := read_evaluations(path, metric)):
-        other = evaluations[-1, -2]
+    metric, error = str(config.get("evaluation.score", RETURN)), summary.get("error")
+    latest = {metric: summary.get("score"), RETURN: summary.get("eval_return")}
+    latest["eval/normalized"] = summary.get("eval_normalized")
+    if status != "finished":  # the summary of a live or killed run lags behind
+        for record in evaluation_records(path, metric):
+            latest = record
     return Run(
         path=path,
         config=config,
         status=status,
-        eval_return=_number(scores[0]),
-        eval_normalized=_number(scores[1]),
+        eval_return=_number(latest.get(RETURN)),
+        eval_normalized=_number(latest.get("eval/normalized")),
         error=str(error) if error else None,
         metric=metric,
-        other_score=_number(other),
+        other_score=_number(latest.get(metric)),
         doubted=bool(summary.get("score_doubts")),
     )
 
@@ -169,15 +156,15 @@ def _flatten(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}", _canonical(value)
+            yield f"{prefix}{key}", canonical(value)
 
 
-def _canonical(value: Any) -> Any:
+def canonical(value: Any) -> Any:
     """1e5 and 100000 are one setting."""
     if isinstance(value, list):
-        return [_canonical(item) for item in value]
+        return [canonical(item) for item in value]
     if isinstance(value, dict):
-        return {str(key): _canonical(item) for key, item in value.items()}
+        return {str(key): canonical(item) for key, item in value.items()}
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)
     if isinstance(value, float) and math.isfinite(value):

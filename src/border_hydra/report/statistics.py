@@ -50,3 +50,16 @@ def improvement_matrix(groups: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray
             total[i, members] += 1 - np.add.reduceat(not_above, starts) / (sizes * len(own))
             shared[i, members] += 1
     return np.divide(total, shared, out=np.full_like(total, np.nan), where=shared > 0)
+
+
+def profile(tasks: Sequence[np.ndarray], thresholds: np.ndarray, resamples: int = 1_000) -> np.ndarray:
+    """The share of runs above each threshold, averaged over the tasks, and the ends of its 95% band."""
+    rng = np.random.default_rng(0)
+    above = [np.sort(scores)[:, None] > thresholds for scores in tasks]  # (runs, thresholds)
+    weights = [
+        rng.multinomial(len(own), np.full(len(own), 1 / len(own)), resamples) / len(own) for own in above
+    ]
+    drawn = np.mean([weight @ own for weight, own in zip(weights, above, strict=True)], axis=0)
+    return np.stack(
+        [np.mean([own.mean(axis=0) for own in above], axis=0), *np.quantile(drawn, [0.025, 0.975], axis=0)]
+    )

@@ -9,8 +9,9 @@ from typing import Any
 from border_hydra.config.score import RETURN
 from border_hydra.report import findings
 from border_hydra.report.groups import ENOUGH_SEEDS, Ranking, Report, SeedGroup
-from border_hydra.report.labels import printable, show_value, task_of
+from border_hydra.report.labels import show_value, task_of
 from border_hydra.report.statistics import improvement_matrix, iqm
+from border_hydra.runs.console import printable
 
 MAX_TERMINAL_OPPONENTS = 8
 SCORE_HEADER = ["#", "seeds", "mean", "IQM", "95% interval"]
@@ -49,6 +50,7 @@ def csv_files(report: Report) -> dict[str, str]:
     groups = [
         [*(entry[name] for name in _CSV_FIELDS), ", ".join(entry["tasks"])]
         + [_setting_cell(entry["settings"].get(key)) for key in keys]
+        + [entry["name"]]
         for entry in entries
     ]
     others = any(group.measure.metric != RETURN for group in report.groups)
@@ -71,9 +73,9 @@ def csv_files(report: Report) -> dict[str, str]:
     names = [group.label for group in report.groups]
     beats = ([name, *row.round(4).tolist()] for name, row in zip(names, report.beats, strict=True))
     return {
-        "groups.csv": _csv([*_CSV_FIELDS, "tasks", *keys], groups),
-        "runs.csv": _csv(run_header + ["metric", "score"] * others, runs),
-        "win_probabilities.csv": _csv(["label", *names], beats),
+        "groups.csv": csv_text([*_CSV_FIELDS, "tasks", *keys, "name"], groups),
+        "runs.csv": csv_text(run_header + ["metric", "score"] * others, runs),
+        "win_probabilities.csv": csv_text(["label", *names], beats),
     }
 
 
@@ -86,7 +88,7 @@ def _terminal_ranking(ranking: Ranking) -> str:
         rows.append(score_cells(group, ranking) + odds)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [findings.heading(ranking)]
-    for row, label in zip(rows, ["group", *(group.label for group in ranking.groups)], strict=True):
+    for row, label in zip(rows, ["group", *(group.name for group in ranking.groups)], strict=True):
         lines.append("  ".join([*map(str.rjust, row, widths), label]))
     lines += ["", findings.verdict(ranking), *findings.caveats(ranking)]
     if chances.size:
@@ -100,6 +102,7 @@ def _describe(group: SeedGroup, ranking: Ranking) -> dict[str, Any]:
     other = ranking.scale.metric != RETURN
     return {
         "label": group.label,
+        "name": group.name,
         "n": group.n,
         "mean": group.mean,
         "iqm": group.iqm,
@@ -127,7 +130,7 @@ def _setting_cell(value: Any) -> Any:
     return show_value(value) if isinstance(value, list | bool) else value
 
 
-def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_cell, header))

@@ -6,6 +6,7 @@ from border_hydra.errors import InputError
 from border_hydra.report.figures.draw import draw_ranking
 from border_hydra.report.groups import Report
 from border_hydra.report.page import render_page
+from border_hydra.report.paper.files import paper_files, paper_parts
 from border_hydra.report.tables import csv_files
 from border_hydra.runs.atomic import write_atomic
 
@@ -21,9 +22,12 @@ def write_report(report: Report, out: Path) -> Path:
         for drawing in own:
             contents[f"{prefix}{drawing.name}.svg"] = drawing.svg
             contents[f"{prefix}{drawing.name}.pdf"] = drawing.pdf
-    contents[PAGE] = render_page(report, drawings).encode()
+    parts = paper_parts(report)
+    contents |= {f"paper/{name}": data for name, data in paper_files(parts).items()}
+    contents[PAGE] = render_page(report, drawings, parts).encode()
     try:
-        (out / "figures").mkdir(parents=True, exist_ok=True)
+        for folder in ("figures", "paper"):
+            (out / folder).mkdir(parents=True, exist_ok=True)
         for name, data in contents.items():
             write_atomic(out / name, data)
     except OSError as error:

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -178,7 +179,7 @@ class RunFolder:
         lock = filelock.FileLock(self.path / ".lock")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=0.2)  # longer than `in_use` holds it
         except filelock.Timeout as error:
             raise InputError(
                 f"Another process is training in {self.path}. Wait for it or stop it."
@@ -191,6 +192,21 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def in_use(self) -> bool | None:
+        """Whether a process holds the lock; None if that cannot be told. It needs no right to write."""
+        if sys.platform == "win32":
+            return None
+        import fcntl
+
+        try:
+            with open(self.path / ".lock", "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except OSError as error:
+            return False if isinstance(error, FileNotFoundError) else None
+        return False
 
     def _write(self, name: str, text: str) -> None:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -6,15 +6,17 @@ from collections import Counter
 from border_hydra.config.checks import for_seeds
 from border_hydra.config.resolve import resolve
 from border_hydra.config.score import ESTIMATE, OF_LOSSES
-from border_hydra.runs.console import log
+from border_hydra.runs.console import aligned, log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import JobRecord, Outcome
+from border_hydra.sweeps.standing import ENDED
 from border_hydra.sweeps.sweep import Sweep
 
 MAX_CAUSE = 240
 
 
 def close(sweep: Sweep) -> int:
+    sweep.display.close()
     jobs = sweep.manifest.jobs
     outcomes = [sweep.folder.outcome(job) for job in jobs]
     counts = Counter(outcome.status for outcome in outcomes)
@@ -42,7 +44,7 @@ def close(sweep: Sweep) -> int:
     signum = sweep.stop.get()
     sweep.stop.remove()
     # A study explores, so some of its trials are expected to fail.
-    done = {"finished", "failed", "refused"} if sweep.manifest.study and scored else {"finished"}
+    done = set(ENDED) if sweep.manifest.study and scored else {"finished"}
     if signum is None and set(counts) <= done:
         return 0
     if signum is None and set(counts) <= {"finished", "refused"}:  # a resume would meet the same refusal
@@ -59,9 +61,7 @@ def table(jobs: tuple[JobRecord, ...], outcomes: list[Outcome]) -> str:
         score = "-" if outcome.score is None else f"{outcome.score:.6g}"
         own = " ".join(text for text in job.overrides if text not in shared)
         rows.append((job.subdir, outcome.status, score, own, _shortened(outcome.cause or "")))
-    cells = [["".join(c if c.isprintable() else " " for c in cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return aligned(rows)
 
 
 def _shortened(text: str) -> str:

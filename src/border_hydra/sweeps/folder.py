@@ -3,6 +3,7 @@
 sweep.json     the manifest
 jobs/N.yaml    job N's resolved config, written before any job starts
 jobs/N.json    how job N ended, written by the process that ran it
+jobs/N.scores.json   in a study with a pruner, trial N's evaluations
 N/             job N's run folder
 base.yaml      in a sweep that `rerun` began, the config that its jobs vary
 """
@@ -45,7 +46,7 @@ PackRecords = tuple[JobRecord, ...]  # the jobs that train together; a job alone
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Literal["finished", "failed", "refused", "interrupted", "not started"]
+    status: Literal["finished", "pruned", "failed", "refused", "interrupted", "not started"]
     score: float | None = None
     cause: str | None = None
 
@@ -57,6 +58,8 @@ class StudySettings:
     sampler: Literal["tpe", "random"] = "tpe"
     n_startup_trials: Natural = 8
     seed: Natural = 0
+    pruner: Literal["none", "median", "asha"] = "none"
+    prune_after: Count = 2  # evaluations
     params: dict[str, Any] = field(default_factory=dict)
     start: dict[str, Any] = field(default_factory=dict)
 
@@ -79,6 +82,11 @@ class Manifest:
     study: StudyRecord | None = None
     from_run: bool = False  # `rerun` began it, and it has a base.yaml
     job_settings: tuple[str, ...] = ()  # the keys under `hydra` that its jobs used, which a resume lacks
+
+    @property
+    def undrawn(self) -> int:
+        """The trials that its study has yet to draw."""
+        return max(self.study.settings.n_trials - len(self.jobs), 0) if self.study else 0
 
 
 class SweepFolder:
@@ -130,6 +138,9 @@ class SweepFolder:
     def config_file(self, job: JobRecord) -> Path:
         return self.path / "jobs" / f"{job.number}.yaml"
 
+    def scores_file(self, job: JobRecord) -> Path:
+        return self.config_file(job).with_suffix(".scores.json")
+
     def score_sign(self, job: JobRecord) -> int:
         return sign_of((self.read_config(job).get("evaluation") or {}).get("score", RETURN))
 
@@ -177,7 +188,7 @@ class SweepFolder:
             outcome: Outcome = parse(Outcome, json.loads(self._outcome_file(job).read_bytes()))
         except (OSError, ValueError):
             return Outcome("interrupted" if begun else "not started")
-        return Outcome("not started") if outcome.status == "finished" and not begun else outcome
+        return Outcome("not started") if outcome.status in ("finished", "pruned") and not begun else outcome
 
     def _outcome_file(self, job: JobRecord) -> Path:
         return self.config_file(job).with_suffix(".json")

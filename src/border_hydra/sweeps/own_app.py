@@ -91,6 +91,11 @@ def run_study(
     """Search for the highest value that the function returns, or the lowest if it is a held-out loss."""
     configure_logging()
     search = Search(study_settings(settings), arguments, context.config_loader)
+    if search.settings.pruner != "none":
+        raise InputError(
+            f"hydra.sweeper.pruner={search.settings.pruner} needs the trials' evaluations, and your function "
+            "returns only its last. Run the study with `border-hydra -m --config-dir DIR`, or leave it none."
+        )
     sign = sign_of(str(OmegaConf.select(master, "evaluation.score", default=RETURN)))
     for overrides in search.corners():
         HydraJobs(context, master).compose(overrides, 0)

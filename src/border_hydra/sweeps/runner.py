@@ -16,10 +16,11 @@ from border_hydra.errors import InputError
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.seats import Seating
-from border_hydra.sweeps.folder import JobRecord, Outcome, PackRecords, SweepFolder
+from border_hydra.sweeps.folder import JobRecord, Outcome, PackRecords, StudySettings, SweepFolder
 from border_hydra.sweeps.stopping import StopFile, noting_signals, stop_run_when
 from border_hydra.sweeps.worker import as_worker
 from border_hydra.training.jobs import Job, resume_run, run_pack
+from border_hydra.training.plan import Oversight
 from border_hydra.training.result import RunResult, from_summary
 from border_hydra.training.signals import handling
 
@@ -38,6 +39,7 @@ class JobRunner:
     packs: dict[int, PackRecords] = field(default_factory=dict)  # by `hydra.job.num`
     trust_datasets: bool = False
     recompose: bool = False  # whether the jobs have settings under `hydra`, which need their own overrides
+    study: StudySettings | None = None
     in_process: bool = False
     requeues: bool = False  # under submitit
     seating: Seating = field(default_factory=Seating)
@@ -73,8 +75,7 @@ class JobRunner:
         signums: list[int] = []
         if stop_wanted() is not None:
             return signums
-        log.info("Starting %s", label(pack))
-        # A sweep's result, on stdout, is its table; each run's own summary is progress.
+        # A sweep's result, on stdout, is its table.
         with noting_signals(signums), stop_run_when(stop_wanted), redirect_stdout(sys.stderr):
             try:
                 outcomes = [_outcome(result) for result in self._train(pack)]
@@ -86,19 +87,32 @@ class JobRunner:
                 outcomes = [Outcome("failed", cause=f"{type(error).__name__}: {error}")] * len(pack)
             for job, outcome in zip(pack, outcomes, strict=True):
                 # A finished job is here only for the sake of its pack, whose refusal takes nothing from it.
-                if outcome.status != "refused" or self.folder.outcome(job).status != "finished":
+                if outcome.status != "refused" or self.folder.outcome(job).status not in (
+                    "finished",
+                    "pruned",
+                ):
                     self.folder.write_outcome(job, outcome)
         return signums
 
     def _train(self, pack: PackRecords) -> list[RunResult]:
-        paths = [self.folder.run_dir(job) for job in pack]
+        paths, oversight = [self.folder.run_dir(job) for job in pack], self._oversight(pack)
         if begun := [path for path in paths if RunFolder(path).holds_run()]:
-            result = resume_run(begun[0], self.amendments, self.trust)  # a member brings its pack
+            result = resume_run(begun[0], self.amendments, self.trust, oversight)  # a member brings its pack
             if len(pack) == 1:
                 return [result]
             return [from_summary(path, RunFolder(path).read_summary(), result.signal) for path in paths]
         raws = {self.folder.run_dir(job): self.folder.read_config(job, self.amendments) for job in pack}
-        return run_pack([Job(raw, path, self.group, self.trust_datasets) for path, raw in raws.items()])
+        return run_pack(
+            [Job(raw, path, self.group, self.trust_datasets) for path, raw in raws.items()], oversight
+        )
+
+    def _oversight(self, pack: PackRecords) -> Oversight:
+        quiet = not self.requeues  # submitit gives each job a log file of its own
+        if self.study is None or self.study.pruner == "none":
+            return Oversight(quiet)
+        from border_hydra.sweeps.pruning import Judge
+
+        return Oversight(quiet, Judge(self.folder, self.study, pack))
 
     def _run_requeuing(self, pack: PackRecords) -> None:
         """Hold back submitit's warning signal until the run has saved, then let it requeue the job.
@@ -136,6 +150,8 @@ def _outcome(result: RunResult) -> Outcome:
     if result.status == "finished":
         finite = result.score is not None and math.isfinite(result.score)
         return Outcome("finished", score=result.score if finite else None)
+    if result.status == "pruned":
+        return Outcome("pruned", cause=f"behind at opt {result.opt_steps:,}")
     if result.status == "interrupted":
         cause = f"stopped by {signal.Signals(result.signal).name}" if result.signal else None
         return Outcome("interrupted", cause=cause)

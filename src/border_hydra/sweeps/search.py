@@ -78,5 +78,11 @@ class Search:
         else:
             self.study.tell(trial, sign * score)
 
+    def tell_pruned(self, trial: "Trial", scores: list[float]) -> None:
+        """With the better score higher. The sampler ranks pruned trials by how far they got."""
+        for step, score in enumerate(scores, 1):
+            trial.report(score, step)
+        self.study.tell(trial, state=self.optuna.trial.TrialState.PRUNED)
+
     def overrides(self, params: dict[str, Any]) -> list[str]:
         return self.fixed + [f"{key}={value}" for key, value in params.items()]

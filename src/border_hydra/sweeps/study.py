@@ -4,6 +4,7 @@ The sweep folder is the study's storage: trial N is job N. The study is rebuilt 
 is continued.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -13,6 +14,7 @@ from border_hydra.config.overrides import parse_override
 from border_hydra.config.parse import parse
 from border_hydra.config.raw import Raw
 from border_hydra.config.resolve import resolve
+from border_hydra.config.run import RunConfig
 from border_hydra.config.score import RETURN
 from border_hydra.errors import InputError
 from border_hydra.runs.console import log
@@ -55,9 +57,29 @@ class _Study:
 
     def check_space(self) -> None:
         raw, *_ = [self.sweep.compose(overrides, 0).raw for overrides in self.search.corners()]
-        evaluation = resolve(raw or {}).evaluation
-        if evaluation.episodes == 0 and evaluation.score == RETURN:
+        config = resolve(raw or {})
+        if config.evaluation.episodes == 0 and config.evaluation.score == RETURN:
             raise InputError("evaluation.episodes=0 leaves the study no score to raise. Set it to 1 or more.")
+        self._check_pruner(config)
+
+    def _check_pruner(self, config: RunConfig) -> None:
+        settings, trainer = self.settings, config.trainer
+        if settings.pruner == "none":
+            if settings.prune_after != StudySettings.prune_after:
+                log.warning("hydra.sweeper.prune_after has no effect without hydra.sweeper.pruner.")
+            return
+        opts_apart = trainer.eval_env_interval and trainer.eval_env_interval / trainer.opt_interval
+        apart = min(filter(None, (trainer.eval_interval, opts_apart)), default=math.inf)
+        if settings.prune_after * apart >= config.planned_opts:
+            log.warning(
+                f"A trial can be pruned from its evaluation {settings.prune_after} on, but has ended by "
+                "then. Lower trainer.eval_interval or hydra.sweeper.prune_after."
+            )
+        if settings.pruner == "median" and settings.n_trials <= max(settings.n_jobs, 5):
+            log.warning(
+                "hydra.sweeper.pruner=median waits for five trials to finish, and these may all have begun "
+                "by then. Use asha, or a lower hydra.sweeper.n_jobs."
+            )
 
     def run(self) -> None:
         sweep, jobs = self.sweep, self.sweep.manifest.jobs
@@ -109,8 +131,13 @@ class _Study:
         if self.sweep.stop.get() is not None:
             return False
         for job, trial in zip(jobs, trials, strict=True):
-            score = folder.outcome(job).score
-            self.search.tell(trial, score, 1 if score is None else folder.score_sign(job))
+            outcome = folder.outcome(job)
+            if outcome.status == "pruned":
+                from border_hydra.sweeps.pruning import History
+
+                self.search.tell_pruned(trial, History.read(folder, job).scores)
+            else:
+                self.search.tell(trial, outcome.score, 1 if outcome.score is None else folder.score_sign(job))
         return True
 
     def _nothing_starts(self) -> bool:

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from border_hydra.runs.folder import FORMAT_VERSION, MANIFEST, RunFolder, new_ou
 from border_hydra.sweeps import launchers
 from border_hydra.sweeps.composed import ComposedJob, Composer
 from border_hydra.sweeps.dispatch import Dispatcher, pin_folder
+from border_hydra.sweeps.display import Display
 from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome, SweepFolder
 from border_hydra.sweeps.hydra_jobs import MAX_NESTED
 from border_hydra.sweeps.packing import PackSettings, plan_packs
@@ -35,6 +36,7 @@ class Sweep:
 
     folder: SweepFolder
     stop: StopFile
+    display: Display
 
     def __init__(
         self, context: HydraContext, cfg: DictConfig, config_dirs: Sequence[Path], saved: Raw | None
@@ -78,9 +80,8 @@ class Sweep:
 
     def add(self, composed_jobs: Sequence[ComposedJob]) -> list[JobRecord]:
         """Record new jobs, with the packs they will run in, so that a resume finds them."""
-        if (
-            not self.is_open
-        ):  # where hydra.sweep.dir differs between jobs, the sweep is in the part they share
+        if not self.is_open:
+            # Where hydra.sweep.dir differs between jobs, the sweep is in the part they share.
             self._root = Path(os.path.commonpath(self._roots or [output_dir(self.cfg, "sweep").absolute()]))
         jobs = [self._placed(composed) for composed in composed_jobs]
         SweepFolder.check_subdirs([job.subdir for job in (*self.manifest.jobs, *jobs)])
@@ -130,6 +131,7 @@ class Sweep:
             import_dirs=self.manifest.config_dirs if self.trust else (),
             amendments=self.manifest.amendments,
             trust_datasets=self.trust_datasets,
+            study=self.manifest.study.settings if self.manifest.study else None,
             # A resume cannot count on the jobs' overrides to compose still.
             recompose=self.fresh and bool(self.manifest.job_settings),
         )
@@ -183,6 +185,7 @@ class Sweep:
         self.folder, self.is_open = folder, True
         self.stop = StopFile(folder.path / f".stop-{secrets.token_hex(4)}")
         self._held.enter_context(stop_on_signal(self.stop, lambda: self.resume_command))
+        self.display = self._held.enter_context(closing(Display(folder, self.manifest)))
 
     def _plan_packs(self, jobs: Sequence[ComposedJob]) -> None:
         if launchers.name_of(self.cfg) != "packed" or not jobs:

@@ -15,6 +15,7 @@ from border_hydra.training.callbacks.collect import Collect
 from border_hydra.training.callbacks.end import End
 from border_hydra.training.callbacks.evaluate import Evaluate
 from border_hydra.training.callbacks.progress import Progress
+from border_hydra.training.callbacks.prune import Prune
 from border_hydra.training.callbacks.records import FlushRecords, RecordAgentInfo, RecordComputeCost
 from border_hydra.training.callbacks.save import Save
 from border_hydra.training.callbacks.schedulers import StepSchedulers
@@ -55,8 +56,9 @@ class BuiltRun:
             StepSchedulers(run),
             flush,
             self._end.stop_members,
+            *([Prune(run, plan.oversight.judge)] if plan.oversight.judge else []),
             save,
-            Progress(run),
+            *([] if plan.oversight.quiet else [Progress(run)]),
         ]
 
     def trainer(self, *callbacks: pl.Callback) -> pl.Trainer:

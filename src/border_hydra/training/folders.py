@@ -3,6 +3,7 @@
 import operator
 import os
 import shlex
+import time
 import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from border_hydra.errors import InputError
 from border_hydra.runs import checkpoints, provenance
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.standing import date_of
 from border_hydra.runs.state_file import State
 from border_hydra.runs.trackers import make_tracker, run_name
 from border_hydra.training.hardware import how_compiled
@@ -156,6 +158,8 @@ class PackFolders:
         members = [os.path.relpath(path, here).replace(os.sep, "/") for path in self._real_paths]
         return {
             "seed": member.config.seed,
+            "started": earlier.get("started", date_of(time.time())),
+            "planned_opts": member.config.planned_opts,
             "group": earlier.get("group", job.group),
             "device": str(run.engine.device),
             "threads": member.config.threads,

@@ -32,7 +32,7 @@ class Job:
 
     @property
     def pack_key(self) -> str:
-        """Equal for jobs that differ only in seed, logger and the agent's and buffer's floats."""
+        """Equal for jobs that differ only in seed, name, logger and the agent's and buffer's floats."""
 
         def shape(part: Any) -> Any:
             if dataclasses.is_dataclass(part):
@@ -46,6 +46,7 @@ class Job:
             "buffer": shape(config.buffer),
             "seed": None,
             "logger": None,
+            "name": None,
         }
         if config.env.exclusive:  # members would need an instance each
             key = dataclasses.asdict(config)

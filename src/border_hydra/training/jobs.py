@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,13 +15,15 @@ from border_hydra.runs.folder import RunFolder, new_output_dir
 from border_hydra.runs.trackers import check_tracker
 from border_hydra.training import signals
 from border_hydra.training.job import Job
-from border_hydra.training.plan import Plan, check_nothing_in_the_way, plan_new, plan_resume
+from border_hydra.training.plan import Oversight, Plan, check_nothing_in_the_way, plan_new, plan_resume
 from border_hydra.training.result import RunResult, closing_summary, from_summary
 
 if TYPE_CHECKING:
     from border_hydra.training.builder import BuiltRun
 
 __all__ = ["Job", "RunResult", "member_bytes", "resume_run", "run_job", "run_new", "run_pack"]
+
+_ALONE = Oversight()
 
 
 def run_new(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> RunResult:
@@ -29,32 +32,36 @@ def run_new(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> RunResult
         return run_job(job)
 
 
-def run_job(job: Job) -> RunResult:
+def run_job(job: Job, oversight: Oversight = _ALONE) -> RunResult:
     """Train a job; with `n_seeds` above 1, as a pack in seed-N/ folders."""
-    plan = plan_new(job)
+    plan = replace(plan_new(job), oversight=oversight)
     return reported(plan, _train(plan))
 
 
-def run_pack(jobs: list[Job]) -> list[RunResult]:
+def run_pack(jobs: list[Job], oversight: Oversight = _ALONE) -> list[RunResult]:
     """Train jobs of one `pack_key` and one seed each together."""
     if len(jobs) == 1:
-        return [run_job(jobs[0])]
+        return [run_job(jobs[0], oversight)]
     keys = {job.pack_key for job in jobs}
     if len(keys) > 1 or any(job.config.n_seeds > 1 for job in jobs):
         raise InputError(
             "Jobs share a pack only if they have n_seeds=1 and differ in seeds and scalars alone."
         )
-    return _train(Plan(jobs))
+    return _train(Plan(jobs, oversight=oversight))
 
 
-def resume_run(run_dir: str | Path, overrides: Sequence[str] = (), trust: bool = False) -> RunResult:
+def resume_run(
+    run_dir: str | Path, overrides: Sequence[str] = (), trust: bool = False, oversight: Oversight = _ALONE
+) -> RunResult:
     """Continue a run, an `n_seeds` folder, or the pack that a run is a member of."""
     configure_logging()
-    plan = plan_resume(run_dir, lambda raw: overridden(raw, overrides), trust)
+    plan = replace(plan_resume(run_dir, lambda raw: overridden(raw, overrides), trust), oversight=oversight)
     if not plan.done:
         return reported(plan, _train(plan))
     summaries = {job.run_dir: RunFolder(job.run_dir).read_summary() for job in plan.jobs}
-    if all(summary.get("stopped_early") or summary.get("error") for summary in summaries.values()):
+    if all(summary.get("status") == "pruned" for summary in summaries.values()):
+        log.info("Its study pruned it. To train it in full: %s", RunFolder(run_dir).command("rerun"))
+    elif all(summary.get("stopped_early") or summary.get("error") for summary in summaries.values()):
         log.info("It was stopped early. To go on, change what stopped it, under `callbacks` or `lightning`.")
     else:
         log.info("Nothing is left to train. To go on, raise the budget: trainer.max_opts=N.")
@@ -106,6 +113,8 @@ def built(plan: Plan) -> Iterator["BuiltRun"]:
 def reported(plan: Plan, members: list[RunResult]) -> RunResult:
     """The plan's result, after printing its closing summary."""
     result, raw = plan.result(members), plan.jobs[0].raw
+    if plan.oversight.quiet:
+        return result
     with forgiving_output():
         print(
             closing_summary(result, RunFolder(result.run_dir).needs_trust(), supplied.arguments(raw)),

@@ -35,7 +35,7 @@ from border_hydra.training.task import Task
 _INIT, _ENV, _EXPLORE, _UPDATE, _REPLAY = range(5)  # each use of randomness has a stream of its own
 _HELD_STEPS = 32
 
-Status = Literal["running", "stopped", "failed"]  # one that is running ends as the run does
+Status = Literal["running", "stopped", "pruned", "failed"]  # a running one ends as the run does
 
 
 class Member:
@@ -163,8 +163,13 @@ class Member:
 
     def stay_out(self, summary: State) -> None:
         """On a resume, for a member that had left its pack before the checkpoint."""
-        self.status = "stopped" if summary.get("stopped_early") else "failed"
-        self._final_summary = summary if self.status == "stopped" else summary | {"status": "failed"}
+        if summary.get("stopped_early"):
+            self.status, self._final_summary = (
+                "pruned" if summary["status"] == "pruned" else "stopped",
+                summary,
+            )
+        else:
+            self.status, self._final_summary = "failed", summary | {"status": "failed"}
         self.on_leaving(self)
 
     def summary(self, run_status: str) -> State:

@@ -1,7 +1,7 @@
 """Which jobs train together, in which folders, from the start or from where they stopped."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,17 @@ from border_hydra.training.result import RunResult, over_seeds
 from border_hydra.training.resuming import nothing_left
 
 Raw = dict[str, Any]
+# Given an evaluation's updates and env steps, each run's score with the better one higher, and whether the
+# runs have reached their end: those to prune.
+Judge = Callable[[tuple[int, int], Mapping[Path, float], bool], Collection[Path]]
+
+
+@dataclass(frozen=True)
+class Oversight:
+    """A sweep's part in its jobs."""
+
+    quiet: bool = False  # the sweep shows their progress and their results
+    judge: Judge | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ class Plan:
     resume: bool = False
     done: bool = False  # a resume that has nothing left to train
     callbacks_changed: bool = False  # by this resume, which lifts a stop that they asked for
+    oversight: Oversight = Oversight()
 
     def result(self, members: list[RunResult]) -> RunResult:
         return over_seeds(self.parent.run_dir, members) if self.parent else members[self.asked]

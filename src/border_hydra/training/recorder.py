@@ -112,7 +112,7 @@ class Recorder:
     def summary(self, status: str) -> dict[str, Any]:
         return {
             "status": "finished" if status == "stopped" else status,
-            "stopped_early": status == "stopped",
+            "stopped_early": status in ("stopped", "pruned"),
             "opt_steps": self._clock.opt_steps,
             "env_steps": self._clock.env_steps,
             "eval_return": self.evaluation.get("eval/return"),

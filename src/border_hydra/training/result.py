@@ -9,11 +9,13 @@ from typing import Any
 from border_hydra.config.score import RETURN, name_of
 from border_hydra.runs.console import shell_path
 
+_WORST_LAST = ("finished", "pruned", "failed", "interrupted")
+
 
 @dataclass(frozen=True)
 class RunResult:
     run_dir: Path
-    status: str  # finished, interrupted or failed
+    status: str  # finished, pruned, interrupted or failed
     score: float | None = None  # the final evaluation; over several seeds, the mean of those that finished
     best_eval_return: float | None = None
     opt_steps: int = 0
@@ -28,7 +30,7 @@ class RunResult:
     def exit_status(self) -> int:
         if self.status == "interrupted":
             return 128 + (self.signal or 2)
-        return 0 if self.status == "finished" else 1
+        return 0 if self.status in ("finished", "pruned") else 1
 
 
 def from_summary(run_dir: Path, summary: dict[str, Any], signal: int | None = None) -> RunResult:
@@ -53,7 +55,7 @@ def over_seeds(run_dir: Path, members: list[RunResult]) -> RunResult:
         return statistics.fmean(known) if known else None
 
     scored = [member for member in members if member.score is not None]
-    worst = max(members, key=lambda member: ("finished", "failed", "interrupted").index(member.status))
+    worst = max(members, key=lambda member: _WORST_LAST.index(member.status))
     return RunResult(
         run_dir,
         worst.status,

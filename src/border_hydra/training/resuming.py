@@ -17,6 +17,8 @@ def nothing_left(
             f"{run_dir} was imported, so there is no training to resume. "
             f"Train it with: {RunFolder(run_dir).command('rerun')}"
         )
+    if not (summaries := [summary for summary in summaries if summary.get("status") != "pruned"]):
+        return True
     configs = resolve(stored), resolve(asked)
     before, now = (config.trainer for config in configs)
     for key, counter in (("max_opts", "opt_steps"), ("max_env_steps", "env_steps")):

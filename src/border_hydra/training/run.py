@@ -18,7 +18,7 @@ from border_hydra.training.agent_hooks import AgentHooks
 from border_hydra.training.clock import Clock
 from border_hydra.training.lightning_internals import step_counter
 from border_hydra.training.logs import Logs
-from border_hydra.training.member import Member
+from border_hydra.training.member import Member, Status
 from border_hydra.training.task import Task
 
 _CUDA_CHECK_INTERVAL = 1000  # updates between looks at the losses, each of which waits for the device
@@ -74,6 +74,13 @@ class Run:
     @property
     def env_steps(self) -> int:
         return self.clock.env_steps
+
+    def dismiss(self, member: Member, status: Status) -> None:
+        """End a sound member, with its weights as they are. The rest go on."""
+        member.recorder.flush(member.rates())
+        member.save_weights("last")
+        member.end(status)
+        self.engine.retire(member.index)
 
     def _leave(self, member: Member) -> None:
         self.live = [each for each in self.live if each is not member]

@@ -47,10 +47,6 @@ def configured_reference(config: RunConfig) -> Reference | None:
     return None if low is None or high is None else (low, high)
 
 
-def normalized_score(value: float, reference: Reference) -> float:
-    return 100 * (value - reference[0]) / (reference[1] - reference[0])
-
-
 def describe(config: RunConfig, trust: bool) -> tuple[RunConfig, Spaces | None, Reference | None]:
     """The config with the dataset's environment filled in, and what is known without loading the data."""
     spaces, reference = None, configured_reference(config)

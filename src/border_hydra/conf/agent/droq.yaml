@@ -4,6 +4,8 @@ defaults:
   - redq
   - _self_
 
+name: DroQ
+
 critic:
   n_nets: 2
   n_min: null

@@ -4,6 +4,8 @@ defaults:
   - sac
   - _self_
 
+name: REDQ
+
 agent:
   n_updates_per_opt: 20
   policy_delay: ${.n_updates_per_opt}

@@ -4,6 +4,8 @@ defaults:
   - redq
   - _self_
 
+name: RLPD
+
 agent:
   ent_coef_mode:
     entropy_per_dim: -0.5

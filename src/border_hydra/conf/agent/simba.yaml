@@ -5,6 +5,8 @@ defaults:
   - _self_
   - override /network: simba
 
+name: SimBa
+
 agent:
   n_updates_per_opt: 2
   ent_coef_mode:

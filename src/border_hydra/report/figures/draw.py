@@ -4,6 +4,7 @@ import io
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from border_hydra.report.curves import learning_curves
-from border_hydra.report.figures.learning import curves_figure
+from border_hydra.report.figures.learning import AXIS_TITLES, curves_figure
 from border_hydra.report.figures.style import (
     COLOURS,
     ROUND_STEPS,
@@ -22,6 +23,7 @@ from border_hydra.report.figures.style import (
     errors,
     group_name,
     iqms,
+    wrap,
 )
 from border_hydra.report.figures.sweep import sweep_figure
 from border_hydra.report.groups import Ranking, SeedGroup
@@ -30,7 +32,6 @@ from border_hydra.report.labels import show_key
 MAX_GROUPS = 24
 LEADERS = len(COLOURS)
 MAX_KEYS = 8
-AXIS_TITLES = {"env_steps": "environment steps", "opt_steps": "opts", "time/wall_s": "seconds"}
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,17 @@ class Drawing:
     pdf: bytes
 
 
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # the page uses the browser's fonts
+        yield
+
+
 def draw_ranking(ranking: Ranking) -> list[Drawing]:
     if not ranking.ranked:
         return []
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # the page uses the browser's fonts
+    with styled():
         return list(_drawings(ranking))
 
 
@@ -61,21 +68,24 @@ def swept_keys(ranking: Ranking) -> list[str]:
 
 def _drawings(ranking: Ranking) -> Iterator[Drawing]:
     top, score = ranking.ranked[:MAX_GROUPS], ranking.scale.title
-    yield _render(_scores(top, score), "scores", "scores", f"IQM of the {score}")
+    tasks, figure = wrap(ranking.about, 90, 1), _scores(top, score)
+    figure.suptitle(tasks)
+    yield render(figure, "scores", "scores", f"IQM of the {score}")
     # Where not every group can have a panel, the leaders share one.
     curved = top if len(ranking.ranked) <= MAX_GROUPS else top[:LEADERS]
     curves = {group: learning_curves(group, ranking.scale) for group in curved}
     for axis, title in AXIS_TITLES.items():
         if along := {group: own[axis] for group, own in curves.items() if axis in own}:
-            figure = curves_figure(along, title, score)
-            yield _render(figure, "curves", f"curves_{axis.rpartition('/')[2]}", title)
+            figure = curves_figure(along, title, score, tasks)
+            yield render(figure, "curves", f"curves_{axis.rpartition('/')[2]}", title)
     for number, key in enumerate(swept_keys(ranking)[:MAX_KEYS], 1):
         name = "".join(c if c.isascii() and c.isalnum() else "_" for c in show_key(key))[:60]
         figure = sweep_figure(ranking.ranked, key, score)
-        yield _render(figure, "sweep", f"sweep{number}_{name}", show_key(key))
+        figure.suptitle(tasks)
+        yield render(figure, "sweep", f"sweep{number}_{name}", show_key(key))
 
 
-def _render(figure: Figure, kind: Literal["scores", "curves", "sweep"], name: str, title: str) -> Drawing:
+def render(figure: Figure, kind: Literal["scores", "curves", "sweep"], name: str, title: str) -> Drawing:
     svg, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     figure.set_layout_engine(None)  # laying out is most of the cost, and once is enough
@@ -86,7 +96,7 @@ def _render(figure: Figure, kind: Literal["scores", "curves", "sweep"], name: st
 def _scores(groups: list[SeedGroup], score: str) -> Figure:
     names = [group_name(group, 64, 3) for group in groups]
     row_height = 0.09 + 0.13 * max(name.count("\n") + 1 for name in names)
-    figure = Figure((WIDTH, 0.6 + row_height * len(groups)), layout="constrained")
+    figure = Figure((WIDTH, 0.8 + row_height * len(groups)), layout="constrained")
     axes = figure.subplots()
     rows = np.arange(len(groups))
     axes.errorbar(iqms(groups), rows, xerr=errors(groups), fmt="o", color=COLOURS[0], capsize=2)

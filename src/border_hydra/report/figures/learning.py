@@ -23,33 +23,36 @@ from border_hydra.report.figures.style import (
 )
 from border_hydra.report.groups import SeedGroup
 
+AXIS_TITLES = {"env_steps": "environment steps", "opt_steps": "opts", "time/wall_s": "seconds"}
 
-def curves_figure(curves: dict[SeedGroup, Curve], x_title: str, score: str) -> Figure:
+
+def curves_figure(curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str) -> Figure:
     draw = _overlaid if len(curves) <= len(COLOURS) else _panels
-    return draw(curves, x_title, score)
+    return draw(curves, x_title, score, tasks)
 
 
-def _overlaid(curves: dict[SeedGroup, Curve], x_title: str, score: str) -> Figure:
+def _overlaid(curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str) -> Figure:
     names = [group_name(group, 88, 2) for group in curves]
     figure = Figure((WIDTH, 2.8 + legend_height(names)), layout="constrained")
     axes = figure.subplots()
-    lines = [_plot(axes, curve, COLOURS[i], DASHES[i]) for i, curve in enumerate(curves.values())]
+    lines = [plot_curve(axes, curve, COLOURS[i], DASHES[i]) for i, curve in enumerate(curves.values())]
     axes.set(xlabel=x_title, ylabel=f"IQM {score}")
-    axes.xaxis.set_major_formatter(_step_formatter())
+    figure.suptitle(tasks)
+    axes.xaxis.set_major_formatter(step_formatter())
     figure.legend(lines, names, loc="outside lower center")
     return figure
 
 
-def _panels(curves: dict[SeedGroup, Curve], x_title: str, score: str) -> Figure:
+def _panels(curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str) -> Figure:
     """More curves than colours: one panel each, with the first group's curve behind it for comparison."""
     names = [group_name(group, 25, 4) for group in curves]
     title_height = 0.12 + 0.115 * max(name.count("\n") + 1 for name in names)
     columns, rows = 4, math.ceil(len(curves) / 4)
-    height = 0.45 + rows * (0.85 + title_height)
+    height = 0.7 + rows * (0.85 + title_height)
     figure = Figure((WIDTH, height))
     # Placed by hand: a layout engine takes seconds over this many panels.
     grid = figure.add_gridspec(
-        rows, columns, left=0.1, right=0.975, bottom=0.45 / height, top=1 - title_height / height
+        rows, columns, left=0.1, right=0.975, bottom=0.45 / height, top=1 - (0.25 + title_height) / height
     )
     grid.update(wspace=0.14, hspace=title_height / 0.85)
     (leader, reference), *_ = curves.items()
@@ -62,20 +65,21 @@ def _panels(curves: dict[SeedGroup, Curve], x_title: str, score: str) -> Figure:
         axes = figure.add_subplot(grid[i], xlim=x_limits, ylim=y_limits)
         axes.add_collection(LineCollection(rules, colors=STYLE["grid.color"], linewidths=0.8, zorder=0))
         axes.plot(reference.x, reference.y, color=GREY, linestyle="--", linewidth=0.8)
-        _plot(axes, curve, COLOURS[0], "-")
+        plot_curve(axes, curve, COLOURS[0], "-")
         axes.set_title(name, loc="left", y=1, pad=3)
-        axes.xaxis.set(visible=i + columns >= len(curves), major_formatter=_step_formatter())
+        axes.xaxis.set(visible=i + columns >= len(curves), major_formatter=step_formatter())
         axes.yaxis.set(visible=i % columns == 0, major_formatter=FuncFormatter(short_number))
         for axis, ticks in ((axes.xaxis, x_ticks), (axes.yaxis, y_ticks)):
             if axis.get_visible():
                 axis.set_major_locator(FixedLocator(ticks))
                 axis.set_tick_params(labelsize=7, length=0, gridOn=False)
+    figure.suptitle(tasks, y=1 - 0.05 / height)
     figure.supxlabel(f"{x_title} (dashed: #{leader.rank})", y=0.06 / height)
     figure.supylabel(f"IQM {score}", x=0.005)
     return figure
 
 
-def _plot(axes: Axes, curve: Curve, colour: str, dash: Any) -> Any:
+def plot_curve(axes: Axes, curve: Curve, colour: str, dash: Any) -> Any:
     if len(curve.x) == 1:  # a lone evaluation makes no line
         axes.vlines(curve.x, curve.low, curve.high, color=colour, alpha=0.4)
     axes.fill_between(curve.x, curve.low, curve.high, color=colour, alpha=0.18, linewidth=0)
@@ -94,6 +98,6 @@ def _limits(arrays: list[np.ndarray]) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def _step_formatter() -> FuncFormatter:
+def step_formatter() -> FuncFormatter:
     thousands = EngFormatter(sep="")
     return FuncFormatter(lambda x, _: thousands.format_data(x) if x >= 1000 else f"{x:g}")

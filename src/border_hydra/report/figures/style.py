@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from border_hydra.report.groups import SeedGroup
-from border_hydra.report.labels import TASK_KEYS, Settings, show_settings
 
 WIDTH = 6.75  # inches
 # Okabe and Ito's colours, which stay apart under colour blindness. Dashes and markers do the same in grey.
@@ -19,6 +18,7 @@ ROUND_STEPS = [1, 2, 2.5, 5, 10]
 STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 7,
+    "figure.titlesize": 9,
     "figure.labelsize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -55,18 +55,7 @@ def legend_height(names: list[str]) -> float:
 
 
 def group_name(group: SeedGroup, width: int, lines: int) -> str:
-    return wrap(f"#{group.rank} {short_label(group.settings)}", width, lines)
-
-
-def short_label(settings: Settings) -> str:
-    """Without the task, which a whole figure shares, and without a tuner's seventeen digits."""
-    return show_settings(
-        {
-            key: float(f"{value:.4g}") if isinstance(value, float) else value
-            for key, value in settings.items()
-            if key not in TASK_KEYS
-        }
-    )
+    return wrap(f"#{group.rank} {group.name}", width, lines)
 
 
 def wrap(text: str, width: int, lines: int) -> str:

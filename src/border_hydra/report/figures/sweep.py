@@ -18,12 +18,11 @@ from border_hydra.report.figures.style import (
     group_name,
     iqms,
     legend_height,
-    short_label,
     short_number,
     wrap,
 )
 from border_hydra.report.groups import SeedGroup
-from border_hydra.report.labels import show_key, show_settings, show_value
+from border_hydra.report.labels import short_label, show_key, show_settings, show_value
 
 
 def sweep_figure(groups: list[SeedGroup], key: str, score: str) -> Figure:

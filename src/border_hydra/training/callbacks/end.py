@@ -131,9 +131,6 @@ class StopMembers(RunCallback):
         run.check_weights()
         for member in leaving:
             if member.status == "running":
-                member.recorder.flush(member.rates())
-                member.save_weights("last")
-                member.end("stopped")
-                run.engine.retire(member.index)
+                run.dismiss(member, "stopped")
 
     on_idle_env_step = on_update_end

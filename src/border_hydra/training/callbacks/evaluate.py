@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from border_hydra.agents.policy import Policy
-from border_hydra.config.score import ESTIMATE
+from border_hydra.config.score import ESTIMATE, normalized_score
 from border_hydra.data.replay import dataset_batch
 from border_hydra.data.transitions import Transitions
 from border_hydra.envs.evaluate import Evaluator
@@ -14,7 +14,6 @@ from border_hydra.training.callbacks.base import RunCallback
 from border_hydra.training.member import Member
 from border_hydra.training.run import Run
 from border_hydra.training.scoring import check_measured, make_estimator
-from border_hydra.training.task import normalized_score
 
 _HELD_OUT_ROWS, _CHUNK = 16_384, 512
 

@@ -153,7 +153,8 @@ class Start(RunCallback):
         how += f", a pack of {len(paths)}" if len(paths) > 1 else ""
         verb = f"Resuming at opt {run.opt_steps:,}:" if self._folders.position else "Training"
         where = Path(os.path.commonpath([path.resolve() for path in paths]))
-        log.info(f"{verb} {agent} on {task} ({how}) in {shell_path(where)}")
+        if self._folders.position or not self._plan.oversight.quiet:
+            log.info(f"{verb} {agent} on {task} ({how}) in {shell_path(where)}")
         for reason in dict.fromkeys(reason for reasons in inexact.values() for reason in reasons):
             log.warning(f"This resume is not exact: {reason}.")
         if config.env.id is None and config.evaluation.episodes > 0 and config.evaluation.score == RETURN:

@@ -1,0 +1,119 @@
+"""`border-hydra status`: how far every run and sweep has got."""
+
+import argparse
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from border_hydra.errors import InputError
+from border_hydra.runs.console import aligned, printable, shell_path
+from border_hydra.runs.finding import Found
+from border_hydra.runs.folder import MANIFEST, RunFolder
+from border_hydra.runs.standing import Standing, date_of, standing_of
+from border_hydra.sweeps import standing
+from border_hydra.sweeps.folder import SweepFolder
+
+_HEADER = ("started", "status", "progress", "opts/s", "left", "score", "folder")
+
+
+@dataclass
+class _Sweep:
+    path: Path
+    alive: bool | None
+    jobs: list[list[Standing]]
+    undrawn: int
+
+    @classmethod
+    def read(cls, path: Path) -> "_Sweep":
+        folder, alive = SweepFolder(path), RunFolder(path).in_use()
+        manifest = folder.read_manifest()
+        return cls(
+            folder.path,
+            alive,
+            [standing.runs_of(folder, job, alive) for job in manifest.jobs],
+            manifest.undrawn,
+        )
+
+    @property
+    def runs(self) -> list[Standing]:
+        return [run for runs in self.jobs for run in runs]
+
+    def rows(self) -> list[list[str]]:
+        """Its own, and then one for each job that is not waiting."""
+        runs, share = self.runs, standing.share_done(self.jobs, self.undrawn)
+        dates = [run.started for run in runs if run.started]
+        started = min(dates, default=date_of((self.path / MANIFEST).stat().st_mtime))
+        status = "running" if self.alive else "ended" if share == 1 else "stopped"
+        # The share of the whole that the running jobs now do in a second.
+        paces = (
+            run.opts_per_s / run.planned_opts / len(job)
+            for job in self.jobs
+            for run in job
+            if run.status == "running" and run.opts_per_s and run.planned_opts
+        )
+        pace = sum(paces) / max(len(self.jobs) + self.undrawn, 1)
+        left = tqdm.format_interval((1 - share) / pace) if pace else "-"
+        about = f"{shell_path(self.path)} (sweep: {standing.tally(self.jobs, self.undrawn, self.alive)})"
+        own = [_minute(started), status, f"{share:.0%}", "-", left, "-", about]
+        shown = (run for run in runs if run.status not in ("queued", "not started"))
+        return [own, *(_row(run, f"  {run.run.relative_to(self.path)}") for run in shown)]
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
+    found, sweeps = Found(arguments.folders or [Path("outputs")]), []
+    for path in found.sweeps:
+        try:
+            sweeps.append(_Sweep.read(path))
+        except InputError as error:
+            found.unreadable.append(str(error))
+    in_sweeps = {run.run: sweep.path for sweep in sweeps for run in sweep.runs}
+    alone = [
+        standing_of(path) for path in found.runs if path not in in_sweeps and path.resolve() not in in_sweeps
+    ]
+    if arguments.json:
+        runs = [*alone, *(run for sweep in sweeps for run in sweep.runs)]
+        print("[" + ",\n".join(json.dumps(_describe(run, in_sweeps.get(run.run))) for run in runs) + "]")
+    elif alone or sweeps:
+        blocks = [[_row(run, shell_path(run.run))] for run in alone] + [sweep.rows() for sweep in sweeps]
+        print(aligned([_HEADER, *(row for block in sorted(blocks, key=lambda b: b[0][0]) for row in block)]))
+    else:
+        print("There is no run or sweep here.")
+    for reason in found.unreadable:
+        print(f"Not listed: {printable(reason)}", file=sys.stderr)
+    return 0
+
+
+def _row(run: Standing, name: str) -> list[str]:
+    cause = (run.cause or "").strip().partition("\n")[0]
+    return [
+        _minute(run.started),
+        run.status,
+        "-" if run.progress is None else f"{run.progress:.0%}",
+        f"{run.opts_per_s:,.{int(run.opts_per_s < 100)}f}" if run.opts_per_s else "-",
+        "-" if run.seconds_left is None else tqdm.format_interval(run.seconds_left),
+        "-" if run.score is None else f"{run.score:.5g}",
+        f"{name} ({cause})" if cause else name,
+    ]
+
+
+def _minute(date: str | None) -> str:
+    return date[:16].replace("T", " ") if date else "-"
+
+
+def _describe(run: Standing, sweep: Path | None) -> dict[str, Any]:
+    derived = {"progress": run.progress, "seconds_left": run.seconds_left, "sweep": sweep and str(sweep)}
+    return vars(run) | {"run": str(run.run)} | derived
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="border-hydra status", description="List the runs and sweeps in or below the folders."
+    )
+    parser.add_argument("folders", nargs="*", type=Path, metavar="FOLDER", help="default: outputs")
+    parser.add_argument("--json", action="store_true", help="print a list with an object for each run")
+    return parser

@@ -1,0 +1,36 @@
+"""Runs and their evaluations as data frames."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from border_hydra.report.groups import group_runs
+from border_hydra.report.labels import task_of
+from border_hydra.report.runs import AXES, evaluation_records, read_runs
+
+_WHOSE = ["run", "name", "task", "seed"]
+
+
+@dataclass(frozen=True)
+class Results:
+    runs: pd.DataFrame  # a row for each run: its outcome, and every key of its config
+    curves: pd.DataFrame  # a row for each evaluation
+
+
+def load(folders: Sequence[Path]) -> Results:
+    runs, unreadable = read_runs(folders)
+    for reason in unreadable:
+        warnings.warn(f"Left out: {reason}", stacklevel=3)
+    names = {run: group.name for group in group_runs(runs) for run in group.runs}
+    rows, points = [], []
+    for run in runs:
+        whose = (str(run.path), names[run], task_of(run.config), run.config.get("seed"))
+        own = dict(zip(_WHOSE, whose, strict=True))
+        outcome = {"status": run.status, "score": run.score, "metric": run.metric, "error": run.error}
+        rows.append(own | outcome | {key: value for key, value in run.config.items() if key not in own})
+        points += [own | record for record in evaluation_records(run.path, run.metric)]
+    curves = pd.DataFrame(points) if points else pd.DataFrame(columns=[*_WHOSE, *AXES])
+    return Results(pd.DataFrame(rows).astype({"score": float}), curves)

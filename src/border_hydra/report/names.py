@@ -1,0 +1,53 @@
+"""What groups and tasks are called."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from border_hydra.errors import InputError
+from border_hydra.report import labels
+from border_hydra.runs.console import printable
+
+if TYPE_CHECKING:
+    from border_hydra.report.groups import SeedGroup
+
+
+def name_groups(groups: Sequence["SeedGroup"]) -> None:
+    """By `name` or the agent, and by the keys that tell a group from others so called on any of its tasks.
+
+    It needs their whole settings.
+    """
+    alike: dict[str, list[SeedGroup]] = defaultdict(list)
+    for group in groups:
+        given = sorted({run.name for run in group.runs if run.config.get("name")})
+        group.named = bool(given)
+        alike[" / ".join(given) or group.runs[0].name].append(group)
+    for stem, members in alike.items():
+        for tasks in {frozenset(group.counted) for group in members}:
+            rivals = [group for group in members if not tasks.isdisjoint(group.counted)]
+            settings = [{k: v for k, v in g.settings.items() if k not in labels.TASK_KEYS} for g in rivals]
+            differences = labels.differences(settings)
+            texts = list(map(labels.short_label, differences))
+            if len(set(texts)) < len(texts):
+                texts = list(map(labels.show_settings, differences))
+            for group, text in zip(rivals, texts, strict=True):
+                if group.counted.keys() == tasks:
+                    group.name = f"{stem} {text}".strip()
+
+
+def rename(groups: Sequence["SeedGroup"], titles: dict[str, str], renames: Mapping[str, str]) -> None:
+    """Groups, and the tasks in `titles`."""
+    known = list(dict.fromkeys([*(group.name for group in groups), *titles.values()]))
+    if unknown := [old for old in renames if old not in known and old not in titles]:
+        raise InputError(f"--rename {unknown[0]!r}: the names are {labels.listed(list(map(repr, known)))}.")
+    for task, title in titles.items():
+        titles[task] = printable(renames.get(title, renames.get(task, title)))
+    for group in groups:
+        if group.name in renames:
+            group.name, group.named = printable(renames[group.name]), True
+    taken: dict[object, SeedGroup] = {}
+    for group in groups if renames else ():
+        if any(taken.setdefault((group.name, task), group) is not group for task in group.counted):
+            raise InputError(
+                f"--rename leaves two groups on one task called {group.name!r}. Tell them apart."
+            )

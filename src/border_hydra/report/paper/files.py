@@ -1,0 +1,71 @@
+"""The files of paper/."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from border_hydra.report.figures.draw import Drawing, render, styled
+from border_hydra.report.groups import Report
+from border_hydra.report.paper import figures
+from border_hydra.report.paper.comparison import Comparison, compare
+from border_hydra.report.paper.latex import escaped
+from border_hydra.report.paper.table import Table, as_latex, as_markdown, how_scaled, seeds_of, tabulate
+from border_hydra.report.tables import csv_text
+
+_OPENING = r"""\documentclass{article}
+\usepackage[margin=0.875in]{geometry}
+\usepackage{booktabs}
+\usepackage{graphicx}
+\begin{document}
+"""
+
+
+class Part(NamedTuple):
+    comparison: Comparison
+    table: Table
+    drawings: list[Drawing]  # each with its caption for a title
+
+
+def paper_parts(report: Report) -> list[Part]:
+    with styled():
+        return [Part(each, tabulate(each), list(_drawings(each))) for each in compare(report)]
+
+
+def paper_files(parts: list[Part]) -> dict[str, bytes]:
+    texts, body = {}, ""
+    images: dict[str, bytes] = {}
+    for number, (comparison, table, drawings) in enumerate(parts, 1):
+        suffix = str(number) if number > 1 else ""
+        texts[f"table{suffix}.tex"] = as_latex(table, f"tab:scores{suffix}")
+        texts[f"table{suffix}.md"] = as_markdown(table)
+        texts[f"curves{suffix}.csv"] = _curves_csv(comparison)
+        body += f"\\input{{table{suffix}}}\n"
+        for drawing in drawings:
+            name = drawing.name + suffix
+            images |= {f"{name}.pdf": drawing.pdf, f"{name}.svg": drawing.svg}
+            body += (
+                "\\begin{figure}[tbp]\n\\centering\n"
+                f"\\includegraphics[width=\\linewidth,height=0.85\\textheight,keepaspectratio]{{{name}}}\n"
+                f"\\caption{{{escaped(drawing.title)}}}\n\\label{{fig:{name}}}\n\\end{{figure}}\n"
+            )
+    if parts:
+        texts["paper.tex"] = f"{_OPENING}{body}\\end{{document}}\n"
+    return {name: text.encode() for name, text in texts.items()} | images
+
+
+def _drawings(comparison: Comparison) -> Iterator[Drawing]:
+    seeds, bands = seeds_of(comparison), "with a 95% bootstrap band at each point"
+    caption = f"Learning curves: the interquartile mean over {seeds}, {bands}."
+    yield render(figures.tasks_figure(comparison), "curves", "curves", caption)
+    if comparison.ranking.ranked:
+        caption = f"Performance profiles over {seeds} on each task, {bands}.{how_scaled(comparison)}"
+        yield render(figures.profiles_figure(comparison), "scores", "profiles", caption)
+
+
+def _curves_csv(comparison: Comparison) -> str:
+    rows = (
+        [method.name, comparison.ranking.titles[task], len(method.counted[task]), axis, *map(float, point)]
+        for task, (axis, curves) in comparison.curves.items()
+        for method, curve in curves.items()
+        for point in zip(curve.x, curve.y, curve.low, curve.high, strict=True)
+    )
+    return csv_text(["name", "task", "seeds", "axis", "x", "iqm", "ci_low", "ci_high"], rows)

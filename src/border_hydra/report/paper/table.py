@@ -1,0 +1,133 @@
+"""The table of tasks against methods, in LaTeX and in Markdown."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from border_hydra.report.paper.comparison import Comparison
+from border_hydra.report.paper.latex import escaped
+from border_hydra.report.statistics import iqm, iqm_interval
+
+_MOST_COLUMNS = 5
+
+
+class Cell(NamedTuple):
+    value: str = ""  # none where the method did not run
+    low: str = ""  # none for one seed
+    high: str = ""
+    best: bool = False
+
+
+class Table(NamedTuple):
+    corner: str
+    columns: list[str]
+    rows: list[tuple[str, Sequence[Cell]]]
+    caption: str
+    totals_last: bool
+
+
+def tabulate(comparison: Comparison) -> Table:
+    ranking, methods = comparison.ranking, comparison.shown
+    rows = [
+        (ranking.titles[task], _cells([_numbers(each.returns[task]) for each in methods], ranking.scale.sign))
+        for task in ranking.tasks
+    ]
+    if totals := len(ranking.tasks) > 1 and bool(ranking.ranked):
+        line = [[v for v in (m.iqm, m.ci_low, m.ci_high) if v is not None] for m in methods]
+        rows.append((f"All tasks ({ranking.scale.title})", _cells(line, ranking.scale.sign)))
+    names, caption = [method.name for method in methods], _caption(comparison, totals)
+    if len(methods) <= max(_MOST_COLUMNS, len(rows)):
+        return Table("Task", names, list(rows), caption, totals)
+    turned = zip(names, zip(*(cells for _, cells in rows), strict=True), strict=True)
+    return Table("Method", [title for title, _ in rows], list(turned), caption, False)
+
+
+def seeds_of(comparison: Comparison) -> str:
+    counts = {len(runs) for method in comparison.shown for runs in method.counted.values()} - {0}
+    return (
+        "one seed" if counts == {1} else " to ".join(map(str, sorted({min(counts), max(counts)}))) + " seeds"
+    )
+
+
+def how_scaled(comparison: Comparison) -> str:
+    scale = comparison.ranking.scale
+    ends = "worst run is 0 and its best" if scale.sign > 0 else "best run is 0 and its worst"
+    return {
+        "return": "",
+        "normalized": " Normalised scores run from 0 to 100 between each task's reference scores.",
+        "rescaled": f" Rescaled, each task's {ends} is 1.",
+    }[scale.score]
+
+
+def _caption(comparison: Comparison, totals: bool) -> str:
+    methods = comparison.ranking.groups
+    ended = all(run.status == "finished" for method in methods for run in method.runs)
+    caption = (
+        f"{'Final' if ended else 'Latest'} {comparison.plain.title}: the interquartile mean over "
+        f"{seeds_of(comparison)}, with its 95% bootstrap interval. The best is in bold."
+    )
+    caption += how_scaled(comparison) if totals else ""
+    if len(comparison.shown) < len(methods):
+        caption += f" These are the first {len(comparison.shown)} of {len(methods)} methods."
+    return caption
+
+
+def _numbers(scores: np.ndarray) -> list[float]:
+    """The IQM and its interval, as far as there are scores for them."""
+    return [float(iqm(scores)), *iqm_interval([scores])] if len(scores) > 1 else scores.tolist()
+
+
+def _cells(line: Sequence[Sequence[float]], sign: int) -> list[Cell]:
+    """With three digits of the largest, or all before its point, so that a line's figures compare."""
+    largest = max((abs(numbers[0]) for numbers in line if numbers), default=0)
+    decimals = max(0, 2 - math.floor(math.log10(largest))) if largest else 0
+    best = max((round(sign * numbers[0], decimals) for numbers in line if numbers), default=0)
+    cells = []
+    for numbers in line:
+        value, low, high = [*(f"{number:z.{decimals}f}" for number in numbers), "", "", ""][:3]
+        cells.append(Cell(value, low, high, bool(numbers) and round(sign * numbers[0], decimals) == best))
+    return cells
+
+
+def as_latex(table: Table, label: str) -> str:
+    """It needs the packages booktabs and graphicx."""
+
+    def cell(own: Cell) -> str:
+        value = rf"$\mathbf{{{own.value}}}$" if own.best else f"${own.value}$" if own.value else "--"
+        return rf"{value} {{\scriptsize $[{own.low}, {own.high}]$}}" if own.low else value
+
+    rows = [" & ".join([escaped(name), *map(cell, cells)]) + r" \\" for name, cells in table.rows]
+    if table.totals_last:
+        rows.insert(-1, r"\midrule")
+    lines = [
+        r"\begin{table}[tbp]",
+        r"\centering",
+        rf"\caption{{{escaped(table.caption)}}}",
+        rf"\label{{{label}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}",
+        r"\toprule",
+        " & ".join(map(escaped, [table.corner, *table.columns])) + r" \\",
+        r"\midrule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def as_markdown(table: Table) -> str:
+    def text(name: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", name)
+
+    def cell(own: Cell) -> str:
+        value = f"**{own.value}**" if own.best else own.value or "-"
+        return f"{value} [{own.low}, {own.high}]" if own.low else value
+
+    rows = [[table.corner, *map(text, table.columns)], ["---", *["---:"] * len(table.columns)]]
+    rows += [[text(name), *map(cell, cells)] for name, cells in table.rows]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{text(table.caption)}\n"

@@ -1,0 +1,102 @@
+"""How far a run has got, from its folder alone."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from border_hydra.config.run import TrainerConfig
+from border_hydra.config.yaml_file import read_yaml
+from border_hydra.errors import InputError
+from border_hydra.runs.folder import RunFolder
+
+_TAIL_BYTES = 2**14  # of metrics.jsonl, over which the rate is taken
+
+
+@dataclass
+class Standing:
+    run: Path
+    status: str  # the summary's, or killed, queued, not started, refused or unreadable
+    alive: bool | None = False  # whether a process is training it; None where that cannot be told
+    started: str | None = None
+    opt_steps: int = 0
+    planned_opts: int | None = None
+    opts_per_s: float | None = None
+    score: float | None = None  # the latest evaluation's
+    cause: str | None = None
+
+    @property
+    def progress(self) -> float | None:
+        return min(self.opt_steps / self.planned_opts, 1.0) if self.planned_opts else None
+
+    @property
+    def seconds_left(self) -> float | None:
+        if self.status != "running" or not self.opts_per_s or self.planned_opts is None:
+            return None
+        return max(self.planned_opts - self.opt_steps, 0) / self.opts_per_s
+
+
+def standing_of(path: Path) -> Standing:
+    try:
+        return _read(RunFolder(path))
+    except (InputError, OSError) as error:
+        return Standing(path, "unreadable", None, cause=str(error))
+    except (ValueError, TypeError, AttributeError, KeyError) as error:
+        return Standing(path, "unreadable", None, cause=f"its summary or config is damaged ({error})")
+
+
+def date_of(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+
+
+def _read(folder: RunFolder) -> Standing:
+    summary, alive = folder.read_summary(), False
+    if summary.get("status", "running") == "running" and not (alive := folder.in_use()):  # type: ignore[assignment]
+        summary = folder.read_summary()  # it may have ended just now
+    status, opts = str(summary.get("status", "not started")), int(summary.get("opt_steps", 0))
+    score, seconds = (
+        summary.get("score", summary.get("eval_return")),
+        summary.get("timings", {}).get("wall_s"),
+    )
+    found = Standing(
+        folder.path,
+        "killed" if status == "running" and alive is False else status,
+        alive,
+        str(summary.get("started") or date_of((folder.path / "config.yaml").stat().st_mtime)),
+        opts,
+        int(summary.get("planned_opts") or _planned_opts(folder, summary)),
+        opts / seconds if seconds else None,
+        float(score) if score is not None and math.isfinite(score) else None,
+        summary.get("error") and str(summary["error"]),
+    )
+    if status == "running" and (points := list(_latest_records(folder.path))):
+        (first, began), (last, ended) = points[0], points[-1]
+        found.opt_steps = max(opts, last)
+        if last > first and ended > began:
+            found.opts_per_s = (last - first) / (ended - began)
+    return found
+
+
+def _planned_opts(folder: RunFolder, summary: dict[str, Any]) -> int:
+    """For a summary that lacks it. Parsing a config is slow, so that of a finished run is left alone."""
+    if summary.get("status") == "finished" and not summary.get("stopped_early"):
+        return int(summary.get("opt_steps", 0))
+    trainer = TrainerConfig(**read_yaml(folder.path / "config.yaml").get("trainer", {}))
+    by_steps = trainer.max_env_steps and trainer.opts_within(trainer.max_env_steps)
+    return min(filter(None, (trainer.max_opts, by_steps)), default=0)
+
+
+def _latest_records(path: Path) -> Iterator[tuple[int, float]]:
+    """The opts and the seconds of each."""
+    with suppress(OSError), open(path / "metrics.jsonl", "rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+        for line in file:
+            with suppress(ValueError, KeyError, TypeError):  # cut by the seek, or being written
+                record = json.loads(line)
+                if record["opt_steps"]:  # the warm-up says nothing of the rate
+                    yield int(record["opt_steps"]), float(record["time/wall_s"])

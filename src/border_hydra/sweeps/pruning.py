@@ -1,0 +1,121 @@
+"""Asking Optuna's pruners about running trials, which may be in any process on any machine.
+
+Each trial keeps its scores in `jobs/N.scores.json`, and a study is built from those files for each verdict.
+"""
+
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from border_hydra.errors import InputError
+from border_hydra.runs.atomic import write_atomic
+from border_hydra.runs.checkpoints import Position
+from border_hydra.sweeps.folder import JobRecord, PackRecords, StudySettings, SweepFolder
+
+
+@dataclass
+class History:
+    positions: list[list[int]] = field(default_factory=list)  # of the evaluations
+    scores: list[float] = field(default_factory=list)  # with the better one higher
+    pruned: bool = False  # at the last of them
+    notes: dict[str, Any] = field(default_factory=dict)  # the pruner's own
+
+    @classmethod
+    def read(cls, folder: SweepFolder, job: JobRecord) -> "History":
+        file = folder.scores_file(job)
+        try:
+            return cls(**json.loads(file.read_bytes()))
+        except FileNotFoundError:
+            return cls()
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{file} is damaged ({error}). Delete it, and the study goes on.") from error
+
+
+class Judge:
+    """For the trials of one pack. A verdict stands, so a trial that goes back to a checkpoint ends alike."""
+
+    def __init__(self, folder: SweepFolder, settings: StudySettings, pack: PackRecords) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._folder, self._settings = folder, settings
+        self._jobs = folder.read_manifest().jobs
+        self._by_path = {folder.run_dir(job).resolve(): job.number for job in pack}
+        self._histories = {job.number: History.read(folder, job) for job in pack}
+        self._finished: set[int] = set()
+        self._elsewhere = [job for job in self._jobs if job.number not in self._histories]
+
+    def __call__(self, position: Position, scores: Mapping[Path, float], final: bool) -> list[Path]:
+        """The runs to prune, of those with these scores. The seeds of one trial count by their mean."""
+        runs = defaultdict(list)
+        for path in scores:
+            real = path.resolve()
+            runs[self._by_path[real if real in self._by_path else real.parent]].append(path)
+        here, histories = list(position), self._histories
+        new = [number for number in runs if histories[number].positions[-1:] < [here]]
+        new = [number for number in new if not histories[number].pruned]
+        for number in new:
+            histories[number].positions.append(here)
+            histories[number].scores.append(statistics.fmean(scores[path] for path in runs[number]))
+        if new and not final:
+            self._read_the_others()
+            self._decide(new)
+        for number in new:
+            write_atomic(self._folder.scores_file(self._jobs[number]), json.dumps(asdict(histories[number])))
+        pruned = (n for n in runs if histories[n].pruned and histories[n].positions[-1] <= here)
+        return [path for number in pruned for path in runs[number]]
+
+    def _read_the_others(self) -> None:
+        going_on = []
+        for job in self._elsewhere:
+            finished = (
+                self._folder.outcome(job).status == "finished"
+            )  # first, as its scores are whole by then
+            self._histories[job.number] = History.read(self._folder, job)
+            if finished:
+                self._finished.add(job.number)
+            elif not self._histories[job.number].pruned:
+                going_on.append(job)
+        self._elsewhere = going_on
+
+    def _decide(self, numbers: list[int]) -> None:
+        """Successive halving knows only the trials that it was asked about before, so it would favour a
+        pack's first members. It therefore hears of all, and is then asked again about each.
+        """
+        histories = self._histories
+        before = {number: histories[number].notes for number in numbers}
+        self._ask(numbers)
+        heard = {number: histories[number].notes for number in numbers}
+        for number in numbers:
+            if len(numbers) > 1 and heard[number] != before[number]:
+                histories[number].notes = before[number]
+                self._ask([number])
+
+    def _ask(self, numbers: Iterable[int]) -> None:
+        study = optuna.create_study(direction="maximize", pruner=self._pruner())
+        study.add_trials(map(self._trial, range(len(self._jobs))))
+        for number in numbers:
+            history = self._histories[number]
+            history.pruned = bool(study.pruner.prune(study, study.get_trials(deepcopy=False)[number]))
+            history.notes = dict(study.get_trials(deepcopy=False)[number].system_attrs)
+
+    def _pruner(self) -> optuna.pruners.BasePruner:
+        first = self._settings.prune_after
+        if self._settings.pruner == "median":
+            return optuna.pruners.MedianPruner(n_warmup_steps=first)
+        return optuna.pruners.SuccessiveHalvingPruner(min_resource=first, reduction_factor=2)
+
+    def _trial(self, number: int) -> optuna.trial.FrozenTrial:
+        history = self._histories[number]
+        complete = number in self._finished and bool(history.scores)
+        return optuna.trial.create_trial(
+            state=TrialState.COMPLETE if complete else TrialState.RUNNING,
+            value=0.0 if complete else None,  # which no pruner reads
+            intermediate_values=dict(enumerate(history.scores, 1)),
+            system_attrs=history.notes,
+        )

@@ -1,0 +1,41 @@
+"""How far a sweep and its jobs have got, from its folder alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from border_hydra.runs.standing import Standing, standing_of
+from border_hydra.sweeps.folder import JobRecord, SweepFolder
+
+ENDED = ("finished", "pruned", "failed", "refused")
+_ORDER = (*ENDED, "running", "queued", "interrupted", "killed", "not started", "unreadable")
+
+
+def runs_of(folder: SweepFolder, job: JobRecord, sweep_alive: bool | None) -> list[Standing]:
+    """The job's run, each of its seeds', or one that stands for a job that has not begun."""
+    path = folder.run_dir(job)
+    if folder.has_begun(job):
+        seeds = sorted(file.parent for file in path.glob("seed-*/config.yaml"))
+        return [standing_of(run) for run in seeds or [path]]
+    outcome = folder.outcome(job)
+    waiting = sweep_alive and outcome.status == "not started"
+    return [Standing(path, "queued" if waiting else outcome.status, cause=outcome.cause)]
+
+
+def job_status(runs: Sequence[Standing]) -> str:
+    """That of the run which is furthest from having finished."""
+    return max((run.status for run in runs), key=_place)
+
+
+def share_done(jobs: Sequence[Sequence[Standing]], undrawn: int) -> float:
+    """`undrawn` are the trials that a study has yet to draw."""
+    shares = [sum(1 if r.status in ENDED else r.progress or 0 for r in runs) / len(runs) for runs in jobs]
+    return sum(shares) / max(len(jobs) + undrawn, 1)
+
+
+def tally(jobs: Sequence[Sequence[Standing]], undrawn: int, sweep_alive: bool | None) -> str:
+    counts = Counter(map(job_status, jobs)) + Counter({"queued" if sweep_alive else "not started": undrawn})
+    return ", ".join(f"{counts[status]:,} {status}" for status in sorted(counts, key=_place))
+
+
+def _place(status: str) -> int:
+    return _ORDER.index(status) if status in _ORDER else len(_ORDER)

@@ -1,0 +1,31 @@
+"""Ending the members that a study has no more hope for."""
+
+import math
+from typing import Any
+
+from border_hydra.config.score import sign_of
+from border_hydra.training.callbacks.base import RunCallback
+from border_hydra.training.plan import Judge
+from border_hydra.training.run import Run
+
+
+class Prune(RunCallback):
+    last = True
+
+    def __init__(self, run: Run, judge: Judge) -> None:
+        super().__init__(run)
+        self._judge = judge
+
+    def on_update_end(self, *_: Any) -> None:
+        run, clock, metric = self.run, self.run.clock, self.run.config.evaluation.score
+        if clock.evaluated_at != [clock.updates, clock.env_steps]:
+            return
+        members = {member.recorder.folder.path: member for member in run.live}
+        scores = {
+            path: sign_of(metric) * member.recorder.evaluation.get(metric, math.nan)
+            for path, member in members.items()
+        }
+        for path in self._judge((clock.updates, clock.env_steps), scores, run.finished):
+            run.dismiss(members[path], "pruned")
+
+    on_idle_env_step = on_update_end
