@@ -1,4 +1,4 @@
-"""How long `border-hydra report` takes on 100, 1,000 and 10,000 made-up runs.
+"""How long `border-hydra report` and `status` take on 100, 1,000 and 10,000 made-up runs.
 
 Each has a real composed config, 50 evaluations and 500 training episodes. Groups have ten seeds, so the
 number of groups grows with the number of runs.
@@ -45,18 +45,17 @@ def write_runs(root: Path, count: int) -> None:
 
 def seconds(*arguments: str) -> float:
     start = time.perf_counter()
-    subprocess.run(
-        [sys.executable, "-m", "border_hydra", "report", *arguments], check=True, capture_output=True
-    )
+    subprocess.run([sys.executable, "-m", "border_hydra", *arguments], check=True, capture_output=True)
     return time.perf_counter() - start
 
 
 def main() -> None:
-    print("| runs | table | --json | --out |\n| ---: | ---: | ---: | ---: |")
+    print("| runs | table | --json | --out | status |\n| ---: | ---: | ---: | ---: | ---: |")
     for count in [int(word) for word in sys.argv[1:]] or [100, 1_000, 10_000]:
         with tempfile.TemporaryDirectory() as root:
             write_runs(Path(root, "runs"), count)
-            times = [seconds(f"{root}/runs", *flags) for flags in ([], ["--json"], ["--out", f"{root}/out"])]
+            ways = ([], ["--json"], ["--out", f"{root}/out"])
+            times = [*(seconds("report", f"{root}/runs", *way) for way in ways), seconds("status", root)]
         print(f"| {count:,} | " + " | ".join(f"{value:.1f} s" for value in times) + " |", flush=True)
 
 

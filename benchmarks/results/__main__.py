@@ -12,12 +12,14 @@ from benchmarks.markdown import hardware
 from benchmarks.results import (
     beside_sb3,
     demonstrations,
+    efficient,
     estimates,
     goals,
     off_policy,
     offline,
     online,
     ppo,
+    pruning,
     regularized,
 )
 
@@ -25,12 +27,14 @@ TABLES = {
     "online": online,
     "ppo": ppo,
     "off-policy": off_policy,
+    "efficient": efficient,
     "goals": goals,
     "demonstrations": demonstrations,
     "sb3": beside_sb3,
     "offline": offline,
     "regularized": regularized,
     "estimates": estimates,
+    "pruning": pruning,
 }
 
 

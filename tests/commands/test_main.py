@@ -50,6 +50,17 @@ def test_cfg_shows_the_config_and_trains_nothing(tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("choice", "n_step"),
+    [([], 4), (["seed=3", "logger=none"], 4), (["agent=dqn"], 1), (["optimizer.lr=0.1"], 1)],
+)
+def test_a_command_that_chooses_nothing_trains_the_cartpole_preset(choice, n_step, tmp_path, capsys):
+    # A sweep records its job's config, and the device then keeps it from training.
+    main(["-m", *choice, "hydra.sweep.dir=sweep", "device=cuda:99"])
+    assert yaml.safe_load((tmp_path / "sweep/jobs/0.yaml").read_text())["buffer"]["n_step"] == n_step
+    assert ("so this is experiment=dqn_cartpole" in capsys.readouterr().err) == (n_step == 4)
+
+
 def test_info_shows_the_defaults_list():
     # In a process of its own, because Hydra prints this by taking over the root logger.
     command = [sys.executable, "-m", "border_hydra", "optimizer=adam", "--info", "defaults"]

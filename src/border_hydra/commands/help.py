@@ -52,7 +52,7 @@ Exit status: 0 done, 1 the run failed, 2 wrong input, 129, 130 or 143 stopped by
 
 
 def help_text(config_dirs: Iterable[Path] = ()) -> str:
-    usages = {"[OVERRIDES]": "train; with none, DQN learns CartPole", "-m OVERRIDES": "sweep"}
+    usages = {"[OVERRIDES]": "train; with none, experiment=dqn_cartpole", "-m OVERRIDES": "sweep"}
     usages |= {f"{name} {usage}": purpose for name, (usage, purpose) in COMMANDS.items()}
     groups = group_options(config_dirs)
     experiments = groups.pop("experiment")

@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import sys
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
@@ -15,6 +16,8 @@ from border_hydra.config.folders import PRIMARY, add_config_dirs
 from border_hydra.errors import InputError
 
 _SWEEP_GROUPS = ("search=", "hydra/launcher=", "hydra/sweeper=")
+_FIRST_RUN = "experiment=dqn_cartpole"
+_NO_CHOICE = r"[+~]*(hydra|logger|seed|n_seeds|name|device|threads|compile)\b"  # of what is learned, and how
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
@@ -32,6 +35,9 @@ def main(argv: list[str]) -> int:
     elif args.cfg or args.info:
         _show(args, config_dirs)
     else:
+        if not config_dirs and all(re.match(_NO_CHOICE, override) for override in args.overrides):
+            print(f"No agent, task or setting was chosen, so this is {_FIRST_RUN}.", file=sys.stderr)
+            args.overrides.insert(0, _FIRST_RUN)
         return train(args, config_dirs)
     return 0
 

@@ -1,7 +1,7 @@
 """Handing a sweep's jobs to its launcher."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -59,6 +59,7 @@ class Dispatcher:
         # With one job at a time, joblib starts no worker.
         in_process = self.name == "basic" or (self.name == "joblib" and self.cfg.hydra.launcher.n_jobs == 1)
         self.runner = replace(runner, in_process=in_process, requeues=self.name.startswith("submitit"))
+        self._cancelled: list[PackRecords] = []  # in Slurm's queue, before they ran
 
     def run(self, packs: Sequence[PackRecords]) -> None:
         # submitit's local executor starts all that it is given at once.
@@ -70,10 +71,13 @@ class Dispatcher:
         """A process that dies ends joblib's and Ray's whole batch; find out whose it was and go on."""
         folder = self.runner.folder
         while packs and (error := self._launch(packs)) and self.runner.stop.get() is None:
-            lost = [pack for pack in packs if not all(map(folder.reported, pack))]
+            lost = [
+                pack for pack in packs if not all(map(folder.reported, pack)) and pack not in self._cancelled
+            ]
             suspects = [pack for pack in lost if folder.has_begun(pack[0])]
             if self.name not in ("joblib", "ray") or len(packs) == 1 or not suspects:
-                log.error("The %s launcher lost jobs: %s", self.name, error)
+                if lost:
+                    log.error("The %s launcher lost jobs: %s", self.name, error)
                 for job in (job for pack in lost for job in pack if not folder.reported(job)):
                     folder.write_outcome(job, Outcome("failed", cause=f"{self.name} launcher: {error}"))
                 return
@@ -91,7 +95,7 @@ class Dispatcher:
         try:
             if self.name == "ray":
                 start_ray(self._ray("init"), self.runner.threads)
-            with self._seating(len(packs)) as seating:
+            with self._seating(len(packs)) as seating, self._following(packs):
                 runner = replace(self.runner, packs=dict(enumerate(packs, first)), seating=seating)
                 launcher = Plugins.instance().instantiate_launcher(self.context, runner, self.cfg)
                 launcher.launch(overrides, initial_job_idx=first)
@@ -101,6 +105,24 @@ class Dispatcher:
                 stop_ray()  # ends its other jobs, which hold their folders' locks
             return f"{type(error).__name__}: {str(error).strip()}"
         return None
+
+    @contextmanager
+    def _following(self, packs: Sequence[PackRecords]) -> Iterator[None]:
+        if self.name != "submitit_slurm":
+            yield
+            return
+        from border_hydra.sweeps.slurm_queue import Queue, following
+
+        queue = Queue(self.runner.stop)
+        with following(queue):
+            try:
+                yield
+            except Exception:
+                queue.wait()
+                self._cancelled = [
+                    packs[at] for at in queue.never_ran(self.cfg.hydra.launcher.submitit_folder)
+                ]
+                raise
 
     def _seating(self, count: int) -> AbstractContextManager[Seating]:
         """How the workers of `count` packs share the GPUs."""

@@ -3,6 +3,7 @@
 import math
 import signal
 import sys
+import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from border_hydra.training.jobs import Job, resume_run, run_pack
 from border_hydra.training.plan import Oversight
 from border_hydra.training.result import RunResult, from_summary
 from border_hydra.training.signals import handling
+
+WARNING_SECONDS = 3  # by which submitit's warning may follow SIGTERM
 
 
 @dataclass
@@ -118,9 +121,11 @@ class JobRunner:
         """Hold back submitit's warning signal until the run has saved, then let it requeue the job.
 
         Slurm may send SIGTERM ahead of that signal. Ending there would count as completion and nothing
-        would be requeued, so the run saves and goes on, as submitit's own jobs do.
+        would be requeued, so the run saves and goes on, unless Slurm is about to kill it.
         """
         from submitit import JobEnvironment
+
+        from border_hydra.sweeps.slurm_queue import is_ending_this_job
 
         warning = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
         warned: list[int] = []
@@ -134,7 +139,10 @@ class JobRunner:
 
         with handling((warning,), lambda signum, _: warned.append(signum)):
             while signal.SIGTERM in self._attempt(pack, stop_wanted) and unfinished():
-                pass
+                if not warned and is_ending_this_job():
+                    time.sleep(WARNING_SECONDS)
+                    if not warned:
+                        raise SystemExit(128 + signal.SIGTERM)  # with no result, as Slurm may yet requeue it
         if warned and unfinished():
             signal.raise_signal(warning)
 

@@ -127,8 +127,12 @@ class _Study:
         if not jobs:
             return True
         folder = self.sweep.folder
-        self.sweep.run([job for job in jobs if folder.outcome(job).status in ("interrupted", "not started")])
-        if self.sweep.stop.get() is not None:
+
+        def unfinished() -> list[JobRecord]:
+            return [job for job in jobs if folder.outcome(job).status in ("interrupted", "not started")]
+
+        self.sweep.run(unfinished())
+        if self.sweep.stop.get() is not None or unfinished():  # as after `scancel`
             return False
         for job, trial in zip(jobs, trials, strict=True):
             outcome = folder.outcome(job)

@@ -32,6 +32,17 @@ class Once(pl.Callback):
             wait_for_stop_request()
 
 
+class Linger(pl.Callback):
+    def __init__(self, marker):
+        self.marker = Path(marker)
+
+    def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        if batch_idx == 5 and not self.marker.exists():
+            self.marker.with_suffix(".partial").write_text(str(os.getpid()))
+            self.marker.with_suffix(".partial").rename(self.marker)
+            wait_for_stop_request()
+
+
 def wait_for_stop_request():
     from border_hydra.training import signals
 

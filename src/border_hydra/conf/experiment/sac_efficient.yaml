@@ -1,0 +1,41 @@
+# @package _global_
+# For any task with continuous actions, in 100,000 env steps: give `env=` or `env.id=`.
+# Small normalised critics take two updates per env step, at half the cost of one update of the usual SAC.
+defaults:
+  - override /agent: sac
+  - override /optimizer: adamw
+  - override /env: pendulum
+
+compile: true
+
+agent:
+  batch_size: 128
+  n_updates_per_opt: 2
+  policy_delay: 2
+  ent_coef_mode:
+    initial: 0.2
+
+critic:
+  tau: 0.02
+
+network:
+  units: [128, 128]
+  layer_norm: true
+
+env:
+  normalize_obs: true
+
+buffer:
+  capacity: 100000
+  n_step: 3
+
+optimizer:
+  lr: 0.001
+  schedule: cosine
+  schedule_opts: ${trainer.max_opts}
+  final_lr_scale: 0.05
+
+trainer:
+  max_opts: 96000
+  warmup_period: 4000
+  eval_interval: 12000

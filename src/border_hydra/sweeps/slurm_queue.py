@@ -1,0 +1,85 @@
+"""Following a sweep's jobs in Slurm's queue.
+
+submitit asks `sacct`, which a cluster without accounting cannot answer, and stops waiting for all jobs at the
+first that is lost. A sweep must outlast every job that could still write to its folder.
+"""
+
+import getpass
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from submitit import SlurmJob
+from submitit.slurm.slurm import SlurmInfoWatcher
+
+from border_hydra.sweeps.stopping import StopFile
+
+LONGEST_PAUSE = 30.0  # seconds between two questions to Slurm
+
+
+def _squeue(*options: str) -> list[str] | None:
+    """None if Slurm does not answer."""
+    asked = subprocess.run(["squeue", "--noheader", "--all", *options], capture_output=True, text=True)
+    return None if asked.returncode else asked.stdout.split()
+
+
+def is_ending_this_job() -> bool:
+    """Whether Slurm is about to kill the job that this process is in."""
+    job = os.environ.get("SLURM_JOB_ID")
+    return job is not None and _squeue(f"--jobs={job}", "--format=%T") == ["COMPLETING"]
+
+
+class Queue(SlurmInfoWatcher):
+    """To submitit, no job without a result is done until all have left the queue."""
+
+    def __init__(self, stop: StopFile) -> None:
+        super().__init__(delay_s=600)
+        self._stop, self._withdrawn = stop, False
+        self._ids: dict[str, None] = {}  # in the order of their submission
+        self._seen = self._empty = False
+        self._began = self._next_look = time.monotonic()
+
+    def register_job(self, job_id: str) -> None:
+        super().register_job(job_id)
+        self._ids[job_id] = None
+
+    def is_done(self, job_id: str, mode: str = "standard") -> bool:
+        if mode != "cache":
+            self._look()
+        # Jobs that were sent to another cluster never show in this one's queue.
+        return self._empty if self._seen else super().is_done(job_id, mode)
+
+    def get_state(self, job_id: str, mode: str = "standard") -> str:
+        return "left the queue" if self._seen and self._empty else super().get_state(job_id, mode)
+
+    def wait(self) -> None:
+        while self._seen and not self._empty:
+            time.sleep(1)
+            self._look()
+
+    def never_ran(self, logs: str) -> list[int]:
+        """The places in the array of the jobs that were cancelled as they waited."""
+        jobs = [job for job in self._ids if "_" in job] or list(self._ids)  # submitit adds the array's own id
+        return [at for at, job in enumerate(jobs) if SlurmJob(logs, job).stdout() is None]
+
+    def _look(self) -> None:
+        arrays, now = {job.partition("_")[0] for job in self._ids}, time.monotonic()
+        if self._seen and not self._withdrawn and self._stop.get() is not None:
+            subprocess.run(["scancel", "--state=PENDING", *arrays], capture_output=True)
+            self._withdrawn, self._began, self._next_look = True, now, now
+        if now >= self._next_look:
+            self._next_look = now + min(LONGEST_PAUSE, (now - self._began) / 4)
+            if (listed := _squeue(f"--user={getpass.getuser()}", "--format=%F")) is not None:
+                self._empty = arrays.isdisjoint(listed)
+                self._seen |= not self._empty
+
+
+@contextmanager
+def following(queue: Queue) -> Iterator[None]:
+    before, SlurmJob.watcher = SlurmJob.watcher, queue
+    try:
+        yield
+    finally:
+        SlurmJob.watcher = before
