@@ -47,6 +47,7 @@ def test_a_dictconfig_trains_as_its_overrides_do(tmp_path, monkeypatch):
 def test_a_factory_trains_as_the_id_does(given, tmp_path):
     train(tmp_path / "made", "agent=dqn", *given, env=lambda: CartPoleEnv())
     train(tmp_path / "named", *DQN, *given)
+    assert "id: in-memory/CartPoleEnv" in (tmp_path / "made/config.yaml").read_text()
     member = "seed-1" if "n_seeds=2" in given else ""
     assert outcome(tmp_path / "made" / member) == outcome(tmp_path / "named" / member)
 

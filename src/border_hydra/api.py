@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -101,12 +101,13 @@ def build(
     _checked(jobs.reported(plan, run.members))
 
 
-def load_results(folder: str | Path, *more: str | Path) -> "Results":
+def load_results(folder: str | Path | Sequence[str | Path], *more: str | Path) -> "Results":
     """Every run in or below the folders, as two pandas frames: `runs` and `curves`."""
     require("pandas", "report", "load_results")
     from border_hydra.report.frames import load
 
-    return load([Path(each).expanduser() for each in (folder, *more)])
+    first = [folder] if isinstance(folder, str | Path) else folder
+    return load([Path(each).expanduser() for each in (*first, *more)])
 
 
 def load_policy(run_dir: str | Path, weights: str = "best", trust: bool = False) -> "Policy":
@@ -157,11 +158,17 @@ def _naming(env: Any, dataset: Any) -> list[str]:
     overrides = [] if dataset is None else [f"dataset.source={supplied.name_for('data')}"]
     if callable(env):
         name = getattr(getattr(env, "func", env), "__name__", type(env).__name__)
+        if name == "<lambda>":  # which would make every task one
+            with suppress(Exception), env() as made:  # one that needs env.kwargs keeps that name
+                name = _name_of(made)
         overrides += [f"env.id={supplied.name_for(name)}"]
     elif env is not None:
-        name = env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
-        overrides += [f"env.id={supplied.name_for(name)}", "env.exclusive=true"]
+        overrides += [f"env.id={supplied.name_for(_name_of(env))}", "env.exclusive=true"]
     return overrides
+
+
+def _name_of(env: "gym.Env[Any, Any]") -> str:
+    return env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
 
 
 @contextmanager

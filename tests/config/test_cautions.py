@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from border_hydra.commands.main import main
-from border_hydra.config.compose import compose, compose_run
+from border_hydra.config.compose import apply_overrides, compose, compose_run
 from border_hydra.config.folders import group_options
 from border_hydra.config.resolve import resolve
 from border_hydra.errors import InputError
@@ -44,6 +44,7 @@ def warnings(caplog):
         ("network.layer_norm=true", "network=atari_cnn", "network=atari_cnn agent=iqn"),
         ("network.activation=tanh", "network._target_=my.Net", ""),
         ("actor.action_limit.action_scale=2", "agent=awac actor.action_limit=clamp", "agent=sac"),
+        ("critic.q_config.dropout=0.1", "agent=sac network._target_=my.Net", "agent=sac"),
         ("init.weights=best", "", "init.run=teacher"),
         ("evaluation.video=true", "evaluation.episodes=0", ""),
         ("logger.tracking_uri=store", "", "logger=mlflow"),
@@ -98,3 +99,17 @@ def test_sizes_beyond_the_limits_are_refused(largest, beyond):
 def test_simba_offline_asks_for_normalised_data(warnings):
     assert "set dataset.normalize_obs=true" in warnings(f"agent=simba {DATA}")[0]
     assert warnings(f"agent=simba {DATA} dataset.normalize_obs=true") == []
+
+
+def test_a_budget_that_outlasts_the_presets_schedule_is_warned_of(warnings):
+    longer = "experiment=dqn_cartpole trainer.max_opts=40000"
+    assert "ends at opt 15,000 of 40,000" in warnings(longer)[0]
+    assert warnings(f"{longer} optimizer.schedule_opts=30000") == []
+
+
+def test_a_switch_of_agent_brings_its_name_and_keeps_the_users():
+    def name(*overrides, to):
+        return apply_overrides(compose(overrides), [f"agent={to}"])["name"]
+
+    assert (name("agent=redq", to="td3"), name("agent=sac", to="droq")) == (None, "DroQ")
+    assert name("agent=redq", "name=Ours", to="droq") == "Ours"

@@ -138,3 +138,22 @@ def test_scores_that_mean_different_things_are_ranked_apart(score, other, logs, 
     tiny.train(tmp_path / "one", *given)
     tiny.train(tmp_path / "other", *given, other)
     assert [group["rank"] for group in json.loads(printed(capsys, "report", tmp_path, "--json"))] == [1, 1]
+
+
+def test_a_critic_that_runs_away_is_warned_of_and_so_is_a_missing_value(tmp_path, caplog):
+    rng = np.random.default_rng(0)
+    data = {"obs": rng.normal(size=(200, 2)), "actions": rng.integers(2, size=200), "rewards": np.ones(200)}
+    np.savez(tmp_path / "log.npz", **data, terminals=np.zeros(200), timeouts=np.arange(200) % 20 == 19)
+    given = [
+        "agent=cql",
+        f"dataset.source={tmp_path}/log.npz",
+        "agent.gamma=0.5",
+        "env.max_episode_steps=null",
+    ]
+    given += ["trainer.record_agent_info_interval=1", "critic.tau=1"]
+    run = tiny.train(tmp_path / "calm", *given).run_dir
+    assert "diverged" not in caplog.text
+    tiny.train(tmp_path / "wild", *given, "optimizer.lr=30")
+    assert caplog.text.count("has diverged") == 1
+    with pytest.warns(UserWarning, match="NaN"):
+        border_hydra.load_policy(run)(np.array([np.nan, 0.0]))

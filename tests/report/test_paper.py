@@ -10,6 +10,7 @@ import pytest
 import border_hydra
 from border_hydra.commands.report import main
 from border_hydra.errors import InputError
+from border_hydra.report.figures.style import COLOURS
 from border_hydra.report.statistics import profile
 from tests.report.made_up import write_group, write_run
 from tests.report.test_files import read_csv
@@ -65,6 +66,33 @@ def test_tasks_with_their_own_budgets_are_one_ranking_but_a_swept_budget_is_a_se
     assert [list(group["tasks"]) for group in report()] == [["Acrobot-v1", "CartPole-v1"]]
     write_run(tmp_path / "c", 3.0, {"trainer.max_opts": 30})
     assert len(report()) == 3
+
+
+def test_budgets_stay_out_of_names_and_a_failed_trial_run_splits_nothing(tmp_path, report):
+    for tau, tasks in ((0.1, [{}, ACROBOT]), (0.2, [{}, ACROBOT]), (0.3, [{}])):
+        for n, task in enumerate(tasks, 1):
+            write_run(tmp_path / f"{tau}-{n}", tau, {"agent.tau": tau, "trainer.max_opts": 10 * n, **task})
+    write_run(tmp_path / "stray", 0.0, {"agent.tau": 0.1, "trainer.max_opts": 1}, seed=5, status="failed")
+    assert sorted(group["name"] for group in report()) == [f"DQN agent.tau=0.{n}" for n in (1, 2, 3)]
+
+
+def test_a_number_can_be_picked_as_a_name_shows_it(tmp_path, report):
+    for rate in (0.00707189, 0.001):
+        write_run(tmp_path / str(rate), rate, {"agent.tau": rate})
+    assert [group["iqm"] for group in report("--where", "agent.tau=0.007072")] == [0.00707189]
+
+
+def test_an_order_fixes_columns_and_colours_and_a_manuscript_is_left_alone(tmp_path, capsys):
+    two_by_two(tmp_path / "runs")
+    out, given = tmp_path / "out", [str(tmp_path / "runs"), "--out", str(tmp_path / "out")]
+    assert main([*given, "--where", "task=CartPole-v1", "--order", "Gone", "DQN", "SAC"]) == 0
+    assert (out / "paper/table.md").read_text().startswith("| Task | DQN | SAC |")
+    drawn = (out / "paper/curves.svg").read_text()
+    assert [colour.lower() in drawn for colour in COLOURS[:4]] == [False, True, True, False]
+    (out / "paper/paper.tex").write_text("my manuscript")
+    assert main(given) == 0
+    assert (out / "paper/paper.tex").read_text() == "my manuscript"
+    assert "is not a report's" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -154,6 +182,7 @@ def test_load_results_has_a_row_for_each_run_and_each_evaluation(tmp_path):
         results = border_hydra.load_results(str(tmp_path))
     runs, curves = results.runs, results.curves
     assert runs[["name", "status", "seed"]].values.tolist() == [["Ours", "finished", 0], ["SAC", "failed", 1]]
+    assert runs["counted"].tolist() == [True, False]
     assert (runs["score"].sum(), runs["optimizer.lr"][0], runs["run"][0]) == (7, 0.5, str(tmp_path / "a"))
     assert curves[["name", "env_steps", "eval/return"]].values.tolist() == [
         ["Ours", 4000, 3],

@@ -9,7 +9,7 @@ import pytest
 from border_hydra.commands.main import main
 from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome, StudySettings, SweepFolder
 from border_hydra.sweeps.pruning import Judge
-from tests.sweeps.helpers import TINY, command, fault, resume, statuses, summary, sweep, weights
+from tests.sweeps.helpers import TINY, USER, command, resume, statuses, summary, sweep, weights
 
 STUDY = [
     *("hydra/sweeper=optuna", "optimizer.lr=tag(log,interval(1e-4,1e-1))", "hydra.sweeper.pruner=asha"),
@@ -101,18 +101,32 @@ def ends(folder):
     return [(summary(run)["status"], weights(run)) for run in (folder / str(n) for n in range(4))]
 
 
+def after_a_verdict(folder, signal, target):
+    """Arguments that signal the first job to begin an update once a trial has been pruned."""
+    settings = {
+        "_target_": "sweep_faults.AfterPruning",
+        "sweep": folder / "cut",
+        "action": signal,
+        "target": target,
+    }
+    hook = [f"callbacks.fault.{key}={value}" for key, value in settings.items()]
+    return [f"--config-dir={USER}", *hook, "hydra.sweep.dir=cut"]
+
+
+def test_a_pruned_trial_stays_pruned_when_its_pack_dies(tmp_path):
+    said = command("-m", *TINY, *STUDY, *PACKED, *after_a_verdict(tmp_path, "SIGKILL", "self"), cwd=tmp_path)
+    assert "2 pruned" in said.stdout and "2 failed" in said.stdout, said.stdout + said.stderr
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("signal", ["SIGTERM", "SIGKILL"])
 @pytest.mark.parametrize("launcher", [[], PACKED], ids=["basic", "packed"])
 def test_a_stopped_study_prunes_as_an_unbroken_one_does(launcher, signal, tmp_path):
     assert sweep(tmp_path / "whole", *STUDY, *launcher) == 0
     assert "pruned" in statuses(tmp_path / "whole", 4)
-    pid = tmp_path / "pid"
-    stop = [*fault(tmp_path / "marker", signal), "hydra.sweep.dir=cut"]
-    if launcher:
-        stop += fault(tmp_path / "marker", signal, pid if signal == "SIGTERM" else "self")[1:]
-    command("-m", *TINY, *STUDY, *launcher, *stop, cwd=tmp_path, pid_file=pid)
-    assert "finished" not in statuses(tmp_path / "cut", 4)
+    command("-m", *TINY, *STUDY, *launcher, *after_a_verdict(tmp_path, signal, "group"), cwd=tmp_path)
+    cut = statuses(tmp_path / "cut", 4)
+    assert "pruned" in cut and ("interrupted" if signal == "SIGTERM" else "running") in cut
     assert resume(tmp_path / "cut", "--trust") == 0
     assert ends(tmp_path / "cut") == ends(tmp_path / "whole")
 

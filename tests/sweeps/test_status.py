@@ -50,10 +50,14 @@ def test_an_older_runs_budget_is_in_its_config(tmp_path, status):
 
 
 def half_done(path):
-    folder, jobs = SweepFolder(path), tuple(JobRecord(n, str(n)) for n in range(5))
+    folder, jobs = (
+        SweepFolder(path),
+        tuple(JobRecord(n, str(n), ("agent=dqn", f"seed={n}")) for n in range(5)),
+    )
     write_run(path / "0", 9.0, opt_steps=1000)
     write_run(path / "1", 4.0, **RUNNING)
     folder.write_manifest(manifest := Manifest(1, "", {}, jobs=jobs))
+    folder.write_outcome(jobs[0], Outcome("finished", 9.0))
     folder.write_outcome(jobs[2], Outcome("refused", cause="No such \x1b[31m task"))
     return folder, manifest
 
@@ -72,6 +76,29 @@ def test_a_sweeps_waiting_jobs_are_queued_while_it_runs(tmp_path, status):
     assert "1 finished, 1 refused, 1 running, 2 queued" in text and "No such" in text and "\x1b" not in text
     assert text.splitlines()[1].split()[2:6] == ["running", "48%", "-", "00:26"]  # 2,600 opts are left
     assert "2 not started" in status()
+    assert text.splitlines()[2].endswith(" 0  seed=0")
+
+
+def test_a_job_waits_again_once_its_sweep_is_extended_and_a_lost_one_has_failed(tmp_path, status):
+    folder, manifest = half_done(tmp_path)
+    folder.clear_outcome(manifest.jobs[0])
+    folder.write_outcome(manifest.jobs[1], Outcome("failed", cause="its process died"))
+    with RunFolder(tmp_path).locked():
+        assert [(run["status"], run["progress"]) for run in status("--json")[:2]] == [
+            ("queued", None),
+            ("failed", 0.4),
+        ]
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
+    half_done(tmp_path)
+    line = f"{sys.executable} -u -m border_hydra status {tmp_path} | true"
+    assert subprocess.run(line, shell=True, capture_output=True, text=True).stderr == ""
+
+
+def test_a_jobs_error_has_its_number_in_this_process_too(tmp_path, caplog):
+    assert sweep(tmp_path, "env.id=Nope-v0,Nor-v0") == 2
+    assert [text[:7] for text in caplog.messages if "-v0" in text] == ["[job 0]", "[job 1]"]
 
 
 def test_what_is_damaged_hides_nothing_else(tmp_path, status):

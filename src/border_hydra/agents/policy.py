@@ -1,6 +1,7 @@
 """An agent as a function from the environment's observations to its actions."""
 
 import logging
+import warnings
 from collections.abc import Mapping, Sized
 from typing import Any
 
@@ -37,14 +38,14 @@ class Policy:
 
     def __call__(self, obs: Any, deterministic: bool = True, mask: Any = None) -> Any:
         """The action for one observation, ready for `env.step`. If not deterministic, as in training."""
-        encoded = self._encode(obs)[None]
+        encoded = self._whole(self._encode(obs)[None])
         masks = self._encode_masks(None if mask is None else [mask], encoded)
         space, action = self.spaces.action, self.act(encoded, deterministic, masks=masks)[0]
         return space.labels[int(action)] if isinstance(space, Labels) else self.spaces.decode_action(action)
 
     def batch(self, observations: Any, deterministic: bool = True, mask: Any = None) -> np.ndarray:
         """The actions for a list of observations, or for those that a vector environment has stacked."""
-        encoded = self._encode_many(observations)
+        encoded = self._whole(self._encode_many(observations))
         actions = self.act(encoded, deterministic, masks=self._encode_masks(mask, encoded))
         if isinstance(self.spaces.action, Labels):
             return np.array(self.spaces.action.labels)[actions]
@@ -140,6 +141,11 @@ class Policy:
         if not masks.any(axis=1).all():
             raise InputError("The mask allows no action. It must be true or 1 for each valid one.")
         return spaces.allowed(masks.astype(bool))
+
+    def _whole(self, encoded: np.ndarray) -> np.ndarray:
+        if encoded.dtype.kind == "f" and np.isnan(encoded).any():
+            warnings.warn("An observation has a NaN, so its action means nothing.", stacklevel=3)
+        return encoded
 
     def _encode(self, obs: Any) -> np.ndarray:
         return self.spaces.encode_obs(numbered(obs, self.spaces.observation, self.spaces.columns))

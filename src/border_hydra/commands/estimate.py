@@ -85,6 +85,9 @@ def _table(group: "Group", gamma: float) -> str:
         own += (
             f" It lacks what {group.cut_off:,} would have earned after timing out, which the estimates count."
         )
+    (_, best), *others = ranked
+    if close := sum(one.ci_high >= best.ci_low for _, one in others):
+        own += f"\nThe interval of #1 overlaps with {close} of the others, so the order is not sure."
     lines = ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
     return "\n".join([f"{group.source}: estimated return, discounted by {gamma:g}", *lines, "", own])
 

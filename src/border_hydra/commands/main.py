@@ -1,6 +1,7 @@
 """The `border-hydra` program. It imports a command only to run it, so that help and refusals are quick."""
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -23,6 +24,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"border-hydra: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails too
+        return 141
     except OSError as error:
         if not (cause := machine_cause(error)):
             raise

@@ -41,10 +41,16 @@ def main(argv: list[str]) -> int:
     if arguments.out is not None:
         from border_hydra.report.write import write_report
 
-        print(
-            f"Wrote {write_report(report, arguments.out)}, with CSV files, figures and paper/.",
-            file=sys.stderr,
-        )
+        for name in arguments.order:
+            if all(group.name != name for group in report.groups):
+                print(
+                    f"warning: --order: no group is called {name!r}. Its colour is kept free.",
+                    file=sys.stderr,
+                )
+        page = write_report(report, arguments.out, arguments.order)
+        print(f"Wrote {page}, with tables and figures.", file=sys.stderr)
+    elif arguments.order:
+        print("warning: --order is for the files of --out.", file=sys.stderr)
     return 0
 
 
@@ -76,6 +82,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--rename", nargs=2, action="append", default=[], metavar=("OLD", "NEW"), help="a group or a task"
+    )
+    parser.add_argument(
+        "--order",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="of the columns and colours in paper/",
     )
     parser.add_argument(
         "--reference",

@@ -15,7 +15,7 @@ from border_hydra.runs.finding import Found
 from border_hydra.runs.folder import MANIFEST, RunFolder
 from border_hydra.runs.standing import Standing, date_of, standing_of
 from border_hydra.sweeps import standing
-from border_hydra.sweeps.folder import SweepFolder
+from border_hydra.sweeps.folder import SweepFolder, own_overrides
 
 _HEADER = ("started", "status", "progress", "opts/s", "left", "score", "folder")
 
@@ -26,6 +26,7 @@ class _Sweep:
     alive: bool | None
     jobs: list[list[Standing]]
     undrawn: int
+    about: list[str]  # what sets each job apart
 
     @classmethod
     def read(cls, path: Path) -> "_Sweep":
@@ -36,6 +37,7 @@ class _Sweep:
             alive,
             [standing.runs_of(folder, job, alive) for job in manifest.jobs],
             manifest.undrawn,
+            own_overrides(manifest.jobs),
         )
 
     @property
@@ -59,8 +61,12 @@ class _Sweep:
         left = tqdm.format_interval((1 - share) / pace) if pace else "-"
         about = f"{shell_path(self.path)} (sweep: {standing.tally(self.jobs, self.undrawn, self.alive)})"
         own = [_minute(started), status, f"{share:.0%}", "-", left, "-", about]
-        shown = (run for run in runs if run.status not in ("queued", "not started"))
-        return [own, *(_row(run, f"  {run.run.relative_to(self.path)}") for run in shown)]
+        return [own] + [
+            _row(run, f"  {run.run.relative_to(self.path)}  {words}".rstrip())
+            for job, words in zip(self.jobs, self.about, strict=True)
+            for run in job
+            if run.status not in ("queued", "not started")
+        ]
 
 
 def main(argv: list[str]) -> int:

@@ -32,13 +32,13 @@ def main(argv: list[str]) -> int:
         print(f"border-hydra {version('border-hydra')}")
     elif args.shell_completion:
         _complete(args.overrides, config_dirs)
-    elif args.cfg or args.info:
-        _show(args, config_dirs)
     else:
         if not config_dirs and all(re.match(_NO_CHOICE, override) for override in args.overrides):
             print(f"No agent, task or setting was chosen, so this is {_FIRST_RUN}.", file=sys.stderr)
             args.overrides.insert(0, _FIRST_RUN)
-        return train(args, config_dirs)
+        if not (args.cfg or args.info):
+            return train(args, config_dirs)
+        _show(args, config_dirs)
     return 0
 
 

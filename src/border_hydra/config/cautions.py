@@ -19,6 +19,7 @@ _COLLECTING = (
     *("env.normalize_obs", "env.normalize_reward"),
 )
 _MLP = ("units", "activation", "layer_norm", "activation_out", "dropout", "batch_renorm")
+_OF_METHODS = ("critic.q_config.dropout", "critic.q_config.layer_norm")  # without which DroQ is not DroQ
 _OF_DATA = ("online", "share", "normalize_obs", "holdout")
 
 
@@ -49,8 +50,9 @@ def cautions(raw: Raw, config: RunConfig, given: Collection[str]) -> list[str]:
     kinds = {network.kind for network in parts_of(config.agent, NetworkConfig)}
     if "simba" in kinds and not (config.online or config.dataset.normalize_obs):
         found.append("network=simba needs normalised observations. Offline, set dataset.normalize_obs=true.")
+    found += past_schedule(config, given)
     defaults = with_defaults(_variants(raw))
-    keys = sorted({*given, *(f"dataset.{name}" for name in _OF_DATA)})
+    keys = sorted({*given, *(f"dataset.{name}" for name in _OF_DATA), *_OF_METHODS})
     reasons: dict[str, str] = {}
     for idle, reason in (*_idle(config), *config.agent.idle_keys(config)):
         for key in (key for key in keys for name in idle if f"{key}.".startswith(f"{name}.")):
@@ -61,6 +63,20 @@ def cautions(raw: Raw, config: RunConfig, given: Collection[str]) -> list[str]:
             shown = str(value).lower() if isinstance(value, bool) else value
             found.append(f"{key}={shown} has no effect: {reason}.")
     return found
+
+
+def past_schedule(config: RunConfig, given: Collection[str]) -> list[str]:
+    """Where the user gave a budget, and left the preset's schedule as it was."""
+    if {"trainer.max_opts", "trainer.max_env_steps"}.isdisjoint(given) or "optimizer.schedule_opts" in given:
+        return []
+    for optimizer in parts_of(config.agent, OptimizerConfig):
+        end = optimizer.warmup_opts + (optimizer.schedule_opts or 0)
+        if optimizer.schedule != "constant" and config.planned_opts > 1.1 * end:
+            return [
+                f"The rate's schedule ends at opt {end:,} of {config.planned_opts:,}, and leaves the rate at "
+                f"{optimizer.final_lr_scale:g} times its first. A new run can raise optimizer.schedule_opts."
+            ]
+    return []
 
 
 def _idle(config: RunConfig) -> Iterator[Idle]:
@@ -85,7 +101,11 @@ def _idle(config: RunConfig) -> Iterator[Idle]:
         fix = "optimizer.schedule is constant. Set it to linear or cosine"
         yield ["optimizer.schedule_opts", "optimizer.final_lr_scale"], fix
     if not any(network.kind != "atari_cnn" and network._target_ is None for network in networks):
-        yield [f"network.{name}" for name in _MLP], "no part of this agent is the built-in MLP"
+        sections = ("network", "critic.q_config", "actor.policy_config")
+        yield (
+            [f"{section}.{name}" for section in sections for name in _MLP],
+            "no part of this agent is the built-in MLP",
+        )
     if not any(network.batch_renorm for network in networks):
         yield ["network.renorm_warmup"], "it is for network.batch_renorm=true"
     if all(network.kind == "simba" for network in networks):

@@ -74,6 +74,8 @@ def refuse_unknown(data: Mapping[Any, Any], known: Iterable[str], key: str, near
         if name in names:
             continue
         same = [other for other in nearby if other.endswith(f".{name}")]
+        if name == "gamma" and "discount_factor" in names:
+            same = [join(key, "discount_factor")]
         close = did_you_mean(str(name), names).replace("mean ", f"mean {join(key, '')}")
         hint = f" Did you mean {min(same, key=len)}?" if same else close
         if name in _SB3_NAMES:

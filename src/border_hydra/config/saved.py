@@ -87,6 +87,9 @@ class SavedLoader(ProjectLoader):
             parts = ("agent", "actor", "critic")
             fresh = self._fresh(PRIMARY, line)
             rest = {key: value for key, value in base.items() if key not in parts}
+            presets = map(read_yaml, (CONF_DIR / "agent").glob("*.yaml"))
+            if rest.get("name") in [preset.get("name") for preset in presets]:  # so not the user's own
+                rest["name"] = fresh["name"]
             return {key: value for key, value in fresh.items() if key in parts} | rest
         option = self._fresh(None, f"+{line}")
         if set(option) != {group} or not isinstance(base.get(group), dict):

@@ -17,7 +17,8 @@ def heading(ranking: Ranking) -> str:
 
 def verdict(ranking: Ranking) -> str:
     if not ranking.ranked:
-        return "No group has a score yet."
+        offline = any(run.config.get("env.id") is None for group in ranking.groups for run in group.runs)
+        return "No group has a score yet." + " With no environment, use border-hydra estimate." * offline
     best, *others = ranking.ranked
     if best.n < ENOUGH_SEEDS:
         return f"Too few seeds to tell: #1 has {best.n}, and an interval needs {ENOUGH_SEEDS} or more."

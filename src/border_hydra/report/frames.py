@@ -24,13 +24,18 @@ def load(folders: Sequence[Path]) -> Results:
     runs, unreadable = read_runs(folders)
     for reason in unreadable:
         warnings.warn(f"Left out: {reason}", stacklevel=3)
-    names = {run: group.name for group in group_runs(runs) for run in group.runs}
+    groups = group_runs(runs)
+    names = {run: group.name for group in groups for run in group.runs}
+    counted = {run for group in groups for own in group.counted.values() for run in own}
     rows, points = [], []
     for run in runs:
         whose = (str(run.path), names[run], task_of(run.config), run.config.get("seed"))
         own = dict(zip(_WHOSE, whose, strict=True))
-        outcome = {"status": run.status, "score": run.score, "metric": run.metric, "error": run.error}
-        rows.append(own | outcome | {key: value for key, value in run.config.items() if key not in own})
+        outcome = {"status": run.status, "counted": run in counted, "score": run.score}
+        outcome |= {"metric": run.metric, "error": run.error}
+        # pandas groups by tuples, and not by lists.
+        config = {k: tuple(v) if isinstance(v, list) else v for k, v in run.config.items() if k not in own}
+        rows.append(own | outcome | config)
         points += [own | record for record in evaluation_records(run.path, run.metric)]
     curves = pd.DataFrame(points) if points else pd.DataFrame(columns=[*_WHOSE, *AXES])
     return Results(pd.DataFrame(rows).astype({"score": float}), curves)

@@ -171,7 +171,8 @@ def group_runs(runs: Sequence[Run], per_task: bool = False, unfinished: bool = F
         )
     groups = []
     for members in by_method.values():
-        swept = len({(task, budget) for _, task, budget in members}) > len({task for _, task, _ in members})
+        budgets = {(task, budget) for run, task, budget in members if run.status != "failed"}
+        swept = len(budgets) > len(dict(budgets))
         by_budget = defaultdict(list)
         for run, _, spent in members:
             by_budget[spent if swept else ""].append(run)
@@ -240,11 +241,12 @@ def _choose_scale(tasks: tuple[str, ...], groups: list[SeedGroup], score: Score 
     lacking = next((run for run in runs if run.eval_normalized is None or run.metric != RETURN), None)
     if score == "normalized" and lacking:
         raise InputError(
-            f"--score normalized needs reference scores, and {lacking.path} has none. "
+            f"A normalised score needs reference scores for {labels.short_task(lacking.config)}, and "
+            f"{lacking.path} has none. "
             "Give them with --reference TASK LOW HIGH, or use --score return or --score rescaled."
         )
     if score is None:
-        score = "return" if len(tasks) == 1 else "rescaled" if lacking else "normalized"
+        score = "return" if len(tasks) == 1 else "rescaled" if lacking or not runs else "normalized"
     if score != "rescaled" or not groups:
         return Scale(score)
     returns = {task: np.concatenate([group.returns[task] for group in groups]) for task in tasks}

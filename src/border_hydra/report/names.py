@@ -26,6 +26,8 @@ def name_groups(groups: Sequence["SeedGroup"]) -> None:
         for tasks in {frozenset(group.counted) for group in members}:
             rivals = [group for group in members if not tasks.isdisjoint(group.counted)]
             settings = [{k: v for k, v in g.settings.items() if k not in labels.TASK_KEYS} for g in rivals]
+            if _budgets_agree(rivals):
+                settings = [{k: v for k, v in own.items() if not labels.is_budget(k)} for own in settings]
             differences = labels.differences(settings)
             texts = list(map(labels.short_label, differences))
             if len(set(texts)) < len(texts):
@@ -33,6 +35,14 @@ def name_groups(groups: Sequence["SeedGroup"]) -> None:
             for group, text in zip(rivals, texts, strict=True):
                 if group.counted.keys() == tasks:
                     group.name = f"{stem} {text}".strip()
+
+
+def _budgets_agree(groups: Sequence["SeedGroup"]) -> bool:
+    """On every task that several of them have."""
+    keys = {key for group in groups for key in group.settings if labels.is_budget(key)}
+    runs = (run for group in groups for run in [r for r in group.runs if r.status != "failed"] or group.runs)
+    budgets = {(labels.task_of(run.config), repr([run.config.get(key) for key in keys])) for run in runs}
+    return len(budgets) == len(dict(budgets))
 
 
 def rename(groups: Sequence["SeedGroup"], titles: dict[str, str], renames: Mapping[str, str]) -> None:

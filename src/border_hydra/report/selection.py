@@ -1,7 +1,7 @@
 """What `report` is told of the runs afterwards: which to keep, and their tasks' reference scores."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from border_hydra.config.overrides import normalize_overrides, parse_override
@@ -23,6 +23,7 @@ def where(runs: Sequence[Run], conditions: Sequence[str]) -> list[Run]:
             raise InputError(f"--where {condition}: no run has the key {key}.{did_you_mean(key, known)}")
         present = {labels.show_value(value): value for run in runs for value in _values_of(run, key)}
         values = [text] if text in present.values() else _parsed(key, text)
+        values = [_unrounded(value, present.values()) for value in values]
         if missing := [value for value in values if value not in present.values()]:
             raise InputError(
                 f"--where {condition}: no run has {missing[0]}. They have {labels.listed(list(present))}."
@@ -51,6 +52,14 @@ def with_references(runs: Sequence[Run], references: Sequence[Sequence[str]]) ->
     return [
         run.against(scores[task]) if task in scores else run for run, task in zip(runs, tasks, strict=True)
     ]
+
+
+def _unrounded(value: Any, present: Collection[Any]) -> Any:
+    """The one number that a group's name shows so."""
+    shown = labels.short_label({"": value})
+    alike = [each for each in present if labels.short_label({"": each}) == shown]
+    exact = not isinstance(value, float) or value != float(f"{value:.4g}") or value in present
+    return value if exact or len(alike) != 1 else alike[0]
 
 
 def _values_of(run: Run, key: str) -> list[Any]:

@@ -70,7 +70,7 @@ def _read(folder: RunFolder) -> Standing:
         str(summary.get("started") or date_of((folder.path / "config.yaml").stat().st_mtime)),
         opts,
         int(summary.get("planned_opts") or _planned_opts(folder, summary)),
-        opts / seconds if seconds else None,
+        opts / seconds if seconds and status != "running" else None,
         float(score) if score is not None and math.isfinite(score) else None,
         summary.get("error") and str(summary["error"]),
     )

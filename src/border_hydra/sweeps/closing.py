@@ -8,7 +8,7 @@ from border_hydra.config.resolve import resolve
 from border_hydra.config.score import ESTIMATE, OF_LOSSES
 from border_hydra.runs.console import aligned, log
 from border_hydra.runs.folder import RunFolder
-from border_hydra.sweeps.folder import JobRecord, Outcome
+from border_hydra.sweeps.folder import JobRecord, Outcome, own_overrides
 from border_hydra.sweeps.standing import ENDED
 from border_hydra.sweeps.sweep import Sweep
 
@@ -54,12 +54,9 @@ def close(sweep: Sweep) -> int:
 
 
 def table(jobs: tuple[JobRecord, ...], outcomes: list[Outcome]) -> str:
-    """One row a job, with only the overrides that the jobs do not all share."""
-    shared = set.intersection(*(set(job.overrides) for job in jobs)) if jobs else set()
     rows = [("job", "status", "score", "overrides", "cause" if any(o.cause for o in outcomes) else "")]
-    for job, outcome in zip(jobs, outcomes, strict=True):
+    for job, outcome, own in zip(jobs, outcomes, own_overrides(jobs), strict=True):
         score = "-" if outcome.score is None else f"{outcome.score:.6g}"
-        own = " ".join(text for text in job.overrides if text not in shared)
         rows.append((job.subdir, outcome.status, score, own, _shortened(outcome.cause or "")))
     return aligned(rows)
 

@@ -16,7 +16,7 @@ from border_hydra.config.raw import as_written, escaped
 from border_hydra.runs.console import log
 from border_hydra.runs.seats import Seating, local_seating
 from border_hydra.sweeps import launchers
-from border_hydra.sweeps.folder import Outcome, PackRecords
+from border_hydra.sweeps.folder import PackRecords
 from border_hydra.sweeps.packing import PackSettings
 from border_hydra.sweeps.ray_instance import is_private, ray_cpus, start_ray, stop_ray
 from border_hydra.sweeps.runner import JobRunner
@@ -79,7 +79,7 @@ class Dispatcher:
                 if lost:
                     log.error("The %s launcher lost jobs: %s", self.name, error)
                 for job in (job for pack in lost for job in pack if not folder.reported(job)):
-                    folder.write_outcome(job, Outcome("failed", cause=f"{self.name} launcher: {error}"))
+                    folder.write_outcome(job, folder.failure(job, f"{self.name} launcher: {error}"))
                 return
             log.warning("A worker died (%s). The jobs that were running go on one at a time.", error)
             for pack in suspects:
@@ -122,6 +122,11 @@ class Dispatcher:
                 self._cancelled = [
                     packs[at] for at in queue.never_ran(self.cfg.hydra.launcher.submitit_folder)
                 ]
+                if self._cancelled and self.runner.stop.get() is None:
+                    log.warning(
+                        "Some jobs left Slurm's queue without a log. They were cancelled, or their node "
+                        "could not start them or cannot see the sweep's folder."
+                    )
                 raise
 
     def _seating(self, count: int) -> AbstractContextManager[Seating]:

@@ -56,8 +56,10 @@ class Display:
     def _look(self) -> tuple[float, str]:
         jobs, undrawn = [], self._manifest.undrawn
         for job in self._manifest.jobs:
+            if not (reported := self._folder.reported(job)):  # an extension withdraws the outcomes
+                self._ended.pop(job.number, None)
             jobs.append(runs := self._ended.get(job.number) or standing.runs_of(self._folder, job, True))
-            if standing.job_status(runs) in ("finished", "pruned") and self._folder.reported(job):
+            if reported and standing.job_status(runs) in ("finished", "pruned"):
                 self._ended[job.number] = runs
         share, text = standing.share_done(jobs, undrawn), standing.tally(jobs, undrawn, True)
         running, now = [run for runs in jobs for run in runs if run.status == "running"], time.monotonic()

@@ -12,6 +12,7 @@ import copy
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -49,6 +50,10 @@ class Outcome:
     status: Literal["finished", "pruned", "failed", "refused", "interrupted", "not started"]
     score: float | None = None
     cause: str | None = None
+
+    @classmethod
+    def pruned_at(cls, opts: int) -> "Outcome":
+        return cls("pruned", cause=f"behind at opt {opts:,}")
 
 
 @dataclass(frozen=True)
@@ -135,6 +140,19 @@ class SweepFolder:
     def has_begun(self, job: JobRecord) -> bool:
         return RunFolder(self.run_dir(job)).holds_run()
 
+    def runs_of(self, job: JobRecord) -> list[Path]:
+        """Its run's folder, or each of its seeds'."""
+        path = self.run_dir(job)
+        return sorted(file.parent for file in path.glob("seed-*/config.yaml")) or [path]
+
+    def failure(self, job: JobRecord, cause: str) -> Outcome:
+        """How a job ends whose pack went down. One that had been pruned by then stays so."""
+        with suppress(InputError):
+            summaries = [RunFolder(run).read_summary() for run in self.runs_of(job)]
+            if all(summary.get("status") == "pruned" for summary in summaries):
+                return Outcome.pruned_at(summaries[0]["opt_steps"])
+        return Outcome("failed", cause=cause)
+
     def config_file(self, job: JobRecord) -> Path:
         return self.path / "jobs" / f"{job.number}.yaml"
 
@@ -192,6 +210,12 @@ class SweepFolder:
 
     def _outcome_file(self, job: JobRecord) -> Path:
         return self.config_file(job).with_suffix(".json")
+
+
+def own_overrides(jobs: Sequence[JobRecord]) -> list[str]:
+    """Each job's, without those that all share."""
+    shared = set.intersection(*(set(job.overrides) for job in jobs)) if jobs else set()
+    return [" ".join(text for text in job.overrides if text not in shared) for job in jobs]
 
 
 def _read_config(file: Path) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from functools import partial
 
 from hydra.core.utils import JobReturn, JobStatus
 
-from border_hydra.sweeps.folder import Outcome, PackRecords
+from border_hydra.sweeps.folder import PackRecords
 from border_hydra.sweeps.hydra_jobs import HydraJobs
 from border_hydra.sweeps.packing import WORKER_BYTES, PackSettings, job_bytes
 from border_hydra.sweeps.pool import Death, in_workers
@@ -24,7 +24,7 @@ def launch_packs(hydra: HydraJobs, runner: JobRunner, settings: PackSettings) ->
     for pack, answer in in_workers(work, packs, bytes_of, *limits, runner.stop):
         if isinstance(answer, Death) and runner.stop.get() is None:
             for job in (job for job in pack if not folder.reported(job)):
-                folder.write_outcome(job, Outcome("failed", cause=answer.cause))
+                folder.write_outcome(job, folder.failure(job, answer.cause))
     returns = []
     for job, *_ in runner.packs.values():
         returns.append(JobReturn(job.overrides, status=JobStatus.COMPLETED))

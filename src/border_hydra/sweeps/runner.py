@@ -19,7 +19,7 @@ from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.seats import Seating
 from border_hydra.sweeps.folder import JobRecord, Outcome, PackRecords, StudySettings, SweepFolder
 from border_hydra.sweeps.stopping import StopFile, noting_signals, stop_run_when
-from border_hydra.sweeps.worker import as_worker
+from border_hydra.sweeps.worker import as_worker, labelled
 from border_hydra.training.jobs import Job, resume_run, run_pack
 from border_hydra.training.plan import Oversight
 from border_hydra.training.result import RunResult, from_summary
@@ -58,8 +58,9 @@ class JobRunner:
 
     def run(self, pack: PackRecords) -> float:
         if self.in_process:
-            if signums := self._attempt(pack, self.stop.get):
-                self.stop.set(signums[0])
+            with labelled(label(pack)):
+                if signums := self._attempt(pack, self.stop.get):
+                    self.stop.set(signums[0])
         else:
             moved = HydraConfig.initialized() and HydraConfig.get().job.chdir
             with as_worker(Path.cwd() if moved else self.cwd, self.import_dirs, label(pack), self.seating):
@@ -87,13 +88,11 @@ class JobRunner:
                 outcomes = [Outcome("refused", cause=str(error))] * len(pack)
             except (Exception, SystemExit) as error:  # an environment may call sys.exit()
                 log.exception("%s failed", label(pack).capitalize())
-                outcomes = [Outcome("failed", cause=f"{type(error).__name__}: {error}")] * len(pack)
+                outcomes = [self.folder.failure(job, f"{type(error).__name__}: {error}") for job in pack]
             for job, outcome in zip(pack, outcomes, strict=True):
                 # A finished job is here only for the sake of its pack, whose refusal takes nothing from it.
-                if outcome.status != "refused" or self.folder.outcome(job).status not in (
-                    "finished",
-                    "pruned",
-                ):
+                ended = self.folder.outcome(job).status in ("finished", "pruned")
+                if outcome.status != "refused" or not ended:
                     self.folder.write_outcome(job, outcome)
         return signums
 
@@ -157,9 +156,10 @@ def label(pack: PackRecords) -> str:
 def _outcome(result: RunResult) -> Outcome:
     if result.status == "finished":
         finite = result.score is not None and math.isfinite(result.score)
-        return Outcome("finished", score=result.score if finite else None)
+        doubts = " ".join(f"Beware: {doubt}" for doubt in result.score_doubts)
+        return Outcome("finished", result.score if finite else None, doubts or None)
     if result.status == "pruned":
-        return Outcome("pruned", cause=f"behind at opt {result.opt_steps:,}")
+        return Outcome.pruned_at(result.opt_steps)
     if result.status == "interrupted":
         cause = f"stopped by {signal.Signals(result.signal).name}" if result.signal else None
         return Outcome("interrupted", cause=cause)

@@ -21,8 +21,11 @@ LONGEST_PAUSE = 30.0  # seconds between two questions to Slurm
 
 def _squeue(*options: str) -> list[str] | None:
     """None if Slurm does not answer."""
-    asked = subprocess.run(["squeue", "--noheader", "--all", *options], capture_output=True, text=True)
-    return None if asked.returncode else asked.stdout.split()
+    words = ["squeue", "--noheader", "--all", *options]
+    try:
+        return subprocess.run(words, capture_output=True, text=True, check=True, timeout=20).stdout.split()
+    except (OSError, subprocess.SubprocessError):
+        return None
 
 
 def is_ending_this_job() -> bool:

@@ -12,13 +12,19 @@ _ORDER = (*ENDED, "running", "queued", "interrupted", "killed", "not started", "
 
 def runs_of(folder: SweepFolder, job: JobRecord, sweep_alive: bool | None) -> list[Standing]:
     """The job's run, each of its seeds', or one that stands for a job that has not begun."""
-    path = folder.run_dir(job)
-    if folder.has_begun(job):
-        seeds = sorted(file.parent for file in path.glob("seed-*/config.yaml"))
-        return [standing_of(run) for run in seeds or [path]]
-    outcome = folder.outcome(job)
-    waiting = sweep_alive and outcome.status == "not started"
-    return [Standing(path, "queued" if waiting else outcome.status, cause=outcome.cause)]
+    if not folder.has_begun(job):
+        outcome = folder.outcome(job)
+        waiting = sweep_alive and outcome.status == "not started"
+        return [Standing(folder.run_dir(job), "queued" if waiting else outcome.status, cause=outcome.cause)]
+    runs = [standing_of(path) for path in folder.runs_of(job)]
+    for run in runs:
+        if run.status == "killed" and (outcome := folder.outcome(job)).status == "failed":
+            run.status, run.cause = "failed", outcome.cause
+        elif run.status in ("finished", "interrupted") and sweep_alive and not folder.reported(job):
+            if run.status == "finished":  # and now extended, to a budget that its folder does not yet show
+                run.planned_opts = None
+            run.status = "queued"
+    return runs
 
 
 def job_status(runs: Sequence[Standing]) -> str:

@@ -39,15 +39,23 @@ def as_worker(cwd: Path, import_dirs: tuple[str, ...], label: str, seating: Seat
         # A terminal signals idle workers too, and joblib answers one's death by killing those still saving.
         for signum in heeded((signal.SIGINT, HANGUP) if HANGUP else (signal.SIGINT,)):
             signal.signal(signum, lambda signum, frame: None)
+    configure_logging()
+    with labelled(label), seating.seated(), redirect_stderr(cast(TextIO, _NotATerminal(sys.stderr))):
+        yield
 
-    def labelled(record: logging.LogRecord) -> bool:
-        record.msg = f"[{label}] {record.msg}"
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """For this thread's log lines. The sweep's display has another."""
+    thread = threading.get_ident()
+
+    def add_label(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            record.msg = f"[{label}] {record.msg}"
         return True
 
-    configure_logging()
-    log.addFilter(labelled)
+    log.addFilter(add_label)
     try:
-        with seating.seated(), redirect_stderr(cast(TextIO, _NotATerminal(sys.stderr))):
-            yield
+        yield
     finally:
-        log.removeFilter(labelled)
+        log.removeFilter(add_label)

@@ -62,11 +62,24 @@ class Member:
             task.dataset.train if task.dataset else None,
         )
         self.source = make_source(config, self.spec, task.spaces, rng, data, self._derive, self._judge)
+        self._largest_reward = None if data is None or config.online else float(np.abs(data.reward).max())
         self._hindsight = self.source if isinstance(self.source, Hindsight) else None
         goals = self._hindsight is not None
         self.envs = EnvPool(config.env, task.spaces, self._stream(_ENV), goals) if config.online else None
         # Copies step together, but their transitions count one by one, so intervals keep their meaning.
         self.pending: deque[Transition] = deque()
+
+    def watch_targets(self, mean: float) -> None:
+        """Offline, nothing else shows a critic that has run away. The margin is for an entropy bonus."""
+        if (reward := self._largest_reward) is None:
+            return
+        if abs(mean) * (1 - self.config.agent.discount) > 10 * max(reward, 1):
+            self._largest_reward = None
+            log.warning(
+                f"The critic of {self.recorder.folder.path} has diverged: its targets average {mean:.3g}, which "
+                f"rewards of at most {reward:.3g} cannot add up to. Distrust its policy. Try "
+                "network.layer_norm=true, or a lower optimizer.lr or critic.tau."
+            )
 
     def _stream(self, *key: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=key))

@@ -59,4 +59,7 @@ def warn(config: RunConfig, spaces: Spaces) -> None:
     if far and config.rescale is not False:
         why = f"as in init.run={config.init.run}" if config.init.run else "as your own code may scale them"
         advice = "" if config.init.run else " Set rescale=true to scale them, or rescale=false if it does."
-        log.warning(f"The networks get actions or bytes far from size 1 unscaled, {why}.{advice}")
+        log.warning(
+            f"The networks get actions or bytes far from size 1 unscaled, {why}. The default entropy targets "
+            f"suit actions of size 1.{advice}"
+        )

@@ -32,6 +32,18 @@ class Once(pl.Callback):
             wait_for_stop_request()
 
 
+class AfterPruning(pl.Callback):
+    def __init__(self, sweep, action, target):
+        self.sweep, self.signum, self.target = Path(sweep), signal.Signals[action], target
+
+    def on_train_batch_start(self, trainer, module, batch, batch_idx):
+        pruned = any('"pruned"' in file.read_text() for file in self.sweep.glob("*/summary.json"))
+        if pruned and not (marker := self.sweep.parent / "marker").exists():
+            marker.touch()
+            os.kill(0 if self.target == "group" else os.getpid(), self.signum)
+            wait_for_stop_request()
+
+
 class Linger(pl.Callback):
     def __init__(self, marker):
         self.marker = Path(marker)

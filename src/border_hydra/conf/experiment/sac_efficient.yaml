@@ -1,6 +1,6 @@
 # @package _global_
 # For any task with continuous actions, in 100,000 env steps: give `env=` or `env.id=`.
-# Small normalised critics take two updates per env step, at half the cost of one update of the usual SAC.
+# Small critics with layer norm take two updates per env step, on 3-step returns.
 defaults:
   - override /agent: sac
   - override /optimizer: adamw
@@ -32,7 +32,7 @@ buffer:
 optimizer:
   lr: 0.001
   schedule: cosine
-  schedule_opts: ${trainer.max_opts}
+  schedule_opts: 96000 # change it with trainer.max_opts
   final_lr_scale: 0.05
 
 trainer:

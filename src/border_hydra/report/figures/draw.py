@@ -76,7 +76,7 @@ def _drawings(ranking: Ranking) -> Iterator[Drawing]:
     curves = {group: learning_curves(group, ranking.scale) for group in curved}
     for axis, title in AXIS_TITLES.items():
         if along := {group: own[axis] for group, own in curves.items() if axis in own}:
-            figure = curves_figure(along, title, score, tasks)
+            figure = curves_figure(along, title, score, tasks, curved)
             yield render(figure, "curves", f"curves_{axis.rpartition('/')[2]}", title)
     for number, key in enumerate(swept_keys(ranking)[:MAX_KEYS], 1):
         name = "".join(c if c.isascii() and c.isalnum() else "_" for c in show_key(key))[:60]

@@ -26,16 +26,27 @@ from border_hydra.report.groups import SeedGroup
 AXIS_TITLES = {"env_steps": "environment steps", "opt_steps": "opts", "time/wall_s": "seconds"}
 
 
-def curves_figure(curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str) -> Figure:
-    draw = _overlaid if len(curves) <= len(COLOURS) else _panels
-    return draw(curves, x_title, score, tasks)
+def curves_figure(
+    curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str, groups: list[SeedGroup]
+) -> Figure:
+    """Each of `groups` has one look on every axis, whether or not the others have a curve there."""
+    if missing := [f"#{group.rank}" for group in groups if group not in curves]:
+        x_title += f" (no curve for {', '.join(missing)})"
+    if len(groups) > len(COLOURS):
+        return _panels(curves, x_title, score, tasks)
+    return _overlaid(curves, x_title, score, tasks, [groups.index(group) for group in curves])
 
 
-def _overlaid(curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str) -> Figure:
+def _overlaid(
+    curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str, looks: list[int]
+) -> Figure:
     names = [group_name(group, 88, 2) for group in curves]
     figure = Figure((WIDTH, 2.8 + legend_height(names)), layout="constrained")
     axes = figure.subplots()
-    lines = [plot_curve(axes, curve, COLOURS[i], DASHES[i]) for i, curve in enumerate(curves.values())]
+    lines = [
+        plot_curve(axes, curve, COLOURS[i], DASHES[i])
+        for i, curve in zip(looks, curves.values(), strict=True)
+    ]
     axes.set(xlabel=x_title, ylabel=f"IQM {score}")
     figure.suptitle(tasks)
     axes.xaxis.set_major_formatter(step_formatter())

@@ -1,5 +1,6 @@
 """Methods against tasks. A method is all the groups of one name, whatever settings each task gave it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,10 +14,17 @@ MAX_METHODS = 12  # in the table and the figures
 @dataclass(frozen=True)
 class Comparison:
     ranking: Ranking  # of the methods, over all the tasks; one that lacks a task has no rank
+    order: Sequence[str] = ()  # names, which may include those of another report's methods
+
+    @cached_property
+    def places(self) -> dict[SeedGroup, int]:
+        """Each method's place, which gives it its look: those of `order` first, and then by rank."""
+        names = list(dict.fromkeys([*self.order, *(method.name for method in self.ranking.groups)]))
+        return {method: names.index(method.name) for method in self.ranking.groups}
 
     @property
     def shown(self) -> list[SeedGroup]:
-        return self.ranking.groups[:MAX_METHODS]
+        return sorted(self.places, key=self.places.__getitem__)[:MAX_METHODS]
 
     @property
     def plain(self) -> Scale:
@@ -42,7 +50,7 @@ class Comparison:
         return {method: curves[axis] for method, curves in each.items() if curves}
 
 
-def compare(report: Report) -> list[Comparison]:
+def compare(report: Report, order: Sequence[str] = ()) -> list[Comparison]:
     """One for each kind of score among the runs, as a rule one in all."""
     by_measure: dict[Measure, list[SeedGroup]] = {}
     for group in report.groups:
@@ -55,5 +63,5 @@ def compare(report: Report) -> list[Comparison]:
         for group in groups:
             empty = SeedGroup({}, {task: [] for task in tasks}, [], measure, group.name, named=True)
             methods.setdefault(group.name, empty).counted |= {t: rs for t, rs in group.counted.items() if rs}
-        found.append(Comparison(rank(tasks, list(methods.values()), report.score, report.titles)))
+        found.append(Comparison(rank(tasks, list(methods.values()), report.score, report.titles), order))
     return found

@@ -26,9 +26,9 @@ def tasks_figure(comparison: Comparison) -> Figure:
     for place, (task, (axis, own)) in enumerate(curves.items()):
         axes = figure.add_subplot(rows, columns, place + 1, xlabel=AXIS_TITLES[axis])
         axes.set_title(wrap(titles[task], 80 // columns, 2), fontsize=9)
-        for i, method in enumerate(comparison.shown):
+        for method in comparison.shown:
             if method in own:
-                plot_curve(axes, own[method], *_look(i))
+                plot_curve(axes, own[method], *_look(comparison.places[method]))
         axes.xaxis.set(major_formatter=step_formatter(), major_locator=MaxNLocator(5, steps=ROUND_STEPS))
         if place % columns == 0:
             axes.set_ylabel(f"IQM {comparison.plain.title}")
@@ -46,9 +46,7 @@ def profiles_figure(comparison: Comparison) -> Figure:
     figure = _with_legend(comparison, methods, 2.4)
     axes = figure.subplots()
     for method, tasks in zip(methods, scores, strict=True):
-        plot_curve(
-            axes, Curve(thresholds, *profile(tasks, thresholds)), *_look(comparison.shown.index(method))
-        )
+        plot_curve(axes, Curve(thresholds, *profile(tasks, thresholds)), *_look(comparison.places[method]))
     axes.set(xlabel=f"{ranking.scale.title} τ", ylabel="share of runs above τ", ylim=(-0.02, 1.02))
     axes.set_title(wrap(ranking.about, 80, 2), fontsize=9)
     return figure
@@ -63,7 +61,7 @@ def _with_legend(comparison: Comparison, methods: list[SeedGroup], height: float
     columns = max(1, min(len(names), 100 // (max(map(len, names)) + 11)))
     lines = math.ceil(len(names) / columns) + sum(name.count("\n") for name in names)
     figure = Figure((WIDTH, height + 0.1 + 0.17 * lines), layout="constrained")
-    looks = [_look(comparison.shown.index(method)) for method in methods]
+    looks = [_look(comparison.places[method]) for method in methods]
     handles = [Line2D([], [], color=colour, linestyle=dash, linewidth=1.3) for colour, dash in looks]
     figure.legend(handles, names, loc="outside lower center", ncols=columns)
     return figure

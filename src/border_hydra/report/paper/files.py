@@ -1,6 +1,6 @@
 """The files of paper/."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from border_hydra.report.figures.draw import Drawing, render, styled
@@ -11,6 +11,7 @@ from border_hydra.report.paper.latex import escaped
 from border_hydra.report.paper.table import Table, as_latex, as_markdown, how_scaled, seeds_of, tabulate
 from border_hydra.report.tables import csv_text
 
+MARK = "% Written by border-hydra report, which replaces this file and those that it includes.\n"
 _OPENING = r"""\documentclass{article}
 \usepackage[margin=0.875in]{geometry}
 \usepackage{booktabs}
@@ -25,9 +26,9 @@ class Part(NamedTuple):
     drawings: list[Drawing]  # each with its caption for a title
 
 
-def paper_parts(report: Report) -> list[Part]:
+def paper_parts(report: Report, order: Sequence[str] = ()) -> list[Part]:
     with styled():
-        return [Part(each, tabulate(each), list(_drawings(each))) for each in compare(report)]
+        return [Part(each, tabulate(each), list(_drawings(each))) for each in compare(report, order)]
 
 
 def paper_files(parts: list[Part]) -> dict[str, bytes]:
@@ -48,7 +49,7 @@ def paper_files(parts: list[Part]) -> dict[str, bytes]:
                 f"\\caption{{{escaped(drawing.title)}}}\n\\label{{fig:{name}}}\n\\end{{figure}}\n"
             )
     if parts:
-        texts["paper.tex"] = f"{_OPENING}{body}\\end{{document}}\n"
+        texts["paper.tex"] = f"{MARK}{_OPENING}{body}\\end{{document}}\n"
     return {name: text.encode() for name, text in texts.items()} | images
 
 

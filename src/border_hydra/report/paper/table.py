@@ -57,7 +57,7 @@ def how_scaled(comparison: Comparison) -> str:
     ends = "worst run is 0 and its best" if scale.sign > 0 else "best run is 0 and its worst"
     return {
         "return": "",
-        "normalized": " Normalised scores run from 0 to 100 between each task's reference scores.",
+        "normalized": " Normalised, each task's reference scores are 0 and 100.",
         "rescaled": f" Rescaled, each task's {ends} is 1.",
     }[scale.score]
 
@@ -107,6 +107,7 @@ def as_latex(table: Table, label: str) -> str:
         r"\centering",
         rf"\caption{{{escaped(table.caption)}}}",
         rf"\label{{{label}}}",
+        r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}",
         r"\toprule",

@@ -15,6 +15,7 @@ class RecordAgentInfo(RunCallback):
             for member in self.run.live:
                 own = metrics[member.index]
                 member.recorder.gather(own)
+                member.watch_targets(own.get("tgt_mean", 0.0))
                 for name, plain in self.run.engine.shared_names.items():  # the plain name pools the phases
                     member.recorder.gather({plain: own[name]} if name in own else {})
                 member.recorder.gather(member.agent.diagnostics())
