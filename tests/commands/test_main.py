@@ -72,10 +72,10 @@ def test_info_shows_the_defaults_list():
     [
         ("evall run", "Did you mean eval?"),
         ("--seed 3", "KEY=VALUE"),
-        ("hydra/launcher=packed", "Add -m"),
+        ("agent=dqn hydra/launcher=packed", "Add -m"),
         ("--config-dir absent", "is not a folder"),
         ("--cfg job optimizer.rate=1", "Unknown key optimizer.rate"),
-        ("--cfg job --package nothing", "--package nothing"),
+        ("agent=dqn --cfg job --package nothing", "--package nothing"),
         ("env.id=CartPol-v1", "CartPole"),
         ("agent=awac", "continuous actions"),
         ("agent=bc dataset.source=absent.npz", "absent.npz"),

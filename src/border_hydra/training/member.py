@@ -76,8 +76,8 @@ class Member:
         if abs(mean) * (1 - self.config.agent.discount) > 10 * max(reward, 1):
             self._largest_reward = None
             log.warning(
-                f"The critic of {self.recorder.folder.path} has diverged: its targets average {mean:.3g}, which "
-                f"rewards of at most {reward:.3g} cannot add up to. Distrust its policy. Try "
+                f"The critic of {self.recorder.folder.path} has diverged: its targets average {mean:.3g}, "
+                f"which rewards of at most {reward:.3g} cannot add up to. Distrust its policy. Try "
                 "network.layer_norm=true, or a lower optimizer.lr or critic.tau."
             )
 
