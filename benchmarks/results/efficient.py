@@ -10,6 +10,7 @@ from border_hydra.runs.folder import RunFolder
 
 MARKS = {"hopper": 2300, "walker2d": 2500}
 SEEDS = {"sac_efficient": 5, "sac_hopper_100k": 3}
+FIRST_SEED = 5  # those before it had a part in choosing the recipe
 ROWS = tuple(f"{name}/{task}" for task in MARKS for name in SEEDS)
 
 
@@ -17,8 +18,8 @@ def page(out: Path, names: Sequence[str]) -> str:
     rows = []
     for name, _, task in (row.partition("/") for row in names):
         folder = out / "efficient" / f"{name}-{task}"
-        scores = train_and_score(folder, [f"experiment={name}", f"env={task}"], SEEDS[name])
-        estimate, first = Estimate.of(scores), folder / "seed-0"
+        scores = train_and_score(folder, [f"experiment={name}", f"env={task}"], SEEDS[name], FIRST_SEED)
+        estimate, first = Estimate.of(scores), folder / f"seed-{FIRST_SEED}"
         minutes = RunFolder(first).read_summary()["timings"]["wall_s"] / 60 / len(scores)  # of the whole pack
         mark = verdict(estimate, MARKS[task] if name == "sac_efficient" else None)
         rows.append(
@@ -32,5 +33,12 @@ def page(out: Path, names: Sequence[str]) -> str:
                 f"{minutes:.1f}",
             ]
         )
-    header = ["task", "experiment", "env steps", "IQM (95% interval)", "mark", "each seed, from 0"]
+    header = [
+        "task",
+        "experiment",
+        "env steps",
+        "IQM (95% interval)",
+        "mark",
+        f"each seed, from {FIRST_SEED}",
+    ]
     return table([*header, "minutes a seed"], rows)

@@ -41,10 +41,10 @@ def train(folder: Path, overrides: Sequence[str]) -> None:
         command(*overrides, "logger=none", "device=cpu", f"hydra.run.dir='{folder}'")
 
 
-def train_and_score(folder: Path, overrides: Sequence[str], n_seeds: int) -> list[float]:
-    """The final policy's score for seeds 0 to n − 1, which train as one pack."""
-    runs = [folder / f"seed-{seed}" for seed in range(n_seeds)]
-    train(folder, [*overrides, f"n_seeds={n_seeds}"])
+def train_and_score(folder: Path, overrides: Sequence[str], n_seeds: int, first: int = 0) -> list[float]:
+    """The final policy's score for each seed. They train as one pack."""
+    runs = [folder / f"seed-{seed}" for seed in range(first, first + n_seeds)]
+    train(folder, [*overrides, f"seed={first}", f"n_seeds={n_seeds}"])
     return [score(run) for run in runs]
 
 

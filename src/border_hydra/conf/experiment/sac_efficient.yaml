@@ -1,6 +1,6 @@
 # @package _global_
 # For any task with continuous actions, in 100,000 env steps: give `env=` or `env.id=`.
-# Small critics with layer norm take two updates per env step, on 3-step returns.
+# Small critics with layer norm take two updates per env step.
 defaults:
   - override /agent: sac
   - override /optimizer: adamw
@@ -12,11 +12,14 @@ agent:
   batch_size: 128
   n_updates_per_opt: 2
   policy_delay: 2
+  # With the least of the critics, less entropy and 3-step returns, most Hopper runs settled for a dive.
+  actor_value: mean
   ent_coef_mode:
     initial: 0.2
+    entropy_per_dim: -0.33
 
 critic:
-  tau: 0.02
+  tau: 0.04
 
 network:
   units: [128, 128]
@@ -27,7 +30,6 @@ env:
 
 buffer:
   capacity: 100000
-  n_step: 3
 
 optimizer:
   lr: 0.001
