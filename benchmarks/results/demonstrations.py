@@ -5,15 +5,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
+import gymnasium as gym
+import numpy as np
+
 from benchmarks.markdown import table
 from benchmarks.results import offline
 from benchmarks.results.protocol import MARKS
 from benchmarks.results.runs import config_of, train
 from border_hydra.report.runs import read_evaluations
 
-ROWS = ("rlpd_pendulum",)
+ROWS = ("rlpd_mountaincar", "rlpd_pendulum")
 SEEDS = 5
 EXPERT = offline.Dataset(offline.PENDULUM._replace(steps=2000), medium=False)
+
+
+def swinging(file: Path) -> Path:
+    """Ten episodes of MountainCarContinuous, each pushing the way that the car is moving."""
+    env, rows = gym.make("MountainCarContinuous-v0"), []
+    for seed in range(10):
+        obs, ended = env.reset(seed=seed)[0], False
+        while not ended:
+            action = np.float32([math.copysign(1, obs[1])])
+            following, reward, terminal, timeout, _ = env.step(action)
+            rows.append((obs, action, reward, following, terminal, timeout))
+            obs, ended = following, terminal or timeout
+    names = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(file, **dict(zip(names, zip(*rows, strict=True), strict=True)))
+    return file
 
 
 def steps_to_mark(run: Path) -> float:
@@ -27,12 +46,19 @@ def _shown(steps: float) -> str:
 
 
 def page(out: Path, names: Sequence[str]) -> str:
-    home, rows = out / "demonstrations", []
-    data = offline.collect(offline.teacher(out, EXPERT), EXPERT, home)
-    ways = {"expert": [f"dataset.source='{data}'"], "none": ["dataset.online=false", "dataset.share=null"]}
+    rows = []
     for name in names:
+        home = out / "demonstrations" / name
+        if name == "rlpd_pendulum":
+            data = offline.collect(offline.teacher(out, EXPERT), EXPERT, home)
+        else:
+            data = swinging(home / "swinging.npz")
+        ways = {
+            "expert": [f"dataset.source='{data}'"],
+            "none": ["dataset.online=false", "dataset.share=null"],
+        }
         for way, overrides in ways.items():
-            folder = home / f"{name}-{way}"
+            folder = home / way
             train(folder, [f"experiment={name}", *overrides, f"n_seeds={SEEDS}"])
             steps = [steps_to_mark(folder / f"seed-{seed}") for seed in range(SEEDS)]
             rows.append([f"`{name}`", way, _shown(median(steps)), "; ".join(map(_shown, steps))])

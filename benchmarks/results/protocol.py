@@ -15,6 +15,7 @@ MARKS = {
     "CartPole-v1": 490,
     "Acrobot-v1": -85,
     "MountainCar-v0": -120,
+    "MountainCarContinuous-v0": 80,  # the flag in nine episodes of ten
     "LunarLander-v3": 200,
     "Pendulum-v1": -160,
 }

@@ -30,6 +30,7 @@ env:
 
 buffer:
   capacity: 100000
+  n_step: 2 # with 1, Walker2d learns far more slowly
 
 optimizer:
   lr: 0.001
