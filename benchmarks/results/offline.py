@@ -1,4 +1,4 @@
-"""BC, AWAC and IQL on collected datasets, beside d3rlpy on the Pendulum ones."""
+"""BC, AWAC, IQL and discrete CQL on collected datasets, beside d3rlpy on the Pendulum ones."""
 
 import json
 from collections.abc import Sequence
@@ -37,6 +37,7 @@ HOPPER = Task(
     "sac_hopper_100k",
     ("trainer.max_opts=24000", "n_seeds=3", "agent.gamma=0.99", "critic.tau=0.01", "buffer.n_step=4"),
 )
+CARTPOLE = Task(("bc_cartpole", "cql_cartpole"), 20_000, "dqn_cartpole", ())
 
 
 class Dataset(NamedTuple):
@@ -51,6 +52,7 @@ DATASETS = {
     "pendulum-noisy": Dataset(PENDULUM, medium=False, options=("--epsilon=0.5",)),
     "pendulum-mixed": Dataset(PENDULUM, medium=False, options=("--random-share=0.5",)),
     "hopper-medium": Dataset(HOPPER, medium=True),
+    "cartpole-random": Dataset(CARTPOLE, medium=False, options=("--random-share=0.9",)),
 }
 ROWS = tuple(DATASETS)
 
