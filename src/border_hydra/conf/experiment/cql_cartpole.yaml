@@ -1,5 +1,5 @@
 # @package _global_
-# bc_cartpole's settings. Needs dataset.source.
+# bc_cartpole's settings, for longer. Needs dataset.source.
 defaults:
   - bc_cartpole
   - override /agent: cql
@@ -9,3 +9,10 @@ critic:
 
 network:
   layer_norm: true
+
+optimizer:
+  schedule_opts: 8000
+
+trainer:
+  max_opts: 8000
+  eval_interval: 4000
