@@ -11,7 +11,7 @@ from border_hydra.runs.folder import RunFolder
 MARKS = {"hopper": 2300, "walker2d": 2500}
 SEEDS = {"sac_efficient": 5, "sac_hopper_100k": 3}
 FIRST_SEED = 5  # those before it had a part in choosing the recipe
-ROWS = tuple(f"{name}/{task}" for task in MARKS for name in SEEDS)
+ROWS = ("sac_efficient/hopper", "sac_efficient/walker2d", "sac_hopper_100k/walker2d")
 
 
 def page(out: Path, names: Sequence[str]) -> str:

@@ -67,7 +67,8 @@ def cautions(raw: Raw, config: RunConfig, given: Collection[str]) -> list[str]:
 
 def past_schedule(config: RunConfig, given: Collection[str]) -> list[str]:
     """Where the user gave a budget, and left the preset's schedule as it was."""
-    if {"trainer.max_opts", "trainer.max_env_steps"}.isdisjoint(given) or "optimizer.schedule_opts" in given:
+    scheduled = any(key.endswith(".schedule_opts") for key in given)
+    if scheduled or {"trainer.max_opts", "trainer.max_env_steps"}.isdisjoint(given):
         return []
     for optimizer in parts_of(config.agent, OptimizerConfig):
         end = optimizer.warmup_opts + (optimizer.schedule_opts or 0)
