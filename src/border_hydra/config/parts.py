@@ -9,6 +9,7 @@ from border_hydra.config.values import BelowOne, Count, Fraction, Natural, NonNe
 T = TypeVar("T")
 
 ActorValue = Literal["min", "mean", "first"]  # of the critics' values, for the actor to maximise
+CriticLoss = Literal["mse", "smooth_l1"]
 
 
 @dataclass(frozen=True)

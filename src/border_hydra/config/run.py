@@ -33,6 +33,11 @@ _LEARNED_FLAGS = (
 )
 
 
+def changed_keys(at: str, config: object, *names: str) -> list[str]:
+    """The keys of those fields of the section `at` that differ from their class's defaults."""
+    return [f"{at}.{name}" for name in names if getattr(config, name) != getattr(type(config), name)]
+
+
 @dataclass(frozen=True)
 class AgentConfig:
     """What every agent has. A user's own agent extends this."""

@@ -1,7 +1,7 @@
 """Handing a sweep's jobs to its launcher."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -106,28 +106,13 @@ class Dispatcher:
             return f"{type(error).__name__}: {str(error).strip()}"
         return None
 
-    @contextmanager
-    def _following(self, packs: Sequence[PackRecords]) -> Iterator[None]:
+    def _following(self, packs: Sequence[PackRecords]) -> AbstractContextManager[None]:
         if self.name != "submitit_slurm":
-            yield
-            return
-        from border_hydra.sweeps.slurm_queue import Queue, following
+            return nullcontext()
+        from border_hydra.sweeps.slurm_queue import following
 
-        queue = Queue(self.runner.stop)
-        with following(queue):
-            try:
-                yield
-            except Exception:
-                queue.wait()
-                self._cancelled = [
-                    packs[at] for at in queue.never_ran(self.cfg.hydra.launcher.submitit_folder)
-                ]
-                if self._cancelled and self.runner.stop.get() is None:
-                    log.warning(
-                        "Some jobs left Slurm's queue without a log. They were cancelled, or their node "
-                        "could not start them or cannot see the sweep's folder."
-                    )
-                raise
+        logs = self.cfg.hydra.launcher.submitit_folder
+        return following(self.runner.stop, logs, lambda place: self._cancelled.append(packs[place]))
 
     def _seating(self, count: int) -> AbstractContextManager[Seating]:
         """How the workers of `count` packs share the GPUs."""

@@ -84,9 +84,8 @@ def _amend(sweep: Sweep, overrides: list[str]) -> None:
     for job, raw in zip(manifest.jobs, after, strict=True):
         resolve(raw)
         if overrides and folder.has_begun(job):
-            path = folder.run_dir(job)
-            summaries = [RunFolder(run).read_summary() for run in (path, *path.glob("seed-*"))]
-            resuming.nothing_left(summaries, raw, raw, path)  # refuses a budget that the job is past
+            summaries = [RunFolder(run).read_summary() for run in folder.runs_of(job)]
+            resuming.nothing_left(summaries, raw, raw, folder.run_dir(job))  # refuses a spent budget
     if overrides and manifest.jobs:
         # An earlier override stays unless the new ones undo it, as a budget in other units does.
         holding = [

@@ -8,12 +8,13 @@ import getpass
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from submitit import SlurmJob
 from submitit.slurm.slurm import SlurmInfoWatcher
 
+from border_hydra.runs.console import log
 from border_hydra.sweeps.stopping import StopFile
 
 LONGEST_PAUSE = 30.0  # seconds between two questions to Slurm
@@ -80,9 +81,21 @@ class Queue(SlurmInfoWatcher):
 
 
 @contextmanager
-def following(queue: Queue) -> Iterator[None]:
+def following(stop: StopFile, logs: str, on_cancelled: Callable[[int], None]) -> Iterator[None]:
+    """If submitit gives up, wait for the jobs that are left, and report those that never ran."""
+    queue = Queue(stop)
     before, SlurmJob.watcher = SlurmJob.watcher, queue
     try:
         yield
+    except Exception:
+        queue.wait()
+        for place in (cancelled := queue.never_ran(logs)):
+            on_cancelled(place)
+        if cancelled and stop.get() is None:
+            log.warning(
+                "Some jobs left Slurm's queue without a log. They were cancelled, or their node "
+                "could not start them or cannot see the sweep's folder."
+            )
+        raise
     finally:
         SlurmJob.watcher = before

@@ -1,0 +1,100 @@
+"""The configs of the actor-critics without an entropy term: TD3 and its offline kin, AWAC and IQL."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from border_hydra.config.parts import (
+    ActorConfig,
+    ActorValue,
+    CriticLoss,
+    MultiCriticConfig,
+    NetworkConfig,
+    OptimizerConfig,
+    border_adam,
+    parts_of,
+)
+from border_hydra.config.run import AgentConfig, Idle, RunConfig
+from border_hydra.config.values import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+)
+
+
+@dataclass(frozen=True)
+class ActorCriticConfig(AgentConfig):
+    """The fields of every agent with an actor and a MultiCritic."""
+
+    actions: ClassVar[tuple[str, ...]] = ("continuous",)
+
+    actor_config: ActorConfig = field(default_factory=ActorConfig)
+    critic_config: MultiCriticConfig = field(default_factory=MultiCriticConfig)
+    gamma: Fraction = 0.99
+    critic_loss: CriticLoss = "mse"
+
+    @property
+    def networks(self) -> list[NetworkConfig]:
+        return parts_of(self, NetworkConfig)
+
+
+@dataclass(frozen=True)
+class Td3Config(ActorCriticConfig):
+    kind = "td3"
+
+    policy_delay: Count = 2  # the actor steps, and the targets move, at every this many updates
+    actor_value: ActorValue = "first"
+    # Noise is in units of half the actions' range.
+    explore_std: NonNegative = 0.1
+    target_std: NonNegative = 0.2
+    target_clip: NonNegative = 0.5
+
+    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
+        yield ["actor.kind", "actor.min_log_std", "actor.max_log_std"], "this actor is deterministic"
+        if not run.online:
+            yield ["agent.explore_std"], "this run is offline, and takes no env steps"
+
+
+@dataclass(frozen=True)
+class Td3BcConfig(Td3Config):
+    kind = "td3_bc"
+
+    alpha: NonNegative = 2.5
+
+
+@dataclass(frozen=True)
+class RebracConfig(Td3Config):
+    kind = "rebrac"
+
+    actor_value: ActorValue = "min"
+    actor_beta: NonNegative = 0.01
+    critic_beta: NonNegative = 0.01
+
+
+@dataclass(frozen=True)
+class AdvantageWeightedConfig(ActorCriticConfig):
+    """The fields that AWAC and IQL share."""
+
+    inv_lambda: NonNegative = 10.0
+    exp_adv_max: Positive = 100.0
+    adv_softmax: bool = False
+
+
+@dataclass(frozen=True)
+class AwacConfig(AdvantageWeightedConfig):
+    kind = "awac"
+
+
+@dataclass(frozen=True)
+class ValueConfig:
+    value_config: NetworkConfig = field(default_factory=NetworkConfig)
+    opt_config: OptimizerConfig = field(default_factory=border_adam)
+
+
+@dataclass(frozen=True)
+class IqlConfig(AdvantageWeightedConfig):
+    kind = "iql"
+
+    value_config: ValueConfig = field(default_factory=ValueConfig)
+    tau_iql: Fraction = 0.7

@@ -1,0 +1,143 @@
+"""The configs of the actor-critics with an entropy term: SAC, TQC, CrossQ and CQL."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from border_hydra.config.agents.actor_critic import ActorCriticConfig
+from border_hydra.config.agents.q_learning import Explorer
+from border_hydra.config.parts import (
+    ActorValue,
+)
+from border_hydra.config.run import Idle, RunConfig, changed_keys
+from border_hydra.config.values import (
+    BelowOne,
+    Count,
+    Natural,
+    NonNegative,
+    Positive,
+)
+from border_hydra.errors import InputError
+
+
+@dataclass(frozen=True)
+class EntCoefMode:
+    kind: Literal["fix", "auto"] = "fix"
+    alpha: NonNegative = 1.0  # under fix
+    target_entropy: float | None = None  # under auto; None: by one of the two fields below
+    lr: NonNegative | None = None  # under auto; None: the actor's rate
+    entropy_share: BelowOne = 0.5  # with discrete actions, the target is this times log(valid actions)
+    entropy_per_dim: float = -1.0  # with continuous ones, it is this times the action size
+    initial: Positive = 1.0  # under auto
+
+    def target_for(self, action_dim: int) -> float:
+        return float(
+            self.entropy_per_dim * action_dim if self.target_entropy is None else self.target_entropy
+        )
+
+
+@dataclass(frozen=True)
+class SoftConfig(ActorCriticConfig):
+    """The fields that SAC, TQC and CrossQ share."""
+
+    ent_coef_mode: EntCoefMode = field(default_factory=EntCoefMode)
+    policy_delay: Count = 1  # the actor and α step at every this many updates
+    actor_value: ActorValue = "min"
+
+    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
+        key = "agent.ent_coef_mode"
+        shares = [f"{key}.entropy_share", f"{key}.entropy_per_dim"]
+        if self.ent_coef_mode.kind == "auto":
+            yield [f"{key}.alpha"], f"it is for {key}=fix"
+        else:
+            yield [f"{key}.target_entropy", f"{key}.lr", f"{key}.initial", *shares], f"it is for {key}=auto"
+        if self.ent_coef_mode.target_entropy is not None:
+            yield shares, f"{key}.target_entropy takes its place"
+
+    def idle_with(self, actions: str) -> list[str]:
+        if actions == "continuous":
+            return changed_keys("agent.ent_coef_mode", self.ent_coef_mode, "entropy_share")
+        actor, ends = self.actor_config, ("action_min", "action_max", "action_scale")
+        idle = changed_keys("actor", actor, "kind", "min_log_std", "max_log_std")
+        idle += changed_keys("agent.ent_coef_mode", self.ent_coef_mode, "entropy_per_dim")
+        return idle + changed_keys("actor.action_limit", actor.action_limit, *ends)
+
+
+@dataclass(frozen=True)
+class SacConfig(SoftConfig):
+    kind = "sac"
+    actions = ("discrete", "continuous")
+
+
+@dataclass(frozen=True)
+class TqcConfig(SoftConfig):
+    kind = "tqc"
+
+    actor_value: ActorValue = "mean"
+    n_quantiles: Count = 25  # per critic
+    n_dropped: Natural = 2  # per critic, from the top of the pooled targets
+
+    def check_section(self, at: str) -> None:
+        if self.n_dropped >= self.n_quantiles:
+            raise InputError(
+                f"{at}n_dropped={self.n_dropped} must be below {at}n_quantiles={self.n_quantiles}."
+            )
+
+    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
+        yield from super().idle_keys(run)
+        yield ["agent.critic_loss"], "agent=tqc has the quantile Huber loss"
+        yield ["critic.n_min"], "agent=tqc pools all its critics, and drops agent.n_dropped quantiles of each"
+
+
+@dataclass(frozen=True)
+class CrossQConfig(SoftConfig):
+    kind = "crossq"
+
+    policy_delay: Count = 3
+
+    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
+        yield from super().idle_keys(run)
+        yield ["critic.tau"], "agent=crossq has no target networks"
+
+
+def _seldom_random() -> Explorer:
+    return Explorer("epsilon_greedy", eps_start=0.1, eps_final=0.02, final_step=8000)
+
+
+@dataclass(frozen=True)
+class CqlConfig(SacConfig):
+    kind = "cql"
+
+    ent_coef_mode: EntCoefMode = field(default_factory=lambda: EntCoefMode("auto"))
+    conservative_weight: NonNegative | None = None  # None: by the kind of action
+    n_action_samples: Count = 10
+    calibrated: bool = False
+    explorer: Explorer = field(default_factory=_seldom_random)
+
+    def weight_for(self, actions: str) -> float:
+        usual = 5.0 if actions == "continuous" else 1.0
+        return usual if self.conservative_weight is None else self.conservative_weight
+
+    def check_run(self, run: RunConfig) -> None:
+        if self.calibrated and run.online and run.env.normalize_reward:
+            raise InputError(
+                "agent.calibrated=true compares Q with the data's returns, whose units "
+                "env.normalize_reward=true would keep changing. Use dataset.reward_scale in its place."
+            )
+
+    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
+        yield from super().idle_keys(run)
+        yield from self.explorer.idle_keys()
+        if run.dataset.source is None:
+            yield ["agent.calibrated"], "only a dataset's rows have a floor, and dataset.source is not set"
+
+    def idle_with(self, actions: str) -> list[str]:
+        usual = CqlConfig()
+        if actions == "continuous":
+            return super().idle_with(actions) + ["agent.explorer"] * (self.explorer != usual.explorer)
+        names = ("ent_coef_mode", "policy_delay", "actor_value", "n_action_samples", "calibrated")
+        idle = [f"agent.{name}" for name in names if getattr(self, name) != getattr(usual, name)]
+        actor, critic = self.actor_config, self.critic_config
+        idle += ["actor.policy_config"] * (actor.policy_config != critic.q_config)
+        idle += ["actor.opt_config"] * (actor.opt_config != critic.opt_config)
+        return idle + [key for key in super().idle_with(actions) if key.startswith("actor.")]
