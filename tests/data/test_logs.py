@@ -160,6 +160,14 @@ def test_a_folder_is_one_log_whose_episodes_may_span_files(tmp_path):
         load(folder)
 
 
+@pytest.mark.parametrize("floats", ["csv", "parquet"])
+def test_an_id_is_the_same_in_a_file_that_holds_it_as_a_float(tmp_path, floats):
+    log, folder = frame(tmp_path).assign(unit=[1, 1, 1, 10, 10, 10]), tmp_path / "logs"
+    write(folder / "day1.csv", log.iloc[[0, 3]].to_csv())
+    getattr(log.drop([0, 3]).astype({"unit": float}), f"to_{floats}")(folder / f"day2.{floats}")
+    assert_clean(load(folder))
+
+
 def test_a_partitioned_dataset_has_a_column_in_its_folders_names(tmp_path):
     frame(tmp_path).to_parquet(tmp_path / "logs", partition_cols=["valve"])
     assert_clean(load(tmp_path / "logs"))

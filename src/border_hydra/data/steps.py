@@ -21,7 +21,7 @@ from border_hydra.errors import InputError
 _MEANINGS: dict[str, Callable[[text.Text, text.Refusal], object]] = {
     **dict.fromkeys(("obs", "next_obs", "action"), text.as_values),
     "reward": text.as_numbers,
-    "episode": text.as_ids,
+    "episode": text.as_episodes,
     "step": text.as_times,
 }
 

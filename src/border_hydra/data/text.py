@@ -98,6 +98,12 @@ def as_ids(text: Text, refuse: Refusal) -> Text:
     return text
 
 
+def as_episodes(text: Text, refuse: Refusal) -> Text:
+    """Ids stay text, so 007 is not 7. But 7.0 is, as a file may have held its ids as floats."""
+    labels = (re.sub(r"^(-?\d+)\.0$", r"\1", label) for label in as_ids(text, refuse).labels)
+    return Text.tidied(text.codes, labels, text.declared)
+
+
 def as_numbers(text: Text, refuse: Refusal, otherwise: str = "") -> np.ndarray:
     as_ids(text, refuse)
     if all(label.lower() in _TRUTH for label in text.labels):
