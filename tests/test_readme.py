@@ -19,8 +19,19 @@ def test_the_readmes_commands_run_at_a_small_size(tmp_path, monkeypatch):
     assert [summary(file.parent)["status"] for file in tmp_path.rglob("summary.json")] == ["finished"] * 10
 
 
-def test_every_link_between_the_docs_leads_to_a_file():
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_between_the_docs_leads_to_its_file_and_heading():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())]
+    links = [
+        (page.name, page.parent / (file or page.name), anchor)
+        for page in pages
+        for file, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text())
+    ]
     assert len(links) > 20
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert [link for link in links if not link[1].exists()] == []
+    assert [link for link in links if link[2] and link[2] not in anchors(link[1])] == []

@@ -3,13 +3,15 @@
 import json
 import os
 import signal
+from functools import cache
 
 import gymnasium as gym
 import numpy as np
 import pytorch_lightning as pl
 from safetensors.numpy import load_file
 
-from border_hydra.config.compose import compose
+from border_hydra.config.compose import compose_config, hydra_app
+from border_hydra.config.raw import to_raw, translated_errors
 from border_hydra.training.jobs import Job, resume_run, run_job
 
 BASE = {
@@ -48,8 +50,21 @@ def overrides(*given):
     return [f"{key}={value}" for key, value in (BASE | dict(item.split("=", 1) for item in given)).items()]
 
 
+@cache
+def _sweep():
+    with hydra_app() as hydra:
+        return hydra.config_loader, compose_config(hydra, [])
+
+
+def composed(given):
+    """As a sweep's job is, which merges the files once for all. Otherwise that is half of a tiny run."""
+    loader, master = _sweep()
+    with hydra_app(), translated_errors(given):
+        return to_raw(loader.load_sweep_config(master, given))
+
+
 def train(run_dir, *given):
-    return run_job(Job(compose(overrides(*given)), run_dir))
+    return run_job(Job(composed(overrides(*given)), run_dir))
 
 
 def write_dataset(path, seed):
