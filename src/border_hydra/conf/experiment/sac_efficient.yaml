@@ -12,8 +12,7 @@ agent:
   batch_size: 128
   n_updates_per_opt: 2
   policy_delay: 2
-  # With the least of the critics, less entropy and 3-step returns, most Hopper runs settled for a dive.
-  actor_value: mean
+  actor_value: mean # a more cautious agent tends to settle for a dive on Hopper
   ent_coef_mode:
     initial: 0.2
     entropy_per_dim: -0.33
