@@ -51,7 +51,7 @@ DATASETS = {
     "pendulum-medium": Dataset(PENDULUM, medium=True),
     "pendulum-noisy": Dataset(PENDULUM, medium=False, options=("--epsilon=0.5",)),
     "pendulum-mixed": Dataset(PENDULUM, medium=False, options=("--random-share=0.5",)),
-    "hopper-medium": Dataset(HOPPER, medium=True),
+    "hopper-medium": Dataset(HOPPER, medium=True, options=("--weights=best",)),
     "cartpole-random": Dataset(CARTPOLE, medium=False, options=("--random-share=0.9",)),
 }
 ROWS = tuple(DATASETS)
@@ -62,7 +62,9 @@ def teacher(out: Path, dataset: Dataset) -> Path:
         return preset_scores(out, dataset.task.expert)[1]
     folder = out / "teachers" / dataset.task.expert
     train(folder, [f"experiment={dataset.task.expert}", *dataset.task.medium])
-    return folder / "seed-0" if (folder / "seed-0").exists() else folder
+    # How far one seed gets in so few steps depends on the processor's rounding.
+    seeds = sorted(folder.glob("seed-*"))
+    return max(seeds, key=lambda run: RunFolder(run).read_summary()["best_eval_return"], default=folder)
 
 
 def collect(run: Path, dataset: Dataset, row: Path) -> Path:
