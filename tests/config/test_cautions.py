@@ -113,3 +113,11 @@ def test_a_switch_of_agent_brings_its_name_and_keeps_the_users():
 
     assert (name("agent=redq", to="td3"), name("agent=sac", to="droq")) == (None, "DroQ")
     assert name("agent=redq", "name=Ours", to="droq") == "Ours"
+
+
+def test_a_switch_to_a_variant_of_sac_brings_all_that_makes_it_one():
+    saved = compose(["agent=sac", "env.id=Hopper-v5", "optimizer.lr=0.5", *DATA.split()])
+    simba, rlpd = (resolve(apply_overrides(saved, [f"agent={name}"])) for name in ("simba", "rlpd"))
+    assert {network.kind for network in simba.agent.networks} == {"simba"} and simba.env.normalize_obs
+    assert (rlpd.dataset.online, rlpd.dataset.share, rlpd.dataset.source) == (True, 0.5, simba.dataset.source)
+    assert (simba.env.id, simba.agent.critic_config.opt_config.lr) == ("Hopper-v5", 0.5)

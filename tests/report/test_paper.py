@@ -1,5 +1,6 @@
 """Names, selections, and the files of paper/."""
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -74,6 +75,31 @@ def test_budgets_stay_out_of_names_and_a_failed_trial_run_splits_nothing(tmp_pat
             write_run(tmp_path / f"{tau}-{n}", tau, {"agent.tau": tau, "trainer.max_opts": 10 * n, **task})
     write_run(tmp_path / "stray", 0.0, {"agent.tau": 0.1, "trainer.max_opts": 1}, seed=5, status="failed")
     assert sorted(group["name"] for group in report()) == [f"DQN agent.tau=0.{n}" for n in (1, 2, 3)]
+
+
+def test_a_failed_runs_budget_is_no_setting_of_the_runs_that_count(tmp_path, report):
+    for tau, opts in itertools.product((0.1, 0.2), (10, 50)):
+        status = "failed" if (tau, opts) == (0.2, 50) else "finished"
+        write_run(
+            tmp_path / f"{tau}-{opts}", tau, {"agent.tau": tau, "trainer.max_opts": opts}, status=status
+        )
+    assert report()[0]["settings"] == {"agent.tau": 0.2, "trainer.max_opts": 10}
+
+
+def test_an_order_may_leave_no_room_for_a_method_that_has_a_rank(tmp_path):
+    names = [f"M{n}" for n in range(12)]
+    for n, name in enumerate(names):
+        write_run(tmp_path / name, 1.0, {"name": name, "agent.tau": n / 20})
+    for n, task in enumerate(({}, ACROBOT)):
+        write_run(tmp_path / f"both-{n}", 2.0, SAC | task)
+    assert main([str(tmp_path), "--out", str(tmp_path / "out"), "--order", *names]) == 0
+    table = (tmp_path / "out/paper/table.md").read_text()
+    assert "first 12 of 13" in table and "All tasks" not in table
+
+
+def test_load_results_counts_what_a_provisional_report_does(tmp_path):
+    write_run(tmp_path / "a", 1.0, status="interrupted")
+    assert border_hydra.load_results(tmp_path).runs["counted"].tolist() == [True]
 
 
 def test_a_number_can_be_picked_as_a_name_shows_it(tmp_path, report):

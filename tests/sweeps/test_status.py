@@ -84,15 +84,19 @@ def test_a_job_waits_again_once_its_sweep_is_extended_and_a_lost_one_has_failed(
     folder.clear_outcome(manifest.jobs[0])
     folder.write_outcome(manifest.jobs[1], Outcome("failed", cause="its process died"))
     with RunFolder(tmp_path).locked():
+        assert status("--json")[0]["status"] == "finished"  # and its outcome is about to be written
+        manifest.amendments = ("trainer.max_opts=2000",)
+        folder.write_manifest(manifest)
         assert [(run["status"], run["progress"]) for run in status("--json")[:2]] == [
             ("queued", None),
             ("failed", 0.4),
         ]
 
 
-def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_leaves_early_gets_no_traceback(unbuffered, tmp_path):
     half_done(tmp_path)
-    line = f"{sys.executable} -u -m border_hydra status {tmp_path} | true"
+    line = f"PYTHONUNBUFFERED={unbuffered} {sys.executable} -m border_hydra status {tmp_path} | true"
     assert subprocess.run(line, shell=True, capture_output=True, text=True).stderr == ""
 
 

@@ -11,6 +11,7 @@ from border_hydra.errors import InputError, did_you_mean, machine_cause
 from border_hydra.runs.console import configure_logging, owning_output
 
 _TRAINING = ("train", "resume", "rerun")  # whose result is a folder, and not what they print
+_LISTING = ("status", "report")  # which run no code of the user's, so that their only pipe is their output
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,10 +22,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         module, arguments = _choose(arguments)
         with owning_output() if module in _TRAINING else nullcontext():
             status: int = importlib.import_module(f"border_hydra.commands.{module}").main(arguments)
+        if module in _LISTING:
+            sys.stdout.flush()
     except InputError as error:
         print(f"border-hydra: {error}", file=sys.stderr)
         return 2
     except BrokenPipeError:  # as under `| head`
+        if module not in _LISTING:
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails too
         return 141
     except OSError as error:

@@ -29,6 +29,11 @@ def main(argv: list[str]) -> int:
         score=arguments.score or ("normalized" if arguments.reference else None),
         renames=dict(arguments.rename),
     )
+    page = None
+    if arguments.out is not None:  # first, as whoever reads the table may leave early
+        from border_hydra.report.write import write_report
+
+        page = write_report(report, arguments.out, arguments.order)
     if arguments.json:
         print("[" + ",\n".join(json.dumps(group) for group in tables.json_groups(report)) + "]")
         for ranking in report.rankings:
@@ -38,16 +43,11 @@ def main(argv: list[str]) -> int:
             print(f"Not counted: {line}", file=sys.stderr)
     else:
         print(tables.terminal_text(report), flush=True)
-    if arguments.out is not None:
-        from border_hydra.report.write import write_report
-
+    if page is not None:
         for name in arguments.order:
             if all(group.name != name for group in report.groups):
-                print(
-                    f"warning: --order: no group is called {name!r}. Its colour is kept free.",
-                    file=sys.stderr,
-                )
-        page = write_report(report, arguments.out, arguments.order)
+                hint = "Give folders before --order" if Path(name).is_dir() else "Its colour is kept free"
+                print(f"warning: --order: no group is called {name!r}. {hint}.", file=sys.stderr)
         print(f"Wrote {page}, with tables and figures.", file=sys.stderr)
     elif arguments.order:
         print("warning: --order is for the files of --out.", file=sys.stderr)

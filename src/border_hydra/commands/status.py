@@ -35,7 +35,7 @@ class _Sweep:
         return cls(
             folder.path,
             alive,
-            [standing.runs_of(folder, job, alive) for job in manifest.jobs],
+            [standing.runs_of(folder, job, alive, bool(manifest.amendments)) for job in manifest.jobs],
             manifest.undrawn,
             own_overrides(manifest.jobs),
         )

@@ -79,18 +79,27 @@ class SavedLoader(ProjectLoader):
             return False
         return self.is_group(override.key_or_group) and not isinstance(override.value(), dict)
 
+    def _with_agent(self, base: Raw, fresh: Raw) -> Raw:
+        parts = ("agent", "actor", "critic")
+        rest = {key: value for key, value in base.items() if key not in parts}
+        names = [read_yaml(file).get("name") for file in (CONF_DIR / "agent").glob("*.yaml")]
+        if rest.get("name") in names:  # so not the user's own
+            rest["name"] = fresh["name"]
+        if fresh["name"] and fresh["name"] in names:  # a variant of SAC, which may reach beyond the agent
+            plain = self._fresh(PRIMARY, "agent=sac")
+            for section in ("network", "env", "dataset"):
+                own = {
+                    key: value for key, value in fresh[section].items() if value != plain[section].get(key)
+                }
+                rest = merged(rest, {section: own}) if own else rest
+        return {key: value for key, value in fresh.items() if key in parts} | rest
+
     def _switched(self, base: Raw, choice: Override) -> Raw:
         group, line = choice.key_or_group, str(choice.input_line).lstrip("+")
         if choice.is_delete():
             return {key: value for key, value in base.items() if key != group}
         if group == "agent":
-            parts = ("agent", "actor", "critic")
-            fresh = self._fresh(PRIMARY, line)
-            rest = {key: value for key, value in base.items() if key not in parts}
-            presets = map(read_yaml, (CONF_DIR / "agent").glob("*.yaml"))
-            if rest.get("name") in [preset.get("name") for preset in presets]:  # so not the user's own
-                rest["name"] = fresh["name"]
-            return {key: value for key, value in fresh.items() if key in parts} | rest
+            return self._with_agent(base, self._fresh(PRIMARY, line))
         option = self._fresh(None, f"+{line}")
         if set(option) != {group} or not isinstance(base.get(group), dict):
             return merged(base, option)

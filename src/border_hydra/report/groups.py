@@ -144,8 +144,6 @@ def build_report(
 ) -> Report:
     if score in ("return", "normalized"):
         runs = [replace(run, metric=RETURN) for run in runs]
-    # Until something has finished, the latest evaluations are all there is to show.
-    unfinished = unfinished or all(run.status != "finished" for run in runs)
     groups, titles = group_runs(runs, per_task, unfinished), labels.task_titles(run.config for run in runs)
     names.rename(groups, titles, renames or {})
 
@@ -162,6 +160,8 @@ def build_report(
 
 def group_runs(runs: Sequence[Run], per_task: bool = False, unfinished: bool = False) -> list[SeedGroup]:
     """Named, and with their whole settings. A budget belongs to the task, unless one task has several."""
+    # Until something has finished, the latest evaluations are all there is to show.
+    unfinished = unfinished or all(run.status != "finished" for run in runs)
     by_method: dict[tuple[str, str], list[tuple[Run, str, str]]] = defaultdict(list)
     for run in runs:
         settings, task = labels.settings_of(run.config), labels.task_of(run.config)
@@ -187,8 +187,10 @@ def group_runs(runs: Sequence[Run], per_task: bool = False, unfinished: bool = F
 def _settings(runs: list[Run]) -> Settings:
     """What the runs share, and the value or values that they have for each key of a task or a budget."""
     settings = labels.settings_of(runs[0].config)
+    sound = [run for run in runs if run.status != "failed"] or runs
     for key in (*labels.TASK_KEYS, *filter(labels.is_budget, settings)):
-        by_text = {repr(run.config.get(key)): run.config.get(key) for run in runs}
+        holders = runs if key in labels.TASK_KEYS else sound
+        by_text = {repr(run.config.get(key)): run.config.get(key) for run in holders}
         values = [by_text[text] for text in sorted(by_text)]
         settings[key] = values if len(values) > 1 else values[0]
     return settings

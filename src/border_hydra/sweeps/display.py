@@ -54,11 +54,12 @@ class Display:
             pause = max(seconds, (time.thread_time() - began) / _SHARE_OF_A_CORE)
 
     def _look(self) -> tuple[float, str]:
-        jobs, undrawn = [], self._manifest.undrawn
+        jobs, undrawn, amended = [], self._manifest.undrawn, bool(self._manifest.amendments)
         for job in self._manifest.jobs:
             if not (reported := self._folder.reported(job)):  # an extension withdraws the outcomes
                 self._ended.pop(job.number, None)
-            jobs.append(runs := self._ended.get(job.number) or standing.runs_of(self._folder, job, True))
+            runs = self._ended.get(job.number) or standing.runs_of(self._folder, job, True, amended)
+            jobs.append(runs)
             if reported and standing.job_status(runs) in ("finished", "pruned"):
                 self._ended[job.number] = runs
         share, text = standing.share_done(jobs, undrawn), standing.tally(jobs, undrawn, True)

@@ -87,7 +87,7 @@ class JobRunner:
                 log.error("%s", error)
                 outcomes = [Outcome("refused", cause=str(error))] * len(pack)
             except (Exception, SystemExit) as error:  # an environment may call sys.exit()
-                log.exception("%s failed", label(pack).capitalize())
+                log.exception("Training failed.")
                 outcomes = [self.folder.failure(job, f"{type(error).__name__}: {error}") for job in pack]
             for job, outcome in zip(pack, outcomes, strict=True):
                 # A finished job is here only for the sake of its pack, whose refusal takes nothing from it.

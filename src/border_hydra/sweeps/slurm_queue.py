@@ -20,13 +20,16 @@ from border_hydra.sweeps.stopping import StopFile
 LONGEST_PAUSE = 30.0  # seconds between two questions to Slurm
 
 
-def _squeue(*options: str) -> list[str] | None:
+def _slurm(*words: str) -> list[str] | None:
     """None if Slurm does not answer."""
-    words = ["squeue", "--noheader", "--all", *options]
     try:
         return subprocess.run(words, capture_output=True, text=True, check=True, timeout=20).stdout.split()
     except (OSError, subprocess.SubprocessError):
         return None
+
+
+def _squeue(*options: str) -> list[str] | None:
+    return _slurm("squeue", "--noheader", "--all", *options)
 
 
 def is_ending_this_job() -> bool:
@@ -71,7 +74,7 @@ class Queue(SlurmInfoWatcher):
     def _look(self) -> None:
         arrays, now = {job.partition("_")[0] for job in self._ids}, time.monotonic()
         if self._seen and not self._withdrawn and self._stop.get() is not None:
-            subprocess.run(["scancel", "--state=PENDING", *arrays], capture_output=True)
+            _slurm("scancel", "--state=PENDING", *arrays)
             self._withdrawn, self._began, self._next_look = True, now, now
         if now >= self._next_look:
             self._next_look = now + min(LONGEST_PAUSE, (now - self._began) / 4)

@@ -10,17 +10,18 @@ ENDED = ("finished", "pruned", "failed", "refused")
 _ORDER = (*ENDED, "running", "queued", "interrupted", "killed", "not started", "unreadable")
 
 
-def runs_of(folder: SweepFolder, job: JobRecord, sweep_alive: bool | None) -> list[Standing]:
+def runs_of(folder: SweepFolder, job: JobRecord, sweep_alive: bool | None, amended: bool) -> list[Standing]:
     """The job's run, each of its seeds', or one that stands for a job that has not begun."""
     if not folder.has_begun(job):
         outcome = folder.outcome(job)
         waiting = sweep_alive and outcome.status == "not started"
         return [Standing(folder.run_dir(job), "queued" if waiting else outcome.status, cause=outcome.cause)]
     runs = [standing_of(path) for path in folder.runs_of(job)]
+    may_go_on = ("interrupted", "finished") if amended else ("interrupted",)
     for run in runs:
         if run.status == "killed" and (outcome := folder.outcome(job)).status == "failed":
             run.status, run.cause = "failed", outcome.cause
-        elif run.status in ("finished", "interrupted") and sweep_alive and not folder.reported(job):
+        elif run.status in may_go_on and sweep_alive and not folder.reported(job):
             if run.status == "finished":  # and now extended, to a budget that its folder does not yet show
                 run.planned_opts = None
             run.status = "queued"

@@ -27,6 +27,10 @@ class Comparison:
         return sorted(self.places, key=self.places.__getitem__)[:MAX_METHODS]
 
     @property
+    def shows_ranked(self) -> bool:
+        return any(method.rank for method in self.shown)
+
+    @property
     def plain(self) -> Scale:
         """The scores in each task's own units."""
         return replace(self.ranking.scale, score="return")

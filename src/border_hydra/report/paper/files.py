@@ -57,7 +57,7 @@ def _drawings(comparison: Comparison) -> Iterator[Drawing]:
     seeds, bands = seeds_of(comparison), "with a 95% bootstrap band at each point"
     caption = f"Learning curves: the interquartile mean over {seeds}, {bands}."
     yield render(figures.tasks_figure(comparison), "curves", "curves", caption)
-    if comparison.ranking.ranked:
+    if comparison.shows_ranked:
         caption = f"Performance profiles over {seeds} on each task, {bands}.{how_scaled(comparison)}"
         yield render(figures.profiles_figure(comparison), "scores", "profiles", caption)
 

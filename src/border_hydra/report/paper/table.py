@@ -35,7 +35,7 @@ def tabulate(comparison: Comparison) -> Table:
         (ranking.titles[task], _cells([_numbers(each.returns[task]) for each in methods], ranking.scale.sign))
         for task in ranking.tasks
     ]
-    if totals := len(ranking.tasks) > 1 and bool(ranking.ranked):
+    if totals := len(ranking.tasks) > 1 and comparison.shows_ranked:
         line = [[v for v in (m.iqm, m.ci_low, m.ci_high) if v is not None] for m in methods]
         rows.append((f"All tasks ({ranking.scale.title})", _cells(line, ranking.scale.sign)))
     names, caption = [method.name for method in methods], _caption(comparison, totals)
