@@ -85,6 +85,7 @@ def peer_scores(
     if not defaults:
         settings["ours"] = raw["agent"] | {
             "units": raw["network"]["units"],
+            "layer_norm": raw["network"].get("layer_norm", False),
             "lr": raw["optimizer"]["lr"],
             "tau": raw.get("critic", {}).get("tau"),
             "reward_scale": config.dataset.reward_scale,

@@ -55,7 +55,8 @@ def like_ours(ours: dict[str, Any], updates: int) -> dict[str, Any]:
         schedule = d3rlpy.optimizers.CosineAnnealingLRFactory(updates // every)
         return d3rlpy.optimizers.AdamFactory(lr_scheduler_factory=schedule)
 
-    kind, lr, encoder = ours["kind"], ours["lr"], d3rlpy.models.VectorEncoderFactory(ours["units"])
+    kind, lr = ours["kind"], ours["lr"]
+    encoder = d3rlpy.models.VectorEncoderFactory(ours["units"], use_layer_norm=ours["layer_norm"])
     given = {"batch_size": ours["batch_size"]}
     if kind == "bc":
         return given | {"learning_rate": lr, "optim_factory": adam(), "encoder_factory": encoder}

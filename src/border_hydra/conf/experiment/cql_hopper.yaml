@@ -1,5 +1,8 @@
 # @package _global_
-# iql_hopper's settings. Needs dataset.source.
+# Built on iql_hopper. Needs dataset.source.
 defaults:
   - iql_hopper
   - override /agent: cql
+
+agent:
+  n_action_samples: 2 # a quarter of the work of the usual 10
