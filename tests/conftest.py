@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -6,6 +7,10 @@ import pytest
 
 from border_hydra.config.folders import ADDED_DIRS
 from border_hydra.training.hardware import repeatable_torch
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection goes through all that the tests have imported
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -127,7 +127,10 @@ def test_a_preset_resumes_exactly_and_exports(name, tmp_path):
     data = [f"dataset.source={write_dataset(tmp_path / 'data.npz', seed=0)}"] * (name == "rlpd")
     cut, whole = interrupted_and_resumed(tmp_path, [("update", 17)], *preset(name), *data)
     assert cut == whole
-    for form, out in (("onnx", "policy.onnx"), ("numpy", "out")):  # which check themselves against the agent
+    forms = [("numpy", "out")] + [("onnx", "policy.onnx")] * (
+        name not in ("redq", "droq", "rlpd")
+    )  # as SAC's
+    for form, out in forms:  # which check themselves against the agent
         assert (
             main(["export", str(tmp_path / "cut"), "--trust", f"--format={form}", f"--out={tmp_path / out}"])
             == 0

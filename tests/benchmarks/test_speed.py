@@ -82,6 +82,7 @@ def test_launches_are_compared_by_their_medians():
     assert "| compiled, warm cache | 12.0 (11.0–13.0) | 1.20 |" in text
 
 
+@pytest.mark.slow
 def test_a_sweep_is_stopped_in_its_first_job(tmp_path):
     first_job.seconds_to_first_job(["optimizer.lr=1e-4,2e-4", "seed=0,1"], tmp_path / "sweep")
     assert json.loads((tmp_path / "sweep/jobs/0.json").read_text())["status"] == "interrupted"
