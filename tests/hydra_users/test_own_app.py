@@ -172,6 +172,7 @@ def test_workers_that_call_the_users_function_each_have_a_seat_for_the_gpus(tmp_
     assert found == [repr(Seat(number, 2, spread=False)) for number in range(2)]
 
 
+@pytest.mark.slow
 def test_a_packed_study_trains_in_the_users_function(tmp_path):
     pytest.importorskip("optuna")
     body = "import border_hydra\n    return border_hydra.train(cfg).score"

@@ -158,6 +158,7 @@ def test_sac_learns_from_pixels(tmp_path):
     assert border_hydra.train(f"{settings} {QUICK} {DOT} device=cpu hydra.run.dir={tmp_path}").score > -0.2
 
 
+@pytest.mark.slow
 def test_ppo_learns_from_an_image_and_a_vector_together(tmp_path, caplog):
     settings = "agent=ppo trainer.opt_interval=256 trainer.max_opts=30 agent.n_epochs=4 optimizer.lr=0.005"
     settings += " agent.log_std_init=-1 env.kwargs.beside=true compile=true"

@@ -101,9 +101,8 @@ def assert_spread(found):
     assert all(note["bytes"] == [250, 500] for note in found)
 
 
-@pytest.mark.parametrize(
-    "launcher", [PACKED, pytest.param(JOBLIB, marks=pytest.mark.slow)], ids=["packed", "joblib"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [PACKED, JOBLIB], ids=["packed", "joblib"])
 def test_two_workers_keep_a_gpu_each(launcher, tmp_path):
     assert_spread(notes(tmp_path, "seed=range(4)", *launcher))
 

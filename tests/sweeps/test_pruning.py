@@ -113,6 +113,7 @@ def after_a_verdict(folder, signal, target):
     return [f"--config-dir={USER}", *hook, "hydra.sweep.dir=cut"]
 
 
+@pytest.mark.slow
 def test_a_pruned_trial_stays_pruned_when_its_pack_dies(tmp_path):
     said = command("-m", *TINY, *STUDY, *PACKED, *after_a_verdict(tmp_path, "SIGKILL", "self"), cwd=tmp_path)
     assert "2 pruned" in said.stdout and "2 failed" in said.stdout, said.stdout + said.stderr

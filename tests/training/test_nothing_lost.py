@@ -36,7 +36,13 @@ class HangUp(pl.Callback):
 HANGS_UP = (*DQN, f"callbacks.h._target_={__name__}.HangUp")
 
 
-@pytest.mark.parametrize("redirection", ["2>&1 | true", ">/dev/full 2>&1", ">&- 2>&-"])
+@pytest.mark.parametrize(
+    "redirection",
+    [
+        "2>&1 | true",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in (">/dev/full 2>&1", ">&- 2>&-")),
+    ],
+)
 def test_a_hang_up_saves_whatever_has_become_of_the_output(redirection, tmp_path):
     words = [sys.executable, "-m", "border_hydra", *overrides(*HANGS_UP, f"hydra.run.dir={tmp_path / 'cut'}")]
     assert (
