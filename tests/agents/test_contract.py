@@ -10,6 +10,7 @@ from border_hydra.agents import Batch
 from border_hydra.agents.weights import load_weights, save_weights
 from border_hydra.engine.members import map_members
 from border_hydra.envs.spaces import Spaces
+from border_hydra.torch_internals import one_dnn
 from tests.agents.helpers import (
     CONTINUOUS,
     DISCRETE,
@@ -158,10 +159,9 @@ def test_losses_and_acting_are_pure_and_well_shaped(build, size):
 
 
 @pytest.mark.parametrize("traced", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_pack_gives_each_member_its_own_results_and_gradients(build, traced, monkeypatch):
+@one_dnn(False)  # with it, on some processors, the gradients of convolutions differ beyond the tolerance
+def test_a_pack_gives_each_member_its_own_results_and_gradients(build, traced):
     # The members differ in weights and in every float of the config, and run the first one's code.
-    # oneDNN rounds a grouped convolution otherwise than a single one, which can tip a ReLU at zero.
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     agents = [shaken(build()), shaken(build(seed=1, factor=0.5))]
     inputs = inputs_for(agents[0])
     trained = [name for name, parameter in agents[0].named_parameters() if parameter.requires_grad]
