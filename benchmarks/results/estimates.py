@@ -1,10 +1,9 @@
 """`border-hydra estimate` beside exact values, and on Pendulum beside true returns and d3rlpy's FQE."""
 
-import contextlib
-import io
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,13 +17,16 @@ import border_hydra
 from benchmarks.markdown import table
 from benchmarks.results import offline, tabular
 from benchmarks.results.protocol import read_result, write_result
-from benchmarks.results.runs import command, run_peer
+from benchmarks.results.runs import claim, command, run_peer
 from benchmarks.results.summary import number
+from benchmarks.speed.contender import environment
+from border_hydra.config.compose import compose
 
 ROWS = ("small-mdp", "icu-sepsis", "pendulum")
 POLICIES, LOGS, GAMMA = 12, 5, 0.99
+PRESETS = ("bc_pendulum", "iql_pendulum", "td3_bc_pendulum")
 SWEEP = (
-    *("experiment=bc_pendulum,iql_pendulum,td3_bc_pendulum", "trainer.max_opts=150,400,1000,3000"),
+    *(f"experiment={','.join(PRESETS)}", "trainer.max_opts=150,400,1000,3000"),
     *("optimizer.lr=0.001,0.006", "logger=none", "device=cpu", "evaluation.episodes=0"),
 )
 
@@ -69,6 +71,7 @@ def true_return(run: Path) -> float:
 def on_pendulum(out: Path, folder: Path) -> dict[str, dict[str, Any]]:
     dataset, sweep = offline.DATASETS["pendulum-mixed"], folder / "sweep"
     data = offline.collect(offline.teacher(out, dataset), dataset, out / "offline" / "pendulum-mixed")
+    claim(folder, [*(compose([f"experiment={name}"]) for name in PRESETS), *SWEEP])
     if sweep.exists():
         command("resume", sweep)
     else:
@@ -77,20 +80,35 @@ def on_pendulum(out: Path, folder: Path) -> dict[str, dict[str, Any]]:
     true = cached(folder / "true.json", lambda: [true_return(run) for run in runs])
 
     def ours() -> dict[str, Any]:
-        started = time.perf_counter()
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
-            command("estimate", *runs, "--weights", "last", "--json")
-        return {"estimates": json.loads(printed.getvalue()), "seconds": time.perf_counter() - started}
+        """With its start-up, and with nothing compiled beforehand."""
+        words = [
+            sys.executable,
+            "-m",
+            "border_hydra",
+            "estimate",
+            *map(str, runs),
+            "--weights=last",
+            "--json",
+        ]
+        with tempfile.TemporaryDirectory() as cache:
+            started = time.perf_counter()
+            printed = subprocess.check_output(words, env=environment(Path(cache)))
+            return {"estimates": json.loads(printed), "seconds": time.perf_counter() - started}
 
-    def theirs() -> Any:
+    def theirs(setup: str) -> Any:
         for run in runs:
             if not (exported := folder / "policies" / run.name).exists():
                 command("export", run, "--weights", "last", "--format", "numpy", "--out", exported)
-        exports = [folder / "policies" / run.name for run in runs]
-        run_peer("d3rlpy", data, folder / "fqe.json", *exports, module="fqe_d3rlpy")
-        return read_result(folder / "fqe.json")
+        exports, result = [folder / "policies" / run.name for run in runs], folder / f"fqe-{setup}.json"
+        if not result.exists():
+            run_peer("d3rlpy", data, result, setup, *exports, module="fqe_d3rlpy")
+        return read_result(result)
 
-    found = {"ours": cached(folder / "ours.json", ours), "d3rlpy's FQE": cached(folder / "fqe.json", theirs)}
+    found = {
+        "ours": cached(folder / "ours.json", ours),
+        "d3rlpy, our settings": theirs("like-ours"),
+        "d3rlpy, its defaults": theirs("defaults"),
+    }
     return {name: each | {"true": true} for name, each in found.items()}
 
 
