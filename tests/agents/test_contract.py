@@ -159,7 +159,7 @@ def test_losses_and_acting_are_pure_and_well_shaped(build, size):
 
 
 @pytest.mark.parametrize("traced", [False, pytest.param(True, marks=pytest.mark.slow)])
-@one_dnn(False)  # with it, on some processors, the gradients of convolutions differ beyond the tolerance
+@one_dnn(False)  # it rounds a pack's convolutions otherwise, and one ReLU that flips moves a gradient
 def test_a_pack_gives_each_member_its_own_results_and_gradients(build, traced):
     # The members differ in weights and in every float of the config, and run the first one's code.
     agents = [shaken(build()), shaken(build(seed=1, factor=0.5))]
