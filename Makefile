@@ -9,7 +9,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 run: $(VENV)/.core
 	$(BIN)/border-hydra experiment=dqn_cartpole $(ARGS)
 
+# Under PYTHONDONTWRITEBYTECODE, each process that a test starts would otherwise compile the source anew.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-slow: $(VENV)/.dev

@@ -11,6 +11,7 @@ from border_hydra.training.hardware import repeatable_torch
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection goes through all that the tests have imported
+    gc.set_threshold(50_000)  # composing and tracing make many short-lived objects
 
 
 @pytest.fixture(autouse=True, scope="session")
