@@ -1,30 +1,58 @@
 """A few figures of every run under a folder, to compare with those that the release reached."""
 
+import copy
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from safetensors.numpy import load_file
 
+import border_hydra
 from tests.training.tiny import summary
 
 PROGRAMS = Path(__file__).parent / "programs"
 
 
+def runs_in(top):
+    return sorted(file.parent for file in Path(top).rglob("summary.json"))
+
+
+def actions_of(run):
+    """Of both sets of weights, with any Q-values, on observations of which some lie far from all it saw."""
+    found = []
+    for weights in ("best", "last"):
+        policy = border_hydra.load_policy(run, weights, trust=True)
+        space = copy.deepcopy(policy.spaces.observation)
+        space.seed(0)
+        normal = np.random.default_rng(0).standard_normal
+        for size in (0.1, 1, 30):
+            obs = size * normal(space.shape) if isinstance(space, Box) else space.sample()
+            found += np.ravel(action := policy(obs)).tolist()
+            if policy.config.agent.kind not in ("ppo", "bc"):
+                found.append(policy.q_values(obs, action))
+    return found
+
+
+def figures_of(run):
+    """Its opts, its score and, by file, the sum of its networks' weights' sizes."""
+    sizes = {
+        file.name: sum(np.abs(array, dtype=float).sum() for array in load_file(file).values())
+        for file in sorted((run / "last").iterdir())
+        if file.name != "statistics.pt"
+    }
+    return {name: summary(run)[name] for name in ("opt_steps", "eval_return")} | {"weights": sizes}
+
+
 def assert_as_recorded(top, record):
-    """`record` holds each run's opts, score and, by file, the sum of its weights' sizes."""
     expected = {
         run: each for run, each in json.loads(record.read_text()).items() if Path(run).parts[0] == top
     }
-    assert {file.parent.as_posix() for file in Path(top).rglob("summary.json")} == set(expected) != set()
-    for name, figures in expected.items():
-        run = Path(name)
-        sizes = {
-            file.name: sum(np.abs(array, dtype=float).sum() for array in load_file(file).values())
-            for file in (run / "last").iterdir()
-        }
-        assert (summary(run)["status"], summary(run)["opt_steps"]) == ("finished", figures["opt_steps"])
+    assert {run.as_posix() for run in runs_in(top)} == set(expected) != set()
+    for name, recorded in expected.items():
+        found = figures_of(Path(name))
+        assert (summary(Path(name))["status"], found["opt_steps"]) == ("finished", recorded["opt_steps"])
         # Another processor may round differently.
-        assert summary(run)["eval_return"] == pytest.approx(figures["eval_return"], rel=1e-4)
-        assert sizes == pytest.approx(figures["weights"], abs=1e-4)
+        assert found["eval_return"] == pytest.approx(recorded["eval_return"], rel=1e-4)
+        assert found["weights"] == pytest.approx(recorded["weights"], abs=1e-4)
