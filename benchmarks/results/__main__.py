@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.markdown import hardware
 from benchmarks.results import (
     beside_sb3,
+    defaults,
     demonstrations,
     efficient,
     estimates,
@@ -24,6 +25,7 @@ from benchmarks.results import (
 )
 
 TABLES = {
+    "defaults": defaults,
     "online": online,
     "ppo": ppo,
     "off-policy": off_policy,

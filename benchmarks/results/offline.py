@@ -9,35 +9,44 @@ from typing import NamedTuple
 import minari
 
 from benchmarks.markdown import table
-from benchmarks.results.online import preset_scores
 from benchmarks.results.protocol import read_result
 from benchmarks.results.runs import claim, command, config_of, run_peer, train, train_and_score
 from benchmarks.results.summary import Estimate, number
 from border_hydra.runs.folder import RunFolder
 
 SEEDS = range(3)
+# The teachers are fixed here, so that the datasets, and d3rlpy's hours on them, outlast a change of the defaults.
+UNSCALED = ("env.normalize_obs=false", "env.normalize_reward=false")
+PLAIN_SAC = (*UNSCALED, "agent.ent_coef_mode.initial=1")
+# d3rlpy has no scaling like ours. It gets rewards × 0.1, and the temperatures that suit those.
+PEERS_UNITS = {"reward_scale": 0.1, "inv_lambda": 3.0, "critic_beta": 0.01, "conservative_weight": 5.0}
+PEERS_EXCEPTIONS = {
+    "awac_pendulum_offline": {"reward_scale": 1.0, "inv_lambda": 0.3},  # or its entropy bonus would dominate
+    "rebrac_hopper": {"critic_beta": 0.1},
+    "cql_pendulum": {"conservative_weight": 0.1},
+}
 
 
 class Task(NamedTuple):
     presets: tuple[str, ...]
     steps: int
-    expert: str  # an online preset, whose seed 0 is the teacher
+    expert: tuple[str, ...]  # the teacher's overrides
     medium: tuple[str, ...]  # overrides with which it ends about halfway from a random policy to a good one
 
 
 PENDULUM = Task(
     ("bc_pendulum", "awac_pendulum_offline", "iql_pendulum"),
     20_000,
-    "sac_pendulum",
+    ("experiment=sac_pendulum", *PLAIN_SAC, "optimizer.schedule_opts=9000", "optimizer.final_lr_scale=0.1"),
     ("trainer.max_opts=550",),
 )
 HOPPER = Task(
     ("bc_hopper", "awac_hopper", "iql_hopper"),
     50_000,
-    "sac_hopper_100k",
+    ("experiment=sac_hopper_100k", *PLAIN_SAC, "optimizer.schedule=constant"),
     ("trainer.max_opts=24000", "n_seeds=3", "agent.gamma=0.99", "critic.tau=0.01", "buffer.n_step=4"),
 )
-CARTPOLE = Task(("bc_cartpole", "cql_cartpole"), 20_000, "dqn_cartpole", ())
+CARTPOLE = Task(("bc_cartpole", "cql_cartpole"), 20_000, ("experiment=dqn_cartpole", *UNSCALED), ())
 
 
 class Dataset(NamedTuple):
@@ -58,10 +67,11 @@ ROWS = tuple(DATASETS)
 
 
 def teacher(out: Path, dataset: Dataset) -> Path:
-    if not dataset.medium:
-        return preset_scores(out, dataset.task.expert)[1]
-    folder = out / "teachers" / dataset.task.expert
-    train(folder, [f"experiment={dataset.task.expert}", *dataset.task.medium])
+    task = dataset.task
+    folder = (
+        out / "teachers" / f"{task.presets[0].partition('_')[2]}-{'medium' if dataset.medium else 'expert'}"
+    )
+    train(folder, [*task.expert, *(task.medium if dataset.medium else ())])
     # How far one seed gets in so few steps depends on the processor's rounding.
     seeds = sorted(folder.glob("seed-*"))
     return max(seeds, key=lambda run: RunFolder(run).read_summary()["best_eval_return"], default=folder)
@@ -88,7 +98,8 @@ def peer_scores(
             "layer_norm": raw["network"].get("layer_norm", False),
             "lr": raw["optimizer"]["lr"],
             "tau": raw.get("critic", {}).get("tau"),
-            "reward_scale": config.dataset.reward_scale,
+            **PEERS_UNITS,
+            **PEERS_EXCEPTIONS.get(run.parent.name, {}),
         }
     claim(folder, settings)
     paths = [folder / f"seed-{seed}.json" for seed in seeds]

@@ -84,7 +84,7 @@ def like_ours(ours: dict[str, Any], updates: int) -> dict[str, Any]:
             own = {"actor_beta": ours["actor_beta"], "critic_beta": ours["critic_beta"]}
             return given | own | {"critic_encoder_factory": normed}
     return given | {
-        "conservative_weight": ours["conservative_weight"] or 5.0,
+        "conservative_weight": ours["conservative_weight"],
         "n_action_samples": ours["n_action_samples"],
         "alpha_learning_rate": 0.0,  # no Lagrange multiplier
         "temp_learning_rate": lr,

@@ -130,7 +130,7 @@ def make_env(
     if config.id is None:
         raise InputError(f"{run_dir} has no environment: its env.id is null.")
     env = build.make_env(config, render=render)
-    if wrapper_statistics.read(env) and (Path(run_dir) / "last").is_dir():
+    if (Path(run_dir) / "last").is_dir():
         wrapper_statistics.install(
             env, wrapper_statistics.load(RunFolder(run_dir).weights_dir(weights)), frozen=True
         )

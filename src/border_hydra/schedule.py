@@ -24,6 +24,15 @@ def has_schedule(optimizer: torch.optim.Optimizer) -> bool:
     return any("lr_scale" in group for group in optimizer.param_groups)
 
 
+def drop_decay(optimizer: torch.optim.Optimizer) -> None:
+    """For an optimizer whose rate a scheduler sets. Any warm-up stays."""
+    for group in optimizer.param_groups:
+        if "lr_scale" in group:
+            group["schedule"] = "constant"
+            if not group["warmup_opts"]:
+                del group["lr_scale"]
+
+
 def follow_schedule(optimizer: torch.optim.Optimizer, opt_steps: int) -> None:
     """Set the rate for the opt that follows `opt_steps` complete ones."""
     for group in optimizer.param_groups:

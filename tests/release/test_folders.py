@@ -1,22 +1,25 @@
 """Folders that releases wrote. Never regenerate them: a new format gets a folder of its own.
 
-Each format's continued.json has what its own release reached from them.
+Each has continued.json, with what its own release reached from them, and most have acted.json, with how its
+policies acted. format-1-early lacks the keys and fields that format 1 gained on its way.
 """
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from border_hydra.commands.main import main
-from border_hydra.runs.folder import FORMAT_VERSION
-from tests.release.figures import PROGRAMS, assert_as_recorded
+from border_hydra.runs.migrate import FORMAT_VERSION
+from tests.release.figures import PROGRAMS, actions_of, assert_as_recorded, runs_in
 from tests.training.tiny import rows, summary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 JOBS = sorted(file.parent for file in FIXTURES.glob("format-*/*/config.yaml"))
 SWEEPS = sorted(file.parent for file in FIXTURES.glob("format-*/*/sweep.json"))
+TRUST = ["--trust", "--config-dir", str(PROGRAMS)]
 
 pytestmark = pytest.mark.usefixtures("own_imports")
 
@@ -28,34 +31,42 @@ def name_of(stored):
 @pytest.fixture
 def copied(stored, tmp_path, monkeypatch):
     shutil.copytree(stored.parent, tmp_path / "copy")
-    monkeypatch.chdir(tmp_path / "copy")  # the offline runs name data.npz beside them
+    monkeypatch.chdir(tmp_path / "copy")  # the offline runs name their data beside them
     return stored.name
 
 
 def test_every_format_has_fixtures():
     for folders in (JOBS, SWEEPS):
-        assert {each.parent.name for each in folders} == {f"format-{n + 1}" for n in range(FORMAT_VERSION)}
+        assert {each.parent.name for each in folders} >= {f"format-{n + 1}" for n in range(FORMAT_VERSION)}
 
 
 @pytest.mark.parametrize("stored", JOBS, ids=name_of)
-def test_a_stored_run_evaluates_and_trains_on_as_it_did(copied, capsys, caplog):
-    own_code = ["--trust", "--config-dir", str(PROGRAMS)] if copied == "td3" else []
-    runs = sorted(file.parent for file in Path(copied).rglob("summary.json"))
+def test_a_stored_run_acts_evaluates_and_trains_on_as_it_did(copied, capsys, caplog):
+    runs = runs_in(copied)
     for run in runs:
-        assert main(["eval", str(run), "--weights", "last", "--json", *own_code]) == 0
+        assert main(["eval", str(run), "--weights", "last", "--json", *TRUST]) == 0
         printed = json.loads(capsys.readouterr().out)
         assert printed["return_mean"] == pytest.approx(summary(run)["eval_return"], rel=1e-4)
+        if Path("acted.json").exists():
+            acted = json.loads(Path("acted.json").read_text())[run.as_posix()]
+            np.testing.assert_allclose(actions_of(run), acted, rtol=1e-4, atol=1e-5)
     before = [rows(run) for run in runs]
 
-    assert main(["resume", copied, "trainer.max_opts=24", *own_code]) == 0
+    assert main(["resume", copied, "trainer.max_opts=24", *TRUST]) == 0
     assert "Resuming at opt 12" in caplog.text
     assert [rows(run)[: len(old)] for run, old in zip(runs, before, strict=True)] == before
     assert_as_recorded(copied, Path("continued.json"))
+    for run in runs:  # the folder now has files of both formats
+        assert summary(run)["format_version"] == FORMAT_VERSION
+        assert main(["eval", str(run), "--weights", "best", "--json", *TRUST]) == 0
+        printed = json.loads(capsys.readouterr().out.splitlines()[-1])
+        assert printed["return_mean"] == pytest.approx(summary(run)["best_eval_return"], rel=1e-4)
+    assert main(["report", copied]) == 0
 
 
 @pytest.mark.parametrize("stored", SWEEPS, ids=name_of)
 def test_a_stopped_sweep_or_study_goes_on_as_it_did(copied, caplog):
-    assert main(["resume", copied]) == 0
+    assert main(["resume", copied, "--trust"]) == 0
     assert "Resuming at opt 7" in caplog.text
     assert_as_recorded(copied, Path("continued.json"))
     assert main(["report", copied]) == 0

@@ -8,16 +8,9 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.base import Acted, Agent, Tensors
-from border_hydra.agents.normalizer import normalizer_of
 from border_hydra.data.spec import DataSpec, Field
 from border_hydra.envs.actions import Vector
 from border_hydra.errors import InputError
-
-
-def seen(agent: Agent, obs: Tensor) -> Tensor:
-    """Encoded observations as the agent is given them."""
-    normalizer = normalizer_of(agent)
-    return normalizer.obs(obs) if normalizer else obs
 
 
 def takes_masks(cls: type[Agent]) -> bool:
@@ -32,7 +25,7 @@ def heeds_masks(cls: type[Agent]) -> bool:
 
 
 def act(agent: Agent, spec: DataSpec, obs: Tensor, state: Tensors, mask: Tensor | None = None) -> Acted:
-    acted = _called(agent.act, spec, state, _within_data(agent, obs, mask), seen(agent, obs))
+    acted = _called(agent.act, spec, state, _within_data(agent, obs, mask), agent.scaling.obs(obs))
     _check(agent, "act", "state", acted.state, spec.state)
     return acted
 
@@ -46,7 +39,7 @@ def explore(
     state: Tensors,
     mask: Tensor | None = None,
 ) -> Acted:
-    obs, mask = seen(agent, obs), _within_data(agent, obs, mask)
+    obs, mask = agent.scaling.obs(obs), _within_data(agent, obs, mask)
     if type(agent).explore is Agent.explore and (spec.state or mask is not None):  # which knows of neither
         acted = _called(agent.act, spec, state, mask, obs)
     else:

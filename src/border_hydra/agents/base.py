@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from border_hydra.agents.batch import Batch
+from border_hydra.agents.scaling import Scaling
 from border_hydra.config.agents import AgentConfig
 from border_hydra.config.parts import OptimizerConfig
 from border_hydra.data.spec import DataSpec
@@ -104,6 +105,8 @@ class Agent(pl.LightningModule):
     config_class: ClassVar[type[AgentConfig]] = AgentConfig
     heeds_masks: ClassVar[bool] = False  # for a subclass that inherits a built-in agent's `act`
     unsaved: ClassVar[tuple[str, ...]] = ()  # buffers that checkpoints hold, and weight files do not
+    # Metrics that a loss gives in scaled rewards, and that are recorded in the task's.
+    value_metrics: ClassVar[tuple[str, ...]] = ("tgt_mean", "pred_mean", "reward_mean", "adv_mean")
     loop: Loop
 
     def __init__(self, config: AgentConfig, spaces: Spaces) -> None:
@@ -111,6 +114,7 @@ class Agent(pl.LightningModule):
         self.automatic_optimization = False
         self.config = config
         self.spaces = spaces
+        self.scaling = Scaling(spaces)
 
     def phases(self) -> list[Phase]:
         """The update, in order. Each phase sees the parameters that the one before left."""

@@ -8,9 +8,9 @@ from torch import Tensor
 
 
 class Batch(NamedTuple):
-    obs: Tensor  # (B, *obs_shape): float32, or uint8 for pixels
+    obs: Tensor  # (B, *obs_shape): float32 and scaled, or uint8 for pixels
     action: Tensor  # (B,) int64 counted from 0, or (B, action_dim) in the environment's units
-    reward: Tensor  # (B,) the discounted sum over `steps` steps
+    reward: Tensor  # (B,) the discounted sum over `steps` steps, scaled
     next_obs: Tensor  # the observation `steps` steps later
     continues: Tensor  # (B,) 0 where the episode terminated, else 1: a time limit still bootstraps
     steps: Tensor  # (B,) float32; 1 without n-step returns

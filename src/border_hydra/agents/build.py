@@ -4,12 +4,10 @@ import torch
 
 from border_hydra.agents.base import Agent
 from border_hydra.agents.fitting import agent_class, config_for_spaces
-from border_hydra.agents.normalizer import Normalizer
 from border_hydra.config.agents import REGISTRY
 from border_hydra.config.run import RunConfig
 from border_hydra.config.trust import locate
 from border_hydra.envs.spaces import Spaces
-from border_hydra.errors import InputError
 
 AGENTS: dict[str, type[Agent]] = {kind: locate(entry.agent, "agent") for kind, entry in REGISTRY.items()}
 
@@ -21,10 +19,4 @@ def build_agent(config: RunConfig, spaces: Spaces, seed: int) -> Agent:
     # torch's layers initialise from the global generator, so it is lent to them and then put back.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed % 2**64)
-        agent = cls(own, spaces)
-    if config.normalizes_obs and spaces.pixels:
-        raise InputError("Pixels are scaled by their bounds, not by statistics. Set env.normalize_obs=false.")
-    of_rewards = config.online and config.env.normalize_reward
-    if config.normalizes_obs or of_rewards:
-        agent.input_statistics = Normalizer(spaces.obs_shape if config.normalizes_obs else None, of_rewards)
-    return agent
+        return cls(own, spaces)

@@ -19,6 +19,7 @@ class Cql(Sac):
     config_class = CqlConfig
     config: CqlConfig
     conservative_weight: Tensor
+    temperature: Tensor
     uniform_low: Tensor
     uniform_width: Tensor
     uniform_log_prob: Tensor
@@ -26,6 +27,7 @@ class Cql(Sac):
     def __init__(self, config: CqlConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self.scalar("conservative_weight", config.weight_for(spaces.actions.kind))
+        self.scalar("temperature", config.temperature)
         limit, one = self.actor.limit, torch.ones(spaces.action_dim)
         low = limit.low.where(limit.bounded, limit.units.to_environment(-one).clamp(limit.low, limit.high))
         high = limit.high.where(limit.bounded, limit.units.to_environment(one).clamp(limit.low, limit.high))
@@ -60,8 +62,10 @@ class Cql(Sac):
             declared: Any = batch
             of_policy = of_policy.maximum(declared.floor)
         log_prob = torch.cat([now_log_prob, later_log_prob])
-        gap = (
-            torch.cat([of_uniform - self.uniform_log_prob, of_policy - log_prob], dim=1).logsumexp(dim=1) - q
-        )
+        logits = [
+            of_uniform / self.temperature - self.uniform_log_prob,
+            of_policy / self.temperature - log_prob,
+        ]
+        gap = torch.cat(logits, dim=1).logsumexp(dim=1) - q / self.temperature
         loss = td_loss(q, target, batch.weight, self.config.critic_loss)
-        return with_penalty(loss, target, gap, batch.weight, self.conservative_weight)
+        return with_penalty(loss, target, gap, batch.weight, self.conservative_weight * self.temperature**2)

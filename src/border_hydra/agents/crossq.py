@@ -22,7 +22,9 @@ class CrossQ(SoftActor, Agent):
 
     def __init__(self, config: CrossQConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
-        self.critic = MultiCritic(config.critic_config, self.add_actor(spaces), targets=False)
+        self.critic = MultiCritic(
+            config.critic_config, self.add_actor(spaces), targets=False, output_scale=config.output_scale
+        )
         if not any(isinstance(layer, BatchRenorm | BatchNorm) for layer in self.critic.modules()):
             warnings.warn(
                 "CrossQ's critics have neither targets nor batch norm, and may diverge. Set "

@@ -18,6 +18,7 @@ class DiscreteCql(Agent):
     config: CqlConfig
     gamma: Tensor
     conservative_weight: Tensor
+    temperature: Tensor
 
     def __init__(self, config: CqlConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
@@ -25,6 +26,7 @@ class DiscreteCql(Agent):
         self.explorer = build_explorer(config.explorer, spaces.action_dim)
         self.scalar("gamma", config.gamma)
         self.scalar("conservative_weight", config.weight_for(spaces.actions.kind))
+        self.scalar("temperature", config.temperature)
 
     def phases(self) -> list[Phase]:
         return [Phase("critic", self.critic_loss, [critic_group(self.critic)])]
@@ -36,9 +38,9 @@ class DiscreteCql(Agent):
             target = batch.reward + batch.discount(self.gamma) * next_value
         every = self.critic.online(batch.obs)
         q = every.gather(2, batch.action.view(1, -1, 1).expand(len(every), -1, -1)).squeeze(2)
-        gap = rule_out(every, batch.mask).logsumexp(dim=2) - q
+        gap = rule_out(every / self.temperature, batch.mask).logsumexp(dim=2) - q / self.temperature
         loss = td_loss(q, target, batch.weight, self.config.critic_loss)
-        return with_penalty(loss, target, gap, batch.weight, self.conservative_weight)
+        return with_penalty(loss, target, gap, batch.weight, self.conservative_weight * self.temperature**2)
 
     def targets(self) -> list[Target]:
         return [critic_target(self.critic)]

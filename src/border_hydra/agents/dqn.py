@@ -46,7 +46,8 @@ class Dqn(Agent):
         with torch.no_grad():
             reward = batch.reward
             if config.clip_reward is not None:
-                reward = reward.clamp(-self.clip_reward, self.clip_reward)
+                most = self.scaling.reward(self.clip_reward)
+                reward = reward.clamp(-most, most)
             next_q = self.qnet_tgt(batch.next_obs)
             if config.double_dqn or batch.next_mask is not None:
                 best = best_valid(self.qnet(batch.next_obs) if config.double_dqn else next_q, batch.next_mask)

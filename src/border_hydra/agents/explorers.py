@@ -11,14 +11,17 @@ from border_hydra.networks.distributions import best_valid
 
 
 class Softmax(nn.Module):
-    """Takes each action with probability softmax(Q)."""
+    """Takes each action with probability softmax(Q / temperature)."""
 
-    def __init__(self, n_actions: int) -> None:
+    temperature: Tensor
+
+    def __init__(self, config: Explorer, n_actions: int) -> None:
         super().__init__()
+        self.register_buffer("temperature", torch.tensor(float(config.temperature)), persistent=False)
         self.noise = Noise("uniform", (n_actions,))
 
     def forward(self, q: Tensor, uniform: Tensor, env_steps: Tensor, mask: Tensor | None = None) -> Tensor:
-        return best_valid(q - (-uniform.log()).log(), mask)  # the Gumbel-max trick
+        return best_valid(q / self.temperature - (-uniform.log()).log(), mask)  # the Gumbel-max trick
 
 
 class EpsilonGreedy(nn.Module):
@@ -49,4 +52,4 @@ class EpsilonGreedy(nn.Module):
 
 
 def build_explorer(config: Explorer, n_actions: int) -> Softmax | EpsilonGreedy:
-    return Softmax(n_actions) if config.kind == "softmax" else EpsilonGreedy(config)
+    return Softmax(config, n_actions) if config.kind == "softmax" else EpsilonGreedy(config)

@@ -41,10 +41,7 @@ def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
     networks = parts_of(config.agent, NetworkConfig)
     all_auto = not config.agent_target and all(each.kind == "auto" and not each._target_ for each in networks)
     if not spaces.pixels and ("cnn" in kinds or all_auto):
-        images = find_images(spaces.leaves, insist="cnn" in kinds)
-        by_dataset = config.dataset.source is not None and config.dataset.normalize_obs
-        standardized = bool(images) and (config.normalizes_obs or by_dataset)
-        spaces = spaces.but(image_leaves=images, standardized=standardized)
+        spaces = spaces.but(image_leaves=find_images(spaces.leaves, insist="cnn" in kinds))
     masks = spaces.masks or ("observation" if config.action_masks and spaces.mask_columns else None)
     if masks and not heeds_masks(cls := agent_class(config, spaces)):
         cause = (

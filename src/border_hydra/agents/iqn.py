@@ -5,7 +5,7 @@ from torch import Tensor
 
 from border_hydra.agents.base import Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
 from border_hydra.agents.explorers import build_explorer
-from border_hydra.agents.losses import quantile_huber_loss
+from border_hydra.agents.losses import mean_preserving_loss, quantile_huber_loss
 from border_hydra.config.agents import IqnConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import frozen_copy, named_weights
@@ -63,7 +63,8 @@ class Iqn(Agent):
         percents = self.percents("pred", noise)
         z = _of_action(self.iqn(batch.obs, percents), batch.action)
         td_error = target.mean(dim=1) - z.detach().mean(dim=1)
-        return Loss(quantile_huber_loss(z, percents, target, batch.weight), priorities=td_error.abs())
+        loss = mean_preserving_loss if self.config.fit_mean else quantile_huber_loss
+        return Loss(loss(z, percents, target, batch.weight), priorities=td_error.abs())
 
     def targets(self) -> list[Target]:
         online, target = list(self.iqn.parameters()), list(self.iqn_tgt.parameters())

@@ -40,6 +40,17 @@ def quantile_huber_loss(quantiles: Tensor, percents: Tensor, targets: Tensor, we
     return (weight * each.mean(dim=2).sum(dim=1)).mean()
 
 
+def mean_preserving_loss(quantiles: Tensor, percents: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    """The quantile loss sets the quantiles' spread, and a squared error their mean.
+
+    On its own it would misjudge the mean, since a few quantiles with a Huber loss hardly see a rare outcome.
+    """
+    mean = quantiles.mean(dim=1, keepdim=True)
+    spread = quantile_huber_loss(quantiles - mean + mean.detach(), percents, targets, weight)
+    error = (mean.squeeze(1) - targets.mean(dim=1)).square()
+    return spread + quantiles.shape[1] / 2 * (weight * error).mean()
+
+
 def advantage_weights(advantage: Tensor, inv_lambda: Tensor, exp_adv_max: Tensor, softmax: bool) -> Tensor:
     """min(exp(A/λ), exp_adv_max), or a softmax over the batch that averages 1."""
     scaled = inv_lambda * advantage

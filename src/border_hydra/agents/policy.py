@@ -11,7 +11,6 @@ from torch import Tensor
 
 from border_hydra.agents import acting
 from border_hydra.agents.base import Agent
-from border_hydra.agents.normalizer import normalizer_of
 from border_hydra.config.run import RunConfig
 from border_hydra.envs.labels import Labels, numbered
 from border_hydra.envs.masks import NAMES, encode_mask
@@ -68,11 +67,8 @@ class Policy:
         chosen = None if action is None else actions.encode([action])
         with torch.no_grad():
             given = () if discrete or chosen is None else (self._tensor(chosen),)
-            found, normalizer = (
-                self.agent.q_values(acting.seen(self.agent, encoded), *given),
-                normalizer_of(self.agent),
-            )
-            values = (found * normalizer.reward_unit() if normalizer else found)[0].cpu().numpy()
+            scaling = self.agent.scaling
+            values = scaling.value(self.agent.q_values(scaling.obs(encoded), *given))[0].cpu().numpy()
         if dataset.reward_shift and self.config.agent.discount < 1:
             values = values - dataset.reward_shift / (1 - self.config.agent.discount)
         values = values / dataset.reward_scale

@@ -46,6 +46,8 @@ class Ppo(Agent):
             f.__name__: Derived(f, by_row=True) for f in (self.old_log_prob, self.old_value, self.next_value)
         }
         derived |= {f.__name__: Derived(f) for f in (self.advantage, self.explained_variance)}
+        if self.config.normalize_advantage is True:
+            derived["standard_advantage"] = Derived(lambda rollout: _standardized(rollout.advantage))
         return DataSpec("rollout", state=self.net.state, derived=derived, sequence=self.steps)
 
     def old_log_prob(self, rows: Any) -> Tensor:
@@ -77,8 +79,10 @@ class Ppo(Agent):
 
     def loss(self, batch: Any, noise: Tensors) -> Loss:
         config, net, advantage = self.config, self.net, batch.advantage
-        if config.normalize_advantage and len(advantage) > 1:
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        if config.normalize_advantage is True:
+            advantage = batch.standard_advantage
+        elif config.normalize_advantage == "minibatch":  # which discounts a rare loss by its own size
+            advantage = _standardized(advantage)
         seen = net.see(batch.obs, batch._asdict(), batch.ends, self.steps)
         out = net.policy(seen, batch.mask)
         log_ratio = net.pi.log_prob(out, batch.action) - batch.old_log_prob
@@ -131,3 +135,7 @@ class Ppo(Agent):
 
     def weight_files(self) -> dict[str, Tensors]:
         return self.net.weight_files()
+
+
+def _standardized(advantage: Tensor) -> Tensor:
+    return (advantage - advantage.mean()) / (advantage.std() + 1e-8) if advantage.numel() > 1 else advantage

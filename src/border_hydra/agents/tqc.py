@@ -5,7 +5,7 @@ from torch import Tensor
 
 from border_hydra.agents.base import Agent, Batch, Loss, Phase, Target, Tensors
 from border_hydra.agents.entropy import SoftActor
-from border_hydra.agents.losses import quantile_huber_loss
+from border_hydra.agents.losses import mean_preserving_loss, quantile_huber_loss
 from border_hydra.agents.parts import critic_target
 from border_hydra.config.agents import TqcConfig
 from border_hydra.envs.spaces import Spaces
@@ -35,7 +35,8 @@ class Tqc(SoftActor, Agent):
             next_value = kept - (self.alpha() * log_prob).unsqueeze(1)
             target = batch.reward.unsqueeze(1) + batch.discount(self.gamma).unsqueeze(1) * next_value
         z = _pooled(self.critic.quantiles(batch.obs, batch.action))
-        loss = quantile_huber_loss(z, self.percents, target, batch.weight) / z.shape[1]
+        fit = mean_preserving_loss if config.fit_mean else quantile_huber_loss
+        loss = fit(z, self.percents, target, batch.weight) / z.shape[1]
         return Loss(loss, {"tgt_mean": target.mean()}, (target.mean(dim=1) - z.detach().mean(dim=1)).abs())
 
     def targets(self) -> list[Target]:

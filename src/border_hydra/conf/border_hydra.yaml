@@ -24,7 +24,7 @@ device: auto # auto, cpu, cuda or cuda:N
 threads: 1
 cudnn_tf32: false # true lets a GPU's convolutions round to TF32
 compile: auto # auto, true or false
-rescale: auto # networks see actions and bytes scaled to their bounds; auto: unless the agent or a network is your own
+rescale: true # networks see actions scaled to their bounds
 action_masks: true # heed the environment's, if it has any; offline, take only actions that the data holds
 
 checkpoint:

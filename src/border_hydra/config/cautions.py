@@ -16,11 +16,11 @@ log = logging.getLogger("border_hydra")
 _COLLECTING = (
     *("trainer.max_env_steps", "trainer.opt_interval", "trainer.warmup_period", "trainer.warmup_actions"),
     *("env.n_envs", "env.vector", "env.info_keys", "buffer.capacity", "agent.explorer"),
-    *("env.normalize_obs", "env.normalize_reward"),
+    "env.normalize_obs",
 )
 _MLP = ("units", "activation", "layer_norm", "activation_out", "dropout", "batch_renorm")
 _OF_METHODS = ("critic.q_config.dropout", "critic.q_config.layer_norm")  # without which DroQ is not DroQ
-_OF_DATA = ("online", "share", "normalize_obs", "holdout")
+_OF_DATA = ("online", "share", "holdout")
 
 
 def warn(raw: Raw, given: Collection[str]) -> None:
@@ -47,10 +47,6 @@ def cautions(raw: Raw, config: RunConfig, given: Collection[str]) -> list[str]:
             f"Offline, agent={config.agent.kind} overrates the actions that the data seldom takes, and often "
             "fails. Try agent=cql or agent=bc."
         )
-    kinds = {network.kind for network in parts_of(config.agent, NetworkConfig)}
-    if "simba" in kinds and not (config.online or config.dataset.normalize_obs):
-        found.append("network=simba needs normalised observations. Offline, set dataset.normalize_obs=true.")
-    found += past_schedule(config, given)
     defaults = with_defaults(_variants(raw))
     keys = sorted({*given, *(f"dataset.{name}" for name in _OF_DATA), *_OF_METHODS})
     reasons: dict[str, str] = {}
@@ -65,28 +61,15 @@ def cautions(raw: Raw, config: RunConfig, given: Collection[str]) -> list[str]:
     return found
 
 
-def past_schedule(config: RunConfig, given: Collection[str]) -> list[str]:
-    """Where the user gave a budget, and left the preset's schedule as it was."""
-    scheduled = any(key.endswith(".schedule_opts") for key in given)
-    if scheduled or {"trainer.max_opts", "trainer.max_env_steps"}.isdisjoint(given):
-        return []
-    for optimizer in parts_of(config.agent, OptimizerConfig):
-        end = optimizer.warmup_opts + (optimizer.schedule_opts or 0)
-        if optimizer.schedule != "constant" and config.planned_opts > 1.1 * end:
-            return [
-                f"The rate's schedule ends at opt {end:,} of {config.planned_opts:,}, and leaves the rate at "
-                f"{optimizer.final_lr_scale:g} times its first. A new run can raise optimizer.schedule_opts."
-            ]
-    return []
-
-
 def _idle(config: RunConfig) -> Iterator[Idle]:
     if config.dataset.source is None:
-        unused = [f"dataset.{name}" for name in (*_OF_DATA, "columns")]
+        unused = [f"dataset.{name}" for name in (*_OF_DATA, "normalize_obs", "columns")]
         yield unused, "it is for a dataset, and dataset.source is not set"
     if not config.online:
         yield _COLLECTING, "this run is offline, and takes no env steps"
         yield ["dataset.share"], "an offline run's batches are all the dataset's. Set dataset.online=true"
+    if config.env.normalize_reward and config.dataset.reward_scale > 0 and not config.dataset.reward_shift:
+        yield ["dataset.reward_scale"], "rewards are scaled in any case, unless env.normalize_reward=false"
     if config.init.run is None:
         yield ["init.weights"], "init.run is not set"
     if config.evaluation.episodes == 0:

@@ -209,10 +209,6 @@ def _check_optimizer(config: OptimizerConfig, given: Collection[str], key: str) 
                 f"{key}.{name}={getattr(config, name):g} is a field of AdamW, but this optimizer is Adam. "
                 f"Remove it, or use {switch}."
             )
-    if config.schedule != "constant" and config.schedule_opts is None:
-        raise InputError(
-            f"{key}.schedule={config.schedule} needs a length in opts, as in {key}.schedule_opts=1e5."
-        )
 
 
 def _check_dataset(config: DatasetConfig, at: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, TypeVar
 
-from border_hydra.config.values import BelowOne, Count, Fraction, Natural, NonNegative, Positive
+from border_hydra.config.values import RESUMABLE, BelowOne, Count, Fraction, Natural, NonNegative, Positive
 
 T = TypeVar("T")
 
@@ -23,7 +23,8 @@ class OptimizerConfig:
     eps: Positive = 1e-8
     weight_decay: NonNegative = 0.01  # read by AdamW alone
     schedule: Literal["constant", "linear", "cosine"] = "constant"
-    schedule_opts: Count | None = None  # the rate falls to lr * final_lr_scale over this many opts
+    # The rate falls to lr * final_lr_scale over this many opts. None: over the budget.
+    schedule_opts: Count | None = field(default=None, metadata=RESUMABLE)
     final_lr_scale: NonNegative = 0.0
     max_grad_norm: Positive | None = None
     warmup_opts: Natural = 0  # the rate rises linearly over this many opts, and the schedule follows them

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from border_hydra.config.agents import REGISTRY
+from border_hydra.config.budget import check_rate_stays_above_zero, fit_schedules, usual_warmup
 from border_hydra.config.checks import check_trainable
 from border_hydra.config.parse import dotted_keys, field_types, parse, part_types, refuse_unknown
 from border_hydra.config.patches import SHARED, SharedParts
@@ -39,10 +40,17 @@ def resolve(raw: Mapping[str, Any], *, training: bool = True) -> RunConfig:
     rest = {name: value for name, value in raw.items() if name not in (*SHARED.values(), "vars")}
     if isinstance(rest.get("callbacks"), Mapping):  # null switches off a callback that a preset brought
         rest["callbacks"] = {name: entry for name, entry in rest["callbacks"].items() if entry is not None}
+    trainer = rest.get("trainer")
+    warmup_follows = isinstance(trainer, Mapping) and trainer.get("warmup_period", 0) is None
+    if warmup_follows:
+        rest["trainer"] = {**rest["trainer"], "warmup_period": 0}
     config = parse(RunConfig, {**rest, "agent": agent_config, "agent_target": target})
-    config = replace(config, agent=config.agent.fitted(config.trainer))
+    if warmup_follows:
+        config = replace(config, trainer=replace(config.trainer, warmup_period=usual_warmup(config.trainer)))
+    config = fit_schedules(replace(config, agent=config.agent.fitted(config.trainer)))
     if training:
         check_trainable(config)
+        check_rate_stays_above_zero(config)
     return config
 
 

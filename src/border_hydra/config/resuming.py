@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from border_hydra.config.compose import apply_overrides
+from border_hydra.config.raw import with_value
+from border_hydra.config.resolve import resolve
 from border_hydra.config.schema import marks, with_defaults
 from border_hydra.errors import InputError
 
@@ -14,6 +16,12 @@ def overridden(raw: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     new = apply_overrides(raw, list(overrides))
     check_changes(raw, new)
     return new
+
+
+def keeping_warmup(stored: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """A warm-up that followed the budget keeps its length when the budget changes."""
+    before, now = (resolve(each, training=False).trainer.warmup_period for each in (stored, asked))
+    return asked if before == now else with_value(asked, "trainer.warmup_period", before)
 
 
 def check_changes(stored: dict[str, Any], asked: dict[str, Any]) -> None:

@@ -79,7 +79,7 @@ class AgentConfig:
 class TrainerConfig:
     max_opts: Interval = field(default=None, metadata=RESUMABLE)
     opt_interval: Count = 1
-    warmup_period: Natural = 0
+    warmup_period: Natural = 0  # null follows the budget
     eval_interval: Interval = field(default=None, metadata=INCIDENTAL)
     save_interval: Interval = field(default=None, metadata=INCIDENTAL)
     flush_record_interval: Interval = field(default=None, metadata=INCIDENTAL)
@@ -121,8 +121,9 @@ class EnvConfig:
     vector: Literal["sync", "subprocess"] = field(default="sync", metadata=INCIDENTAL)
     info_keys: tuple[str, ...] = field(default=(), metadata=UNLEARNED)
     exclusive: bool = False  # only one instance may exist, which training and evaluation then share
-    normalize_obs: bool = False  # by running statistics, which are saved with the weights
-    normalize_reward: bool = False
+    normalize_obs: bool = True  # by the statistics of the collected steps
+    normalize_reward: bool = True  # of a dataset too
+    clip_normalized: bool = False  # as VecNormalize: divide by the deviation alone, and clip rewards too
     action_repeat: Count = 1
     atari: AtariConfig = field(default_factory=AtariConfig)  # read for ALE games alone
 
@@ -151,7 +152,7 @@ class DatasetConfig:
     columns: ColumnsConfig = field(default_factory=ColumnsConfig, metadata=RESUMABLE)
     online: bool = False  # also collect from the environment, with the dataset in the buffer
     share: Fraction | None = None  # of each batch, when online; None: rows of both kinds are equally likely
-    normalize_obs: bool = False
+    normalize_obs: bool = True  # by the statistics of its training rows
     reward_scale: float = 1.0
     reward_shift: float = 0.0
     holdout: BelowOne = 0.0  # the share of episodes kept out of training
@@ -164,7 +165,7 @@ class PerConfig:
     alpha: NonNegative = 0.6
     beta_0: Fraction = 0.4
     beta_final: Fraction = 1.0
-    n_opts_final: Count = 500_000
+    n_opts_final: Count | None = 500_000  # None: the budget
     normalize: Literal["all", "batch"] = "all"
 
 
@@ -233,14 +234,14 @@ class RunConfig:
     callbacks: dict[str, Any] = field(default_factory=dict, metadata=RESUMABLE)
     # arguments of pl.Trainer
     lightning: dict[str, Any] = field(default_factory=dict, metadata=INCIDENTAL | {"learned": _LEARNED_FLAGS})
-    rescale: Literal["auto"] | bool = False  # whether networks see actions and bytes scaled to about 1
-    action_masks: bool = False  # conf/ says true; older runs lack the key
+    rescale: bool = True  # whether networks see actions scaled to their bounds
+    action_masks: bool = True
     name: str | None = field(default=None, metadata=INCIDENTAL | TEXT)  # what reports call the method
     seed: Natural = 0
     n_seeds: Count = field(default=1, metadata=UNLEARNED)
     device: str = field(default="auto", metadata=INCIDENTAL)
     threads: Count = field(default=1, metadata=INCIDENTAL)
-    cudnn_tf32: bool = field(default=True, metadata=UNLEARNED)  # conf/ says false; older runs lack the key
+    cudnn_tf32: bool = field(default=False, metadata=UNLEARNED)
     compile: Literal["auto"] | bool = field(default="auto", metadata=UNLEARNED)
 
     @property
@@ -255,7 +256,8 @@ class RunConfig:
 
     @property
     def normalizes_obs(self) -> bool:
-        return self.online and self.env.normalize_obs
+        by_dataset = self.dataset.source is not None and self.dataset.normalize_obs
+        return by_dataset or (self.online and self.env.normalize_obs)
 
     @property
     def dataset_rows_per_batch(self) -> int | None:
@@ -272,4 +274,4 @@ class RunConfig:
         limits = [] if trainer.max_opts is None else [trainer.max_opts]
         if self.online and trainer.max_env_steps is not None:
             limits.append(trainer.opts_within(trainer.max_env_steps))
-        return min(limits)
+        return min(limits, default=0)

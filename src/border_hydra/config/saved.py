@@ -25,6 +25,8 @@ from border_hydra.errors import InputError
 
 log = logging.getLogger("border_hydra")
 
+SCALING_KEYS = ("normalize_obs", "normalize_reward", "clip_normalized")
+
 
 class SavedLoader(ProjectLoader):
     """The saved config's own text is never interpolated."""
@@ -104,13 +106,13 @@ class SavedLoader(ProjectLoader):
         if set(option) != {group} or not isinstance(base.get(group), dict):
             return merged(base, option)
         # The run keeps its value wherever the group's options all agree, such as the rate under another
-        # optimizer. Another environment or dataset shares nothing with the old one.
+        # optimizer. Another environment or dataset shares nothing with the old one but its scaling.
         files = map(read_yaml, (CONF_DIR / group).glob("*.yaml"))
         siblings = [option[group], *(each for each in files if "defaults" not in each)]  # not the variants
         kept = {
             key: value
             for key, value in base[group].items()
-            if group not in ("env", "dataset")
+            if (group not in ("env", "dataset") or key in SCALING_KEYS)
             and key not in ("_target_", "kwargs")
             and all(key in sibling and sibling[key] == option[group][key] for sibling in siblings)
         }

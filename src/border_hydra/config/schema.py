@@ -30,8 +30,9 @@ def affects_learning(key: str) -> bool:
 @functools.cache
 def marked_keys() -> dict[str, Mapping[str, Any]]:
     agents = [pair for entry in REGISTRY.values() for pair in _marked(entry.config, "agent")]
+    shared = [pair for cls, name in SHARED.items() for pair in _marked(cls, name)]
     # `vars` has no field: what it changes shows in the keys that refer to it.
-    return dict([*_marked(RunConfig, ""), *agents, ("vars", UNLEARNED)])
+    return dict([*_marked(RunConfig, ""), *agents, *shared, ("vars", UNLEARNED)])
 
 
 def with_defaults(raw: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,8 @@ import logging
 import math
 import re
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,9 @@ from border_hydra.data.masks import held_actions, with_masks, within_held
 from border_hydra.data.minari_atari import check_frame_skip
 from border_hydra.data.minari_env import dataset_env
 from border_hydra.data.minari_reader import HDF5_FILE, MinariFolder, find_local, holds_minari
+from border_hydra.data.moments import Moments
 from border_hydra.data.table_file import read_table
-from border_hydra.data.transitions import Transitions, blocks, concatenate
+from border_hydra.data.transitions import Transitions, concatenate
 from border_hydra.envs.build import make_env
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError, did_you_mean
@@ -28,7 +30,6 @@ from border_hydra.errors import InputError, did_you_mean
 log = logging.getLogger("border_hydra")
 
 MINARI_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
-STD_FLOOR = 1e-3  # added to each standard deviation, so that a constant feature stays finite
 HOLDOUT_SEED = 0  # not the run's: every seed and every job of a sweep is judged on the same episodes
 
 Source = MinariFolder | Path | InMemory
@@ -45,8 +46,19 @@ class DatasetInfo:
 class Dataset:
     train: Transitions
     held_out: Transitions | None
-    spaces: Spaces  # with the observation statistics, if any
+    spaces: Spaces
     fingerprint: str
+    _returns: dict[float, Moments] = field(default_factory=dict)
+
+    @cached_property
+    def obs_moments(self) -> Moments:
+        return Moments.of(self.train.obs)
+
+    def return_moments(self, gamma: float) -> Moments:
+        """Of the training rows' discounted returns. A pack's members ask for the same ones."""
+        if gamma not in self._returns:
+            self._returns[gamma] = Moments.of(self.train.returns_to_go(gamma))
+        return self._returns[gamma]
 
 
 def describe_dataset(config: DatasetConfig, trust: bool, *, want_env: bool = True) -> DatasetInfo:
@@ -59,32 +71,16 @@ def describe_dataset(config: DatasetConfig, trust: bool, *, want_env: bool = Tru
     return DatasetInfo(env, _recorded_spaces(folders), _reference(config, folders))
 
 
-def load_dataset(
-    config: DatasetConfig, spaces: Spaces | None, env: EnvConfig | None = None, rescale: bool = False
-) -> Dataset:
-    """Read, check, split and rescale. `env` gives the time limit to a file that marks no timeouts."""
+def load_dataset(config: DatasetConfig, spaces: Spaces | None, env: EnvConfig | None = None) -> Dataset:
+    """Read, check and split. `env` gives the time limit to a file that marks no timeouts."""
     sources = _find_sources(config)
     spaces = spaces or spaces_without_env(config)
-    if rescale:
-        spaces = spaces.rescaled(bytes_too=not config.normalize_obs)
-    if config.normalize_obs and spaces.pixels:
-        raise InputError("dataset.normalize_obs=true does not apply to pixels. Set it to false.")
-
-    plain = spaces.with_statistics(None, None)
     if config.columns != ColumnsConfig() and all(isinstance(source, MinariFolder) for source in sources):
         log.warning("dataset.columns has no effect: a Minari dataset names its own.")
-    whole = concatenate([_read(source, config.columns, plain, env) for source in sources])
+    whole = concatenate([_read(source, config.columns, spaces, env) for source in sources])
     fingerprint = _fingerprint(whole)
     _rescale_rewards(whole.reward, config)
     train, held_out = _hold_out(whole, config.holdout)
-
-    if config.normalize_obs and spaces.obs_mean is None:
-        spaces = spaces.with_statistics(*_statistics(train.obs))
-    if spaces.obs_mean is not None and spaces.obs_std is not None:
-        for part in filter(None, (train, held_out)):
-            for obs in (part.obs, part.next_obs):
-                obs -= spaces.obs_mean
-                obs /= spaces.obs_std
     return _masked(Dataset(train, held_out, spaces, fingerprint))
 
 
@@ -232,9 +228,3 @@ def _hold_out(data: Transitions, share: float) -> tuple[Transitions, Transitions
     held = np.repeat(np.random.default_rng(HOLDOUT_SEED).permutation(len(lengths)) < count, lengths)
     held_out = data.select(held)
     return data.compact(~held), held_out
-
-
-def _statistics(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mean = obs.mean(axis=0, dtype=np.float64)
-    variance = sum(np.square(obs[block] - mean).sum(axis=0) for block in blocks(obs)) / len(obs)
-    return mean.astype(np.float32), (np.sqrt(variance) + STD_FLOOR).astype(np.float32)

@@ -154,5 +154,4 @@ class _Actions:
             log.warning(
                 f"{where}: actions that look {looks} are taken as continuous. For a choice, save {fix}."
             )
-        margin = (low == high).astype(np.float32)  # a policy needs a range of some width
-        return gym.spaces.Box((low - margin).reshape(shape), (high + margin).reshape(shape))
+        return gym.spaces.Box(low.reshape(shape), high.reshape(shape))

@@ -80,6 +80,11 @@ class DataSpec:
     def returns(self) -> dict[str, float]:
         return {name: how.gamma for name, how in self.derived.items() if isinstance(how, ReturnToGo)}
 
+    @property
+    def in_rewards(self) -> tuple[str, ...]:
+        """The derived fields that hold rewards or returns, and so are scaled as rewards are."""
+        return (*self.returns, *(name for name, of in self.following.items() if of == "reward"))
+
     def added(self, spaces: Spaces) -> tuple[str, ...]:
         """The names that a batch has besides the usual ones."""
         return tuple(name for name in self.fields(spaces) if name not in _USUAL)

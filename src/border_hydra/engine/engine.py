@@ -254,12 +254,6 @@ class Engine:
         }
 
     def load_state_dict(self, member: int, state: dict[str, Any]) -> None:
-        if "steps" in state:  # as release 3b94f7c wrote it
-            optimizers = [{"groups": [{"step": steps}]} for steps in state["steps"]]
-            state = state | {
-                "optimizers": optimizers,
-                "metric_keys": [f"/{n}" for n in state["metric_names"]],
-            }
         tensors, saved = self._tensors(member), state["tensors"]
         for name in sorted(tensors.keys() | saved.keys()):
             found, needed = (tuple(each[name].shape) if name in each else None for each in (saved, tensors))
@@ -270,7 +264,7 @@ class Engine:
                 )
         for name, tensor in tensors.items():
             tensor.copy_(torch.tensor(saved[name]))
-        changed = state.get("changed_buffers", {})
+        changed = state["changed_buffers"]
         for name, configured in self._configured.items():
             buffer = self._weights.buffers[name][member]
             buffer.copy_(torch.tensor(changed[name]) if name in changed else configured[member])

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from border_hydra.agents.base import Agent, Noise, Phase, Tensors
 from border_hydra.agents.batch import batch_type
-from border_hydra.agents.normalizer import normalizer_of
 from border_hydra.engine.inputs import noise_of
 from border_hydra.errors import InputError
 from border_hydra.networks.training_layer import Draw, layers_of, updating
@@ -23,7 +22,7 @@ class Losses:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._batch = batch_type(agent.data_spec().added(agent.spaces))
-        self._normalizer = normalizer_of(agent)
+        self._in_rewards = agent.data_spec().in_rewards
         networks = layers_of(agent)
         self._layers = {agent.get_submodule(path): path for path in networks}
         self._trained = (
@@ -43,10 +42,13 @@ class Losses:
     def plain(self, index: int, phase: Phase, inputs: Tensors) -> Tensors:
         """The same with the layers as they are in acting."""
         batch = self._batch(*(inputs[name] for name in self._batch._fields))
-        loss = phase.loss(self._normalizer.batch(batch) if self._normalizer else batch, noise_of(inputs))
+        scaling = self._agent.scaling
+        loss = phase.loss(scaling.batch(batch, self._in_rewards), noise_of(inputs))
         if loss.value.numel() != 1:
             raise InputError(f"The {phase.name} loss has shape {tuple(loss.value.shape)}. Take its mean.")
-        results = {f"{index}/": loss.value} | {f"{index}/{name}": v for name, v in loss.metrics.items()}
+        results = {f"{index}/": loss.value}
+        for name, value in loss.metrics.items():
+            results[f"{index}/{name}"] = scaling.value(value) if name in self._agent.value_metrics else value
         if loss.priorities is not None:
             results[PRIORITIES] = loss.priorities
         if loss.skip is not None:

@@ -18,6 +18,7 @@ from border_hydra import supplied
 from border_hydra.config.run import EnvConfig
 from border_hydra.config.targets import instantiate
 from border_hydra.config.trust import locate
+from border_hydra.envs import wrapper_statistics
 from border_hydra.envs.leases import Lease
 from border_hydra.envs.registry import extra_for, find_spec
 from border_hydra.envs.video import cannot_render, prepare_rendering
@@ -55,6 +56,8 @@ def make_env(config: EnvConfig, *, training: bool = False, render: bool = False)
     except BaseException:
         env.close()
         raise
+    if config.normalize_obs:
+        wrapper_statistics.bypass(env)
     return env
 
 

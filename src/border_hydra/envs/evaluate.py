@@ -69,7 +69,7 @@ class Evaluator:
             self._warned = True
             log.warning(
                 "These weights come without statistics for NormalizeObservation, so each episode gathers its "
-                "own, and scores can be far lower. Offline, use dataset.normalize_obs=true in its place."
+                "own, and scores can be far lower. Remove it: the agent scales observations itself."
             )
         episodes = []
         for first in range(0, total, width):

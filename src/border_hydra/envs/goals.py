@@ -223,7 +223,7 @@ class GoalTask:
 
     def _changed_by(self, suspects: Sequence[gym.Wrapper], what: str) -> InputError:
         names = " or ".join(type(w).__name__ for w in suspects if not isinstance(w, _PASSIVE))
-        keys = {"rewards": "dataset.reward_scale, dataset.reward_shift or env.normalize_reward"}
+        keys = {"rewards": "dataset.reward_shift or env.normalize_reward"}
         return InputError(
             f"buffer=her: {names} changes the {what} of {self._name}, so its compute_reward no longer fits "
             f"them. Give the wrapper a compute_reward of its own, or use "

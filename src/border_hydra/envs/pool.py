@@ -69,7 +69,6 @@ class EnvPool:
             for host in self._hosts:
                 host.receive()
             self._reset(self._all)
-            self._normalizes = any(self._ask("statistics", [0]))
             self._stack = stack.pop_all()
 
     def step(self, actions: np.ndarray) -> list[Transition]:
@@ -102,7 +101,7 @@ class EnvPool:
 
     def statistics(self) -> wrapper_statistics.Statistics:
         """Those of any `NormalizeObservation` among the wrappers."""
-        return wrapper_statistics.pooled(self._ask("statistics", self._all)) if self._normalizes else {}
+        return wrapper_statistics.pooled(self._ask("statistics", self._all))
 
     def start_from(self, statistics: wrapper_statistics.Statistics) -> None:
         if statistics:

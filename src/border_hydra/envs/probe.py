@@ -19,6 +19,7 @@ from border_hydra.envs.observations import MASK_KEY, text_keys
 from border_hydra.envs.registry import extra_for, find_spec, is_known
 from border_hydra.envs.runner import Runner
 from border_hydra.envs.spaces import MaskSource, Spaces
+from border_hydra.envs.wrapper_state import layers
 from border_hydra.errors import InputError
 
 log = logging.getLogger("border_hydra")
@@ -28,7 +29,7 @@ def env_spaces(config: EnvConfig, masks: bool = False) -> Spaces:
     """With `masks`, they also say where the environment has its action masks."""
     with OwnGenerators(0), make_env(replace(config, action_repeat=1)) as env:
         try:
-            spaces = Spaces(env.observation_space, env.action_space)
+            spaces = Spaces(env.observation_space, _bounded_actions(env))
         except InputError as error:
             raise InputError(f"env.id={config.id}: {error}") from error
         if keys := text_keys(env.observation_space):
@@ -42,6 +43,31 @@ def env_spaces(config: EnvConfig, masks: bool = False) -> Spaces:
         if masks:
             spaces = spaces.but(masks=_mask_source(env, config, spaces))
     return spaces
+
+
+def _bounded_actions(env: gym.Env) -> gym.Space:
+    """The action space, or the one beneath a wrapper such as `ClipAction`, which hides the bounds."""
+    space = env.action_space
+    for layer in layers(env):
+        if (
+            not isinstance(space, gym.spaces.Box)
+            or Vector(space).bounded
+            or not isinstance(layer, gym.Wrapper)
+        ):
+            break
+        if (inner := layer.env.action_space) is not space:
+            if not (isinstance(layer, gym.ActionWrapper) and _only_clips(layer, inner)):
+                return env.action_space
+            space = inner
+    return space
+
+
+def _only_clips(wrapper: gym.ActionWrapper, inner: gym.Space) -> bool:
+    if not isinstance(inner, gym.spaces.Box) or inner.shape != wrapper.action_space.shape:
+        return False
+    actions, rng = Vector(inner), np.random.default_rng(0)
+    trials = (actions.decode(actions.draw(rng)) for _ in range(4))
+    return all(np.array_equal(wrapper.action(action), action) for action in trials)
 
 
 def try_goals(config: EnvConfig, spaces: Spaces) -> None:

@@ -16,31 +16,38 @@ from border_hydra.errors import InputError
 
 MaskSource = Literal["observation", "method", "info"]
 
-_ARRAYS = ("obs_mean", "obs_std", "action_range")
-_CHOICES = ("combined", "image_leaves", "standardized", "masks", "held", "columns")
+_SCALING = ("standardized", "scaled_bytes", "scaled_rewards", "clipped")
+_CHOICES = ("combined", "image_leaves", "masks", "held", "columns", *_SCALING)
 
 
 class Spaces:
-    """Observations become float32 vectors or uint8 (C, H, W) images; actions, indices or float32 vectors."""
+    """Observations become float32 vectors or uint8 (C, H, W) images; actions, indices or float32 vectors.
+
+    All stay in the task's units. The spaces also record what the agent scales for its networks.
+    """
 
     def __init__(
         self,
         observation: gym.Space,
         action: gym.Space,
-        obs_mean: Any = None,
-        obs_std: Any = None,
-        action_range: Any = None,
         *,
+        action_range: Any = None,
         combined: bool = False,
         image_leaves: Sequence[int] = (),
-        standardized: bool = False,
         masks: MaskSource | None = None,
         held: Sequence[int] = (),
         columns: Sequence[str] = (),
+        standardized: bool = False,
+        scaled_bytes: bool = False,
+        scaled_rewards: bool = False,
+        clipped: bool = False,
     ) -> None:
         self.combined = combined  # each combination of a many-part action's options is one discrete action
         self.image_leaves = tuple(image_leaves)  # the arrays within a flat vector that networks convolve
-        self.standardized = standardized  # statistics scale the images, and their bounds do not
+        self.standardized = standardized  # statistics scale the observations, and no bounds do
+        self.scaled_bytes = scaled_bytes  # without statistics, bytes are divided by 255
+        self.scaled_rewards = scaled_rewards
+        self.clipped = clipped  # statistics scale as `env.clip_normalized` asks
         self.masks = masks  # where the environment says which actions are valid, if the run heeds that
         self.held = tuple(held)  # the places in a mask of the options that offline data has, if it lacks any
         self.columns = tuple(columns)  # the table's columns that an observation is made of, in their order
@@ -70,16 +77,6 @@ class Spaces:
             centre, scale = (low + high) / 2, (high - low) / 2
             self.action_units = (centre, scale) if centre.any() or (scale != 1).any() else None
 
-        self.obs_mean: np.ndarray | None = None
-        self.obs_std: np.ndarray | None = None
-        if obs_mean is not None or obs_std is not None:
-            if self.pixels:
-                raise InputError("Images are not normalised by statistics. Set dataset.normalize_obs=false.")
-            self.obs_mean = np.array(obs_mean, np.float32).reshape(self.obs_shape)
-            self.obs_std = np.array(obs_std, np.float32).reshape(self.obs_shape)
-            if not (np.isfinite([self.obs_mean, self.obs_std]).all() and (self.obs_std > 0).all()):
-                raise InputError("Observation statistics must be finite, with every deviation above 0.")
-
         self.images = [self._image(self.leaves[n]) for n in ((0,) if self.pixels else self.image_leaves)]
         if self.images:
             self.obs_shape = shape = WithImages(self.obs_shape)
@@ -101,15 +98,10 @@ class Spaces:
                 self._channels_first(self.leaves[0].shaped(obs, None)[None])[0], np.uint8, order="C"
             )
         if self._flat and type(obs) is np.ndarray and obs.shape == self.obs_shape and obs.dtype.kind == "f":
-            encoded = obs.astype(np.float32)
-        elif self._plain:
-            encoded = self.leaves[0].shaped(obs, None).astype(np.float32).reshape(self.obs_shape)
-        else:
-            encoded = self._concatenate(obs, None)[0]
-        if self.obs_mean is not None and self.obs_std is not None:
-            encoded -= self.obs_mean
-            encoded /= self.obs_std
-        return encoded
+            return obs.astype(np.float32)
+        if self._plain:
+            return self.leaves[0].shaped(obs, None).astype(np.float32).reshape(self.obs_shape)
+        return self._concatenate(obs, None)[0]
 
     def encode_obs_batch(self, obs: Any) -> np.ndarray:
         """Encode arrays with a leading axis. Those that need no conversion are not copied."""
@@ -117,13 +109,8 @@ class Spaces:
             return np.ascontiguousarray(self._channels_first(self.leaves[0].shaped(obs, len(obs))), np.uint8)
         if self._plain:
             values = self.leaves[0].shaped(obs, len(obs))
-            encoded = np.ascontiguousarray(values, np.float32).reshape(len(obs), *self.obs_shape)
-        else:
-            encoded = self._concatenate(obs, len(self.leaves[0].follow(obs)))
-        if self.obs_mean is not None:
-            encoded = encoded - self.obs_mean
-            encoded /= self.obs_std
-        return encoded
+            return np.ascontiguousarray(values, np.float32).reshape(len(obs), *self.obs_shape)
+        return self._concatenate(obs, len(self.leaves[0].follow(obs)))
 
     def encode_action_batch(self, actions: Any) -> np.ndarray:
         return self.actions.encode(actions)
@@ -163,41 +150,28 @@ class Spaces:
 
     def masks_in(self, encoded: np.ndarray) -> np.ndarray:
         """The masks that a batch of encoded observations holds."""
-        flags = encoded[:, self.mask_columns]
-        if self.obs_mean is not None and self.obs_std is not None:
-            flags = flags * self.obs_std[self.mask_columns] + self.obs_mean[self.mask_columns]
-        return flags > 0.5
+        return encoded[:, self.mask_columns] > 0.5
+
+    def byte_divisors(self) -> np.ndarray:
+        """255 for each column of bytes that no convolution takes, and 1 for the others."""
+        divisors = np.ones(self.leaves[-1].columns.stop)
+        for number, leaf in enumerate(() if self.pixels else self.leaves):
+            if isinstance(space := leaf.space, Box) and space.dtype == np.uint8 and space.high.max() == 255:
+                divisors[leaf.columns] = 1 if number in self.image_leaves else 255
+        return divisors
 
     def but(self, **changes: Any) -> "Spaces":
         """With other values for some of the constructor's arguments."""
-        return Spaces(
-            **{name: getattr(self, name) for name in ("observation", "action", *_ARRAYS, *_CHOICES)} | changes
-        )
+        names = ("observation", "action", "action_range", *_CHOICES)
+        return Spaces(**{name: getattr(self, name) for name in names} | changes)
 
-    def with_statistics(self, mean: Any, std: Any) -> "Spaces":
-        return self.but(obs_mean=mean, obs_std=std)
-
-    def rescaled(self, bytes_too: bool = True) -> "Spaces":
-        """With actions scaled to their bounds and, among the observations, bytes divided by 255."""
-        mean, std = self.obs_mean, self.obs_std
-        if bytes_too and mean is None and not self.pixels:
-            divisors = np.ones(self.obs_shape)
-            for leaf in self.leaves:
-                if (
-                    isinstance(space := leaf.space, Box)
-                    and space.dtype == np.uint8
-                    and space.high.max() == 255
-                ):
-                    divisors[leaf.columns] = 255
-            if (divisors != 1).any():
-                mean, std = np.zeros(self.obs_shape), divisors
-        ends = self.actions.unit_range() if isinstance(self.actions, Vector) else None
-        return self.but(obs_mean=mean, obs_std=std, action_range=ends)
+    def unscaled(self) -> "Spaces":
+        return self.but(action_range=None, **dict.fromkeys(_SCALING, False))
 
     def to_json(self) -> dict[str, Any]:
         return (
             {"observation": space_to_json(self.observation), "action": space_to_json(self.action)}
-            | {name: None if (array := getattr(self, name)) is None else array.tolist() for name in _ARRAYS}
+            | {"action_range": None if self.action_range is None else self.action_range.tolist()}
             | {name: choice for name in _CHOICES if (choice := getattr(self, name))}
         )
 
@@ -205,12 +179,12 @@ class Spaces:
     def from_json(cls, data: dict[str, Any]) -> "Spaces":
         try:
             observation, action = space_from_json(data["observation"]), space_from_json(data["action"])
-            return cls(observation, action, **{n: data[n] for n in (*_ARRAYS, *_CHOICES) if n in data})
+            return cls(observation, action, **{n: data[n] for n in ("action_range", *_CHOICES) if n in data})
         except (AssertionError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"The recorded spaces (spaces.json) are damaged: {error!r}.") from error
 
     def mismatch(self, other: "Spaces") -> str | None:
-        """How the two differ, if one policy cannot serve both. Bounds, dtypes and statistics may differ."""
+        """How the two differ, if one policy cannot serve both. Bounds, dtypes and scaling may differ."""
         for what, ours, theirs in (
             ("observations", self.observation, other.observation),
             ("actions", self.action, other.action),
@@ -233,9 +207,6 @@ class Spaces:
             )
         if self.standardized:
             low, high = np.zeros(leaf.shape), np.ones(leaf.shape)
-        elif self.obs_mean is not None and self.obs_std is not None:
-            mean, std = (each[leaf.columns].reshape(leaf.shape) for each in (self.obs_mean, self.obs_std))
-            low, high = (low - mean) / std, (high - mean) / std
         of_bytes = leaf.space.dtype in (np.uint8, np.bool_) or not isinstance(leaf.space, Box)
         return Image(leaf.columns, leaf.shape, grid_layout(leaf.shape), low, high, of_bytes)
 

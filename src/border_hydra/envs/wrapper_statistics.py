@@ -1,4 +1,7 @@
-"""The statistics of Gymnasium's `NormalizeObservation`, which a policy needs as much as its weights."""
+"""Gymnasium's `NormalizeObservation`: the agent's scaling takes its place where it can.
+
+Where it cannot, a policy needs the wrapper's statistics as much as its weights.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import safetensors.numpy
-from gymnasium.wrappers import NormalizeObservation
+from gymnasium.wrappers import FlattenObservation, NormalizeObservation
 from safetensors import SafetensorError
 
 from border_hydra.envs.wrapper_state import layers
@@ -16,11 +19,22 @@ FILE = "normalize_observation.pt"
 Statistics = dict[str, np.ndarray]  # N.mean, N.var and N.count for the Nth such wrapper from the outside
 
 
+def bypass(env: gym.Env) -> None:
+    """Have it pass observations on as they are, unless another wrapper builds on what it makes of them."""
+    for layer in layers(env):
+        if isinstance(layer, NormalizeObservation):
+            own, layer.update_running_mean = layer.obs_rms, False
+            own.mean, own.var, own.count = np.zeros_like(own.mean), np.ones_like(own.var), 0
+        elif isinstance(layer, gym.ObservationWrapper) and not isinstance(layer, FlattenObservation):
+            return
+
+
 def read(env: gym.Env) -> Statistics:
     return {
         f"{number}.{name}": np.array(getattr(layer.obs_rms, name), np.float64)
         for number, layer in enumerate(_normalizing(env))
         for name in ("mean", "var", "count")
+        if layer.obs_rms.count
     }
 
 
@@ -35,7 +49,7 @@ def install(env: gym.Env, statistics: Statistics, frozen: bool) -> None:
 def pooled(copies: Sequence[Statistics]) -> Statistics:
     """Of all that the copies of an environment have seen. The count stays that of one copy."""
     result: Statistics = {}
-    for number in range(len(copies[0]) // 3):
+    for number in {name.partition(".")[0] for name in copies[0]}:
         means, variances, counts = (
             np.array([c[f"{number}.{n}"] for c in copies]) for n in ("mean", "var", "count")
         )

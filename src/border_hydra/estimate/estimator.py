@@ -72,7 +72,7 @@ class Estimator:
         """The data has the task's own rewards, and its observations are as these spaces encode them."""
         if gamma == 1 and not data.terminated.any():
             raise InputError("No episode of the data terminates, so a return needs a discount below 1.")
-        self._inputs, self._spaces, self._gamma = Inputs(data, spaces), spaces, gamma
+        self._inputs, self._gamma = Inputs(data, spaces), gamma
         self._scale, self._neighbours = fqe.Scale.of(data, gamma), Neighbours(self._inputs)
         self.updates = updates or fqe.usual_updates(self._inputs, gamma)
         self.episodes = len(self._inputs.starts)
@@ -112,10 +112,8 @@ class Estimator:
         own, actions = policy.spaces, []
         for start in range(0, len(obs), _CHUNK):
             some = slice(start, start + _CHUNK)
-            seen = obs[some]
-            if self._spaces.obs_mean is None and own.obs_mean is not None:
-                seen = (seen - own.obs_mean) / own.obs_std
-            actions.append(policy.act(seen, masks=masks[some] if own.masks and masks is not None else None))
+            mask = masks[some] if own.masks and masks is not None else None
+            actions.append(policy.act(obs[some], masks=mask))
         taken = np.concatenate(actions)
         # As the environment would be given them.
         return taken.clip(own.action_low, own.action_high) if own.actions.kind == "continuous" else taken

@@ -59,12 +59,12 @@ def estimate_runs(
 
 
 def _reading(policy: Policy, source: str | None) -> tuple[DatasetConfig, Spaces, EnvConfig]:
-    """How to load all the data with its own rewards, as this policy takes it but for its statistics."""
+    """How to load all the data with its own rewards, as this policy takes it."""
     own, env = policy.config.dataset, policy.config.env
     if source is None and (own.source is None or is_supplied(own.source)):
         raise InputError("The run has no dataset on disk. Name one with --dataset SOURCE.")
-    spaces = policy.spaces.but(obs_mean=None, obs_std=None, action_range=None, held=())
+    spaces = policy.spaces.unscaled().but(held=())
     # The environment tells the time limit alone.
     env = replace(env, id=None if is_supplied(env.id) else env.id, n_envs=1, vector="sync", info_keys=())
-    env = replace(env, normalize_obs=False, normalize_reward=False)
+    env = replace(env, normalize_obs=False, normalize_reward=False, clip_normalized=False)
     return DatasetConfig(source or own.source, own.columns), spaces, env

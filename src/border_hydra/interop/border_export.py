@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from border_hydra.agents.weights import load_weights
 from border_hydra.config.agents import (
     ActorCriticConfig,
+    AdvantageWeightedConfig,
     AgentConfig,
     BcConfig,
     DqnConfig,
     IqlConfig,
     SacConfig,
 )
-from border_hydra.config.parts import ActionLimit, NetworkConfig
+from border_hydra.config.parts import ActionLimit, NetworkConfig, parts_of
 from border_hydra.config.run import RunConfig, TrainerConfig
 from border_hydra.envs.labels import Labels
 from border_hydra.envs.observations import spelled
@@ -26,13 +26,13 @@ from border_hydra.errors import InputError
 from border_hydra.interop.border_atari import atari_note
 from border_hydra.interop.border_format import AGENT_FILE, BUFFER_FILE, STRUCTS, TRAINER_FILE
 from border_hydra.interop.border_inputs import FETCH_ORDER, sorted_keys
-from border_hydra.interop.border_tensors import save_border_weights
+from border_hydra.interop.border_tensors import reward_unit, save_border_weights
 from border_hydra.interop.border_weights import MLP2_NOTE
 from border_hydra.interop.border_writer import border_text
 from border_hydra.interop.output import new_folder
 from border_hydra.networks.action_limit import Limit
 from border_hydra.runs.folder import RunFolder
-from border_hydra.runs.policy import load_policy
+from border_hydra.runs.policy import load_policy, load_run_weights
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _SIDE = 84
@@ -43,8 +43,9 @@ def export_border(run_dir: Path, out: Path, weights: str = "best", trust: bool =
     policy, run = load_policy(run_dir, weights, trust, with_env=False), RunFolder(run_dir)
     config, spaces = policy.config, policy.spaces
     _check_expressible(config, spaces)
+    agent = _in_reward_units(_filled(policy.agent.config, spaces), reward_unit(policy.agent))
     files = {
-        AGENT_FILE: border_text(_filled(policy.agent.config, spaces), "agent", config.device),
+        AGENT_FILE: border_text(agent, "agent", config.device),
         TRAINER_FILE: border_text(_in_opts(config.trainer), "trainer"),
         BUFFER_FILE: border_text(config.buffer, "buffer"),
     }
@@ -54,7 +55,7 @@ def export_border(run_dir: Path, out: Path, weights: str = "best", trust: bool =
             (staging / name).write_text(text, encoding="utf-8")
         save_border_weights(policy.agent, staging / "best")
         if isinstance(opt_steps, int) and (run.path / "last").is_dir():
-            load_weights(policy.agent, run.weights_dir("last"))
+            load_run_weights(policy.agent, run, "last")
             save_border_weights(policy.agent, staging / str(opt_steps))
     return _notes(config, spaces, [setting for _, left_out in files.values() for setting in left_out])
 
@@ -71,12 +72,29 @@ def _check_expressible(config: RunConfig, spaces: Spaces) -> None:
         raise _refusal(f"the weights of agent={config.agent.kind}", why)
     if isinstance(config.agent, SacConfig) and spaces.discrete:
         raise _refusal(f"agent=sac on {spaces.action}", "its SAC has continuous actions")
-    if config.normalizes_obs:
-        raise _refusal("env.normalize_obs=true", "it has no statistics of observations")
+    squashing = {net.activation_out for net in _value_networks(config.agent)} & {"tanh", "sigmoid"}
+    if spaces.scaled_rewards and squashing:
+        raise _refusal(f"scaled values from activation_out={squashing.pop()}", "it has no scale of rewards")
     if isinstance(spaces.action, MultiDiscrete | MultiBinary):
         raise _refusal(f"the action space {spaces.action}", "its discrete actions have one part")
     if isinstance(spaces.action, Discrete) and spaces.action.start != 0:
         raise _refusal(f"the action space {spaces.action}", "its actions start at 0")
+
+
+def _value_networks(agent: AgentConfig) -> list[NetworkConfig]:
+    parts = (getattr(agent, name, None) for name in ("model_config", "critic_config", "value_config"))
+    return [network for part in parts for network in parts_of(part, NetworkConfig)]
+
+
+def _in_reward_units(agent: AgentConfig, unit: float) -> AgentConfig:
+    """With the temperatures that go with values in the task's rewards."""
+    if isinstance(agent, SacConfig):
+        return replace(
+            agent, ent_coef_mode=replace(agent.ent_coef_mode, alpha=agent.ent_coef_mode.alpha * unit)
+        )
+    if isinstance(agent, AdvantageWeightedConfig):
+        return replace(agent, inv_lambda=agent.inv_lambda / unit)
+    return agent
 
 
 def _filled(agent: AgentConfig, spaces: Spaces) -> AgentConfig:
@@ -168,6 +186,8 @@ def _notes(config: RunConfig, spaces: Spaces, left_out: list[str]) -> list[str]:
     notes = []
     if left_out:
         notes.append(f"Border lacks these training settings, so they are left out: {', '.join(left_out)}.")
+    if spaces.standardized:
+        notes.append("Border does not clip an observation that lies far outside those of training.")
     if not isinstance(spaces.observation, Box):
         notes.append(
             "The networks take one flat vector: dictionary keys in sorted order, discrete values one-hot."

@@ -64,7 +64,9 @@ def read_border_folder(folder: Path, agent: str | None = None) -> BorderExperime
 
     raw = _composed(config)
     raw["env"]["id"] = None  # Border's files do not name the environment
-    raw["dataset"]["holdout"] = 0.0
+    raw["dataset"] |= {"holdout": 0.0, "normalize_obs": False}
+    raw["env"] |= {"normalize_obs": False, "normalize_reward": False}  # Border scales nothing
+    raw["rescale"], raw["buffer"]["n_step"] = False, 1
     notes = []
     for name, section, cls in (
         (TRAINER_FILE, "trainer", TrainerConfig),

@@ -1,5 +1,6 @@
 """Turning an agent's tensors into Border's, and Border's into an agent's."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -27,16 +28,32 @@ def load_border_weights(agent: Agent, folder: Path, columns: list[int] | None = 
 
 
 def save_border_weights(agent: Agent, folder: Path) -> None:
-    files = {
-        name: _in_action_units(
-            name, tensors | _with_frames_reversed(tensors) | _with_normalisation(name, tensors, agent), agent
-        )
-        for name, tensors in agent.weight_files().items()
-    }
+    """Border scales nothing, so the agent's scaling is folded into the first and the last layers."""
+    files = {}
+    for name, tensors in agent.weight_files().items():
+        tensors = tensors | _with_frames_reversed(tensors) | _with_normalisation(name, tensors, agent)
+        files[name] = _in_reward_units(name, _in_action_units(name, tensors, agent), reward_unit(agent))
     if "critic.tgt.pt" in files:  # Border loads this file into its online critics
         files["critic.tgt.pt"] |= files["critic.pt"]
     for name, tensors in files.items():
         save_tensors(folder / name, tensors)
+
+
+def reward_unit(agent: Agent) -> float:
+    """What a value of 1 in the networks is worth."""
+    return float(agent.scaling.value(torch.ones(()))) or 1.0
+
+
+def _in_reward_units(file: str, tensors: Tensors, unit: float) -> Tensors:
+    """Last layers that give values in the task's rewards, and an entropy coefficient to match."""
+    if file == "ent_coef.pt":
+        return {name: log_alpha + math.log(unit) for name, log_alpha in tensors.items()}
+    if not file.startswith(("qnet", "critic", "value")):
+        return tensors
+    layers = (re.fullmatch(r"(.*)(ln\d+|l2)\.bias", name) for name in tensors)
+    last = {layer[1]: layer[1] + layer[2] for layer in layers if layer}  # of each network in the file
+    names = [f"{layer}.{part}" for layer in last.values() for part in ("weight", "bias")]
+    return tensors | {name: unit * tensors[name] for name in names}
 
 
 def _with_frames_reversed(tensors: Tensors) -> Tensors:
@@ -48,11 +65,11 @@ def _with_frames_reversed(tensors: Tensors) -> Tensors:
 def _with_normalisation(file: str, tensors: Tensors, agent: Agent) -> Tensors:
     """First layers that take raw observations and actions: W·(x − μ)/σ + b = (W/σ)·x + b − (W/σ)·μ."""
     spaces, units = agent.spaces, agent.spaces.action_units if file.startswith("critic") else None
-    if spaces.obs_mean is None and units is None:
+    if not agent.scaling.of_obs and units is None:
         return {}
     parts: list[Any] = [(np.zeros(spaces.obs_shape), np.ones(spaces.obs_shape)), *([units] if units else [])]
-    if spaces.obs_mean is not None:
-        parts[0] = spaces.obs_mean, spaces.obs_std
+    if agent.scaling.of_obs:
+        parts[0] = agent.scaling.obs_mean.numpy(), agent.scaling.obs_divisor().numpy()
     mean, std = (torch.tensor(np.concatenate(each), dtype=torch.float64) for each in zip(*parts, strict=True))
     folded = {}
     for name in tensors:

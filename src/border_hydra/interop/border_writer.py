@@ -16,7 +16,7 @@ from border_hydra.interop.border_format import FILLERS, INTERVALS, SIZES, STRUCT
 _TRAINING_ONLY = (
     *("schedule", "max_grad_norm", "n_step", "her_config", "n_updates_per_opt"),
     *("max_env_steps", "eval_env_interval"),
-    *("policy_delay", "actor_value", "n_min", "dropout", "initial"),
+    *("policy_delay", "actor_value", "n_min", "dropout", "initial", "temperature", "fit_mean"),
 )
 _OWN_KEYS = {"agent.actor_config": "actor", "agent.critic_config": "critic"}
 
@@ -57,6 +57,7 @@ class _Writer:
             if field.name in _TRAINING_ONLY
             and field.name not in fields
             and getattr(config, field.name) != field.default
+            and (field.name != "temperature" or config.kind == "softmax")
         ]
         data = {name: self._value(name, getattr(config, name), join(key, name)) for name in fields}
 

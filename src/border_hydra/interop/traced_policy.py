@@ -160,10 +160,7 @@ class _WholePolicy(nn.Module):
             counts = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist()
             for i, (start, count) in enumerate(zip(np.ravel(space.start).tolist(), counts, strict=True)):
                 columns.append((flat[:, i : i + 1] == torch.arange(start, start + count)).float())
-        obs = torch.cat(columns, 1) if len(columns) > 1 else columns[0]
-        if self.spaces.obs_mean is None:
-            return obs
-        return (obs - torch.tensor(self.spaces.obs_mean)) / torch.tensor(self.spaces.obs_std)
+        return torch.cat(columns, 1) if len(columns) > 1 else columns[0]
 
     def _decode(self, action: Tensor) -> Tensor:
         space, actions = self.spaces.action, self.spaces.actions

@@ -81,6 +81,7 @@ class MultiCritic(nn.Module):
     """`online` holds n independently initialised Q-networks, and `target` starts as their exact copy."""
 
     tau: Tensor
+    output_scale: Tensor | None
 
     def __init__(
         self,
@@ -90,10 +91,11 @@ class MultiCritic(nn.Module):
         per_action: bool = False,
         quantiles: int = 1,
         targets: bool = True,
+        output_scale: float | None = None,
     ) -> None:
         """With `per_action`, `online(obs)` and `target(obs)` value every action: (n_nets, B, actions).
 
-        With several `quantiles`, a critic's value is their mean.
+        With several `quantiles`, a critic's value is their mean. `output_scale` multiplies `qvals`.
         """
         super().__init__()
         if config.q_config is None:
@@ -107,14 +109,17 @@ class MultiCritic(nn.Module):
             self.target = frozen_copy(self.online)
         self.subset = None if config.n_min is None else RandomSubset(config.n_min)
         self.register_buffer("tau", torch.tensor(float(config.tau)), persistent=False)
+        scale = None if output_scale is None else torch.tensor(float(output_scale))
+        self.register_buffer("output_scale", scale, persistent=False)
 
     def qvals(self, obs: Tensor, action: Tensor) -> Tensor:
         """Every critic's values, (n_nets, B)."""
-        return self.online.qvals(obs, self.units.to_network(action))
+        q = self.online.qvals(obs, self.units.to_network(action))
+        return q if self.output_scale is None else q * self.output_scale
 
     def qvals_min(self, obs: Tensor, action: Tensor) -> Tensor:
         """The least of the critics' values, (B,)."""
-        return self.online.qvals(obs, self.units.to_network(action)).min(dim=0).values
+        return self.qvals(obs, action).min(dim=0).values
 
     def qvals_tgt(self, obs: Tensor, action: Tensor) -> Tensor:
         """Every target's values, (n_nets, B)."""

@@ -1,7 +1,7 @@
 """Weights as safetensors files, under Border's tensor names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import safetensors.torch
@@ -26,9 +26,11 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     path.write_bytes(safetensors.torch.save(copies))
 
 
-def load_tensors(files: Mapping[Path, Mapping[str, Tensor]]) -> None:
+def load_tensors(
+    files: Mapping[Path, Mapping[str, Tensor]], read: Callable[[Path], dict[str, Tensor]] | None = None
+) -> None:
     """Fill each file's views from it. Nothing is written unless every file fits."""
-    stored = {path: _fitted(path, read_tensors(path), views) for path, views in files.items()}
+    stored = {path: _fitted(path, (read or read_tensors)(path), views) for path, views in files.items()}
     with torch.no_grad():
         for path, views in files.items():
             for name, view in views.items():

@@ -17,6 +17,7 @@ from border_hydra.config.score import ESTIMATE, RETURN, normalized_score, sign_o
 from border_hydra.config.yaml_file import read_text, read_yaml
 from border_hydra.errors import InputError
 from border_hydra.report.labels import agent_name
+from border_hydra.runs import migrate
 from border_hydra.runs.console import printable
 from border_hydra.runs.finding import Found
 from border_hydra.runs.folder import RunFolder
@@ -138,7 +139,7 @@ def _read_config(file: Path, known: dict[str, dict[str, Any]]) -> dict[str, Any]
         config = read_yaml(file)
         if not isinstance(config, dict) or not isinstance(config.get("agent"), dict):
             raise InputError(f"{file} is not a run's config: it has no `agent` section.")
-        known[rest] = dict(_flatten(with_defaults(config)))
+        known[rest] = dict(_flatten(with_defaults(migrate.config(config, file))))
     return known[rest] | ({"seed": int(seed[1])} if seed else {})
 
 

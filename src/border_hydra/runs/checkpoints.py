@@ -6,6 +6,7 @@ from pathlib import Path
 
 from border_hydra.errors import InputError
 from border_hydra.runs.console import log
+from border_hydra.runs.migrate import stamped
 from border_hydra.runs.state_file import DamagedFileError, State, read_state, write_state
 
 Position = tuple[int, int]  # updates, env steps
@@ -27,7 +28,7 @@ def save(run_dirs: Sequence[Path], states: dict[int, State], position: Position,
     """Save the live members' states, given by their place in the pack."""
     for index, state in states.items():
         (run_dirs[index] / "checkpoints").mkdir(exist_ok=True)
-        write_state(_file(run_dirs[index], position), {**state, "saved_with": list(states)})
+        write_state(_file(run_dirs[index], position), stamped(state | {"saved_with": list(states)}))
     # Only now is there a newer checkpoint that every member has.
     for index in states:
         for old in [p for p in positions(run_dirs[index]) if p <= position][:-keep]:

@@ -15,13 +15,13 @@ from border_hydra.config.folders import add_config_dirs
 from border_hydra.config.trust import check_trusted, for_building, names_other_code, needs_trust
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.errors import InputError, machine_cause
+from border_hydra.runs import migrate
 from border_hydra.runs.atomic import replace_folder, set_aside, write_atomic
 from border_hydra.runs.console import shell_path
 
 if TYPE_CHECKING:
     from border_hydra.envs.spaces import Spaces
 
-FORMAT_VERSION = 1
 MANIFEST = "sweep.json"  # what makes a folder a sweep's
 _STAGED_CONFIG = ".config.yaml.staged"
 
@@ -46,14 +46,6 @@ def new_output_dir(label: str) -> Path:
         raise InputError(
             f"Cannot make a folder in {day.resolve()}: {error.strerror}. Choose one with hydra.run.dir=DIR."
         ) from error
-
-
-def check_format(file: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{file} has format_version {version}, and this border-hydra reads up to {FORMAT_VERSION}. "
-            "Upgrade border-hydra."
-        )
 
 
 class RunFolder:
@@ -113,7 +105,7 @@ class RunFolder:
         raw = read_yaml(file)
         if not isinstance(raw, dict) or not isinstance(raw.get("agent"), dict):
             raise InputError(f"{file} is not a run's config: it has no `agent` section.")
-        return raw
+        return migrate.config(raw, file)
 
     def config_dirs(self) -> list[Path]:
         """The folders of its own code that the run was given, and that are still there."""
@@ -130,16 +122,20 @@ class RunFolder:
         version = summary.get("format_version")
         if not isinstance(version, int):
             raise InputError(f"{file} has no format_version, so it is not a run's summary.")
-        check_format(file, version)
-        return summary
+        migrate.check_format(file, version)
+        return migrate.summary(summary)
 
     def read_spaces(self) -> "Spaces":
         from border_hydra.envs.spaces import Spaces
 
+        return Spaces.from_json(migrate.spaces(self.stored_spaces(), self._read_config))
+
+    def stored_spaces(self) -> dict[str, Any]:
+        """As the file has them, in whichever format."""
         file = self.path / "spaces.json"
         if not file.exists():
             raise self._lacks("spaces.json")
-        return Spaces.from_json(_read_json(file))
+        return _read_json(file)
 
     def weights_dir(self, name: str) -> Path:
         if name not in ("best", "last"):
@@ -152,21 +148,21 @@ class RunFolder:
         raise self._lacks(f"{name}/ weights")
 
     def write_config(self, raw: dict[str, Any]) -> None:
-        self._write("config.yaml", dump_yaml(raw))
+        self._write("config.yaml", dump_yaml(migrate.stamped(raw)))
 
     def stage_config(self, raw: dict[str, Any]) -> None:
         """A pack stages every member's config before any is in place, so that a kill cannot split it."""
-        self._write(_STAGED_CONFIG, dump_yaml(raw))
+        self._write(_STAGED_CONFIG, dump_yaml(migrate.stamped(raw)))
 
     def adopt_staged_config(self) -> None:
         if (self.path / _STAGED_CONFIG).exists():
             (self.path / _STAGED_CONFIG).replace(self.path / "config.yaml")
 
     def write_spaces(self, spaces: "Spaces") -> None:
-        self._write("spaces.json", json.dumps(spaces.to_json()) + "\n")
+        self._write("spaces.json", json.dumps(migrate.stamped(spaces.to_json())) + "\n")
 
     def write_summary(self, fields: dict[str, Any]) -> None:
-        self._write("summary.json", json.dumps({"format_version": FORMAT_VERSION, **fields}, indent=2) + "\n")
+        self._write("summary.json", json.dumps(migrate.stamped(fields), indent=2) + "\n")
 
     def write_weights(self, name: str, write: Callable[[Path], None]) -> None:
         replace_folder(self.path / name, write)

@@ -2,11 +2,16 @@
 
 from pathlib import Path
 
+import torch
+
+from border_hydra.agents.base import Agent, Tensors
 from border_hydra.agents.build import build_agent
 from border_hydra.agents.policy import Policy
 from border_hydra.agents.weights import load_weights
 from border_hydra.config.resolve import resolve
 from border_hydra.config.trust import ENVIRONMENT, POLICY
+from border_hydra.networks.files import read_tensors
+from border_hydra.runs import migrate
 from border_hydra.runs.folder import RunFolder
 
 
@@ -17,8 +22,18 @@ def load_policy(
     sections = (*POLICY, *ENVIRONMENT) if with_env else POLICY
     folder = RunFolder(run_dir)
     config = resolve(folder.read_config(trust, sections), training=False)
-    source = folder.weights_dir(weights)
+    folder.weights_dir(weights)  # refuses a run that has none
     spaces = folder.read_spaces()
     agent = build_agent(config, spaces, config.seed)
-    load_weights(agent, source)
+    load_run_weights(agent, folder, weights)
     return Policy(agent.eval(), spaces, config, folder.read_summary().get("env_steps", 0))
+
+
+def load_run_weights(agent: Agent, run: RunFolder, weights: str) -> None:
+    stored = run.stored_spaces()
+
+    def read(file: Path) -> Tensors:
+        tensors = migrate.weights(file, read_tensors, stored, agent.spaces)
+        return {name: torch.as_tensor(tensor) for name, tensor in tensors.items()}
+
+    load_weights(agent, run.weights_dir(weights), read)

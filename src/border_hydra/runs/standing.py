@@ -86,7 +86,8 @@ def _planned_opts(folder: RunFolder, summary: dict[str, Any]) -> int:
     """For a summary that lacks it. Parsing a config is slow, so that of a finished run is left alone."""
     if summary.get("status") == "finished" and not summary.get("stopped_early"):
         return int(summary.get("opt_steps", 0))
-    trainer = TrainerConfig(**read_yaml(folder.path / "config.yaml").get("trainer", {}))
+    given = read_yaml(folder.path / "config.yaml").get("trainer", {})
+    trainer = TrainerConfig(**{name: value for name, value in given.items() if value is not None})
     by_steps = trainer.max_env_steps and trainer.opts_within(trainer.max_env_steps)
     return min(filter(None, (trainer.max_opts, by_steps)), default=0)
 

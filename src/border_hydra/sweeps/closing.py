@@ -28,7 +28,7 @@ def close(sweep: Sweep) -> int:
         score, best = max(scored, key=lambda pair: sign * pair[0])
         values = " ".join(f"{key}={value}" for key, value in best.params.items())
         print(f"Best: job {best.number}, score {score:.6g}, with {values}")
-        config = resolve(sweep.folder.read_config(best))
+        config = resolve(sweep.folder.read_config(best), training=False)
         if config.evaluation.score == ESTIMATE:
             log.info("That is an estimate from the data. Its doubts are in the job's summary.json.")
         elif sign < 0:

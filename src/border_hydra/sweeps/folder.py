@@ -23,8 +23,9 @@ from border_hydra.config.score import RETURN, sign_of
 from border_hydra.config.values import Count, Natural, Range
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.errors import InputError
+from border_hydra.runs import migrate
 from border_hydra.runs.atomic import write_atomic
-from border_hydra.runs.folder import MANIFEST, RunFolder, check_format
+from border_hydra.runs.folder import MANIFEST, RunFolder
 from border_hydra.sweeps.grid import MAX_JOBS
 
 BASE = "base.yaml"
@@ -107,7 +108,7 @@ class SweepFolder:
             raise InputError(
                 f"{file} is not a sweep's manifest ({error}). Restore it, or resume each job's folder alone."
             ) from error
-        check_format(file, version)
+        migrate.check_format(file, version)
         try:
             manifest: Manifest = parse(Manifest, data)
             if [job.number for job in manifest.jobs] != list(range(len(manifest.jobs))):
@@ -120,7 +121,7 @@ class SweepFolder:
         return manifest
 
     def write_manifest(self, manifest: Manifest) -> None:
-        write_atomic(self.path / MANIFEST, json.dumps(asdict(manifest), indent=1) + "\n")
+        write_atomic(self.path / MANIFEST, json.dumps(migrate.stamped(asdict(manifest)), indent=1) + "\n")
 
     @staticmethod
     def check_subdirs(subdirs: list[str]) -> None:
@@ -175,13 +176,13 @@ class SweepFolder:
         return _read_config(self.path / BASE)
 
     def write_base(self, raw: dict[str, Any]) -> None:
-        write_atomic(self.path / BASE, dump_yaml(raw))
+        write_atomic(self.path / BASE, dump_yaml(migrate.stamped(raw)))
 
     def write_configs(self, jobs: Sequence[tuple[JobRecord, dict[str, Any]]]) -> None:
         sections: dict[str, str] = {}  # the jobs have most in common, and PyYAML is slow
         texts = {}
         for job, raw in jobs:
-            parts = {repr(item): dict([item]) for item in raw.items()}
+            parts = {repr(item): dict([item]) for item in migrate.stamped(raw).items()}
             sections |= {name: dump_yaml(part) for name, part in parts.items() if name not in sections}
             texts[self.config_file(job)] = "".join(sections[name] for name in parts)
         if texts:
@@ -222,4 +223,4 @@ def _read_config(file: Path) -> dict[str, Any]:
     raw = read_yaml(file)
     if not isinstance(raw, dict):
         raise InputError(f"{file} holds no config. Restore it from a copy of the sweep.")
-    return raw
+    return migrate.config(raw, file)

@@ -18,7 +18,8 @@ from border_hydra.config.run import RunConfig
 from border_hydra.config.trust import check_trusted
 from border_hydra.errors import InputError
 from border_hydra.runs.console import log, shell_path
-from border_hydra.runs.folder import FORMAT_VERSION, MANIFEST, RunFolder, new_output_dir
+from border_hydra.runs.folder import MANIFEST, RunFolder, new_output_dir
+from border_hydra.runs.migrate import FORMAT_VERSION
 from border_hydra.sweeps import launchers
 from border_hydra.sweeps.composed import ComposedJob, Composer
 from border_hydra.sweeps.dispatch import Dispatcher, pin_folder

@@ -119,7 +119,7 @@ def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
         members = [stack.enter_context(closing(Member(i, c, task, clock))) for i, c in enumerate(configs)]
         if config.init.run and folders.position is None:
             for member in members:
-                member.start_from(RunFolder(config.init.run).weights_dir(config.init.weights))
+                member.start_from(RunFolder(config.init.run), config.init.weights)
         compile = hardware.choose_compile(config, len(members), folders.earlier[0])
         run = Run(members, Engine([member.agent for member in members], device, compile), task, clock)
         evaluator = None

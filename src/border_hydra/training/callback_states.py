@@ -35,7 +35,7 @@ class CallbackStates:
     def load_state_dict(self, trainer: pl.Trainer, saved: State) -> list[str]:
         """Returns the reasons why the run will not go on exactly as it would have."""
         callbacks = self.of(trainer)
-        reasons = [f"the state of {name} could not be saved" for name in saved.get("unstorable", [])]
+        reasons = [f"the state of {name} could not be saved" for name in saved["unstorable"]]
         for name, state in saved["callbacks"].items():
             callback = callbacks.get(name)
             if callback is None:

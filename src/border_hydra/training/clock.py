@@ -47,8 +47,8 @@ class Clock:
     def load_state_dict(self, state: State) -> None:
         self.updates = state["updates"]
         self.opt_steps, self.env_steps = state["opt_steps"], state["env_steps"]
-        self.refill_until = state.get("refill_until", 0)
-        self.epochs, self.epoch, self.epoch_began = state.get("epochs", (0, "running", self.updates))
+        self.refill_until = state["refill_until"]
+        self.epochs, self.epoch, self.epoch_began = state["epochs"]
         self.evaluated_at = state["evaluated_at"]
         self.seconds = dict(state["seconds"])
         self._started = time.perf_counter() - state["wall_s"]

@@ -19,7 +19,7 @@ class Collector:
         self._trainer, self._n_envs = first.config.trainer, first.config.env.n_envs
         self._spec, spaces = first.spec, first.agent.spaces
         self._continuous = spaces.actions.kind == "continuous"
-        self.normalizes = any(member.statistics for member in members)
+        self._rollouts = self._spec.source == "rollout"
         self._rngs = [member.explore_rng for member in members]
         self._obs = np.zeros((len(members), self._n_envs, *spaces.obs_shape), spaces.obs_dtype)
         self._masks = mask_fields(spaces)["mask"].zeros(len(members), self._n_envs) if spaces.masks else None
@@ -27,8 +27,10 @@ class Collector:
     def step(self) -> None:
         """One env step for every member."""
         started, clock = time.perf_counter(), self._clock
-        if self.normalizes and clock.env_steps % self._trainer.opt_interval == 0:
-            self.publish_statistics(before_opt=False)
+        if self._rollouts and clock.env_steps % self._trainer.opt_interval == 0:
+            for member in self._members:
+                if member.status == "running":
+                    member.statistics.publish_obs()
         if clock.env_steps % self._n_envs == 0:
             self._act()
         clock.env_steps += 1
@@ -37,12 +39,18 @@ class Collector:
                 member.store_next_transition()
         clock.seconds["env_s"] += time.perf_counter() - started
 
-    def publish_statistics(self, before_opt: bool) -> None:
-        """Before an opt. A rollout is learned from as it was seen, so its observations' wait for the next."""
-        obs = before_opt != (self._spec.source == "rollout")
+    def publish_statistics(self) -> None:
+        """Hand the running statistics to the agents before an opt.
+
+        On-policy agents keep the old observation statistics until they have learned from the rollout.
+        """
         for member in self._members:
-            if member.statistics and member.status == "running":
-                member.statistics.publish(obs, returns=before_opt)
+            if member.status != "running":
+                continue
+            if self._rollouts:
+                member.statistics.publish_returns()
+            else:
+                member.statistics.publish_if_stale()
 
     def _act(self) -> None:
         """Step every copy of every member's environment."""
@@ -54,6 +62,8 @@ class Collector:
         if n_random < self._n_envs or self._spec.state:  # state follows the episode whoever acts
             for member in live:
                 assert member.envs
+                if not self._clock.updates:  # a policy that acts before its first opt has no statistics yet
+                    member.statistics.publish_if_stale()
                 self._obs[member.index] = member.envs.obs
                 if self._masks is not None:
                     self._masks[member.index] = member.envs.masks

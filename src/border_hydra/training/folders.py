@@ -11,7 +11,7 @@ from typing import Any
 
 from border_hydra.config.folders import ADDED_DIRS
 from border_hydra.errors import InputError
-from border_hydra.runs import checkpoints, provenance
+from border_hydra.runs import checkpoints, migrate, provenance
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.standing import date_of
@@ -67,6 +67,8 @@ class PackFolders:
         self.earlier = [folder.read_summary() for folder in self._folders]
         self.position, self.states = checkpoints.load_newest([folder.path for folder in self._folders])
         self._check_none_missing()
+        for index, state in self.states.items():
+            self.states[index] = migrate.checkpoint(state, self._folders[index].stored_spaces(), task.spaces)
         fingerprint = task.dataset.fingerprint if task.dataset else None
         if any(state["dataset"] != fingerprint for state in self.states.values()):
             raise InputError(
@@ -106,7 +108,8 @@ class PackFolders:
         facts = {m.index: self._facts(run, m, pack_id, inexact.get(m.index, [])) for m in run.live}
         # config.yaml is what makes a folder a run, so it follows the summaries that tie the pack together.
         for index, own in facts.items():
-            self._folders[index].write_spaces(run.task.spaces)
+            if self.position is None:  # or else they are there, and older weights may need them as they are
+                self._folders[index].write_spaces(run.task.spaces)
             start = {"opt_steps": 0, "env_steps": 0} | self.earlier[index] | {"status": "running"}
             self._folders[index].write_summary(start | own)
         for folder, raw in zip(self._folders, raws, strict=True):

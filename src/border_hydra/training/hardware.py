@@ -38,7 +38,7 @@ def on_device(name: str) -> Iterator[str]:
 def choose_compile(config: RunConfig, members: int, earlier: Mapping[str, Any]) -> Setting:
     """`earlier` is the summary of the run that is resumed, which keeps its way as far as this machine can."""
     if "compiled" in earlier and (earlier.get("opt_steps") or earlier.get("env_steps")):
-        return earlier["compiled"] and ("auto" if compiler_of(earlier) == "native" else "inductor")
+        return earlier["compiled"] and ("auto" if earlier["compiler"] == "native" else "inductor")
     if config.compile != "auto":
         return config.compile
     updates = config.planned_opts * config.agent.n_updates_per_opt * members
@@ -51,11 +51,6 @@ def how_compiled(compiler: Compiler | None) -> dict[str, Any]:
     """For a run's summary."""
     built_by = toolchain.label() if compiler == "native" else None
     return {"compiled": compiler is not None, "compiler": compiler, "toolchain": built_by}
-
-
-def compiler_of(summary: Mapping[str, Any]) -> str | None:
-    """A compiled run that names none is from a release that had Inductor alone."""
-    return (summary.get("compiler") or "inductor") if summary.get("compiled") else None
 
 
 @contextmanager

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from border_hydra import supplied
-from border_hydra.config.cautions import past_schedule
-from border_hydra.config.overrides import key_of
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import overridden
 from border_hydra.errors import InputError
@@ -59,8 +57,6 @@ def resume_run(
     configure_logging()
     plan = replace(plan_resume(run_dir, lambda raw: overridden(raw, overrides), trust), oversight=oversight)
     if not plan.done:
-        for text in past_schedule(plan.jobs[0].config, [key_of(override) for override in overrides]):
-            log.warning("%s", text)
         return reported(plan, _train(plan))
     summaries = {job.run_dir: RunFolder(job.run_dir).read_summary() for job in plan.jobs}
     if all(summary.get("status") == "pruned" for summary in summaries.values()):

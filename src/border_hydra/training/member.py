@@ -14,8 +14,7 @@ import torch
 
 from border_hydra.agents.batch import batch_type
 from border_hydra.agents.build import build_agent
-from border_hydra.agents.normalizer import normalizer_of
-from border_hydra.agents.weights import load_weights, save_weights
+from border_hydra.agents.weights import save_weights
 from border_hydra.config.run import RunConfig
 from border_hydra.data.replay import Hindsight
 from border_hydra.data.source import make_source
@@ -25,6 +24,8 @@ from border_hydra.envs.goals import Verdicts
 from border_hydra.envs.pool import EnvPool, Transition
 from border_hydra.errors import InputError, NonFiniteError, machine_cause
 from border_hydra.runs.console import log
+from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.policy import load_run_weights
 from border_hydra.runs.state_file import State
 from border_hydra.training.clock import Clock
 from border_hydra.training.optimizers import Optimizers
@@ -52,10 +53,7 @@ class Member:
         self.explore_rng, self.update_rng = self._stream(_EXPLORE), self._stream(_UPDATE)
         self.agent = build_agent(config, task.spaces, int(self._stream(_INIT).integers(2**63)))
         self.spec = self.agent.data_spec()
-        self._normalizer = normalizer_of(self.agent)
-        self.statistics = self._normalizer and Statistics(
-            self._normalizer, config.agent.discount, config.env.n_envs
-        )
+        self.statistics = Statistics(self.agent.scaling, task.spaces, config, task.dataset)
         self.acting_state = {name: field.zeros(config.env.n_envs) for name, field in self.spec.state.items()}
         rng, data = (
             self._stream(_REPLAY, config.buffer.seed),
@@ -73,7 +71,9 @@ class Member:
         """Offline, nothing else shows a critic that has run away. The margin is for an entropy bonus."""
         if (reward := self._largest_reward) is None:
             return
-        if abs(mean) * (1 - self.config.agent.discount) > 10 * max(reward, 1):
+        if abs(mean) * (1 - self.config.agent.discount) > 10 * max(
+            reward, float(self.agent.scaling.value(torch.ones(())))
+        ):
             self._largest_reward = None
             log.warning(
                 f"The critic of {self.recorder.folder.path} has diverged: its targets average {mean:.3g}, "
@@ -88,12 +88,14 @@ class Member:
         batch, device = batch_type(self.spec.added(self.agent.spaces)), next(self.agent.parameters()).device
         given = batch(*(torch.tensor(rollout[name], device=device) for name in batch._fields))
         with torch.no_grad():
-            values = derived.function(self._normalizer.batch(given) if self._normalizer else given)
+            values = derived.function(self.agent.scaling.batch(given, self.spec.in_rewards))
         return np.asarray(values.cpu())
 
     def _judge(self, *arguments: Any) -> Verdicts:
         assert self.envs
-        return self.envs.judge(*arguments)
+        verdicts, dataset = self.envs.judge(*arguments), self.config.dataset
+        self.statistics.cover(verdicts[0] * dataset.reward_scale + dataset.reward_shift)
+        return verdicts
 
     def warmup_actions(self, count: int) -> list[np.ndarray]:
         """Random actions for the first `count` copies of the environment."""
@@ -114,10 +116,10 @@ class Member:
 
         self.recorder.folder.write_weights(name, write)
 
-    def start_from(self, weights: Path) -> None:
-        load_weights(self.agent, weights)
+    def start_from(self, run: RunFolder, weights: str) -> None:
+        load_run_weights(self.agent, run, weights)
         if self.envs:
-            self.envs.start_from(wrapper_statistics.load(weights))
+            self.envs.start_from(wrapper_statistics.load(run.weights_dir(weights)))
 
     def store_next_transition(self) -> None:
         transition = self.pending.popleft()
@@ -126,9 +128,8 @@ class Member:
             reward = transition.reward * dataset.reward_scale + dataset.reward_shift
             transition = transition._replace(reward=reward)
         self.source.add(transition)
-        if self.statistics:
-            hindsight = self._hindsight
-            self.statistics.add(transition if hindsight is None else hindsight.as_learned(transition))
+        hindsight = self._hindsight
+        self.statistics.add(transition if hindsight is None else hindsight.as_learned(transition))
         if transition.episode is not None:
             self.recorder.episode(transition.episode)
 
@@ -199,7 +200,7 @@ class Member:
             "pending": [transition._asdict() for transition in self.pending],
             "acting_state": self.acting_state,
             "optimizers": self.optimizers.state_dict(),
-            "statistics": self.statistics and self.statistics.state_dict(),
+            "statistics": self.statistics.state_dict(),
         }
 
     def load_state_dict(self, state: State) -> list[str]:
@@ -208,11 +209,9 @@ class Member:
         self.update_rng.bit_generator.state = state["update_rng"]
         self.source.load_state_dict(state["replay"])
         self.pending = deque(Transition(**copy.deepcopy(fields)) for fields in state["pending"])
-        self.acting_state |= {name: np.array(v) for name, v in state.get("acting_state", {}).items()}
-        if "optimizers" in state:
-            self.optimizers.load_state_dict(state["optimizers"])
-        if self.statistics:
-            self.statistics.load_state_dict(state["statistics"])
+        self.acting_state |= {name: np.array(v) for name, v in state["acting_state"].items()}
+        self.optimizers.load_state_dict(state["optimizers"])
+        self.statistics.load_state_dict(state["statistics"])
         reasons = []
         if self.envs and not state["with_buffer"]:
             reasons.append("the checkpoint was saved without its buffer, so it warms up again")
@@ -230,7 +229,6 @@ class Member:
 
     def _cut_episodes(self) -> None:
         self.source.end_episodes()
-        if self.statistics:
-            self.statistics.end_episodes()
+        self.statistics.end_episodes()
         self.pending = deque(transition._replace(truncated=True) for transition in self.pending)
         self.acting_state = {name: np.zeros_like(values) for name, values in self.acting_state.items()}

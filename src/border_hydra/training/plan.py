@@ -9,7 +9,7 @@ from typing import Any
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.raw import value_at
 from border_hydra.config.resolve import resolve
-from border_hydra.config.resuming import check_changes
+from border_hydra.config.resuming import check_changes, keeping_warmup
 from border_hydra.errors import InputError
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training.job import Job
@@ -59,7 +59,7 @@ def plan_resume(
     raw = _read(folder.path, trust, live)
     parent = None
     if resolve(raw, training=False).n_seeds > 1:
-        parent = Job(changed(raw), folder.path, trust=trust)
+        parent = Job(keeping_warmup(raw, changed(raw)), folder.path, trust=trust)
         paths = [job.run_dir for job in parent.seeds()]
         begun = [member for member in map(RunFolder, paths) if member.holds_run()]
         if begun:
@@ -69,7 +69,10 @@ def plan_resume(
     else:
         paths = _pack_folders(folder)
     raws = [_read(path, trust, live) for path in paths]
-    jobs = [Job(changed(own), path, trust=trust) for own, path in zip(raws, paths, strict=True)]
+    jobs = [
+        Job(keeping_warmup(own, changed(own)), path, trust=trust)
+        for own, path in zip(raws, paths, strict=True)
+    ]
     summaries = [RunFolder(path).read_summary() for path in paths]
     return Plan(
         jobs,
@@ -77,7 +80,7 @@ def plan_resume(
         asked=0 if parent else paths.index(folder.path),
         resume=True,
         done=nothing_left(summaries, raws[0], jobs[0].raw, folder.path),
-        callbacks_changed=resolve(raws[0]).callbacks != jobs[0].config.callbacks,
+        callbacks_changed=resolve(raws[0], training=False).callbacks != jobs[0].config.callbacks,
     )
 
 
@@ -85,12 +88,8 @@ def plan_continued(job: Job) -> Plan:
     """For the run in the job's folder, whose config may differ only in what a resume can change."""
     stored, asked = _read(job.run_dir, job.trust, job.raw), pin_paths(job.raw)
     asked["vars"] = stored.get("vars", {})  # what they change shows in the keys that refer to them
-    if "rescale" not in stored and job.config.rescale == "auto":
-        del asked["rescale"]
-    for key in {"cudnn_tf32", "action_masks"} - stored.keys():
-        asked.pop(key, None)
-    if (value_at(stored, "network.kind"), value_at(asked, "network.kind")) == ("mlp", "auto"):
-        asked["network"] = asked["network"] | {"kind": "mlp"}  # the default when the run was stored
+    if value_at(asked, "trainer.warmup_period") is None:  # a resume may have fixed it
+        asked["trainer"] = asked["trainer"] | {"warmup_period": value_at(stored, "trainer.warmup_period")}
     if job.config.dataset.source is not None:  # the folder also holds what the run took from its dataset
         scores = {name: stored["dataset"].get(name) for name in ("ref_min_score", "ref_max_score")}
         asked["dataset"] |= {} if job.config.dataset.ref_min_score is not None else scores

@@ -42,7 +42,7 @@ class Recorder:
         self.latest: dict[str, float] = state.get("latest", {})  # of all that was recorded or logged
         self.evaluation: dict[str, float] = state.get("evaluation", {})
         self.best_return: float | None = state.get("best_return")
-        self._best_score: float | None = state.get("best_score", self.best_return)
+        self._best_score: float | None = state.get("best_score")
         self.episode_return: float | None = None
         self._best_files = {Path(name).name: np.array(data) for name, data in state.get("best", {}).items()}
         if self._best_files:

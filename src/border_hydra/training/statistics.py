@@ -1,62 +1,119 @@
-"""The running statistics of a member's observations and returns."""
+"""The statistics that a member's observations and rewards are scaled by, from its dataset and its steps."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from border_hydra.agents.normalizer import Normalizer
+from border_hydra.agents.scaling import LIMIT, Scaling
+from border_hydra.config.run import RunConfig
+from border_hydra.data.datasets import Dataset
+from border_hydra.data.moments import Moments
 from border_hydra.envs.pool import Transition
+from border_hydra.envs.spaces import Spaces
 from border_hydra.runs.state_file import State
 
-_PARTS = ("mean", "var", "count")
-_MOST_WAITING = 1024
+LARGEST_RETURN = 5.0  # in the networks' units
+# Statistics are handed to the agent once they have grown by this share, or by this many steps.
+_STALE_SHARE, _STALE_STEPS = 1 / 64, 128
+
+MeanAndScale = tuple[np.ndarray, np.ndarray]
 
 
-class _Moments:
-    """Of all values so far, in doubles. They go on from the buffers, which `init.run` may have filled."""
+def obs_units(spaces: Spaces, seen: Moments) -> MeanAndScale:
+    """The scale is the deviation, widened where it must be to keep all that was seen within the limit."""
+    if spaces.clipped:
+        return seen.mean, np.sqrt(seen.var)
+    mean, var = seen.mean.copy(), seen.var.copy()
+    low, high = seen.low.copy(), seen.high.copy()
+    for image in spaces.images:  # a convolution needs one scale for all of a channel
+        axes = tuple(axis for axis, letter in enumerate(image.layout) if letter != "C")
+        m, v, lo, hi = (each[image.columns].reshape(image.shape) for each in (mean, var, low, high))
+        centre = m.mean(axes, keepdims=True)
+        v[...], m[...] = (v + (m - centre) ** 2).mean(axes, keepdims=True), centre
+        lo[...], hi[...] = lo.min(axes, keepdims=True), hi.max(axes, keepdims=True)
+    return mean, np.maximum(np.sqrt(var), np.maximum(high - mean, mean - low) / LIMIT)
 
-    def __init__(self, normalizer: Normalizer, name: str) -> None:
-        self._buffers = [normalizer.get_buffer(f"{name}_{part}") for part in _PARTS]
-        self._totals: list[np.ndarray] | None = None
+
+def return_units(spaces: Spaces, seen: Moments) -> MeanAndScale:
+    """SimbaV2's divisor (Lee et al. 2025). Its second term bounds the values where returns hardly vary."""
+    largest = 0 if spaces.clipped else np.maximum(seen.high, -seen.low)
+    return seen.mean, np.maximum(np.sqrt(seen.var), largest / LARGEST_RETURN)
+
+
+class _Running:
+    """The moments of all values so far. They go on from the buffers, which `init.run` may have filled."""
+
+    def __init__(self, scaling: Scaling, name: str, units: Callable[[Moments], MeanAndScale]) -> None:
+        self._buffers = [scaling.get_buffer(f"{name}_{part}") for part in ("mean", "scale", "count")]
+        self._units = units
+        self._total: Moments | None = None
         self._waiting: list[Any] = []
+        self._unpublished = 0
+
+    @property
+    def total(self) -> Moments:
+        if self._total is None:
+            mean, scale, count = (np.array(buffer.tolist()) for buffer in self._buffers)
+            self._total = Moments(float(count), mean, scale**2, mean, mean)
+        return self._total
+
+    @property
+    def stale(self) -> bool:
+        return self._unpublished >= min(_STALE_STEPS, max(self.total.size * _STALE_SHARE, 1))
 
     def add(self, value: Any) -> None:
         self._waiting.append(value)
-        if len(self._waiting) == _MOST_WAITING:
-            self._merged()
+        self._unpublished += 1
+        if len(self._waiting) >= _STALE_STEPS:
+            self._merge()
 
-    def publish(self) -> None:
-        for buffer, total in zip(self._buffers, self._merged(), strict=True):
-            buffer.copy_(torch.from_numpy(total))
+    def publish(self, total: Moments | None = None) -> None:
+        """Write the statistics into the agent. `total` replaces them."""
+        self._merge()
+        self._total, self._unpublished = total or self.total, 0
+        if 0 < self._total.size < math.inf:
+            for buffer, value in zip(
+                self._buffers, (*self._units(self._total), self._total.size), strict=True
+            ):
+                buffer.copy_(torch.from_numpy(np.asarray(value)))
 
     def state_dict(self) -> State:
-        return {"totals": self._totals, "waiting": np.array(self._waiting, np.float64)}
+        total = self._total and [np.asarray(each) for each in self._total]
+        return {"total": total, "waiting": np.array(self._waiting), "unpublished": self._unpublished}
 
     def load_state_dict(self, state: State) -> None:
-        self._totals = state["totals"] and [np.array(total) for total in state["totals"]]
-        self._waiting = list(np.array(state["waiting"]))
+        size, *rest = state["total"] or [None]
+        self._total = None if size is None else Moments(float(size), *map(np.array, rest))
+        self._waiting, self._unpublished = list(np.array(state["waiting"])), state["unpublished"]
 
-    def _merged(self) -> list[np.ndarray]:
-        """By the formula of Chan et al. (1979) for the variance of two samples together."""
-        self._totals = self._totals or [np.array(buffer.tolist()) for buffer in self._buffers]
+    def _merge(self) -> None:
         if self._waiting:
-            (mean, var, count), new = self._totals, np.array(self._waiting, np.float64)
-            share, own_mean = len(new) / (count + len(new)), new.sum(0) / len(new)
-            own_var, gap = np.square(new - own_mean).sum(0) / len(new), own_mean - mean
-            var = var + share * (own_var - var + (1 - share) * gap**2)
-            self._totals = [np.asarray(each) for each in (mean + share * gap, var, count + len(new))]
-            self._waiting = []
-        return self._totals
+            self._total, self._waiting = self.total.merged(Moments.of(np.array(self._waiting))), []
 
 
 class Statistics:
-    """Follows every transition, and hands the statistics to the agent's `Normalizer` when it is told to."""
+    """Follows a member's transitions, and hands the statistics to its agent's `Scaling`."""
 
-    def __init__(self, normalizer: Normalizer, gamma: float, n_envs: int) -> None:
-        self._obs = _Moments(normalizer, "obs") if normalizer.of_obs else None
-        self._returns = _Moments(normalizer, "return") if normalizer.of_rewards else None
-        self._gamma, self._so_far = gamma, [0.0] * n_envs  # each episode's discounted return
+    def __init__(self, scaling: Scaling, spaces: Spaces, config: RunConfig, dataset: Dataset | None) -> None:
+        """A dataset gives the first statistics, unless `init.run` brings its own."""
+        self._gamma, self._so_far = config.agent.discount, [0.0] * config.env.n_envs  # each episode's return
+        self._obs = self._returns = None
+        self._bound = 0.0  # a return beyond this makes the published scale too small
+        dataset = None if config.init.run else dataset
+        if spaces.standardized:
+            obs = _Running(scaling, "obs", partial(obs_units, spaces))
+            if dataset and config.dataset.normalize_obs:
+                obs.publish(dataset.obs_moments)
+            self._obs = obs if config.env.normalize_obs else None
+        if spaces.scaled_rewards:
+            returns = _Running(scaling, "return", partial(return_units, spaces))
+            if dataset:
+                returns.publish(dataset.return_moments(self._gamma))
+            self._returns = returns if config.env.normalize_reward else None
 
     def add(self, transition: Transition) -> None:
         if self._obs:
@@ -65,21 +122,40 @@ class Statistics:
             total = self._gamma * self._so_far[transition.env] + transition.reward
             self._so_far[transition.env] = 0.0 if transition.terminated or transition.truncated else total
             self._returns.add(total)
+            if abs(total) > self._bound:
+                self._bound = -1.0
+
+    def cover(self, rewards: np.ndarray) -> None:
+        """Take in rewards that no step has paid, as those of relabelled goals, if they outgrow the scale."""
+        if self._returns and (largest := float(np.abs(rewards).max())) > self._bound:
+            self._returns.add(largest)
+            self.publish_returns()
 
     def end_episodes(self) -> None:
         self._so_far = [0.0] * len(self._so_far)
 
-    def publish(self, obs: bool, returns: bool) -> None:
-        for moments, wanted in (self._obs, obs), (self._returns, returns):
-            if moments and wanted:
-                moments.publish()
+    def publish_obs(self) -> None:
+        if self._obs:
+            self._obs.publish()
+
+    def publish_returns(self) -> None:
+        if self._returns:
+            self._returns.publish()
+            self._bound = 2 * float(max(self._returns.total.high, -self._returns.total.low))
+
+    def publish_if_stale(self) -> None:
+        """Handing them over at every step would take a tenth of a small update's time."""
+        if self._obs and self._obs.stale:
+            self.publish_obs()
+        if self._returns and (self._bound < 0 or self._returns.stale):
+            self.publish_returns()
 
     def state_dict(self) -> State:
-        parts = [moments and moments.state_dict() for moments in (self._obs, self._returns)]
-        return {"moments": parts, "so_far": list(self._so_far)}
+        parts = [running and running.state_dict() for running in (self._obs, self._returns)]
+        return {"running": parts, "so_far": list(self._so_far), "bound": self._bound}
 
     def load_state_dict(self, state: State) -> None:
-        self._so_far = list(state["so_far"])
-        for moments, own in zip((self._obs, self._returns), state["moments"], strict=True):
-            if moments:
-                moments.load_state_dict(own)
+        self._so_far, self._bound = list(state["so_far"]) or self._so_far, state["bound"]
+        for running, own in zip((self._obs, self._returns), state["running"], strict=True):
+            if running and own:
+                running.load_state_dict(own)

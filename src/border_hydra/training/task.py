@@ -20,7 +20,7 @@ from border_hydra.envs.probe import env_spaces, try_goals
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.runs.folder import RunFolder
-from border_hydra.training import rescaling
+from border_hydra.training import units
 
 Reference = tuple[float, float]  # the returns that a normalised score calls 0 and 100
 
@@ -64,28 +64,27 @@ def describe(config: RunConfig, trust: bool) -> tuple[RunConfig, Spaces | None, 
 
 def prepare(config: RunConfig, trust: bool, resumed: RunFolder | None) -> Task:
     config, spaces, reference = describe(config, trust)
-    rescale, fresh = False, True
-    # Weights expect observations and actions scaled as in the run that they come from.
+    fresh = True
+    # Weights expect observations, actions and rewards scaled as in the run that they come from.
     if resumed and resumed.holds_run() and (resumed.path / "spaces.json").exists():
         spaces, fresh = _spaces_of(resumed, spaces, str(resumed.path)), False
     elif config.init.run:
         stored = _spaces_of(RunFolder(config.init.run), spaces, f"init.run={config.init.run}")
         spaces = stored.but(masks=(spaces or stored).masks, held=())
     else:
-        rescale = rescaling.wanted(config)
         spaces = spaces or spaces_for_agent(config, spaces_without_env(config.dataset, config.action_masks))
     dataset = None
     if config.dataset.source is not None:
-        dataset = load_dataset(config.dataset, spaces, config.env, rescale)
+        dataset = load_dataset(config.dataset, spaces, config.env)
         if fresh and config.action_masks and not config.online:
             kept = kept_to_its_actions(dataset)
             dataset = kept if keeps_to_data(config, kept.spaces) else dataset
         spaces = dataset.spaces
-    elif rescale:
-        spaces = spaces.rescaled()
-    if rescale:
-        spaces = rescaling.narrowed(config, spaces, dataset.train if dataset else None)
-    rescaling.warn(config, spaces)
+    if fresh and config.init.run:
+        units.report_inherited(config, spaces)
+    elif fresh:
+        spaces = units.with_scaling(config, spaces, dataset.train if dataset else None)
+    units.warn_of_missing_bounds(config, spaces)
     warn_of_idle_keys(config, spaces)
     if config.env.id is not None:
         here = (config.env.n_envs * config.n_seeds) * (config.online and config.env.vector == "sync")

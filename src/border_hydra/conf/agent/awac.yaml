@@ -9,7 +9,7 @@ agent:
   n_updates_per_opt: 1
   gamma: 0.99
   critic_loss: mse # mse or smooth_l1
-  inv_lambda: 3.0
+  inv_lambda: 30.0
   exp_adv_max: 100.0
   adv_softmax: false
 
@@ -25,4 +25,3 @@ buffer:
 
 trainer:
   max_opts: 30000
-  warmup_period: 1000

@@ -1,11 +1,8 @@
 # @package _global_
-# AWAC with a clamped actor and mild weights.
+# AWAC with a clamped actor.
 defaults:
   - awac
   - _self_
-
-agent:
-  inv_lambda: 1.0
 
 actor:
   action_limit:

@@ -6,7 +6,7 @@ defaults:
 
 agent:
   kind: crossq
-  policy_delay: 3
+  output_scale: 0.05 # batch norm gives outputs of size 1, which would drown scaled rewards
 
 network:
   batch_renorm: true

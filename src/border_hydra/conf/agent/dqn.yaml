@@ -5,10 +5,10 @@ agent:
   n_updates_per_opt: 1
   discount_factor: 0.99
   tau: 1.0
-  soft_update_interval: 128
+  soft_update_interval: 24
   double_dqn: true
   dueling: false
-  critic_loss: smooth_l1 # mse or smooth_l1
+  critic_loss: mse # mse, or smooth_l1, which underrates rare large outcomes
   clip_reward: null
   clip_td_err: null
   record_verbose_level: 0
@@ -16,7 +16,8 @@ agent:
     kind: epsilon_greedy # epsilon_greedy or softmax
     eps_start: 1.0
     eps_final: 0.04
-    final_step: 8000
+    final_step: null # null: a fifth of the budget's env steps
+    temperature: 0.02 # of the softmax
   model_config:
     # Patches: a null or missing field comes from `network` or `optimizer`.
     q_config: {units: null, activation: null, layer_norm: null}
@@ -29,4 +30,3 @@ optimizer:
 trainer:
   max_opts: 25000
   opt_interval: 2
-  warmup_period: 1000

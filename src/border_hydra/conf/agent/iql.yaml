@@ -9,8 +9,8 @@ agent:
   n_updates_per_opt: 1
   gamma: 0.99
   critic_loss: mse # mse or smooth_l1
-  inv_lambda: 3.0
-  exp_adv_max: 100.0
+  inv_lambda: 20.0
+  exp_adv_max: 20.0
   adv_softmax: false
   tau_iql: 0.7
   value_config:
@@ -26,4 +26,3 @@ buffer:
 
 trainer:
   max_opts: 30000
-  warmup_period: 1000

@@ -9,7 +9,7 @@ agent:
   n_updates_per_opt: null # null: n_epochs passes over the rollout
   gamma: 0.99
   gae_lambda: 0.95
-  normalize_advantage: true
+  normalize_advantage: true # over the rollout; or minibatch, or false
   clip_range: 0.2
   clip_range_vf: null # null: the value is not clipped
   vf_coef: 0.5
@@ -28,7 +28,7 @@ network:
   activation: tanh
 
 optimizer:
-  lr: 3.0e-4
+  lr: 1.0e-3
   max_grad_norm: 0.5
 
 env:

@@ -10,7 +10,7 @@ agent:
   gamma: 0.99
   critic_loss: mse # mse or smooth_l1
   actor_beta: 0.01 # the weight of the distance from the data, in the loss of the actor
-  critic_beta: 0.01 # and in the target of the critics
+  critic_beta: 0.001 # and in the target of the critics
   policy_delay: 2 # updates for each step of the actor and the targets
   actor_value: min # min, mean or first, of the critics' values
   # Noise, in units of half the actions' range:
@@ -34,4 +34,3 @@ buffer:
 
 trainer:
   max_opts: 30000
-  warmup_period: 1000

@@ -7,6 +7,7 @@ defaults:
 name: REDQ
 
 agent:
+  batch_size: 256
   n_updates_per_opt: 20
   policy_delay: ${.n_updates_per_opt}
   actor_value: mean
@@ -14,9 +15,8 @@ agent:
 critic:
   n_nets: 10
   n_min: 2
+  tau: 0.005
 
 optimizer:
   lr: 3.0e-4
 
-trainer:
-  warmup_period: 5000

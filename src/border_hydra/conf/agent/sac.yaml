@@ -5,7 +5,7 @@ defaults:
 
 agent:
   kind: sac
-  batch_size: 256
+  batch_size: 128
   n_updates_per_opt: 1
   gamma: 0.99
   critic_loss: mse # mse or smooth_l1
@@ -13,9 +13,9 @@ agent:
   actor_value: min # min, mean or first, of the critics' values
   ent_coef_mode:
     kind: auto # auto or fix
-    alpha: 1.0 # under fix
+    alpha: 0.01 # under fix
     # Under auto:
-    initial: 1.0
+    initial: 0.01
     target_entropy: null # null follows from one of the next two
     entropy_per_dim: -1.0 # of continuous actions
     entropy_share: 0.5 # of the most entropy that discrete actions allow
@@ -25,6 +25,8 @@ actor:
   action_limit:
     kind: tanh
 
+critic:
+  tau: 0.02
 optimizer:
   lr: 1.0e-3
 
@@ -33,4 +35,3 @@ buffer:
 
 trainer:
   max_opts: 20000
-  warmup_period: 1000

@@ -1,5 +1,5 @@
 # @package _global_
-# SimBa (Lee et al. 2024): SAC with residual networks on normalised observations.
+# SimBa (Lee et al. 2024): SAC with residual networks.
 defaults:
   - sac
   - _self_
@@ -8,9 +8,9 @@ defaults:
 name: SimBa
 
 agent:
+  batch_size: 256
   n_updates_per_opt: 2
   ent_coef_mode:
-    initial: 0.01
     entropy_per_dim: -0.5
 
 actor:
@@ -18,14 +18,12 @@ actor:
   policy_config:
     units: [128]
 
+critic:
+  tau: 0.005
 network:
   units: [512, 512] # the critics'
 
-env:
-  normalize_obs: true
 
 optimizer:
   lr: 1.0e-4
 
-trainer:
-  warmup_period: 5000

@@ -5,7 +5,7 @@ defaults:
 
 agent:
   kind: td3
-  batch_size: 256
+  batch_size: 128
   n_updates_per_opt: 1
   gamma: 0.99
   critic_loss: mse # mse or smooth_l1
@@ -20,6 +20,8 @@ actor:
   action_limit:
     kind: tanh
 
+critic:
+  tau: 0.02
 optimizer:
   lr: 1.0e-3
 
@@ -28,4 +30,3 @@ buffer:
 
 trainer:
   max_opts: 20000
-  warmup_period: 1000

@@ -29,4 +29,3 @@ buffer:
 
 trainer:
   max_opts: 30000
-  warmup_period: 1000

@@ -9,7 +9,7 @@ columns: # of a table; null: the usual names
   step: null # a number or a time that orders an episode's rows
 online: false # true also collects from the environment, with the dataset in the buffer
 share: null # of each batch that the dataset gives, when online; null: in proportion to its rows
-normalize_obs: false
+normalize_obs: true # by the statistics of its training rows
 reward_scale: 1.0
 reward_shift: 0.0
 holdout: 0.0 # the share of episodes kept out of training

@@ -6,6 +6,7 @@ wrappers: [] # each a _target_ and its keyword arguments
 n_envs: 1
 vector: sync # sync or subprocess
 info_keys: [] # recorded from the last `info` of each training episode
-normalize_obs: false # by running statistics, which are saved with the weights
-normalize_reward: false # by the running deviation of the discounted return
+normalize_obs: true # by the statistics of the collected steps, which are saved with the weights
+normalize_reward: true # by the spread of the discounted returns, a dataset's too
+clip_normalized: false # true scales as VecNormalize does, which clips rewards
 exclusive: false # true: only one instance may exist, which training and evaluation share

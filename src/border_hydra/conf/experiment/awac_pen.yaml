@@ -14,6 +14,13 @@ network:
 
 optimizer:
   lr: 0.0003
+  schedule: constant
+
+env:
+  normalize_reward: false
+
+dataset:
+  normalize_obs: false
 
 trainer:
   max_opts: 1000000

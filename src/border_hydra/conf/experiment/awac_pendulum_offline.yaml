@@ -8,7 +8,6 @@ defaults:
 agent:
   batch_size: 128
   gamma: 0.98
-  inv_lambda: 0.3 # a higher one gains on mixed data, and fails on expert data
   adv_softmax: true
 
 critic:
@@ -20,10 +19,6 @@ network:
 optimizer:
   lr: 0.006
   schedule: cosine
-  schedule_opts: 3000 # the rate is 0 from here on: raise it with trainer.max_opts
-
-dataset:
-  normalize_obs: true
 
 buffer:
   capacity: 100000

@@ -11,10 +11,6 @@ network:
 optimizer:
   lr: 0.003
   schedule: cosine
-  schedule_opts: 3000 # the rate is 0 from here on: raise it with trainer.max_opts
-
-dataset:
-  normalize_obs: true
 
 trainer:
   max_opts: 3000

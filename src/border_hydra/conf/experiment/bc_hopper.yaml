@@ -14,10 +14,6 @@ network:
 optimizer:
   lr: 0.002
   schedule: cosine
-  schedule_opts: 4000 # the rate is 0 from here on: raise it with trainer.max_opts
-
-dataset:
-  normalize_obs: true
 
 trainer:
   max_opts: 4000

@@ -13,6 +13,10 @@ network:
 
 optimizer:
   lr: 0.0003
+  schedule: constant
+
+dataset:
+  normalize_obs: false
 
 trainer:
   max_opts: 1000000

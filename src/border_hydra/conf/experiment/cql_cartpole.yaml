@@ -10,9 +10,6 @@ critic:
 network:
   layer_norm: true
 
-optimizer:
-  schedule_opts: 8000
-
 trainer:
   max_opts: 8000
   eval_interval: 4000

@@ -4,3 +4,6 @@ defaults:
   - sac_pendulum
   - override /agent: crossq
   - override /optimizer: crossq
+
+agent:
+  policy_delay: 3 # as published

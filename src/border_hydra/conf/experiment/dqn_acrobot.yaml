@@ -7,7 +7,6 @@ defaults:
 
 agent:
   batch_size: 128
-  critic_loss: mse
   discount_factor: 0.98
   tau: 0.03
   soft_update_interval: 1
@@ -24,9 +23,6 @@ buffer:
 
 optimizer:
   lr: 0.005
-  schedule: linear
-  schedule_opts: 19500
-  final_lr_scale: 0.01
 
 trainer:
   max_opts: 19500

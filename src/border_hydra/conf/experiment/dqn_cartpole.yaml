@@ -7,7 +7,6 @@ defaults:
 
 agent:
   batch_size: 64
-  critic_loss: mse
   discount_factor: 0.997
   tau: 1.0
   soft_update_interval: 64
@@ -23,9 +22,6 @@ buffer:
 
 optimizer:
   lr: 0.005
-  schedule: linear
-  schedule_opts: 15000
-  final_lr_scale: 0.01
 
 trainer:
   max_opts: 15000

@@ -7,7 +7,6 @@ defaults:
 
 agent:
   batch_size: 128
-  critic_loss: mse
   discount_factor: 0.995
   tau: 0.01
   soft_update_interval: 1
@@ -28,9 +27,6 @@ dataset:
 
 optimizer:
   lr: 0.003
-  schedule: linear
-  schedule_opts: 24750
-  final_lr_scale: 0.01
 
 trainer:
   max_opts: 24750

@@ -5,13 +5,9 @@ defaults:
   - override /optimizer: adam
   - override /env: mountaincar
 
-env:
-  wrappers: # the velocity is otherwise a thirteenth of the position's size
-    - {_target_: gymnasium.wrappers.RescaleObservation, min_obs: -1.0, max_obs: 1.0}
 
 agent:
   batch_size: 128
-  critic_loss: mse
   discount_factor: 0.98
   tau: 0.02
   soft_update_interval: 1
@@ -27,9 +23,6 @@ buffer:
 
 optimizer:
   lr: 0.008
-  schedule: linear
-  schedule_opts: 12000
-  final_lr_scale: 0.01
 
 trainer:
   max_opts: 12000

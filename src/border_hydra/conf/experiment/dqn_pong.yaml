@@ -7,9 +7,11 @@ defaults:
   - override /network: atari_cnn
 
 env:
+  normalize_reward: false # they are clipped to ±1, by convention
   id: ALE/Pong-v5
 
 agent:
+  critic_loss: smooth_l1
   batch_size: 32
   tau: 1.0
   soft_update_interval: 10000
@@ -20,6 +22,7 @@ agent:
 
 optimizer:
   lr: 0.0001
+  schedule: constant
 
 buffer:
   capacity: 262144

@@ -17,11 +17,6 @@ network:
 optimizer:
   lr: 0.002
   schedule: cosine
-  schedule_opts: 4000 # the rate is 0 from here on: raise it with trainer.max_opts
-
-dataset:
-  normalize_obs: true
-  reward_scale: 0.1
 
 trainer:
   max_opts: 4000

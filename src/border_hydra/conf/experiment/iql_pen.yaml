@@ -8,12 +8,20 @@ defaults:
 agent:
   batch_size: 256
   inv_lambda: 3.0
+  exp_adv_max: 100.0
 
 network:
   units: [256, 256, 256]
 
 optimizer:
   lr: 0.0003
+  schedule: constant
+
+env:
+  normalize_reward: false
+
+dataset:
+  normalize_obs: false
 
 trainer:
   max_opts: 1000000

@@ -18,11 +18,6 @@ network:
 optimizer:
   lr: 0.006
   schedule: cosine
-  schedule_opts: 3000 # the rate is 0 from here on: raise it with trainer.max_opts
-
-dataset:
-  normalize_obs: true
-  reward_scale: 0.1
 
 buffer:
   capacity: 100000

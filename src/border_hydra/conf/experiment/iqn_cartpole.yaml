@@ -25,9 +25,6 @@ buffer:
 
 optimizer:
   lr: 0.002
-  schedule: linear
-  schedule_opts: 15000
-  final_lr_scale: 0.01
 
 trainer:
   max_opts: 15000

@@ -8,15 +8,6 @@ agent:
   batch_size: 128
   gae_lambda: 0.94
 
-env:
-  normalize_obs: true
-  normalize_reward: true
-
-optimizer:
-  lr: 0.001
-  schedule: linear
-  schedule_opts: 97
-
 trainer:
   opt_interval: 1024
   max_opts: 97

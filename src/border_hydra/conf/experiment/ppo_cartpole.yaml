@@ -10,11 +10,6 @@ agent:
   gamma: 0.98
   gae_lambda: 0.8
 
-optimizer:
-  lr: 0.001
-  schedule: linear
-  schedule_opts: 390
-
 trainer:
   opt_interval: 256
   max_opts: 390

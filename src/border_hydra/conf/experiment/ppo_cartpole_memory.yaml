@@ -12,8 +12,6 @@ agent:
   sequence_length: 8
 
 env:
-  normalize_obs: true
-  normalize_reward: true
   wrappers:
     - {_target_: border_hydra.envs.wrappers.KeepEntries, entries: [0, 2]}
 
@@ -23,8 +21,6 @@ network:
 
 optimizer:
   lr: 0.002
-  schedule: linear
-  schedule_opts: 195
 
 trainer:
   opt_interval: 512

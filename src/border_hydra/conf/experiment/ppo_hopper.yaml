@@ -8,13 +8,8 @@ agent:
   gamma: 0.99 # at 0.995, some seeds learn to stand still
   log_std_init: -0.5
 
-env:
-  normalize_obs: true
-  normalize_reward: true
-
 optimizer:
-  schedule: linear
-  schedule_opts: 488
+  lr: 0.0003
 
 trainer:
   max_opts: 488

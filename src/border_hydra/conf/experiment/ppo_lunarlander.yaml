@@ -13,13 +13,6 @@ agent:
 
 env:
   n_envs: 16
-  normalize_obs: true
-  normalize_reward: true
-
-optimizer:
-  lr: 0.001
-  schedule: linear
-  schedule_opts: 240
 
 trainer:
   opt_interval: 2048

@@ -10,12 +10,6 @@ agent:
 
 env:
   id: MiniGrid-DoorKey-5x5-v0
-  normalize_obs: true
-
-optimizer:
-  lr: 0.001
-  schedule: linear
-  schedule_opts: 97
 
 trainer:
   opt_interval: 1024

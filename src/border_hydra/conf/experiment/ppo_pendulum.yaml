@@ -9,14 +9,6 @@ agent:
   gamma: 0.95
   gae_lambda: 0.9
 
-env:
-  normalize_reward: true
-
-optimizer:
-  lr: 0.001
-  schedule: linear
-  schedule_opts: 97
-
 trainer:
   opt_interval: 1024
   max_opts: 97

@@ -6,4 +6,4 @@ defaults:
 
 agent: # one policy made the data, so it tells little of other actions
   actor_beta: 0.5
-  critic_beta: 0.1
+  critic_beta: 0.015

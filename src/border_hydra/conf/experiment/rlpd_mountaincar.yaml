@@ -7,15 +7,12 @@ defaults:
 agent:
   n_updates_per_opt: 4
   gamma: 0.99
-  ent_coef_mode:
-    initial: 0.1
 
 critic:
   tau: 0.02
 
 env:
   id: MountainCarContinuous-v0
-  normalize_obs: true
 
 trainer:
   max_opts: 3800

@@ -6,11 +6,7 @@ defaults:
   - override /env: fetch_reach
 
 agent:
-  batch_size: 128
   gamma: 0.9
-
-critic:
-  tau: 0.02
 
 network:
   units: [64, 64]

@@ -7,9 +7,19 @@ defaults:
 
 agent:
   batch_size: 256
+  ent_coef_mode:
+    initial: 1.0
 
 optimizer:
   lr: 0.0003
+  schedule: constant
+
+env:
+  normalize_obs: false
+  normalize_reward: false
+
+critic:
+  tau: 0.005
 
 trainer:
   max_opts: 990000

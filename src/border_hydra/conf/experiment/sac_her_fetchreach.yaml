@@ -8,20 +8,12 @@ defaults:
 
 env:
   id: FetchReach-v4
-  normalize_obs: true
 
 agent:
-  batch_size: 128
   gamma: 0.95
-
-critic:
-  tau: 0.02
 
 network:
   units: [64, 64]
-
-optimizer:
-  lr: 0.001
 
 buffer:
   capacity: 100000

@@ -8,20 +8,13 @@ defaults:
 env:
   id: parking-v0
   max_episode_steps: 100 # its own limit is 500, and parking takes about 20
-  normalize_obs: true
 
 agent:
   batch_size: 256
   gamma: 0.95
 
-critic:
-  tau: 0.02
-
 network:
   units: [128, 128]
-
-optimizer:
-  lr: 0.001
 
 buffer:
   capacity: 100000

@@ -6,7 +6,6 @@ defaults:
   - override /env: hopper
 
 agent:
-  batch_size: 128
   gamma: 0.995 # at 0.99, most tuning seeds ended with a return of about 500 or less
 
 critic:
@@ -18,9 +17,6 @@ network:
 buffer:
   capacity: 100000
   n_step: 2
-
-optimizer:
-  lr: 0.001
 
 trainer:
   max_opts: 48000

@@ -6,19 +6,13 @@ defaults:
   - override /env: pendulum
 
 agent:
-  batch_size: 128
   gamma: 0.98
-
-critic:
-  tau: 0.02
 
 network:
   units: [64, 64]
 
 optimizer:
   lr: 0.003
-  schedule: linear
-  schedule_opts: 9000
   final_lr_scale: 0.1
 
 buffer:

@@ -1,4 +1,4 @@
-# Residual blocks: one for each of `units`, all of one width. It is meant to go with env.normalize_obs=true.
+# Residual blocks: one for each of `units`, all of one width.
 defaults:
   - mlp
   - _self_

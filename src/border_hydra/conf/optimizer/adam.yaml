@@ -1,8 +1,8 @@
 kind: adam
 lr: 1.0e-3
-schedule: constant # constant, linear or cosine
-schedule_opts: null # the rate falls to lr * final_lr_scale over this many opts
-final_lr_scale: 0.0
+schedule: linear # constant, linear or cosine
+schedule_opts: null # the rate falls to lr * final_lr_scale over this many opts; null: over the budget
+final_lr_scale: 0.05
 max_grad_norm: null
 warmup_opts: 0 # the rate rises linearly over this many opts, and the schedule follows them
 _target_: null # a torch.optim class in this one's place, built as cls(parameters, lr=lr, **kwargs)

@@ -7,5 +7,5 @@ hydra:
     params:
       optimizer.lr: tag(log, interval(1e-5, 1e-2))
       agent.tau_iql: interval(0.6, 0.95)
-      agent.inv_lambda: tag(log, interval(0.5, 10.0))
+      agent.inv_lambda: tag(log, interval(3.0, 300.0))
       critic.tau: tag(log, interval(0.001, 0.05))

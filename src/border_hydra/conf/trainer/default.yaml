@@ -7,7 +7,7 @@ record_compute_cost_interval: 500
 record_agent_info_interval: 100
 # Counted in env steps:
 opt_interval: 1
-warmup_period: 1000
+warmup_period: null # null: 5·√(the budget's env steps)
 max_env_steps: null
 eval_env_interval: null
 

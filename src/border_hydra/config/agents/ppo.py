@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self
 
 from border_hydra.config.parts import (
     NetworkConfig,
@@ -32,7 +32,7 @@ class PpoConfig(AgentConfig):
     opt_config: OptimizerConfig = field(default_factory=border_adam)
     gamma: Fraction = 0.99
     gae_lambda: Fraction = 0.95
-    normalize_advantage: bool = True
+    normalize_advantage: Literal["minibatch"] | bool = True  # true: over the rollout
     clip_range: Positive = 0.2
     clip_range_vf: Positive | None = None
     vf_coef: NonNegative = 0.5

@@ -29,12 +29,15 @@ class Explorer:
     n_opts: Natural = 0  # actions already taken when the run starts
     eps_start: Fraction = 1.0
     eps_final: Fraction = 0.02
-    final_step: Count = 100_000
+    final_step: Count | None = 100_000  # None: a share of the budget
+    temperature: Positive = 1.0  # of the softmax
 
     def idle_keys(self) -> Iterator[Idle]:
         if self.kind == "softmax":
             names = ("n_opts", "eps_start", "eps_final", "final_step")
             yield [f"agent.explorer.{name}" for name in names], "it is for agent.explorer=epsilon_greedy"
+        else:
+            yield ["agent.explorer.temperature"], "it is for agent.explorer=softmax"
 
 
 @dataclass(frozen=True)
@@ -106,3 +109,4 @@ class IqnConfig(QLearningConfig):
     sample_percents_tgt: Percents = "uniform8"
     sample_percents_act: Percents = "const32"
     dueling: bool = False
+    fit_mean: bool = False  # the quantiles' mean is fitted by a squared error

@@ -76,6 +76,7 @@ class TqcConfig(SoftConfig):
     actor_value: ActorValue = "mean"
     n_quantiles: Count = 25  # per critic
     n_dropped: Natural = 2  # per critic, from the top of the pooled targets
+    fit_mean: bool = False  # the quantiles' mean is fitted by a squared error
 
     def check_section(self, at: str) -> None:
         if self.n_dropped >= self.n_quantiles:
@@ -94,6 +95,7 @@ class CrossQConfig(SoftConfig):
     kind = "crossq"
 
     policy_delay: Count = 3
+    output_scale: Positive = 1.0  # multiplies the critics' outputs
 
     def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
         yield from super().idle_keys(run)
@@ -110,6 +112,7 @@ class CqlConfig(SacConfig):
 
     ent_coef_mode: EntCoefMode = field(default_factory=lambda: EntCoefMode("auto"))
     conservative_weight: NonNegative | None = None  # None: by the kind of action
+    temperature: Positive = 1.0  # the unit in which the loss measures values
     n_action_samples: Count = 10
     calibrated: bool = False
     explorer: Explorer = field(default_factory=_seldom_random)
@@ -117,13 +120,6 @@ class CqlConfig(SacConfig):
     def weight_for(self, actions: str) -> float:
         usual = 5.0 if actions == "continuous" else 1.0
         return usual if self.conservative_weight is None else self.conservative_weight
-
-    def check_run(self, run: RunConfig) -> None:
-        if self.calibrated and run.online and run.env.normalize_reward:
-            raise InputError(
-                "agent.calibrated=true compares Q with the data's returns, whose units "
-                "env.normalize_reward=true would keep changing. Use dataset.reward_scale in its place."
-            )
 
     def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
         yield from super().idle_keys(run)

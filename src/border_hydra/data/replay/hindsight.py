@@ -51,10 +51,9 @@ class Hindsight:
         self._table = GoalTable(replay.capacity, goal_space(spaces.observation, None), n_envs)
         self._endings = _SeenEndings()
         self._discounts = np.concatenate([[1.0], replay.discounts])
-        self._columns = columns = next(leaf.columns for leaf in spaces.leaves if leaf.path == (DESIRED,))
-        statistics = (None if each is None else each[columns] for each in (spaces.obs_mean, spaces.obs_std))
+        self._columns = next(leaf.columns for leaf in spaces.leaves if leaf.path == (DESIRED,))
         goal = gym.spaces.Dict({DESIRED: spaces.observation[DESIRED]})  # type: ignore[index]
-        self._goal = Spaces(goal, spaces.action, *statistics)
+        self._goal = Spaces(goal, spaces.action)
 
     def __len__(self) -> int:
         return len(self._replay)
@@ -75,7 +74,7 @@ class Hindsight:
     def as_learned(self, transition: Transition) -> Transition:
         """The latest transition for running statistics, whose goals must be spread as a batch's are.
 
-        A task's own goals may never vary in an entry, where a relabelled one would then be clipped.
+        A task's own goals may never vary in an entry, where a relabelled one would then be ignored.
         """
         count = self._replay.collected
         if transition.goal is None or int(count * self._share) == int((count - 1) * self._share):

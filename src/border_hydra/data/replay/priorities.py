@@ -87,7 +87,9 @@ class Priorities:
             self._stale.clear()
         self._drawn = tree.find((np.arange(len(shares)) + shares) / len(shares))
         drawn = tree.leaves[self._drawn]
-        beta = config.beta_0 + (config.beta_final - config.beta_0) * min(1.0, opt_steps / config.n_opts_final)
+        beta = config.beta_0 + (config.beta_final - config.beta_0) * min(
+            1.0, opt_steps / (config.n_opts_final or 1)
+        )
         # (N·P(i))^−β over its maximum, which belongs to the smallest priority.
         weight[:] = ((tree.minimum() if config.normalize == "all" else drawn.min()) / drawn) ** beta
         return self._drawn

@@ -40,12 +40,10 @@ class MixedStore:
         self._frames = [FrameStore(capacity, _frames_of(image)) for image in self._images]
         self._rest = np.delete(np.arange(width), np.r_[tuple(image.columns for image in self._images)])
         self._vectors = VectorStore(capacity, self._rest.shape)
-        self._mean = np.zeros(width, np.float32) if spaces.obs_mean is None else spaces.obs_mean
-        self._std = np.ones(width, np.float32) if spaces.obs_std is None else spaces.obs_std
 
     def write(self, row: int, env: int, obs: np.ndarray, next_obs: np.ndarray) -> None:
         self._vectors.write(row, env, obs[self._rest], next_obs[self._rest])
-        both = np.rint(np.stack([obs, next_obs]) * self._std + self._mean)
+        both = np.rint(np.stack([obs, next_obs]))
         for image, frames in zip(self._images, self._frames, strict=True):
             frames.write(row, env, *both[:, image.columns].astype(np.uint8).reshape(2, *_frames_of(image)))
 
@@ -57,9 +55,7 @@ class MixedStore:
         for image, frames in zip(self._images, self._frames, strict=True):
             both, columns = np.empty((2, len(rows), *_frames_of(image)), np.uint8), image.columns
             frames.read(rows, last_rows, *both)
-            for values, out in zip(both.reshape(2, len(rows), -1), (obs, next_obs), strict=True):
-                np.subtract(values, self._mean[columns], out=out[:, columns])
-                out[:, columns] /= self._std[columns]
+            obs[:, columns], next_obs[:, columns] = both.reshape(2, len(rows), -1)
 
     def state_dict(self, size: int) -> dict[str, Any]:
         return {

@@ -22,8 +22,7 @@ class Collect(RunCallback):
             warm = clock.env_steps >= max(config.warmup_period, clock.refill_until)
             if warm and (clock.env_steps % config.opt_interval == 0 or not run.between_opts):
                 run.update_due = True
-                if self._collector.normalizes:
-                    self._collector.publish_statistics(before_opt=True)
+                self._collector.publish_statistics()
                 return
             run.call("on_idle_env_step")
             if run.epoch_over:

@@ -82,17 +82,14 @@ class Save(RunCallback):
         run, shared = self.run, next(iter(states.values()))
         run.clock.load_state_dict(shared["clock"])
         set_counters(run.trainer, run.clock.updates, run.clock.epochs)
-        if "logs" in shared:
-            run.logs.load_state_dict(shared["logs"])
+        run.logs.load_state_dict(shared["logs"])
         missing = self._callbacks.load_state_dict(run.trainer, shared)
         inexact = {}
         for index, state in states.items():
             run.engine.load_state_dict(index, state["engine"])
             inexact[index] = run.members[index].load_state_dict(state["member"]) + missing
         run.engine.follow_schedules(run.opt_steps)
-        self._stop_to_restore = (keep_stop and shared.get("stop", False)) or self._callbacks.out_of_time(
-            run.trainer
-        )
+        self._stop_to_restore = (keep_stop and shared["stop"]) or self._callbacks.out_of_time(run.trainer)
         return inexact
 
     def restore_stop(self) -> None:

@@ -8,17 +8,18 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import LearningRateMonitor, WeightAveraging
 
-from border_hydra.agents.weights import load_weights
 from border_hydra.config.score import ESTIMATE, RETURN
 from border_hydra.errors import InputError
 from border_hydra.runs import provenance
 from border_hydra.runs.console import log, shell_path
+from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.policy import load_run_weights
 from border_hydra.training import signals
 from border_hydra.training.callbacks.base import RunCallback
 from border_hydra.training.callbacks.save import Save
 from border_hydra.training.flags import check_stock_callbacks, check_trainer
 from border_hydra.training.folders import PackFolders
-from border_hydra.training.hardware import compiler_of, how_compiled
+from border_hydra.training.hardware import how_compiled
 from border_hydra.training.hook_support import GradientHooks, warn_of_uncalled_hooks
 from border_hydra.training.lightning_internals import detects_anomalies, estimating
 from border_hydra.training.optimizers import Optimizers, lone_or_list
@@ -119,7 +120,7 @@ class Start(RunCallback):
                 member.stay_out(earlier)
                 self.run.engine.retire(member.index)
                 if member.status == "stopped":
-                    load_weights(member.agent, folders.paths[member.index] / "last")
+                    load_run_weights(member.agent, RunFolder(folders.paths[member.index]), "last")
         return inexact
 
     def _changes_since(self, summary: dict[str, Any]) -> list[str]:
@@ -133,7 +134,7 @@ class Start(RunCallback):
         if not summary.get("device", run.engine.device.type).startswith(run.engine.device.type):
             changes.append("its device changed")  # a sweep's job takes whichever GPU is free
         built_by = how_compiled(run.engine.compiler)["toolchain"]
-        before = compiler_of(summary) if run.clock.updates or run.env_steps else None
+        before = summary.get("compiler") if run.clock.updates or run.env_steps else None
         if before and not run.engine.compiled:
             changes.append("it was compiled, and now runs eagerly")
         elif before and before != run.engine.compiler:

@@ -1,0 +1,49 @@
+"""Lengths that a config leaves null follow its budget: the warm-up, and the schedules of rates, ε and β."""
+
+import math
+from dataclasses import replace
+
+from border_hydra.config.agents import Explorer
+from border_hydra.config.parts import OptimizerConfig, parts_of, with_parts
+from border_hydra.config.run import PerConfig, RunConfig, TrainerConfig
+from border_hydra.errors import InputError
+
+EXPLORING_SHARE = 0.2  # of the env steps
+LONGEST_WARMUP, LONGEST_EXPLORING = 10_000, 1_000_000  # a vast budget often means "until I stop it"
+
+
+def usual_warmup(trainer: TrainerConfig) -> int:
+    """5·√(env steps): 350 of 5,000, and the customary 5,000 of a million."""
+    return min(round(5 * math.sqrt(_env_steps(trainer))), LONGEST_WARMUP)
+
+
+def fit_schedules(config: RunConfig) -> RunConfig:
+    opts = config.planned_opts
+    exploring = min(math.ceil(EXPLORING_SHARE * _env_steps(config.trainer)), LONGEST_EXPLORING) or 1
+
+    def optimizer(part: OptimizerConfig) -> OptimizerConfig:
+        if part.schedule == "constant" or part.schedule_opts:
+            return part
+        return replace(part, schedule_opts=max(opts - part.warmup_opts, 1))
+
+    config = with_parts(config, OptimizerConfig, optimizer)
+    config = with_parts(config, Explorer, lambda part: replace(part, final_step=part.final_step or exploring))
+    return with_parts(
+        config, PerConfig, lambda part: replace(part, n_opts_final=part.n_opts_final or max(opts, 1))
+    )
+
+
+def check_rate_stays_above_zero(config: RunConfig) -> None:
+    for part in parts_of(config.agent, OptimizerConfig):
+        end = part.warmup_opts + (part.schedule_opts or 0)
+        if part.schedule != "constant" and part.final_lr_scale == 0 and end < config.planned_opts:
+            raise InputError(
+                f"schedule_opts={part.schedule_opts} brings the rate to 0 at opt {end:,} of "
+                f"{config.planned_opts:,}, and nothing would be learned after that. "
+                "Set optimizer.schedule_opts=null, which follows the budget."
+            )
+
+
+def _env_steps(trainer: TrainerConfig) -> int:
+    by_opts = trainer.max_opts and trainer.max_opts * trainer.opt_interval
+    return min(filter(None, (by_opts, trainer.max_env_steps)), default=0)

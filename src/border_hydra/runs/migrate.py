@@ -1,0 +1,213 @@
+"""Turns what an earlier format stored into today's, in memory. No other module knows of earlier formats.
+
+Each file tells its own format, since a folder that was resumed holds files of several.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from border_hydra.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from border_hydra.envs.spaces import Spaces
+
+FORMAT_VERSION = 2
+VERSION_KEY = "format_version"
+
+Data = dict[str, Any]
+Arrays = dict[str, "np.ndarray"]
+
+# Format 1 divided by √(variance + ε), and clipped the result.
+_EPS, _CLIP = 1e-8, 10.0
+_OLD_PREFIX = "input_statistics."
+
+
+def stamped(data: Data) -> Data:
+    """A file's content, with today's format."""
+    return {VERSION_KEY: FORMAT_VERSION} | {key: value for key, value in data.items() if key != VERSION_KEY}
+
+
+def check_format(file: Path, version: Any) -> None:
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise InputError(
+            f"{file} has format_version {version}, and this border-hydra reads up to {FORMAT_VERSION}. "
+            "Upgrade border-hydra."
+        )
+
+
+def config(stored: Data, file: Path) -> Data:
+    """With every value written out that format 1 implied."""
+    check_format(file, version := stored.get(VERSION_KEY, 1))
+    raw = {key: value for key, value in stored.items() if key != VERSION_KEY}
+    if version == FORMAT_VERSION:
+        return raw
+    raw = {"rescale": False, "action_masks": False, "cudnn_tf32": True} | copy.deepcopy(raw)
+    agent, env, dataset, trainer = (_section(raw, name) for name in ("agent", "env", "dataset", "trainer"))
+    if raw["rescale"] == "auto":
+        raw["rescale"] = not any(
+            _names_own_class(raw.get(name)) for name in ("agent", "network", "actor", "critic")
+        )
+    online = dataset.get("source") is None or bool(dataset.get("online"))
+    for name in ("normalize_obs", "normalize_reward"):
+        env[name] = online and env.get(name, False)
+    env["clip_normalized"] = env["normalize_obs"] or env["normalize_reward"]
+    dataset.setdefault("normalize_obs", False)
+    trainer.setdefault("warmup_period", 0)
+    if agent.get("normalize_advantage") is True and "gae_lambda" in agent:
+        agent["normalize_advantage"] = "minibatch"
+    return raw
+
+
+def summary(stored: Data) -> Data:
+    if stored[VERSION_KEY] == 1 and stored.get("compiled"):
+        return {"compiler": "inductor"} | stored  # once the only one
+    return stored
+
+
+def spaces(stored: Data, read_config: Callable[[], Data]) -> Data:
+    """In format 1, the run's config told whether statistics followed the collected steps."""
+    if VERSION_KEY in stored:
+        return stored
+    env, fixed = read_config()["env"], stored.get("obs_mean") is not None
+    of_bytes = fixed and not any(stored["obs_mean"]) and set(stored["obs_std"]) <= {1, 255}
+    standardized = env["normalize_obs"] or (fixed and not of_bytes)
+    return stored | {
+        "standardized": standardized,
+        "scaled_bytes": of_bytes and not standardized,
+        "scaled_rewards": env["normalize_reward"],
+        "clipped": env["clip_normalized"],
+    }
+
+
+def weights(file: Path, read: Callable[[Path], Data], stored_spaces: Data, now: "Spaces") -> Data:
+    """The tensors of one of a run's weight files."""
+    if VERSION_KEY in stored_spaces:
+        return read(file)
+    if file.name != "statistics.pt":
+        return {key: tensor for key, tensor in read(file).items() if not key.startswith(_OLD_PREFIX)}
+    tensors = read(file) if now.clipped or file.exists() else {}  # only running statistics had a file
+    if any(key.endswith("_scale") for key in tensors):  # written since, by a resume
+        return tensors
+    return _scaling({key: tensor.numpy() for key, tensor in tensors.items()}, stored_spaces, now)
+
+
+def checkpoint(stored: Data, stored_spaces: Data, now: "Spaces") -> Data:
+    if VERSION_KEY in stored:
+        return stored
+    clock = {"refill_until": 0, "epochs": [0, "running", stored["clock"]["updates"]]} | stored["clock"]
+    member = {"acting_state": {}, "optimizers": {"schedulers": [], "seen": []}} | stored["member"]
+    member["statistics"] = _statistics(member.get("statistics"), stored_spaces)
+    if stored_spaces.get("obs_mean") is not None:
+        _restore_raw_observations(member, stored_spaces, now)
+    recorder = {"latest": {}, "over_epoch": {}, "best_score": stored["recorder"]["best_return"]}
+    implied = {"logs": {"logged_at": {}, "callback_metrics": {}}, "stop": False, "unstorable": []}
+    return (
+        implied
+        | stored
+        | {
+            "clock": clock,
+            "member": member,
+            "engine": _engine(stored["engine"], stored_spaces, now),
+            "recorder": recorder | stored["recorder"],
+        }
+    )
+
+
+def _section(raw: Data, name: str) -> Data:
+    if raw.get(name) is None:
+        raw[name] = {}
+    return raw[name] if isinstance(raw[name], dict) else {}
+
+
+def _names_own_class(section: Any) -> bool:
+    """Whether it names an agent or a network of the user's own."""
+    if not isinstance(section, dict):
+        return False
+    parts = (part for name, part in section.items() if name != "opt_config")
+    return bool(section.get("_target_")) or any(map(_names_own_class, parts))
+
+
+def _fixed_units(stored_spaces: Data) -> tuple[Any, Any]:
+    """The mean and the divisor that format 1 applied to observations as it read them."""
+    import numpy as np
+
+    if stored_spaces.get("obs_mean") is None:
+        return 0.0, 1.0
+    return np.array(stored_spaces["obs_mean"]), np.array(stored_spaces["obs_std"])
+
+
+def _scaling(old: Arrays, stored_spaces: Data, now: "Spaces") -> Arrays:
+    """The buffers of `Scaling`. Running statistics were of observations that the fixed ones had scaled."""
+    import numpy as np
+
+    new: Data = {}
+    mean, std = _fixed_units(stored_spaces)
+    if "obs_var" in old:
+        scale = std * np.sqrt(old["obs_var"] + _EPS)
+        new = {"obs_mean": mean + std * old["obs_mean"], "obs_scale": scale}
+        new |= {"obs_count": old["obs_count"], "obs_limit": _CLIP}
+    elif now.standardized and stored_spaces.get("obs_mean") is not None:
+        new = {"obs_mean": mean, "obs_scale": std, "obs_count": math.inf, "obs_limit": math.inf}
+    if "return_var" in old:
+        new |= {name: old[name] for name in ("return_mean", "return_count")}
+        new["return_scale"] = np.sqrt(old["return_var"] + _EPS)
+    return {name: np.array(value, np.float32) for name, value in new.items()}
+
+
+def _engine(old: Data, stored_spaces: Data, now: "Spaces") -> Data:
+    engine = {"changed_buffers": {}} | old
+    if "steps" in old:
+        engine["optimizers"] = [{"groups": [{"step": steps}]} for steps in old["steps"]]
+        engine["metric_keys"] = [f"/{name}" for name in old["metric_names"]]
+    prefix = f"weights.{_OLD_PREFIX}"
+    statistics = {key.removeprefix(prefix): t for key, t in old["tensors"].items() if key.startswith(prefix)}
+    engine["tensors"] = {key: t for key, t in old["tensors"].items() if not key.startswith(prefix)} | {
+        f"weights.scaling.{name}": t for name, t in _scaling(statistics, stored_spaces, now).items()
+    }
+    return engine
+
+
+def _statistics(old: Data | None, stored_spaces: Data) -> Data:
+    def running(moments: Data | None, offset: Any, unit: Any) -> Data | None:
+        if moments is None:
+            return None
+        waiting, total = moments["waiting"], None
+        if moments["totals"]:
+            mean, var, count = moments["totals"]
+            mean = offset + unit * mean
+            total = [count, mean, unit**2 * (var + _EPS), mean, mean]
+        raw = offset + unit * waiting if len(waiting) else waiting
+        return {"total": total, "waiting": raw, "unpublished": len(waiting)}
+
+    obs, returns = old["moments"] if old else (None, None)
+    parts = [running(obs, *_fixed_units(stored_spaces)), running(returns, 0.0, 1.0)]
+    return {"running": parts, "so_far": old["so_far"] if old else [], "bound": 0.0}
+
+
+def _restore_raw_observations(member: Data, stored_spaces: Data, now: "Spaces") -> None:
+    """Format 1 kept observations as the fixed statistics had scaled them."""
+    import numpy as np
+
+    mean, std = _fixed_units(stored_spaces)
+    beside_images = np.ones(len(mean), bool)  # a replay buffer holds images of bytes apart, and raw
+    for image in now.images:
+        beside_images[image.columns] = not image.of_bytes
+    for holder in _holders_of_observations([member["replay"], member["pending"]]):
+        for name in ("obs", "next_obs"):
+            columns = slice(None) if holder[name].shape[-1] == len(mean) else beside_images
+            holder[name] = (mean[columns] + std[columns] * holder[name]).astype(np.float32)
+    for env in member["envs"]["envs"] if member["envs"] else ():
+        env["checksum"] = None  # it was of the scaled observations
+
+
+def _holders_of_observations(state: Any) -> Iterator[Data]:
+    if isinstance(state, dict) and {"obs", "next_obs"} <= state.keys():
+        yield state
+    elif isinstance(state, dict | list):
+        for part in state.values() if isinstance(state, dict) else state:
+            yield from _holders_of_observations(part)
