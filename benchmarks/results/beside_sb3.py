@@ -13,7 +13,7 @@ from benchmarks.markdown import table
 from benchmarks.results.online import preset_scores
 from benchmarks.results.protocol import MARKS, WATCH_INTERVAL, read_result, write_result
 from benchmarks.results.runs import claim, config_of, env_steps_of, run_peer
-from benchmarks.results.summary import Estimate, each, number
+from benchmarks.results.summary import Estimate, each
 from border_hydra.config.compose import compose
 
 ROWS = ("dqn_cartpole", "dqn_acrobot", "sac_pendulum")
@@ -78,7 +78,7 @@ def page(out: Path, names: Sequence[str]) -> str:
         returns.append([env_id, f"{steps:,}", str(ours), str(theirs), each(equal), ours.beside(theirs)])
         (own, own_steps), (peer, peer_steps) = map(time_median_seed, sides)
         seconds = (f"{'' if race['passed'] else '>'}{race['seconds']:.1f}" for race in (own, peer))
-        times.append([env_id, own_steps, peer_steps, *seconds, number(own["seconds"] / peer["seconds"], 2)])
+        times.append([env_id, own_steps, peer_steps, *seconds, f"{own['seconds'] / peer['seconds']:.2f}"])
     header = ["task", "env steps", "ours: IQM (95% interval)", "SB3", "SB3's seeds", "our interval"]
     timed = ["task", "our env steps to the mark, thousands", "SB3's", "our seconds", "SB3's", "share"]
     return f"{table(header, returns)}\n\n{table(timed, times)}"

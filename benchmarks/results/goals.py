@@ -45,7 +45,7 @@ def page(out: Path, names: Sequence[str]) -> str:
             estimate, steps = Estimate.of(rates), env_steps_of(folder / "seed-0")
             cells = [
                 f"{steps:,}",
-                estimate.shown(2),
+                estimate.shown(2, digits=2),
                 verdict(estimate, mark if buffer == "her" else None, 2),
                 each(rates, 2),
             ]

@@ -37,15 +37,7 @@ def preset_table(folder: Path, seeds_and_marks: Mapping[str, tuple[int, float | 
     rows = []
     for name, (n_seeds, mark) in seeds_and_marks.items():
         scores = train_and_score(folder / name, [f"experiment={name}"], n_seeds)
-        estimate, finer = Estimate.of(scores), 2 * (max(map(abs, scores)) <= 1)
+        estimate = Estimate.of(scores)
         steps = env_steps_of(folder / name / "seed-0")
-        rows.append(
-            [
-                f"`{name}`",
-                f"{steps:,}",
-                estimate.shown(1 + finer),
-                verdict(estimate, mark, finer),
-                each(scores, finer),
-            ]
-        )
+        rows.append([f"`{name}`", f"{steps:,}", str(estimate), verdict(estimate, mark), each(scores)])
     return table(["experiment", "env steps", "IQM (95% interval)", "mark", "each seed, from 0"], rows)

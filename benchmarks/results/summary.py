@@ -5,15 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from border_hydra.numbers import show_numbers
 from border_hydra.report.statistics import iqm, iqm_interval
 
 
-def number(value: float, digits: int = 1) -> str:
-    return f"{value:.{digits}f}".replace("-", "−")
+def number(value: float, decimals: int = 1, beside: float = 0) -> str:
+    return _typeset(show_numbers([value], 2, decimals, beside)[0])
 
 
-def each(scores: Sequence[float], digits: int = 0) -> str:
-    return ", ".join(number(score, digits) for score in scores)
+def each(scores: Sequence[float], decimals: int = 0) -> str:
+    texts = [number(score, decimals, max(map(abs, scores))) for score in scores]
+    return ("; " if any("," in text for text in texts) else ", ").join(texts)
+
+
+def _typeset(text: str) -> str:
+    return text.replace("-", "−")
 
 
 class Estimate(NamedTuple):
@@ -30,13 +36,13 @@ class Estimate(NamedTuple):
     def beside(self, other: "Estimate") -> str:
         return "below" if self.high < other.low else "above" if self.low > other.high else "overlaps"
 
-    def shown(self, digits: int = 1) -> str:
-        return f"{number(self.value, digits)} ({number(self.low, digits)} to {number(self.high, digits)})"
+    def shown(self, decimals: int = 1, digits: int = 3) -> str:
+        return _typeset("{} ({} to {})".format(*show_numbers(self, digits, decimals)))
 
     __str__ = shown
 
 
-def verdict(estimate: Estimate, mark: float | None, digits: int = 0) -> str:
-    return (
-        "" if mark is None else f"{number(mark, digits)}, {'met' if estimate.value >= mark else '**missed**'}"
-    )
+def verdict(estimate: Estimate, mark: float | None, decimals: int = 0) -> str:
+    if mark is None:
+        return ""
+    return f"{number(mark, decimals)}, {'met' if estimate.value >= mark else '**missed**'}"

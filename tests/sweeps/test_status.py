@@ -32,7 +32,7 @@ def test_a_run_is_alive_while_a_process_holds_it(tmp_path, status):
     run = write_run(tmp_path / "run", 4.0, **RUNNING)  # 100 opts a second
     with RunFolder(run).locked():
         (found,) = status("--json")
-        assert status().splitlines()[1].split()[2:7] == ["running", "40%", "100", "00:06", "4"]
+        assert status().splitlines()[1].split()[2:7] == ["running", "40%", "100", "00:06", "4.0"]
     assert [found[key] for key in ("run", "status", "alive", "seconds_left")] == [
         str(run),
         "running",
@@ -130,7 +130,7 @@ def test_the_display_sums_up_the_folder(tmp_path, monkeypatch, caplog):
         while not caplog.messages and time.monotonic() < deadline:
             time.sleep(0.01)
         shown.close()
-    assert caplog.messages[0] == "Sweep 48%: 1 finished, 1 refused, 1 running, 2 queued; latest score 4"
+    assert caplog.messages[0] == "Sweep 48%: 1 finished, 1 refused, 1 running, 2 queued; latest score 4.0"
 
 
 def test_a_sweeps_jobs_have_no_stream_of_their_own(tmp_path, capsys, status):

@@ -14,6 +14,7 @@ from border_hydra.commands.options import add_code_options
 from border_hydra.config.folders import ADDED_DIRS, add_config_dirs
 from border_hydra.errors import InputError
 from border_hydra.interop.output import check_free, new_folder
+from border_hydra.numbers import show_number
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training.signals import handling
 
@@ -114,8 +115,8 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
     print(f"Wrote {steps} steps of {config.id} to {out}")
     for name, (_, budget) in players.items():
         if budget:
-            mean = fmean(returns[name])
-            print(f"  {name}: {budget} steps in {len(returns[name])} episode(s), mean return {mean:.1f}")
+            mean = show_number(fmean(returns[name]))
+            print(f"  {name}: {budget} steps in {len(returns[name])} episode(s), mean return {mean}")
     code = ["--trust", *(f"--config-dir={folder}" for folder in ADDED_DIRS)] if args.trust else []
     print("Train on it:", shlex.join(["border-hydra", "agent=bc", f"dataset.source={_quoted(out)}", *code]))
 

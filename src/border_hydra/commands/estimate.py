@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.folders import add_config_dirs
 from border_hydra.errors import InputError
+from border_hydra.numbers import show_number, show_numbers
 from border_hydra.runs.console import log, stdout_to_stderr
 
 if TYPE_CHECKING:
@@ -76,11 +77,13 @@ def main(argv: list[str]) -> int:
 def _table(group: "Group", gamma: float) -> str:
     rows = [("#", "estimate", "95% interval", "strays", "drift", "run")]
     ranked = sorted(group.estimates.items(), key=lambda pair: -pair[1].estimate)
+    largest = max(abs(one.estimate) for _, one in ranked)
     for rank, (path, one) in enumerate(ranked, 1):
-        figures = f"{one.estimate:.4g}", f"[{one.ci_low:.4g}, {one.ci_high:.4g}]", f"{one.straying:.0%}"
+        value, low, high = show_numbers([one.estimate, one.ci_low, one.ci_high], digits=4, beside=largest)
+        figures = value, f"[{low}, {high}]", f"{one.straying:.0%}"
         rows.append((str(rank), *figures, f"{one.drift:.2f}", _shown(path)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    own = f"The data's own return is {group.data_return:.4g}, over {group.episodes:,} episodes."
+    own = f"The data's own return is {show_number(group.data_return, 4)}, over {group.episodes:,} episodes."
     if group.cut_off:
         own += (
             f" It lacks what {group.cut_off:,} would have earned after timing out, which the estimates count."

@@ -12,6 +12,7 @@ from border_hydra.config.checks import MAX_EPISODES
 from border_hydra.config.folders import add_config_dirs
 from border_hydra.config.trust import ENVIRONMENT, POLICY
 from border_hydra.errors import InputError
+from border_hydra.numbers import show_number, show_numbers
 from border_hydra.runs.console import log, stdout_to_stderr
 from border_hydra.runs.folder import RunFolder
 
@@ -85,8 +86,9 @@ def main(argv: list[str]) -> int:
     if args.json:
         print(json.dumps({"return_mean": mean, "return_std": std, "returns": returns, **extras}))
     else:
-        print(f"Return {mean:.1f} ± {std:.1f} over {len(returns)} episodes ({args.weights} weights)")
+        spread, middle = show_numbers([std, mean])  # first, so that a small spread does not read as none
+        print(f"Return {middle} ± {spread} over {len(returns)} episodes ({args.weights} weights)")
         for name, value in extras.items():
-            shown = value if isinstance(value, str) else round(value, 2)
+            shown = value if isinstance(value, str) else show_number(value)
             print(f"{name.replace('_', ' ').capitalize()}: {shown}")
     return 0

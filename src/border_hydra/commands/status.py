@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from border_hydra.errors import InputError
+from border_hydra.numbers import show_number
 from border_hydra.runs.console import aligned, printable, shell_path
 from border_hydra.runs.finding import Found
 from border_hydra.runs.folder import MANIFEST, RunFolder
@@ -102,7 +103,7 @@ def _row(run: Standing, name: str) -> list[str]:
         "-" if run.progress is None else f"{run.progress:.0%}",
         f"{run.opts_per_s:,.{int(run.opts_per_s < 100)}f}" if run.opts_per_s else "-",
         "-" if run.seconds_left is None else tqdm.format_interval(run.seconds_left),
-        "-" if run.score is None else f"{run.score:.5g}",
+        "-" if run.score is None else show_number(run.score, 5),
         f"{name} ({cause})" if cause else name,
     ]
 

@@ -86,16 +86,6 @@ def repeat_commands(group: SeedGroup) -> list[str]:
     return commands
 
 
-def show_score(value: float | None, ranking: Ranking) -> str:
-    """With as many decimals as give the ranking's largest score four digits, so that columns line up."""
-    if value is None:
-        return "-"
-    largest = max(abs(ranking.ranked[end].iqm or 0) for end in (0, -1))
-    if largest >= 1e9 or 0 < largest < 1e-2:
-        return f"{value:.3e}"
-    return f"{value:.{max(0, 4 - len(str(int(largest))))}f}"
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from border_hydra.config.score import RETURN, name_of, sign_of
 from border_hydra.errors import InputError
+from border_hydra.numbers import show_number
 from border_hydra.report import labels, names
 from border_hydra.report.labels import Settings
 from border_hydra.report.runs import Measure, Run
@@ -210,7 +211,7 @@ def _sort_out(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], 
         elif run.score is None:
             left_out.append((run, f"{run.status}, with no evaluation"))
         elif run.status == "pruned" or (run.status != "finished" and not unfinished):
-            left_out.append((run, f"{run.status}, latest {name_of(run.metric)} {run.score:.4g}"))
+            left_out.append((run, f"{run.status}, latest {name_of(run.metric)} {show_number(run.score, 4)}"))
         elif first.setdefault(outcome, run) is not run:  # a rerun is no new evidence
             left_out.append((run, f"same seed and {name_of(run.metric)} as {first[outcome].path}"))
         else:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from border_hydra.numbers import show_number
 from border_hydra.report import findings
 from border_hydra.report.figures.draw import LEADERS, MAX_GROUPS, MAX_KEYS, Drawing, swept_keys
 from border_hydra.report.groups import Ranking, Report
@@ -110,7 +111,9 @@ def _score_table(section: Element, ranking: Ranking) -> None:
     table = _add(_add(section, "div", style="scroll"), "table")
     rows = [("th", "group", [*SCORE_HEADER, *(ranking.titles[task] for task in tasks)])]
     for group in ranking.groups:
-        by_task = [f"{iqm(group.returns[task]):.5g}" if group.counted[task] else "-" for task in tasks]
+        by_task = [
+            show_number(float(iqm(group.returns[task])), 5) if group.counted[task] else "-" for task in tasks
+        ]
         rows.append(("td", group.name, score_cells(group, ranking) + by_task))
     for tag, label, (rank, *cells) in rows:
         row = SubElement(table, "tr")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from border_hydra.config.score import RETURN
+from border_hydra.numbers import show_numbers
 from border_hydra.report import findings
 from border_hydra.report.groups import ENOUGH_SEEDS, Ranking, Report, SeedGroup
 from border_hydra.report.labels import show_value, task_of
@@ -20,9 +21,12 @@ _CSV_FIELDS = ("label", "n", "mean", "iqm", "ci_low", "ci_high", "rank", "score"
 
 def score_cells(group: SeedGroup, ranking: Ranking) -> list[str]:
     """A group's entries under `SCORE_HEADER`."""
-    values = (group.mean, group.iqm, group.ci_low, group.ci_high)
-    mean, middle, low, high = (findings.show_score(value, ranking) for value in values)
-    return [str(group.rank or "-"), str(group.n), mean, middle, "-" if low == "-" else f"[{low}, {high}]"]
+    if group.rank is None:
+        return ["-", str(group.n), "-", "-", "-"]
+    values = [value for value in (group.iqm, group.mean, group.ci_low, group.ci_high) if value is not None]
+    largest = max(abs(ranking.ranked[end].iqm or 0) for end in (0, -1))
+    middle, mean, *ends = show_numbers(values, digits=4, decimals=0, beside=largest)
+    return [str(group.rank), str(group.n), mean, middle, f"[{', '.join(ends)}]" if ends else "-"]
 
 
 def terminal_text(report: Report) -> str:
@@ -71,7 +75,7 @@ def csv_files(report: Report) -> dict[str, str]:
     ]
     run_header = ["label", "task", "seed", "status", "eval_return", "eval_normalized", "not_counted", "path"]
     names = [group.label for group in report.groups]
-    beats = ([name, *row.round(4).tolist()] for name, row in zip(names, report.beats, strict=True))
+    beats = ([name, *row.tolist()] for name, row in zip(names, report.beats, strict=True))
     return {
         "groups.csv": csv_text([*_CSV_FIELDS, "tasks", *keys, "name"], groups),
         "runs.csv": csv_text(run_header + ["metric", "score"] * others, runs),

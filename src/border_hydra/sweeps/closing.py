@@ -6,6 +6,7 @@ from collections import Counter
 from border_hydra.config.checks import for_seeds
 from border_hydra.config.resolve import resolve
 from border_hydra.config.score import ESTIMATE, OF_LOSSES
+from border_hydra.numbers import show_number
 from border_hydra.runs.console import aligned, log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import JobRecord, Outcome, own_overrides
@@ -27,7 +28,7 @@ def close(sweep: Sweep) -> int:
         sign = sweep.folder.score_sign(scored[0][1])
         score, best = max(scored, key=lambda pair: sign * pair[0])
         values = " ".join(f"{key}={value}" for key, value in best.params.items())
-        print(f"Best: job {best.number}, score {score:.6g}, with {values}")
+        print(f"Best: job {best.number}, score {show_number(score, 6)}, with {values}")
         config = resolve(sweep.folder.read_config(best), training=False)
         if config.evaluation.score == ESTIMATE:
             log.info("That is an estimate from the data. Its doubts are in the job's summary.json.")
@@ -56,7 +57,7 @@ def close(sweep: Sweep) -> int:
 def table(jobs: tuple[JobRecord, ...], outcomes: list[Outcome]) -> str:
     rows = [("job", "status", "score", "overrides", "cause" if any(o.cause for o in outcomes) else "")]
     for job, outcome, own in zip(jobs, outcomes, own_overrides(jobs), strict=True):
-        score = "-" if outcome.score is None else f"{outcome.score:.6g}"
+        score = "-" if outcome.score is None else show_number(outcome.score, 6)
         rows.append((job.subdir, outcome.status, score, own, _shortened(outcome.cause or "")))
     return aligned(rows)
 

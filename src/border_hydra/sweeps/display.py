@@ -8,6 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from border_hydra.numbers import show_number
 from border_hydra.runs.console import log
 from border_hydra.runs.standing import Standing
 from border_hydra.sweeps import standing
@@ -65,7 +66,8 @@ class Display:
         share, text = standing.share_done(jobs, undrawn), standing.tally(jobs, undrawn, True)
         running, now = [run for runs in jobs for run in runs if run.status == "running"], time.monotonic()
         if scores := [run.score for run in running if run.score is not None]:
-            text += f"; latest score {' to '.join(f'{s:.4g}' for s in sorted({min(scores), max(scores)}))}"
+            ends = dict.fromkeys(show_number(end(scores), 4) for end in (min, max))
+            text += f"; latest score {' to '.join(ends)}"
         if self._first is None and running:
             self._first = now, share
         if self._first and share > self._first[1]:

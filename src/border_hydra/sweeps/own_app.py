@@ -17,6 +17,7 @@ from border_hydra.config.overrides import parse_override
 from border_hydra.config.score import RETURN, sign_of
 from border_hydra.config.yaml_file import dump_yaml
 from border_hydra.errors import InputError
+from border_hydra.numbers import show_number
 from border_hydra.runs.atomic import write_atomic
 from border_hydra.runs.console import configure_logging, log, shell_path
 from border_hydra.runs.seats import Seating, local_seating
@@ -115,7 +116,7 @@ def run_study(
         raise RuntimeError("No trial has a score. The warnings above give each one's cause.")
     score, best = max(scored, key=lambda pair: sign * pair[0])
     values = " ".join(f"{key}={value}" for key, value in best.params.items())
-    print(f"Best: job {best.number}, score {score:.6g}, with {values}")
+    print(f"Best: job {best.number}, score {show_number(score, 6)}, with {values}")
 
 
 def _write_best(folder: Path, score: float, trial: Any) -> None:

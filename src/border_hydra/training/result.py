@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from border_hydra.config.score import RETURN, name_of
+from border_hydra.numbers import show_number
 from border_hydra.runs.console import shell_path
 
 _WORST_LAST = ("finished", "pruned", "failed", "interrupted")
@@ -73,10 +74,10 @@ def over_seeds(run_dir: Path, members: list[RunResult]) -> RunResult:
 def _outcome(result: RunResult) -> str:
     text = f"{result.status} after {result.opt_steps:,} opts and {result.env_steps:,} env steps"
     if result.score is not None and result.score_metric != RETURN:
-        text += f"; final {name_of(result.score_metric)} {result.score:.4g}"
+        text += f"; final {name_of(result.score_metric)} {show_number(result.score, 4)}"
         text += "".join(f". Beware: {doubt.removesuffix('.')}" for doubt in result.score_doubts)
     elif result.score is not None and result.best_eval_return is not None:
-        text += f"; final return {result.score:.1f}, best {result.best_eval_return:.1f}"
+        text += f"; final return {show_number(result.score)}, best {show_number(result.best_eval_return)}"
     return f"{text}: {result.error}" if result.error and not result.members else text
 
 

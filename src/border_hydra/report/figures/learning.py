@@ -9,6 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FixedLocator, FuncFormatter, MaxNLocator
 
+from border_hydra.numbers import show_number
 from border_hydra.report.curves import Curve
 from border_hydra.report.figures.style import (
     COLOURS,
@@ -19,7 +20,6 @@ from border_hydra.report.figures.style import (
     WIDTH,
     group_name,
     legend_height,
-    short_number,
 )
 from border_hydra.report.groups import SeedGroup
 
@@ -61,15 +61,17 @@ def _panels(curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str
     columns, rows = 4, math.ceil(len(curves) / 4)
     height = 0.7 + rows * (0.85 + title_height)
     figure = Figure((WIDTH, height))
-    # Placed by hand: a layout engine takes seconds over this many panels.
-    grid = figure.add_gridspec(
-        rows, columns, left=0.1, right=0.975, bottom=0.45 / height, top=1 - (0.25 + title_height) / height
-    )
-    grid.update(wspace=0.14, hspace=title_height / 0.85)
     (leader, reference), *_ = curves.items()
     x_limits = _limits([curve.x for curve in curves.values()])
     y_limits = _limits([y for curve in curves.values() for y in (curve.low, curve.y, curve.high)])
     x_ticks, y_ticks = _round_values(*x_limits), _round_values(*y_limits)
+    y_labels = _tick_labels(y_ticks, *y_limits)
+    # Placed by hand: a layout engine takes seconds over this many panels.
+    left = max([0.1, *(0.04 + 0.0095 * len(label) for label in y_labels)])
+    grid = figure.add_gridspec(
+        rows, columns, left=left, right=0.975, bottom=0.45 / height, top=1 - (0.25 + title_height) / height
+    )
+    grid.update(wspace=0.14, hspace=title_height / 0.85)
     # One collection of lines stands in for the grid, because ticks are the slowest thing to draw.
     rules = [[(x, y) for y in y_limits] for x in x_ticks] + [[(x, y) for x in x_limits] for y in y_ticks]
     for i, (curve, name) in enumerate(zip(curves.values(), names, strict=True)):
@@ -79,7 +81,7 @@ def _panels(curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str
         plot_curve(axes, curve, COLOURS[0], "-")
         axes.set_title(name, loc="left", y=1, pad=3)
         axes.xaxis.set(visible=i + columns >= len(curves), major_formatter=step_formatter())
-        axes.yaxis.set(visible=i % columns == 0, major_formatter=FuncFormatter(short_number))
+        axes.yaxis.set(visible=i % columns == 0, major_formatter=FuncFormatter(lambda _, n: y_labels[n]))
         for axis, ticks in ((axes.xaxis, x_ticks), (axes.yaxis, y_ticks)):
             if axis.get_visible():
                 axis.set_major_locator(FixedLocator(ticks))
@@ -101,6 +103,12 @@ def plot_curve(axes: Axes, curve: Curve, colour: str, dash: Any) -> Any:
 def _round_values(low: float, high: float) -> list[float]:
     ticks = MaxNLocator(3, steps=ROUND_STEPS).tick_values(low, high)
     return [value for value in ticks if low <= value <= high]
+
+
+def _tick_labels(ticks: list[float], low: float, high: float) -> list[str]:
+    """Each tick in full, but for the rounding error that lies far below the axis's range."""
+    places = 3 - math.floor(math.log10(high - low))
+    return [show_number(round(float(tick), places), 15, 0, max(-low, high)) for tick in ticks]
 
 
 def _limits(arrays: list[np.ndarray]) -> tuple[float, float]:

@@ -46,10 +46,6 @@ def errors(groups: list[SeedGroup]) -> np.ndarray:
     return np.maximum((ends - iqms(groups)) * [[-1], [1]], 0)
 
 
-def short_number(value: float, _: int | None) -> str:
-    return f"{value:g}"
-
-
 def legend_height(names: list[str]) -> float:
     return sum(0.06 + 0.12 * (name.count("\n") + 1) for name in names)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from border_hydra.report.figures.style import (
     COLOURS,
@@ -18,7 +18,6 @@ from border_hydra.report.figures.style import (
     group_name,
     iqms,
     legend_height,
-    short_number,
     wrap,
 )
 from border_hydra.report.groups import SeedGroup
@@ -80,7 +79,7 @@ def _place_values(axes: Axes, values: list[Any]) -> tuple[dict[str, float], bool
             axes.set_xticks(distinct)
         elif logarithmic and high < 100 * low:
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.xaxis.set_major_formatter(FuncFormatter(short_number))
+        axes.xaxis.set_major_formatter("{x:g}")
         return {repr(value): value for value in distinct}, True
     distinct.sort(key=lambda value: (len(show_value(value)), show_value(value)))
     shown = list(range(0, len(distinct), math.ceil(len(distinct) / 12)))

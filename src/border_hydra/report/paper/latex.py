@@ -24,6 +24,12 @@ def escaped(text: str) -> str:
     return "".join(map(_character, unicodedata.normalize("NFC", text)))
 
 
+def as_math(number: str) -> str:
+    """A number's text for math mode, where a bare comma is followed by a space and an e is a variable."""
+    digits, _, exponent = number.replace(",", "{,}").partition("e")
+    return rf"{digits}{{\times}}10^{{{int(exponent)}}}" if exponent else digits
+
+
 def _character(character: str) -> str:
     if character in _SPELLED or character.isascii() or character in _KNOWN:
         return _SPELLED.get(character, character)

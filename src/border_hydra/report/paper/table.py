@@ -1,14 +1,14 @@
 """The table of tasks against methods, in LaTeX and in Markdown."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from border_hydra.numbers import show_numbers
 from border_hydra.report.paper.comparison import Comparison
-from border_hydra.report.paper.latex import escaped
+from border_hydra.report.paper.latex import as_math, escaped
 from border_hydra.report.statistics import iqm, iqm_interval
 
 _MOST_COLUMNS = 5
@@ -81,23 +81,22 @@ def _numbers(scores: np.ndarray) -> list[float]:
 
 
 def _cells(line: Sequence[Sequence[float]], sign: int) -> list[Cell]:
-    """With three digits of the largest, or all before its point, so that a line's figures compare."""
-    largest = max((abs(numbers[0]) for numbers in line if numbers), default=0)
-    decimals = max(0, 2 - math.floor(math.log10(largest))) if largest else 0
-    best = max((round(sign * numbers[0], decimals) for numbers in line if numbers), default=0)
-    cells = []
-    for numbers in line:
-        value, low, high = [*(f"{number:z.{decimals}f}" for number in numbers), "", "", ""][:3]
-        cells.append(Cell(value, low, high, bool(numbers) and round(sign * numbers[0], decimals) == best))
-    return cells
+    """The best is marked, and any that reads the same."""
+    values = [numbers[0] for numbers in line if numbers]
+    largest, best = max(map(abs, values), default=0), max(values, key=lambda value: sign * value, default=0)
+    shown = [show_numbers(numbers, decimals=0, beside=largest) for numbers in line]
+    bold = {texts[0] for numbers, texts in zip(line, shown, strict=True) if numbers and numbers[0] == best}
+    cells = [[*texts, "", "", ""][:3] for texts in shown]
+    return [Cell(value, low, high, value in bold) for value, low, high in cells]
 
 
 def as_latex(table: Table, label: str) -> str:
     """It needs the packages booktabs and graphicx."""
 
     def cell(own: Cell) -> str:
-        value = rf"$\mathbf{{{own.value}}}$" if own.best else f"${own.value}$" if own.value else "--"
-        return rf"{value} {{\scriptsize $[{own.low}, {own.high}]$}}" if own.low else value
+        value, low, high = map(as_math, (own.value, own.low, own.high))
+        value = rf"$\mathbf{{{value}}}$" if own.best else f"${value}$" if value else "--"
+        return rf"{value} {{\scriptsize $[{low}, {high}]$}}" if low else value
 
     rows = [" & ".join([escaped(name), *map(cell, cells)]) + r" \\" for name, cells in table.rows]
     if table.totals_last:

@@ -8,6 +8,7 @@ from typing import Any
 import pytorch_lightning as pl
 from tqdm import tqdm
 
+from border_hydra.numbers import show_number
 from border_hydra.runs.console import log
 from border_hydra.training.callbacks.base import RunCallback
 from border_hydra.training.run import Run
@@ -66,6 +67,8 @@ class Progress(RunCallback):
             "eval": [r.evaluation["eval/return"] for r in recorders if "eval/return" in r.evaluation],
         }
         returns = [
-            f"{name} return {statistics.fmean(values):.1f}" for name, values in latest.items() if values
+            f"{name} return {show_number(statistics.fmean(values))}"
+            for name, values in latest.items()
+            if values
         ]
         return ", ".join([f"env step {self.run.env_steps:,}", *returns])
