@@ -185,4 +185,5 @@ def overrides(name):
     }
     agent = f"agent._target_={__name__}.{AGENTS[name].__name__}"
     task = (f"env.id={__name__}:Countdown-v0", "env.n_envs=2", "trainer.warmup_actions=policy")
-    return ("agent=sac", agent, *task, *own.get(name, ()))
+    raw = ("env.normalize_obs=false", "env.normalize_reward=false")  # the losses check the values themselves
+    return ("agent=sac", agent, *task, *raw, *own.get(name, ()))

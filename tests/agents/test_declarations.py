@@ -171,7 +171,7 @@ def test_next_actions_come_from_a_dataset_and_its_held_out_part(tmp_path):
             obs, over = next_obs, terminated or truncated
     actions = np.array(columns["obs"])[:, 2:]
     np.savez(tmp_path / "data.npz", **columns, actions=actions, rewards=actions[:, 0])
-    data = (f"dataset.source={tmp_path / 'data.npz'}", "dataset.holdout=0.3")
+    data = (f"dataset.source={tmp_path / 'data.npz'}", "dataset.holdout=0.3", "dataset.normalize_obs=false")
     train(tmp_path / "run", *declared.overrides("following"), *SHORT, *data)
     assert_got_its_data(tmp_path)
     held_out = rows(tmp_path / "run", "holdout/error")[-1]

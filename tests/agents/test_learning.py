@@ -8,6 +8,7 @@ from scipy.stats import expectile
 
 import border_hydra
 from tests.agents.tasks import BEST_ACTIONS
+from tests.training.tiny import UNSCALED
 
 STATES = torch.eye(3)
 AT_RANDOM = ["agent.explorer.eps_final=1"]
@@ -20,7 +21,7 @@ def slow(kind):
 def learn(run_dir, kind, task, opts, overrides):
     settings = f"""
         agent={kind} env.id=tests.agents.tasks:{task} agent.batch_size=64 network.units=[32]
-        optimizer=adam optimizer.lr=0.02 optimizer.schedule=linear optimizer.schedule_opts={opts}
+        optimizer=adam optimizer.lr=0.02 optimizer.final_lr_scale=0
         trainer.max_opts={opts} trainer.warmup_period=60 trainer.opt_interval=1
         evaluation.episodes=0 logger=none compile=false device=cpu
     """
@@ -39,8 +40,9 @@ def best_q_values(ends, later_rewards=(1.0, 1.0, 1.0)):
 def test_discrete_q_values(kind, ends, tmp_path):
     overrides = [f"+env.kwargs={{ends:{ends},discrete:true}}", "agent.discount_factor=0.5", *AT_RANDOM]
     agent = learn(tmp_path, kind, "ValueRing-v0", 200, [*overrides, "agent.soft_update_interval=10"])
-    q = agent.qnet(STATES) if kind == "dqn" else agent.iqn(STATES, torch.tensor([[0.5]]))[:, 0]
-    assert_allclose(q, best_q_values(ends)[:, None] - [1, 0], atol=0.1)
+    states = agent.scaling.obs(STATES)
+    q = agent.qnet(states) if kind == "dqn" else agent.iqn(states, torch.tensor([[0.5]]))[:, 0]
+    assert_allclose(agent.scaling.value(q), best_q_values(ends)[:, None] - [1, 0], atol=0.1)
 
 
 # What each agent's critic counts on in a later step, when the buffer holds uniformly random actions.
@@ -57,12 +59,12 @@ LATER_REWARDS = {
 FIXED_ALPHA = ["agent.ent_coef_mode.kind=fix", "agent.ent_coef_mode.alpha=0.05"]
 SETTINGS = {
     "sac": FIXED_ALPHA,
-    "crossq": [*FIXED_ALPHA, "agent.policy_delay=1"],
+    "crossq": [*FIXED_ALPHA, "agent.output_scale=1"],
     "tqc": [*FIXED_ALPHA, "agent.n_quantiles=5", "agent.n_dropped=0"],
     # A deterministic actor climbs to a ReLU critic's nearest kink, which is not the parabola's top.
     "td3": ["agent.policy_delay=1", "network.activation=silu"],
     "awac": ["agent.inv_lambda=10", "actor.action_limit=clamp"],
-    "iql": ["agent.inv_lambda=10", "agent.tau_iql=0.7"],
+    "iql": ["agent.inv_lambda=10", "agent.exp_adv_max=100", "agent.tau_iql=0.7"],
 }
 
 
@@ -71,18 +73,20 @@ SETTINGS = {
 def test_continuous_actions_and_q_values(kind, ends, tmp_path):
     overrides = [f"+env.kwargs={{ends:{ends},discrete:false}}", "agent.gamma=0.5", "critic.tau=0.2"]
     overrides += ["trainer.warmup_period=3000", "agent.n_updates_per_opt=10", "agent.batch_size=256"]
+    overrides += ["env.normalize_reward=false"]  # so that the temperatures are those of the closed forms
     opts = {"crossq": 100, "td3": 60}.get(kind, 30)
     agent = learn(tmp_path, kind, "ValueRing-v0", opts, [*overrides, *SETTINGS[kind]])
-    assert_allclose(agent.act(STATES)[:, 0], BEST_ACTIONS, atol=0.1)
+    states = agent.scaling.obs(STATES)
+    assert_allclose(agent.act(states)[:, 0], BEST_ACTIONS, atol=0.1)
     for miss in (0.0, 0.5, -0.5):
-        q = agent.critic.qvals(STATES, torch.tensor(BEST_ACTIONS[:, None] + miss, dtype=torch.float32))
+        q = agent.critic.qvals(states, torch.tensor(BEST_ACTIONS[:, None] + miss, dtype=torch.float32))
         assert_allclose(q, [best_q_values(ends, LATER_REWARDS[kind]) - miss**2] * 2, atol=0.1)
 
 
 def test_iqn_learns_the_quantiles_of_the_return(tmp_path):
     # With fewer draws or cosines of higher frequency, the noise in the fit exceeds the tolerance.
     tuning = ["trainer.warmup_period=10000", "agent.batch_size=256", "agent.model_config.embed_dim=8"]
-    agent = learn(tmp_path, "iqn", "Gamble-v0", 500, [*AT_RANDOM, *tuning])
+    agent = learn(tmp_path, "iqn", "Gamble-v0", 500, [*AT_RANDOM, *tuning, *UNSCALED, "agent.fit_mean=false"])
     percents = torch.tensor([[0.1, 0.25, 0.5, 0.75, 0.9]])
     safe, gamble = agent.iqn(torch.ones(1, 1), percents)[0].T
     assert_allclose(safe, 4, atol=1.0)

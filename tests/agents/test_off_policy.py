@@ -110,6 +110,7 @@ def test_a_dueling_head_adds_centred_advantages_to_a_value():
 def test_the_actor_waits_for_its_delay(agent, delay, tmp_path):
     def actor_after(updates):
         given = (f"agent={agent}", f"agent.policy_delay={delay}", f"trainer.max_opts={updates}")
+        given += ("optimizer.schedule=constant",)
         return load_file(train(tmp_path / str(updates), *SAC, *given).run_dir / "last/actor.pt")
 
     first, waiting, stepped = map(actor_after, (delay, 2 * delay - 1, 2 * delay))
@@ -198,7 +199,13 @@ def test_the_losses_of_six_updates_equal_stable_baselines3s(kind, tmp_path):
     )
     theirs = np.load(tmp_path / "sb3.npz")
     given = [f"agent={kind}", "agent.batch_size=32", "network.units=[16,16]", "optimizer.lr=0.01"]
-    agent = build_agent(resolve(compose([*given, "optimizer.weight_decay=0"])), UNIT, 0)
+    given += ["optimizer.weight_decay=0", "optimizer.schedule=constant", "critic.tau=0.005"]
+    given += {  # as published
+        "td3": [],
+        "tqc": ["agent.ent_coef_mode.initial=1", "agent.fit_mean=false"],
+        "crossq": ["agent.ent_coef_mode.initial=1", "agent.output_scale=1", "agent.policy_delay=3"],
+    }[kind]
+    agent = build_agent(resolve(compose(given)), UNIT, 0)
     for file, tensors in agent.weight_files().items():
         for name, view in tensors.items() if file != "ent_coef.pt" else ():
             view.copy_(torch.tensor(theirs[_peers_name(file, name, kind)]))

@@ -144,7 +144,7 @@ def test_discrete_cql_finds_a_rare_good_action_unless_its_weight_holds_it_to_the
     rng = np.random.default_rng(0)
     state, good = rng.integers(3, size=600), rng.random(600) < 0.25
     log = {"obs": np.eye(3)[state], "actions": (state + good) % 3, "rewards": good, "terminals": np.ones(600)}
-    for weight, best in ((0.1, [1, 2, 0]), (10, [0, 1, 2])):
+    for weight, best in ((1, [1, 2, 0]), (200, [0, 1, 2])):
         policy = learned(tmp_path, log, "agent=cql", f"agent.conservative_weight={weight}")
         assert policy.batch(np.eye(3)).tolist() == best
 

@@ -194,9 +194,10 @@ def test_it_learns_the_best_actions_and_their_values(discrete, ends, tmp_path):
     border_hydra.train([*settings.split(), *task, f"hydra.run.dir={tmp_path}"])
     agent = border_hydra.load_policy(tmp_path, "last", trust=True).agent.requires_grad_(False)
     best = torch.ones(3, dtype=torch.int64) if discrete else torch.tensor(BEST_ACTIONS).float()[:, None]
-    assert_close(agent.act(torch.eye(3)).action, best, atol=0.1, rtol=0)
+    states = agent.scaling.obs(torch.eye(3))
+    assert_close(agent.act(states).action, best, atol=0.1, rtol=0)
     values = torch.tensor([1.75, 1.5, 1.0] if ends else [2.0, 2.0, 2.0])
-    assert_close(agent.net.critic(torch.eye(3))[:, 0], values, atol=0.1, rtol=0)
+    assert_close(agent.scaling.value(agent.net.critic(states)[:, 0]), values, atol=0.1, rtol=0)
 
 
 @pytest.mark.slow
@@ -207,7 +208,7 @@ def test_advantages_and_losses_equal_stable_baselines3s(env_id, tmp_path):
     theirs, env = np.load(tmp_path / "sb3.npz"), gym.make(env_id)
     raw = compose(["agent=ppo", "agent.batch_size=192", "trainer.opt_interval=192", "agent.n_epochs=8"])
     sections = {name: raw[name] for name in ("network", "trainer")} | {
-        "optimizer": raw["optimizer"] | {"lr": 3e-3}
+        "optimizer": raw["optimizer"] | {"lr": 3e-3, "schedule": "constant"}
     }
     agent = make_agent(
         raw["agent"] | {"ent_coef": 0.01}, Spaces(env.observation_space, env.action_space), **sections

@@ -7,13 +7,15 @@ import torch
 from torch.distributions import AffineTransform, Normal, TanhTransform, TransformedDistribution
 
 import border_hydra
+from border_hydra.agents.scaling import Scaling
 from border_hydra.commands.main import main
 from border_hydra.config.parts import ActionLimit, ActorConfig, NetworkConfig
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.networks import GaussianActor
-from tests.training.tiny import SAC, rows, train, weights, write_dataset
+from tests.agents.scaled import rescaled
+from tests.training.tiny import SAC, UNSCALED, overrides, rows, train, weights, write_dataset
 
 
 class Aim(gym.Env):
@@ -41,6 +43,7 @@ class Aim(gym.Env):
 
 
 gym.register("Aim-v0", Aim)
+FREE = gym.spaces.Box(-np.inf, np.inf, (1,))
 PROBES = np.float32([[-0.8], [0.1], [0.9]])
 
 
@@ -72,7 +75,7 @@ def test_other_units_give_the_same_policy_and_losses(agent, tmp_path):
 
 @pytest.mark.parametrize("kind", ["tanh", "clamp"])
 def test_the_density_is_that_of_the_scaled_action(kind):
-    spaces = Spaces(Aim.observation_space, gym.spaces.Box(100, 500, (1,))).rescaled()
+    spaces = rescaled(Spaces(Aim.observation_space, gym.spaces.Box(100, 500, (1,))))
     actor = GaussianActor(
         ActorConfig("mlp3", NetworkConfig(units=(4,)), action_limit=ActionLimit(kind)), spaces
     )
@@ -104,47 +107,76 @@ def test_bounds_far_wider_than_the_limits_or_the_data_do_not_set_the_units(agent
     assert weights(tmp_path / "1") == weights(tmp_path / "1000000.0")
 
 
-@pytest.mark.parametrize(("agent", "reaches"), [("awac", True), ("awac_clamp", False)])
+@pytest.mark.parametrize(
+    ("agent", "reaches"), [("awac", True), ("awac_clamp", True), ("awac_clamp agent.inv_lambda=0.2", False)]
+)
 def test_awac_reaches_a_best_action_at_the_bound_from_mostly_random_data(agent, reaches, tmp_path):
     actions = np.random.default_rng(0).uniform(-1, 1, (400, 1))
     actions[::4] = 1
     np.savez(tmp_path / "data", obs=0 * actions, actions=actions, rewards=0.3 * actions, dones=actions < 2)
     given = (f"dataset.source={tmp_path / 'data.npz'}", "optimizer.lr=0.02", "agent.batch_size=128")
-    train(tmp_path / "run", f"agent={agent}", *aim(-1, 1), *given, "trainer.max_opts=200")
+    train(tmp_path / "run", *f"agent={agent}".split(), *aim(-1, 1), *given, "trainer.max_opts=200")
     assert (border_hydra.load_policy(tmp_path / "run", "last")([0])[0] > 0.9) == reaches
 
 
-def test_own_code_is_left_unscaled_with_a_word(tmp_path, caplog):
+def test_own_code_is_scaled_as_ours_is(tmp_path):
     given = ("agent=sac", *aim(0, 1000))
-    own = (*given, "agent._target_=border_hydra.agents.sac.Sac")
-    for name, theirs, ours in (
-        ("on", "rescale=true", "rescale=auto"),
-        ("off", "rescale=auto", "rescale=false"),
-    ):
-        train(tmp_path / name, *given, ours)
-        assert "size 1 unscaled" not in caplog.text
-        train(tmp_path / f"own-{name}", *own, theirs)
-        assert weights(tmp_path / f"own-{name}") == weights(tmp_path / name)
-    assert "Set rescale=true" in caplog.text and weights(tmp_path / "on") != weights(tmp_path / "off")
+    for key in ("rescale=true", "rescale=false"):
+        train(tmp_path / key, *given, key)
+        train(tmp_path / f"own-{key}", *given, key, "agent._target_=border_hydra.agents.sac.Sac")
+        assert weights(tmp_path / f"own-{key}") == weights(tmp_path / key)
+    assert weights(tmp_path / "rescale=true") != weights(tmp_path / "rescale=false")
 
 
-def test_a_config_without_the_key_and_weights_from_it_stay_unscaled(tmp_path):
-    old = train(tmp_path / "old", *SAC, "rescale=false").run_dir
+def test_a_rerun_of_an_unscaled_run_and_weights_from_it_stay_unscaled(tmp_path, caplog):
+    old = train(tmp_path / "old", *SAC, *UNSCALED, "rescale=false").run_dir
     raw = read_yaml(old / "config.yaml")
-    del raw["rescale"]
+    del raw["format_version"], raw["rescale"], raw["env"]["normalize_obs"], raw["env"]["normalize_reward"]
     (old / "config.yaml").write_text(dump_yaml(raw))
-    assert main(["rerun", str(old), f"hydra.run.dir={tmp_path / 'again'}"]) == 0
+    again = ("env=pendulum", "env.max_episode_steps=25", f"hydra.run.dir={tmp_path / 'again'}")
+    assert main(["rerun", str(old), *again]) == 0
     assert weights(tmp_path / "again") == weights(old)
     train(tmp_path / "next", *SAC, f"init.run={old}", "optimizer.lr=0", "agent.ent_coef_mode.lr=0")
     first, second = (border_hydra.load_policy(run, "last") for run in (old, tmp_path / "next"))
     assert first.q_values([1, 0, 0], [1.5]) == second.q_values([1, 0, 0], [1.5])
+    assert "The rewards are not scaled, as in init.run" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "found"),
+    [
+        (gym.wrappers.ClipAction, (100, 500)),
+        (lambda env: gym.wrappers.TimeLimit(gym.wrappers.ClipAction(env), 5), (100, 500)),
+        (
+            lambda env: gym.wrappers.TransformAction(env, lambda x: 300 + 200 * np.tanh(x), FREE),
+            (-np.inf, np.inf),
+        ),
+    ],
+    ids=["clipped", "beneath", "squashed"],
+)
+def test_bounds_are_found_beneath_a_wrapper_that_only_clips(wrapper, found, tmp_path):
+    given = [*overrides("agent=sac", "trainer.max_opts=1"), f"hydra.run.dir={tmp_path}"]
+    border_hydra.train(given, env=lambda: wrapper(Aim(100, 500)))
+    space = border_hydra.load_policy(tmp_path).spaces.action
+    assert (space.low, space.high) == found
+
+
+def test_unbounded_actions_take_their_units_from_the_data(tmp_path):
+    x = np.linspace(-1, 1, 50)[:, None]
+    for power in (0, -20):
+        np.savez(tmp_path / "data", obs=x, actions=x * 2.0**power, rewards=x, dones=x < 2)
+        given = ("agent=bc", f"dataset.source={tmp_path / 'data.npz'}", *aim("-inf", "inf"))
+        train(tmp_path / str(power), *given, "evaluation.episodes=0")
+    assert weights(tmp_path / "0") == weights(tmp_path / "-20")
 
 
 def test_bytes_are_scaled_wherever_they_become_a_vector(tmp_path):
     image, small = gym.spaces.Box(0, 255, (8, 8), np.uint8), gym.spaces.Box(0, 3, (1,), np.uint8)
     spaces = Spaces(gym.spaces.Dict(a=image, b=small, c=gym.spaces.Box(0, 255, (1,))), gym.spaces.Discrete(2))
-    encoded = spaces.rescaled().encode_obs({"a": np.full((8, 8), 51, np.uint8), "b": [2], "c": [200]})
-    assert encoded.tolist() == pytest.approx([0.2] * 64 + [2, 200])
+    encoded = spaces.encode_obs({"a": np.full((8, 8), 51, np.uint8), "b": [2], "c": [200]})
+    assert Scaling(spaces.but(scaled_bytes=True)).obs(torch.tensor(encoded)).tolist() == pytest.approx(
+        [0.2] * 64 + [2, 200]
+    )
 
     pictures = np.random.default_rng(0).integers(256, size=(30, 8, 8), dtype=np.uint8)
     policies = []
@@ -156,7 +188,7 @@ def test_bytes_are_scaled_wherever_they_become_a_vector(tmp_path):
             "dones": np.ones(30),
         }
         np.savez(tmp_path / name, **columns)
-        given = ("agent=dqn", "network=mlp", "env.max_episode_steps=5")
+        given = ("agent=dqn", "network=mlp", "env.max_episode_steps=5", "dataset.normalize_obs=false")
         run = train(tmp_path / name, *given, f"dataset.source={tmp_path / name}.npz")
         policies.append(border_hydra.load_policy(run.run_dir).q_values({"a": values[0]}))
     np.testing.assert_allclose(*policies, atol=1e-6)

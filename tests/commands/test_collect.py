@@ -16,10 +16,11 @@ from border_hydra.envs.probe import env_spaces
 from border_hydra.errors import InputError, NonFiniteError
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.policy import load_policy
+from tests.agents.scaled import fill_statistics, normalised
 from tests.data.samples import config, load
 
 
-def make_run(path, env, kind="sac", statistics=None):
+def make_run(path, env, kind="sac", scaled=False):
     """A run folder with an untrained policy."""
     raw = {
         "agent": {"kind": kind},
@@ -28,9 +29,8 @@ def make_run(path, env, kind="sac", statistics=None):
         "trainer": {"max_opts": 1},
     }
     spaces = env_spaces(resolve(raw).env)
-    if statistics:
-        spaces = spaces.with_statistics(*statistics)
-    agent = build_agent(resolve(raw), spaces, 0)
+    spaces = normalised(spaces) if scaled else spaces
+    agent = fill_statistics(build_agent(resolve(raw), spaces, 0))
     path.mkdir()
     folder = RunFolder(path)
     folder.write_config(raw)
@@ -48,7 +48,7 @@ def collect(run, out, *options):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     env = {"id": "Pendulum-v1", "kwargs": {"g": 3.0}, "max_episode_steps": 10, "info_keys": ["x"]}
-    return make_run(tmp_path_factory.mktemp("collect") / "run", env, statistics=([1, 2, 3], [4, 5, 6]))
+    return make_run(tmp_path_factory.mktemp("collect") / "run", env, scaled=True)
 
 
 def test_episodes_replay_in_the_environment_that_minari_recovers(run, tmp_path):

@@ -12,6 +12,7 @@ from border_hydra.errors import InputError
 from tests.sweeps.helpers import TINY, summary
 
 DATA = "dataset.source=demo/data-v0"
+CONSTANT = "optimizer.schedule=constant"
 OFFLINE_DQN = "Offline, agent=dqn overrates"
 
 
@@ -28,7 +29,8 @@ def warnings(caplog):
 @pytest.mark.parametrize(
     ("setting", "idle_with", "used_with"),
     [
-        ("dataset.normalize_obs=true", "", DATA),
+        ("dataset.normalize_obs=false", "", DATA),
+        ("env.normalize_obs=false", DATA, ""),
         ("dataset.holdout=0.2", "", DATA),
         ("dataset.share=0.5", "", f"{DATA} dataset.online=true"),
         ("dataset.share=0.5", DATA, f"{DATA} dataset.online=true"),
@@ -38,9 +40,11 @@ def warnings(caplog):
         ("agent.explorer.eps_final=0.5", "agent.explorer=softmax", "agent.explorer=epsilon_greedy"),
         ("agent.ent_coef_mode.alpha=0.2", "agent=sac", "agent=sac agent.ent_coef_mode=fix"),
         ("agent.ent_coef_mode.lr=0.2", "agent=sac agent.ent_coef_mode=fix", "agent=sac"),
-        ("dataset.reward_scale=0.1", f"{DATA} agent=bc", f"{DATA} agent=iql"),
-        ("optimizer.schedule_opts=50", "", "optimizer.schedule=linear"),
-        ("optimizer.schedule_opts=50", "agent=sac", "agent=sac critic.opt_config.schedule=cosine"),
+        ("dataset.reward_scale=0.1", f"{DATA} agent=bc", f"{DATA} agent=iql env.normalize_reward=false"),
+        ("dataset.reward_scale=0.1", "", "dataset.reward_shift=1"),
+        ("agent.explorer.temperature=0.1", "", "agent.explorer=softmax"),
+        ("optimizer.schedule_opts=50", CONSTANT, ""),
+        ("optimizer.schedule_opts=50", f"agent=sac {CONSTANT}", f"agent=sac {CONSTANT} critic.opt_config.schedule=cosine"),
         ("network.layer_norm=true", "network=atari_cnn", "network=atari_cnn agent=iqn"),
         ("network.activation=tanh", "network._target_=my.Net", ""),
         ("actor.action_limit.action_scale=2", "agent=awac actor.action_limit=clamp", "agent=sac"),
@@ -59,7 +63,7 @@ def test_a_key_without_effect_is_named(setting, idle_with, used_with, warnings):
 def test_a_key_in_the_users_file_counts_and_one_at_its_default_does_not(tmp_path, monkeypatch, warnings):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "experiment").mkdir()
-    (tmp_path / "experiment/mine.yaml").write_text("init: {weights: best}\ndataset: {normalize_obs: false}")
+    (tmp_path / "experiment/mine.yaml").write_text("init: {weights: best}\ndataset: {normalize_obs: true}")
     assert warnings("experiment=mine", [tmp_path]) == [
         "init.weights=best has no effect: init.run is not set."
     ]
@@ -94,17 +98,6 @@ def test_sizes_beyond_the_limits_are_refused(largest, beyond):
     resolve(compose(largest.split()))
     with pytest.raises(InputError, match=f"{beyond} .*limit"):
         resolve(compose([*largest.split(), beyond]))
-
-
-def test_simba_offline_asks_for_normalised_data(warnings):
-    assert "set dataset.normalize_obs=true" in warnings(f"agent=simba {DATA}")[0]
-    assert warnings(f"agent=simba {DATA} dataset.normalize_obs=true") == []
-
-
-def test_a_budget_that_outlasts_the_presets_schedule_is_warned_of(warnings):
-    longer = "experiment=dqn_cartpole trainer.max_opts=40000"
-    assert "ends at opt 15,000 of 40,000" in warnings(longer)[0]
-    assert warnings(f"{longer} optimizer.schedule_opts=30000") == []
 
 
 def test_a_switch_of_agent_brings_its_name_and_keeps_the_users():

@@ -15,6 +15,7 @@ from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import check_changes, overridden
 from border_hydra.config.yaml_file import read_yaml
 from border_hydra.errors import InputError
+from border_hydra.runs.folder import RunFolder
 from border_hydra.training.jobs import Job
 from tests.release.test_folders import FIXTURES
 from tests.sweeps.helpers import TINY, summary
@@ -74,7 +75,7 @@ def test_vars_fill_other_keys_and_take_no_part_in_packing():
 
 
 def test_a_config_from_before_a_key_existed_resumes_with_that_key_at_its_default():
-    old = read_yaml(FIXTURES / "format-1/dqn/config.yaml")
+    old = RunFolder(FIXTURES / "format-1-early/dqn").read_config()
     new = apply_overrides(old, ["optimizer=adamw", "env.exclusive=false", "vars={}", "lightning={}"])
     assert new["optimizer"]["warmup_opts"] == 0 and "warmup_opts" not in old["optimizer"]
     check_changes(old, new)

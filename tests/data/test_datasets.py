@@ -4,7 +4,6 @@ import pytest
 
 from border_hydra.data import transitions
 from border_hydra.data.datasets import describe_dataset
-from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from tests.data.samples import assert_holds, config, episodes, load, table, write_minari, write_table
 
@@ -43,24 +42,11 @@ def test_rewards_are_scaled_then_shifted(path):
         load(path, reward_scale=1e300)
 
 
-def test_statistics_come_from_the_training_rows_and_travel_with_the_spaces(tmp_path):
-    folder = write_minari(tmp_path / "d", TEN)
-    plain, first = load(folder, holdout=0.3), load(folder, holdout=0.3, normalize_obs=True)
-    np.testing.assert_allclose(first.spaces.obs_mean, plain.train.obs.mean(0), atol=1e-6)
-    np.testing.assert_allclose(first.spaces.obs_std, plain.train.obs.std(0) + 1e-3, atol=1e-6)
-
-    again = load(folder, spaces=Spaces.from_json(first.spaces.to_json()), holdout=0.3)
-    assert first.fingerprint == again.fingerprint
-    for dataset in (first, again):
-        for raw, normalised in ((plain.train, dataset.train), (plain.held_out, dataset.held_out)):
-            np.testing.assert_array_equal(normalised.obs, [first.spaces.encode_obs(o) for o in raw.obs])
-            np.testing.assert_array_equal(normalised.next_obs, first.spaces.encode_obs_batch(raw.next_obs))
-
-
-def test_given_statistics_are_kept(path):
-    spaces = load(path).spaces.with_statistics(np.ones(3), np.full(3, 2))
-    data = load(path, spaces=spaces, normalize_obs=True).train
-    np.testing.assert_array_equal(data.obs, (table(TEN)["observations"] - 1) / 2)
+def test_statistics_come_from_the_training_rows(path):
+    dataset = load(path, holdout=0.3)
+    obs, seen = dataset.train.obs, dataset.obs_moments
+    assert seen.size == len(obs) < len(table(TEN)["rewards"])
+    np.testing.assert_allclose(seen[1:], [obs.mean(0), obs.var(0), obs.min(0), obs.max(0)], atol=1e-6)
 
 
 @pytest.mark.parametrize(("share", "count"), [(0.001, 1), (0.3, 3), (0.999, 9)])

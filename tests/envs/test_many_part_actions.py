@@ -54,7 +54,7 @@ def lock(kind):
 
 
 def test_combinations_count_with_the_last_part_fastest():
-    spaces = Spaces.from_json(Spaces(Discrete(2), SPACES["uneven"], combined=True).rescaled().to_json())
+    spaces = Spaces.from_json(Spaces(Discrete(2), SPACES["uneven"], combined=True).to_json())
     every = [list(each) for each in itertools.product([-1, 0, 1], [5, 6])]
     assert [spaces.decode_action(index).tolist() for index in range(6)] == every
     assert spaces.encode_action_batch(every).tolist() == list(range(6))

@@ -83,13 +83,6 @@ def test_images_become_channels_first(shape, channels, frame_channels, pick):
     assert not np.shares_memory(spaces.encode_obs(image), image)
 
 
-def test_statistics_normalise_without_touching_the_input():
-    spaces = Spaces.from_json(Spaces(Box(-9, 9, (2,)), TWO).with_statistics([1, 2], [2, 4]).to_json())
-    obs = np.float32([5, 0])
-    assert spaces.encode_obs(obs).tolist() == spaces.encode_obs_batch(obs[None])[0].tolist() == [2, -0.5]
-    assert obs.tolist() == [5, 0]
-
-
 def test_discrete_actions_count_from_zero():
     spaces, rng = Spaces(TWO, Discrete(3, start=-1)), np.random.default_rng(0)
     assert spaces.encode_action_batch([[-1], [1]]).tolist() == [0, 2]

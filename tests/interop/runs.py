@@ -9,15 +9,11 @@ from border_hydra.agents.weights import save_weights
 from border_hydra.config.resolve import resolve
 from border_hydra.envs.spaces import Spaces
 from border_hydra.runs.folder import RunFolder
+from tests.agents.scaled import fill_statistics
 
 CARTPOLE = Spaces(Box(-5, 5, (4,)), Discrete(2))
 PENDULUM = Spaces(Box(-8, 8, (3,)), Box(-2, 2, (1,)))
 FRAMES = Spaces(Box(0, 255, (4, 84, 84), np.uint8), Discrete(6))
-
-
-def normalised(spaces):
-    size = spaces.obs_shape[0]
-    return spaces.with_statistics(np.linspace(-1, 2, size), np.linspace(0.5, 3, size))
 
 
 def make_run(path, spaces, agent, **sections):
@@ -37,7 +33,7 @@ def make_run(path, spaces, agent, **sections):
     run.write_spaces(spaces)
     run.write_summary({"status": "finished", "opt_steps": 40})
     for seed, name in enumerate(("best", "last")):
-        model = build_agent(resolve(raw), spaces, seed)
+        model = fill_statistics(build_agent(resolve(raw), spaces, seed), reward_unit=2.5 - seed)
         generator = torch.Generator().manual_seed(seed)
         with torch.no_grad():
             for parameter_name, parameter in model.named_parameters():

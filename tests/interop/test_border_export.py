@@ -8,8 +8,9 @@ from gymnasium.spaces import Box, Dict, Discrete
 from border_hydra.commands.main import main
 from border_hydra.envs.spaces import Spaces
 from border_hydra.runs.policy import load_policy
+from tests.agents.scaled import normalised, rescaled
 from tests.interop.border_model import BorderModel
-from tests.interop.runs import CARTPOLE, FRAMES, PENDULUM, make_run, normalised, observations
+from tests.interop.runs import CARTPOLE, FRAMES, PENDULUM, make_run, observations
 
 TANH = {"action_limit": {"kind": "tanh"}}
 CNN = {"network": {"kind": "atari_cnn"}}
@@ -38,7 +39,7 @@ def round_trip(tmp_path, spaces, agent, env_id, **sections):
 
 
 def encoded(policy, obs):
-    return torch.tensor(policy.spaces.encode_obs_batch(obs))
+    return policy.agent.scaling.obs(torch.tensor(policy.spaces.encode_obs_batch(obs)))
 
 
 def assert_same(expected, *others):
@@ -61,21 +62,22 @@ def test_actor_and_critics_compute_the_same_in_border_and_back(tmp_path, agent, 
         tmp_path, spaces, agent, "Pendulum-v1", actor=actor, critic={"n_nets": 3}
     ):
         assert_same(np.array([run(x) for x in obs]), border.action(obs), np.array([back(x) for x in obs]))
+        value = run.agent.scaling.value
         ours, again = ((encoded(policy, obs), action) for policy in (run, back))
         assert_same(
-            run.agent.critic.qvals(*ours),
+            value(run.agent.critic.qvals(*ours)),
             border.critics(obs, action),
             border.critics(obs, action, "critic.tgt.pt"),
             back.agent.critic.qvals(*again),
         )
         assert_same(
-            run.agent.critic.qvals_min_tgt(*ours),
+            value(run.agent.critic.qvals_min_tgt(*ours)),
             border.critics(obs, action, "critic.tgt.pt", "critic_tgt").min(0),
             back.agent.critic.qvals_min_tgt(*again),
         )
         assert_same(run.agent.actor(ours[0]).log_std, back.agent.actor(again[0]).log_std)
         if agent == "iql":
-            assert_same(run.agent.value(ours[0]), border.value(obs), back.agent.value(again[0]))
+            assert_same(value(run.agent.value(ours[0])), border.value(obs), back.agent.value(again[0]))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,7 @@ def test_actor_and_critics_compute_the_same_in_border_and_back(tmp_path, agent, 
     ],
 )
 def test_rescaled_networks_compute_the_same_in_the_environments_units(tmp_path, agent, actor, action):
-    spaces = normalised(Spaces(VECTOR, action)).rescaled()
+    spaces = rescaled(normalised(Spaces(VECTOR, action)))
     assert export(make_run(tmp_path / "run", spaces, agent, actor=actor)) == 0
     run, border = load_policy(tmp_path / "run"), BorderModel(tmp_path / "border", "best")
     obs, given = np.array(observations(spaces, 7)), np.linspace(action.low, action.high, 7, dtype=np.float32)
@@ -105,7 +107,7 @@ def test_q_values_are_the_same_in_border_and_back(tmp_path, spaces, env_id, sect
         theirs = obs[:, ::-1] if spaces.pixels else obs
         for net in ("qnet", "qnet_tgt"):
             ours, again = (getattr(policy.agent, net)(encoded(policy, obs)) for policy in (run, back))
-            assert_same(ours, border.q_values(theirs, f"{net}.pt"), again)
+            assert_same(run.agent.scaling.value(ours), border.q_values(theirs, f"{net}.pt"), again)
         if spaces.pixels:
             assert np.abs(border.q_values(obs) - border.q_values(theirs)).max() > 1e-4
 
@@ -119,17 +121,27 @@ def test_bc_acts_the_same_in_border_and_back(tmp_path):
 
 @pytest.mark.parametrize("network", [{}, {"activation_out": "tanh"}])
 def test_rescaled_bc_acts_the_same_in_border(tmp_path, network):
-    spaces = PENDULUM.rescaled()
+    spaces = rescaled(PENDULUM)
     assert export(make_run(tmp_path / "run", spaces, "bc", network=network)) == 0
     obs = np.array(observations(spaces, 7))
     assert_same(load_policy(tmp_path / "run").batch(obs), BorderModel(tmp_path / "border", "best").bc(obs))
 
 
 def test_the_entropy_target_is_exported_in_the_environments_units(tmp_path):
-    spaces = Spaces(VECTOR, Box(-4, 4, (2,))).rescaled()
+    spaces = rescaled(Spaces(VECTOR, Box(-4, 4, (2,))))
     assert export(make_run(tmp_path / "run", spaces, {"kind": "sac", "ent_coef_mode": {"kind": "auto"}})) == 0
     target, _ = BorderModel(tmp_path / "border").config["ent_coef_mode"]["Auto"]
     assert target == pytest.approx(2 * (np.log(4) - 1))  # stretching by 4 adds log 4 for each action
+
+
+def test_temperatures_are_exported_in_the_environments_rewards(tmp_path):
+    sac, iql = {"kind": "sac", "ent_coef_mode": {"alpha": 0.2}}, {"kind": "iql", "inv_lambda": 5}
+    for name, agent in (("sac", sac), ("iql", iql)):
+        assert export(make_run(tmp_path / name / "run", normalised(PENDULUM), agent)) == 0
+    sac, iql = (BorderModel(tmp_path / name / "border", "best") for name in ("sac", "iql"))
+    # A value of 1 in the networks is worth 2.5.
+    assert (sac.config["ent_coef_mode"], iql.config["inv_lambda"]) == ({"Fix": 0.5}, 2)
+    assert np.exp(sac.files["ent_coef.pt"]["log_alpha"]) == pytest.approx([0.5])
 
 
 def test_what_was_left_to_the_spaces_is_written_out(tmp_path, capsys):
@@ -176,6 +188,7 @@ def test_unbounded_actions_get_the_widest_clamp(tmp_path):
     ("spaces", "agent", "sections", "name"),
     [
         (CARTPOLE, "iqn", {}, "agent=iqn"),
+        (normalised(CARTPOLE), "dqn", {"network": {"activation_out": "tanh"}}, "activation_out=tanh"),
         (CARTPOLE, "dqn", {"network": {"activation": "silu"}}, "q_config.activation=silu"),
         (CARTPOLE, "dqn", {"network": {"units": []}}, "q_config.units=[]"),
         (PENDULUM, "sac", {"critic": {"q_config": {"layer_norm": True}}}, "critic.q_config.layer_norm"),

@@ -12,7 +12,8 @@ from border_hydra.config.run import EnvConfig
 from border_hydra.envs.build import make_env
 from border_hydra.envs.spaces import Spaces
 from border_hydra.runs.policy import load_policy
-from tests.interop.runs import CARTPOLE, FRAMES, PENDULUM, make_run, normalised, observations
+from tests.agents.scaled import normalised
+from tests.interop.runs import CARTPOLE, FRAMES, PENDULUM, make_run, observations
 from tests.training.tiny import train
 
 OWN = "tests.interop.own_code"

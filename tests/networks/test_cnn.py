@@ -31,7 +31,7 @@ def picture(*shape):
 
 
 def fitted(observation, *given):
-    spaces = spaces_for_agent(resolve(compose(given)), Spaces(observation, Discrete(2))).rescaled()
+    spaces = spaces_for_agent(resolve(compose(given)), Spaces(observation, Discrete(2)))
     return Spaces.from_json(spaces.to_json())
 
 
@@ -64,12 +64,9 @@ def test_images_of_any_size_are_found_and_fitted(observation, auto, planes):
     assert net(torch.tensor(spaces.encode_obs(observation.sample())[None])).shape == (1, 2)
 
 
-@pytest.mark.parametrize("statistics", [False, True])
-def test_an_image_is_scaled_by_its_bounds_and_the_rest_follows_it(statistics):
+def test_an_image_is_scaled_by_its_bounds_and_the_rest_follows_it():
     observation = Dict(a=Discrete(2), b=picture(5, 6, 3), c=Box(-4, 12, (2, 5, 5)), d=Box(0, 9, (2,)), seed=0)
     spaces, obs = fitted(observation), observation.sample()
-    if statistics:
-        spaces = spaces.with_statistics(*np.random.default_rng(0).uniform(1, 2, (2, *spaces.obs_shape)))
     encoder = build_network(NetworkConfig("cnn", image_features=4), spaces.obs_shape, 2, "network").encoder
     given = []
     for image in encoder.images:
@@ -228,7 +225,6 @@ def test_a_grid_stays_flat_for_all_networks_if_one_needs_it_so(other):
     assert not fitted(Box(0, 1, (2, 6, 7)), "agent=ppo", f"+agent.value_config.{other}").images
 
 
-def test_a_datasets_statistics_take_the_place_of_an_images_bounds():
-    spaces = fitted(Box(0, 9, (2, 6, 7)), "agent=bc", "dataset.source=data.npz", "dataset.normalize_obs=true")
-    (image,) = spaces.but(obs_mean=np.full(84, 4.0), obs_std=np.full(84, 2.0)).images
+def test_statistics_take_the_place_of_an_images_bounds():
+    (image,) = fitted(Box(0, 9, (2, 6, 7))).but(standardized=True).images
     assert (image.low.max(), image.high.min()) == (0, 1)

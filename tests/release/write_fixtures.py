@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import signal
 import sys
@@ -18,11 +19,11 @@ from tests.envs.masked_task import ENV as MASKED
 from tests.release.figures import actions_of, figures_of, runs_in
 from tests.training.tiny import write_dataset
 
-TINY = """
+TINY = shlex.split("""
     logger=none device=cpu compile=false network.units=[4] agent.batch_size=4 buffer.capacity=32
     evaluation.episodes=1 env.max_episode_steps=15 trainer.max_opts=12 trainer.warmup_period=10
     trainer.opt_interval=1 trainer.eval_interval=6 checkpoint.keep=1
-""".split()
+""")
 POLE, PENDULUM = "env.id=CartPole-v1", "env.id=Pendulum-v1"
 DATA = f"{PENDULUM} dataset.source=data.npz"
 SCALED = "env.normalize_obs=true env.normalize_reward=true"

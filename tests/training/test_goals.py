@@ -4,7 +4,6 @@ import gymnasium as gym
 import pytest
 
 import border_hydra
-from border_hydra.agents.normalizer import normalizer_of
 from border_hydra.commands.main import main
 from border_hydra.errors import InputError
 from border_hydra.training.jobs import resume_run
@@ -81,10 +80,10 @@ def test_a_checkpoint_without_the_buffer_goes_on(tmp_path):
 
 def test_running_statistics_cover_the_relabelled_goals(tmp_path):
     train(tmp_path, *HER, *SHORT, "trainer.warmup_period=500", "env.normalize_obs=true")
-    normalizer = normalizer_of(border_hydra.load_policy(tmp_path, "last", trust=True).agent)
+    scaling = border_hydra.load_policy(tmp_path, "last", trust=True).agent.scaling
     # A goal's tag is 0 in the task's own goals, and uniform from 0 to 1 in the 80% that are relabelled.
-    assert float(normalizer.obs_mean[3]) == pytest.approx(0.4, abs=0.04)
-    assert float(normalizer.obs_var[3]) == pytest.approx(0.8 / 3 - 0.4**2, abs=0.02)
+    assert float(scaling.obs_mean[3]) == pytest.approx(0.4, abs=0.04)
+    assert float(scaling.obs_scale[3] ** 2) == pytest.approx(0.8 / 3 - 0.4**2, abs=0.02)
 
 
 def test_the_users_own_instance_is_left_as_it_was(tmp_path):

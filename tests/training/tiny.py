@@ -33,6 +33,7 @@ BASE = {
     "trainer.record_compute_cost_interval": 5,
     "trainer.flush_record_interval": 12,
 }
+UNSCALED = ("env.normalize_obs=false", "env.normalize_reward=false", "dataset.normalize_obs=false")
 DQN = ("agent=dqn", "env.id=CartPole-v1")
 SAC = ("agent=sac", "env.id=Pendulum-v1")
 PPO = (

@@ -102,6 +102,10 @@ class CrossQConfig(SoftConfig):
         yield ["critic.tau"], "agent=crossq has no target networks"
 
 
+def _differs(one: object, other: object, *names: str) -> bool:
+    return any(getattr(one, name) != getattr(other, name) for name in names)
+
+
 def _seldom_random() -> Explorer:
     return Explorer("epsilon_greedy", eps_start=0.1, eps_final=0.02, final_step=8000)
 
@@ -130,9 +134,11 @@ class CqlConfig(SacConfig):
     def idle_with(self, actions: str) -> list[str]:
         usual = CqlConfig()
         if actions == "continuous":
-            return super().idle_with(actions) + ["agent.explorer"] * (self.explorer != usual.explorer)
-        names = ("ent_coef_mode", "policy_delay", "actor_value", "n_action_samples", "calibrated")
-        idle = [f"agent.{name}" for name in names if getattr(self, name) != getattr(usual, name)]
+            explores = _differs(self.explorer, usual.explorer, "kind", "eps_start", "eps_final")
+            return super().idle_with(actions) + ["agent.explorer"] * explores
+        idle = changed_keys("agent", self, "policy_delay", "actor_value", "n_action_samples", "calibrated")
+        if _differs(self.ent_coef_mode, usual.ent_coef_mode, "kind", "target_entropy", "lr"):
+            idle.append("agent.ent_coef_mode")
         actor, critic = self.actor_config, self.critic_config
         idle += ["actor.policy_config"] * (actor.policy_config != critic.q_config)
         idle += ["actor.opt_config"] * (actor.opt_config != critic.opt_config)
