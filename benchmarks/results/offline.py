@@ -15,7 +15,7 @@ from benchmarks.results.summary import Estimate, number
 from border_hydra.runs.folder import RunFolder
 
 SEEDS = range(3)
-# The teachers are fixed here, so that the datasets, and d3rlpy's hours on them, outlast a change of the defaults.
+# The teachers are fixed here, so that the datasets outlast a change of the defaults.
 UNSCALED = ("env.normalize_obs=false", "env.normalize_reward=false")
 PLAIN_SAC = (*UNSCALED, "agent.ent_coef_mode.initial=1")
 # d3rlpy has no scaling like ours. It gets rewards × 0.1, and the temperatures that suit those.

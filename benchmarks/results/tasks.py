@@ -76,8 +76,8 @@ class Heating(gym.Env):
 class Infusion(gym.Env):
     """Hold a drug near 8 µmol/L for 40 hours. Twice that ends the treatment.
 
-    Observed: mol/L in the blood, mol on its way there, and the patient's kilograms. The action is in mol an hour,
-    and the reward in quality-adjusted years.
+    Observed: mol/L in the blood, mol on its way there, and the patient's kilograms. The action is in
+    mol an hour, and the reward in quality-adjusted years.
     """
 
     observation_space = Box(0, np.inf, (3,))
@@ -105,7 +105,8 @@ class Infusion(gym.Env):
 class Maintenance(gym.Env):
     """Run a pump, service it or replace it, a day a step for 100 days. A breakdown is rare and dear.
 
-    Observed: hours since the last service, vibration in m/s, and the bearing's kelvin. The reward is in dollars.
+    Observed: hours since the last service, vibration in m/s, and the bearing's kelvin. Rewards are
+    in dollars.
     """
 
     observation_space = Box(0, np.inf, (3,))

@@ -12,4 +12,3 @@ agent:
 
 trainer:
   max_opts: 30000
-  warmup_period: 1000

@@ -11,6 +11,7 @@ import torch
 from border_hydra.config.parts import OptimizerConfig
 
 _KEYS = ("schedule", "schedule_opts", "final_lr_scale", "warmup_opts")
+_PAST_THE_END = 0.01  # of the rate, for a run that outlasts a schedule which ends at 0
 
 
 def schedule_settings(config: OptimizerConfig) -> dict[str, Any]:
@@ -49,5 +50,7 @@ def _scale(group: dict[str, Any], opt_steps: int) -> float:
     if group["schedule"] == "constant":
         return 1.0
     done = min((opt_steps - group["warmup_opts"]) / group["schedule_opts"], 1.0)
+    if done == 1:
+        return float(group["final_lr_scale"] or _PAST_THE_END)
     left = 1 - done if group["schedule"] == "linear" else (1 + math.cos(math.pi * done)) / 2
     return float(left + (1 - left) * group["final_lr_scale"])

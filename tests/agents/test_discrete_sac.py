@@ -44,7 +44,8 @@ def test_the_losses_are_sums_over_the_valid_actions(masked):
 def test_its_policy_becomes_the_softmax_of_its_values(tmp_path):
     settings = """agent=sac agent.gamma=0.5 agent.batch_size=64 critic.tau=0.1 agent.ent_coef_mode.kind=fix
         agent.ent_coef_mode.alpha=0.5 trainer.max_opts=600 trainer.warmup_period=200 optimizer.lr=0.01
-        env.normalize_obs=false env.normalize_reward=false network.units=[16] evaluation.episodes=0 logger=none device=cpu
+        env.normalize_obs=false env.normalize_reward=false
+        network.units=[16] evaluation.episodes=0 logger=none device=cpu
         env.id=tests.agents.tasks:ValueRing-v0"""
     border_hydra.train(f"{settings} +env.kwargs={{ends:false,discrete:true}} hydra.run.dir={tmp_path}")
     agent = border_hydra.load_policy(tmp_path, "last", trust=True).agent.requires_grad_(False)

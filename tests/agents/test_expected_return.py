@@ -10,7 +10,7 @@ from border_hydra.agents.losses import mean_preserving_loss, quantile_huber_loss
 
 
 class Wager(gym.Env):
-    """0.5 for certain, or else 1 with a loss of 300 once in a hundred, which is worth −2. `sign` mirrors it."""
+    """0.5 for certain, or 1 with a loss of 300 once in a hundred, which is worth −2. `sign` mirrors it."""
 
     observation_space = gym.spaces.Box(-1, 1, (1,))
 

@@ -44,7 +44,11 @@ def warnings(caplog):
         ("dataset.reward_scale=0.1", "", "dataset.reward_shift=1"),
         ("agent.explorer.temperature=0.1", "", "agent.explorer=softmax"),
         ("optimizer.schedule_opts=50", CONSTANT, ""),
-        ("optimizer.schedule_opts=50", f"agent=sac {CONSTANT}", f"agent=sac {CONSTANT} critic.opt_config.schedule=cosine"),
+        (
+            "optimizer.schedule_opts=50",
+            f"agent=sac {CONSTANT}",
+            f"agent=sac {CONSTANT} critic.opt_config.schedule=cosine",
+        ),
         ("network.layer_norm=true", "network=atari_cnn", "network=atari_cnn agent=iqn"),
         ("network.activation=tanh", "network._target_=my.Net", ""),
         ("actor.action_limit.action_scale=2", "agent=awac actor.action_limit=clamp", "agent=sac"),

@@ -118,7 +118,6 @@ def test_a_users_agent_gets_the_shared_sections_by_its_fields_types(monkeypatch)
             "actor.opt_config.kind=adam actor.opt_config.eps=1",
             "actor.opt_config.eps=1 is a field of AdamW",
         ),
-        ("dqn", "optimizer.schedule=cosine optimizer.schedule_opts=1", "optimizer.schedule_opts"),
         ("dqn", "critic.tau=0.1", "agent=dqn has no critic"),
         ("dqn", "agent.clip_td_err=[1,0]", "is reversed"),
         ("dqn", "agent.clip_td_err=1", "a list of 2 values"),

@@ -13,7 +13,6 @@ from border_hydra.config.folders import group_options
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import check_changes, overridden
-from border_hydra.config.yaml_file import read_yaml
 from border_hydra.errors import InputError
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training.jobs import Job

@@ -72,7 +72,7 @@ def test_spaces_are_inferred_over_all_files(tmp_path):
 
     assert infer(np.arange(12) % 2 + 1, np.arange(12) % 5) == gym.spaces.Discrete(5)
     box = infer(np.tile([-1.5, 0.0], (12, 1)), np.tile([0.5, 0.0], (12, 1)))
-    assert (box.low.tolist(), box.high.tolist()) == ([-1.5, -1.0], [0.5, 1.0])
+    assert (box.low.tolist(), box.high.tolist()) == ([-1.5, 0.0], [0.5, 0.0])
 
 
 def test_reference_scores(tmp_path, path):

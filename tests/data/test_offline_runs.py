@@ -89,6 +89,7 @@ def test_offline_then_online_starts_from_the_weights_and_statistics(tmp_path, np
         "dataset.online=true",
         f"init.run={offline.run_dir}",
         "optimizer.lr=0",
+        "env.normalize_obs=false",
         "trainer.warmup_period=0",
     ]
     online = train(tmp_path / "online", npz, *options, *frozen, "seed=1")

@@ -24,6 +24,7 @@ from tests.agents.helpers import (
     mlp,
     shaken,
 )
+from tests.training.tiny import UNSCALED
 
 QUICK = ["logger=none", "compile=false", "device=cpu", "trainer.warmup_period=20", "evaluation.episodes=1"]
 TD3 = ["agent=td3", "env=point_reach", "network.units=[32]", "agent.batch_size=32", *QUICK]
@@ -104,7 +105,7 @@ def test_td3s_losses_are_the_papers():
 def test_qr_dqn_learns_the_quantiles_of_a_gamble(tmp_path):
     given = ["agent=qr_dqn", "env.id=tests.agents.tasks:Gamble-v0", "agent.n_quantiles=4", *QUICK]
     tuning = ["network.units=[32]", "optimizer.lr=0.02", "agent.batch_size=256", "trainer.warmup_period=5000"]
-    train(tmp_path, *given, *tuning, "trainer.max_opts=300")
+    train(tmp_path, *given, *tuning, *UNSCALED, "trainer.max_opts=300")
     agent = border_hydra.load_policy(tmp_path, "last", trust=True).agent
     # It pays 4, or uniformly from 0 to 20, where Huber's loss is least at 1/2 + 19τ.
     expected = [[4] * 4, 0.5 + 19 * np.array([1, 3, 5, 7]) / 8]

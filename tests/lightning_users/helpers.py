@@ -14,12 +14,13 @@ LINEAR = (
     "optimizer.schedule=linear",
     "optimizer.schedule_opts=20",
     "optimizer.warmup_opts=10",
+    "optimizer.final_lr_scale=0",
 )
 
 
 def linear_rate(opts, lr=0.1):
     """Of LINEAR, once this many opts are done."""
-    return lr * (opts + 1) / 10 if opts < 10 else lr * max(0, 1 - (opts - 10) / 20)
+    return lr * (opts + 1) / 10 if opts < 10 else lr * (max(0, 1 - (opts - 10) / 20) or 0.01)
 
 
 def stock(name, **arguments):

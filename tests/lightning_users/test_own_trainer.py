@@ -22,6 +22,7 @@ from tests.training.tiny import (
     DQN,
     INTERRUPT,
     SAC,
+    UNSCALED,
     Interrupt,
     outcome,
     overrides,
@@ -189,8 +190,12 @@ class Mine(Dqn):
 
 
 def test_a_script_goes_on_with_a_run_that_was_stored_before_a_default_changed(tmp_path):
-    fit(tmp_path, *DQN, "network=mlp", "trainer.max_opts=10")
+    fit(tmp_path, *DQN, *UNSCALED, "network=mlp", "trainer.max_opts=10")
     config = tmp_path / "config.yaml"
-    config.write_text(config.read_text().replace("action_masks: true\n", ""))
+    config.write_text(
+        config.read_text().replace("action_masks: true\n", "").replace("format_version: 2\n", "")
+    )
+    spaces = tmp_path / "spaces.json"
+    spaces.write_text(spaces.read_text().replace('"format_version": 2, ', ""))
     fit(tmp_path, *DQN, "trainer.max_opts=20", resume=True)
     assert summary(tmp_path)["opt_steps"] == 20

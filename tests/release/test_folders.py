@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import border_hydra
 from border_hydra.commands.main import main
 from border_hydra.runs.migrate import FORMAT_VERSION
 from tests.release.figures import PROGRAMS, actions_of, assert_as_recorded, runs_in
+from tests.release.write_fixtures import RUNS, TINY
 from tests.training.tiny import rows, summary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -62,6 +64,15 @@ def test_a_stored_run_acts_evaluates_and_trains_on_as_it_did(copied, capsys, cap
         printed = json.loads(capsys.readouterr().out.splitlines()[-1])
         assert printed["return_mean"] == pytest.approx(summary(run)["best_eval_return"], rel=1e-4)
     assert main(["report", copied]) == 0
+
+
+@pytest.mark.parametrize("stored", [FIXTURES / "format-1/sac-pack"], ids=name_of)
+def test_the_program_that_began_a_run_goes_on_with_it_under_todays_defaults(copied):
+    for opts in (18, 24):
+        given = [*TINY, *RUNS[copied].split(), f"trainer.max_opts={opts}", f"hydra.run.dir={copied}"]
+        with border_hydra.build(given, resume=True) as run:
+            run.trainer().fit(run.module, run.loader)
+    assert_as_recorded(copied, Path("continued.json"))
 
 
 @pytest.mark.parametrize("stored", SWEEPS, ids=name_of)

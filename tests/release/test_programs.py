@@ -16,6 +16,12 @@ SETTINGS = """
     trainer.warmup_period=10 trainer.opt_interval=1 trainer.eval_interval=6
     trainer.record_agent_info_interval=3 trainer.flush_record_interval=6
 """
+# The changelog's steps for the earlier defaults.
+UPGRADE = """
+    rescale=false env.normalize_obs=false env.normalize_reward=false optimizer.schedule=constant
+    critic.tau=0.005
+"""
+SAC = ("agent=sac", "agent.ent_coef_mode.initial=1")
 
 pytestmark = pytest.mark.usefixtures("own_imports")
 
@@ -25,7 +31,8 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(name, *given):
-        assert main(["--config-dir", str(PROGRAMS), *SETTINGS.split(), *given, f"hydra.run.dir={name}"]) == 0
+        given = [*SETTINGS.split(), *UPGRADE.split(), *given, f"hydra.run.dir={name}"]
+        assert main(["--config-dir", str(PROGRAMS), *given]) == 0
         assert_as_recorded(name, PROGRAMS.parent / "trained.json")
         return Path(name)
 
@@ -37,21 +44,14 @@ def test_an_agent_of_the_users_own(run):
 
 
 def test_a_subclass_of_sac(run):
-    folder = run("cautious", "agent=sac", "agent._target_=cautious_sac.CautiousSac", "agent.penalty=2")
+    folder = run("cautious", *SAC, "agent._target_=cautious_sac.CautiousSac", "agent.penalty=2")
     assert len(rows(folder, "action_size/mean")) == 2
     # Its hook last looked at opts 5 and 11, before the records of opts 6 and 12 were taken.
     assert [row["opts_seen/max"] for row in rows(folder, "opts_seen/max")] == [5, 11]
 
 
 def test_a_callback_that_stops_the_run(run):
-    # A new run of a built-in agent scales its actions, which the release did not.
-    run(
-        "watch",
-        "agent=sac",
-        "rescale=false",
-        "callbacks.stop._target_=watch.StopWhenSolved",
-        "callbacks.stop.score=-1000",
-    )
+    run("watch", *SAC, "callbacks.stop._target_=watch.StopWhenSolved", "callbacks.stop.score=-1000")
 
 
 def test_a_multi_critic_on_its_own(tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from border_hydra.config.paths import pin_paths
 from border_hydra.config.raw import as_written, resolving
 from border_hydra.config.yaml_file import dump_yaml
 from border_hydra.errors import InputError
+from border_hydra.runs.migrate import stamped
 from border_hydra.sweeps.grid import grid, parse_sweep
 from border_hydra.sweeps.multirun import open_sweep
 
@@ -102,7 +103,9 @@ def test_each_job_is_recorded_as_its_own_composition_gives(command):
             with resolving(cfg):
                 folder = Path(cfg.hydra.sweep.dir, str(cfg.hydra.sweep.subdir)).resolve()
                 variables = dict(cfg.hydra.job.env_set)
-            assert sweep.folder.config_file(job).read_text() == dump_yaml(pin_paths(raw_in(cfg, folder)))
+            assert sweep.folder.config_file(job).read_text() == dump_yaml(
+                stamped(pin_paths(raw_in(cfg, folder)))
+            )
             assert sweep.folder.run_dir(job) == folder
             assert ours.surroundings == repr(variables or None)
             assert ours.set_by_user == set_by_user

@@ -1,16 +1,18 @@
 """Lengths that follow the budget."""
 
+import shutil
+
 import pytest
 
+from border_hydra.commands.main import main
 from border_hydra.config.compose import compose
 from border_hydra.config.folders import group_options
 from border_hydra.config.parts import OptimizerConfig, parts_of
 from border_hydra.config.resolve import resolve
-from border_hydra.errors import InputError
 from border_hydra.training.jobs import resume_run
-from tests.training.tiny import DQN, SAC, rows, summary, train, weights
+from tests.training.tiny import DQN, SAC, interrupted_and_resumed, overrides, rows, summary, train, weights
 
-TO_ZERO = ("optimizer.final_lr_scale=0", "trainer.flush_record_interval=1")
+TO_ZERO = ("optimizer.schedule=linear", "optimizer.final_lr_scale=0", "trainer.flush_record_interval=1")
 
 
 @pytest.mark.parametrize(
@@ -46,17 +48,33 @@ def test_a_larger_budget_stretches_the_schedule_and_keeps_the_warmup(tmp_path):
         assert weights(tmp_path) != before
 
 
-def test_a_schedule_that_would_reach_zero_early_is_refused_with_advice_that_works(tmp_path):
+def test_past_a_schedule_that_ends_at_zero_it_still_learns(tmp_path):
     train(tmp_path, *DQN, *TO_ZERO, "trainer.max_opts=4", "optimizer.schedule_opts=4")
-    with pytest.raises(InputError, match=r"rate to 0 at opt 4 of 8.*optimizer\.schedule_opts=null"):
-        resume_run(tmp_path, ["trainer.max_opts=8"])
-    resume_run(tmp_path, ["trainer.max_opts=8", "optimizer.schedule_opts=null"])
-    assert rates(tmp_path)[6] == pytest.approx(0.25e-3)
+    before = weights(tmp_path)
+    resume_run(tmp_path, ["trainer.max_opts=6"])
+    assert rates(tmp_path)[5] == pytest.approx(1e-5) and weights(tmp_path) != before
+    resume_run(tmp_path, ["trainer.max_opts=16", "optimizer.schedule_opts=null"])
+    assert rates(tmp_path)[12] == pytest.approx(0.25e-3)
+
+
+def test_an_extended_sweeps_jobs_keep_one_warmup_whether_they_had_begun_or_not(tmp_path):
+    given = overrides(*SAC, "trainer.max_opts=4", "trainer.warmup_period=null")
+    assert main(["-m", *given, "seed=0,1", f"hydra.sweep.dir={tmp_path}"]) == 0
+    shutil.rmtree(tmp_path / "1")
+    assert main(["resume", str(tmp_path), "trainer.max_opts=16"]) == 0
+    assert [summary(tmp_path / job)["env_steps"] for job in "01"] == [25, 25]
+
+
+def test_schedules_that_follow_it_resume_bit_for_bit(tmp_path):
+    keys = ("trainer.warmup_period", "agent.explorer.final_step", "buffer.per_config.n_opts_final")
+    given = (*DQN, "buffer=prioritized", "optimizer.schedule=linear", *(f"{key}=null" for key in keys))
+    cut, whole = interrupted_and_resumed(tmp_path, [("env step", 5), ("update", 17)], *given)
+    assert cut == whole
 
 
 def test_explicit_schedules_extend_bit_for_bit(tmp_path):
     explicit = (*DQN, "buffer=prioritized", "buffer.per_config.n_opts_final=30", "optimizer.schedule_opts=30")
-    explicit += ("agent.explorer.final_step=30",)
+    explicit += ("agent.explorer.final_step=30", "optimizer.schedule=linear")
     train(tmp_path / "whole", *explicit)
     train(tmp_path / "extended", *explicit, "trainer.max_opts=15")
     resume_run(tmp_path / "extended", ["trainer.max_opts=40"])

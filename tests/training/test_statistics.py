@@ -20,7 +20,17 @@ from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.wrapper_statistics import load, pooled
 from border_hydra.errors import InputError
 from border_hydra.training.statistics import Statistics, obs_units
-from tests.training.tiny import DQN, PPO, SAC, interrupted_and_resumed, rows, train, weights, write_dataset
+from tests.training.tiny import (
+    DQN,
+    PPO,
+    SAC,
+    interrupted_and_resumed,
+    overrides,
+    rows,
+    train,
+    weights,
+    write_dataset,
+)
 
 NEITHER = "env.normalize_obs=false", "env.normalize_reward=false"
 
@@ -50,9 +60,7 @@ def following(width, **choices):
         Box(-np.inf, np.inf, (width,)), Discrete(2), standardized=True, scaled_rewards=True, **choices
     )
     scaling = Scaling(spaces)
-    return scaling, Statistics(
-        scaling, spaces, RunConfig(SacConfig(gamma=0.9), env=EnvConfig(n_envs=2)), None
-    )
+    return scaling, Statistics(scaling, spaces, RunConfig(SacConfig(gamma=0.9), env=EnvConfig(n_envs=2)))
 
 
 def test_the_statistics_are_those_of_all_observations_and_discounted_returns():
@@ -150,6 +158,34 @@ def test_a_run_that_starts_from_weights_goes_on_from_their_statistics(tmp_path):
     train(tmp_path / "third", *SAC, *NEITHER, f"init.run={tmp_path / 'first'}")
     kept = [weights(tmp_path / run)["statistics.pt", "obs_scale"] for run in ("first", "third")]
     assert kept[0] == kept[1]
+
+
+def test_weights_statistics_are_widened_for_a_dataset_that_lies_beyond_them(tmp_path):
+    x, start = np.linspace(-1, 1, 51), ()
+    for name, (wide, varies, pays) in {"first": (1, 0, 0), "second": (1000, 1, 1e4)}.items():
+        obs = np.stack([x, wide * x, varies * x], 1)
+        np.savez(tmp_path / name, obs=obs, actions=x, rewards=pays * x, dones=x < 2)
+        train(tmp_path / name, "agent=iql", f"dataset.source={tmp_path / name}.npz", *start)
+        start = (f"init.run={tmp_path / name}",)
+    scaling = border_hydra.load_policy(tmp_path / "second").agent.scaling
+    np.testing.assert_allclose(scaling.obs_scale, [x.std(), 100, x.std()], rtol=1e-5)
+    assert scaling.return_scale == pytest.approx(1e4 * x.std())
+
+
+def test_a_fitted_wrapper_of_the_users_keeps_its_statistics(tmp_path):
+    env = gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
+    env.obs_rms.mean, env.obs_rms.count, env.update_running_mean = np.full(4, 3.0), 1e5, False
+    border_hydra.train([*overrides("agent=dqn", "trainer.max_opts=1"), f"hydra.run.dir={tmp_path}"], env=env)
+    assert env.obs_rms.mean.tolist() == [3] * 4 and load(tmp_path / "last")["0.count"] == 1e5
+
+
+def test_data_recorded_through_the_wrapper_is_evaluated_through_it(tmp_path):
+    for name, kept in (("raw", ()), ("normalised", ("env.normalize_obs=false",))):
+        train(tmp_path / name, *DQN, WRAPPER, *kept)
+        assert main(["collect", str(tmp_path / name), f"--out={tmp_path / name}-data", "--steps=30"]) == 0
+        run = train(tmp_path / f"{name}-bc", "agent=bc", f"dataset.source={tmp_path / name}-data").run_dir
+        first = (env.reset(seed=0)[0] for env in (border_hydra.make_env(run), gym.make("CartPole-v1")))
+        assert np.array_equal(*first) == (name == "raw")
 
 
 def test_weights_that_lost_their_statistics_are_refused(tmp_path):

@@ -47,8 +47,14 @@ PPO += ("agent.n_updates_per_opt=null", "agent.n_epochs=2", "buffer.capacity=100
 
 
 def overrides(*given):
-    """The last value given for a key wins."""
-    return [f"{key}={value}" for key, value in (BASE | dict(item.split("=", 1) for item in given)).items()]
+    """The last value given for a key wins. No schedule follows the budget, so a run extends exactly."""
+    keys = BASE | dict(item.split("=", 1) for item in given)
+    keys.setdefault("optimizer.schedule", "constant")
+    if keys.get("agent", "dqn") in ("dqn", "iqn") and "agent.explorer" not in keys:
+        keys.setdefault("agent.explorer.final_step", 8000)
+    if keys.get("buffer") == "prioritized":
+        keys.setdefault("buffer.per_config.n_opts_final", 500)
+    return [f"{key}={value}" for key, value in keys.items()]
 
 
 @cache

@@ -22,8 +22,9 @@ class CrossQ(SoftActor, Agent):
 
     def __init__(self, config: CrossQConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
+        scale = config.output_scale if spaces.scaled_rewards else None
         self.critic = MultiCritic(
-            config.critic_config, self.add_actor(spaces), targets=False, output_scale=config.output_scale
+            config.critic_config, self.add_actor(spaces), targets=False, output_scale=scale
         )
         if not any(isinstance(layer, BatchRenorm | BatchNorm) for layer in self.critic.modules()):
             warnings.warn(

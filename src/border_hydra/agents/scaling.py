@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from border_hydra.agents.batch import Batch
+from border_hydra.envs.actions import UNBOUNDED
 from border_hydra.envs.spaces import Spaces
+from border_hydra.networks.action_units import ActionUnits
 
 LIMIT = 10.0  # of a scaled observation
 
@@ -15,13 +17,13 @@ LIMIT = 10.0  # of a scaled observation
 class Scaling(nn.Module):
     """Every agent has one, as `scaling`. `training/statistics.py` fills the buffers.
 
-    A scale of 0 belongs to something that has not varied yet. Actions are scaled by their bounds, at the
-    edges of the actors and critics (`networks/action_units.py`).
+    A scale of 0 belongs to something that has not varied yet. Actions stay in the task's units up to the
+    networks: the built-in actors and critics convert them, and `actions` does that for any other.
     """
 
     obs_mean: Tensor
     obs_scale: Tensor
-    obs_count: Tensor  # infinite for statistics that stay as they are
+    obs_count: Tensor  # `UNBOUNDED` for statistics that stay as they are
     obs_limit: Tensor
     return_mean: Tensor
     return_scale: Tensor
@@ -31,12 +33,13 @@ class Scaling(nn.Module):
         super().__init__()
         self.of_obs = spaces.standardized or spaces.scaled_bytes
         self.of_rewards, self.clips_rewards = spaces.scaled_rewards, spaces.clipped
+        self.actions = ActionUnits(spaces)
         if spaces.standardized:
             self._add_statistics("obs", spaces.obs_shape)
             self.register_buffer("obs_limit", torch.tensor(LIMIT))
         elif spaces.scaled_bytes:
             divisors = torch.tensor(spaces.byte_divisors(), dtype=torch.float32)
-            for name, value in {"mean": 0 * divisors, "scale": divisors, "limit": torch.inf}.items():
+            for name, value in {"mean": 0 * divisors, "scale": divisors, "limit": UNBOUNDED}.items():
                 self.register_buffer(f"obs_{name}", torch.as_tensor(value), persistent=False)
         if spaces.scaled_rewards:
             self._add_statistics("return", ())

@@ -14,7 +14,7 @@ from border_hydra.commands.options import add_code_options
 from border_hydra.config.folders import ADDED_DIRS, add_config_dirs
 from border_hydra.errors import InputError
 from border_hydra.interop.output import check_free, new_folder
-from border_hydra.numbers import show_number
+from border_hydra.readable import show_number
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training.signals import handling
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.folders import add_config_dirs
 from border_hydra.errors import InputError
-from border_hydra.numbers import show_number, show_numbers
+from border_hydra.readable import show_number, show_numbers
 from border_hydra.runs.console import log, stdout_to_stderr
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from border_hydra.config.checks import MAX_EPISODES
 from border_hydra.config.folders import add_config_dirs
 from border_hydra.config.trust import ENVIRONMENT, POLICY
 from border_hydra.errors import InputError
-from border_hydra.numbers import show_number, show_numbers
+from border_hydra.readable import show_number, show_numbers
 from border_hydra.runs.console import log, stdout_to_stderr
 from border_hydra.runs.folder import RunFolder
 

@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from border_hydra.errors import InputError
-from border_hydra.numbers import show_number
+from border_hydra.readable import show_number
 from border_hydra.runs.console import aligned, printable, shell_path
 from border_hydra.runs.finding import Found
 from border_hydra.runs.folder import MANIFEST, RunFolder

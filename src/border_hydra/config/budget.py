@@ -4,16 +4,15 @@ import math
 from dataclasses import replace
 
 from border_hydra.config.agents import Explorer
-from border_hydra.config.parts import OptimizerConfig, parts_of, with_parts
+from border_hydra.config.parts import OptimizerConfig, with_parts
 from border_hydra.config.run import PerConfig, RunConfig, TrainerConfig
-from border_hydra.errors import InputError
 
 EXPLORING_SHARE = 0.2  # of the env steps
 LONGEST_WARMUP, LONGEST_EXPLORING = 10_000, 1_000_000  # a vast budget often means "until I stop it"
 
 
 def usual_warmup(trainer: TrainerConfig) -> int:
-    """5·√(env steps): 350 of 5,000, and the customary 5,000 of a million."""
+    """5·√(env steps): 354 of 5,000, and the customary 5,000 of a million."""
     return min(round(5 * math.sqrt(_env_steps(trainer))), LONGEST_WARMUP)
 
 
@@ -31,17 +30,6 @@ def fit_schedules(config: RunConfig) -> RunConfig:
     return with_parts(
         config, PerConfig, lambda part: replace(part, n_opts_final=part.n_opts_final or max(opts, 1))
     )
-
-
-def check_rate_stays_above_zero(config: RunConfig) -> None:
-    for part in parts_of(config.agent, OptimizerConfig):
-        end = part.warmup_opts + (part.schedule_opts or 0)
-        if part.schedule != "constant" and part.final_lr_scale == 0 and end < config.planned_opts:
-            raise InputError(
-                f"schedule_opts={part.schedule_opts} brings the rate to 0 at opt {end:,} of "
-                f"{config.planned_opts:,}, and nothing would be learned after that. "
-                "Set optimizer.schedule_opts=null, which follows the budget."
-            )
 
 
 def _env_steps(trainer: TrainerConfig) -> int:

@@ -68,7 +68,8 @@ def _idle(config: RunConfig) -> Iterator[Idle]:
     if not config.online:
         yield _COLLECTING, "this run is offline, and takes no env steps"
         yield ["dataset.share"], "an offline run's batches are all the dataset's. Set dataset.online=true"
-    if config.env.normalize_reward and config.dataset.reward_scale > 0 and not config.dataset.reward_shift:
+    measured_by = config.dataset.reward_shift or config.init.run or getattr(config.agent, "clip_reward", None)
+    if config.env.normalize_reward and config.dataset.reward_scale > 0 and not measured_by:
         yield ["dataset.reward_scale"], "rewards are scaled in any case, unless env.normalize_reward=false"
     if config.init.run is None:
         yield ["init.weights"], "init.run is not set"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from border_hydra.config.agents import REGISTRY
-from border_hydra.config.budget import check_rate_stays_above_zero, fit_schedules, usual_warmup
+from border_hydra.config.budget import fit_schedules, usual_warmup
 from border_hydra.config.checks import check_trainable
 from border_hydra.config.parse import dotted_keys, field_types, parse, part_types, refuse_unknown
 from border_hydra.config.patches import SHARED, SharedParts
@@ -50,7 +50,6 @@ def resolve(raw: Mapping[str, Any], *, training: bool = True) -> RunConfig:
     config = fit_schedules(replace(config, agent=config.agent.fitted(config.trainer)))
     if training:
         check_trainable(config)
-        check_rate_stays_above_zero(config)
     return config
 
 

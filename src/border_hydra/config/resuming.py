@@ -1,10 +1,11 @@
 """What a resume may change in a run's config."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from border_hydra.config.compose import apply_overrides
-from border_hydra.config.raw import with_value
+from border_hydra.config.raw import Raw, value_at, with_value
 from border_hydra.config.resolve import resolve
 from border_hydra.config.schema import marks, with_defaults
 from border_hydra.errors import InputError
@@ -20,8 +21,25 @@ def overridden(raw: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
 
 def keeping_warmup(stored: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
     """A warm-up that followed the budget keeps its length when the budget changes."""
+    if value_at(asked, "trainer.warmup_period") is not None:
+        return asked
     before, now = (resolve(each, training=False).trainer.warmup_period for each in (stored, asked))
     return asked if before == now else with_value(asked, "trainer.warmup_period", before)
+
+
+def with_stored(new: Raw, stored: Raw, keys: Iterable[str]) -> Raw:
+    """A copy that has these keys as `stored` does, or lacks them as it does."""
+    result = copy.deepcopy(new)
+    for key in keys:
+        *sections, name = key.split(".")
+        ours, theirs = result, stored
+        for section in sections:
+            ours, theirs = ours.setdefault(section, {}), theirs.get(section) or {}
+        if name in theirs:
+            ours[name] = theirs[name]
+        else:
+            ours.pop(name, None)
+    return result
 
 
 def check_changes(stored: dict[str, Any], asked: dict[str, Any]) -> None:

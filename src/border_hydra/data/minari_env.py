@@ -34,7 +34,7 @@ def dataset_env(metadata: dict[str, Any], source: Path, trust: bool) -> EnvConfi
         return None
     check_trusted({"env": fields}, source, trust)
     try:
-        return parse(EnvConfig, fields, "env")
+        return parse(EnvConfig, {"normalize_obs": False} | fields, "env")
     except InputError as error:
         raise InputError(f"{source} describes an unusable environment: {error}") from error
 
@@ -49,9 +49,16 @@ def with_own_settings(recorded: EnvConfig, own: EnvConfig) -> EnvConfig:
         max_episode_steps=own.max_episode_steps or recorded.max_episode_steps,
         action_repeat=own.action_repeat if own.action_repeat > 1 else recorded.action_repeat,
         wrappers=recorded.wrappers + own.wrappers,
+        normalize_obs=own.normalize_obs and not _recorded_normalized(recorded),
         info_keys=own.info_keys or recorded.info_keys,
         atari=replace(recorded.atari, **atari),
     )
+
+
+def _recorded_normalized(env: EnvConfig) -> bool:
+    """Whether the data came through a `NormalizeObservation`, which must then not be bypassed."""
+    targets = (str(wrapper["_target_"]) for wrapper in env.wrappers)
+    return not env.normalize_obs and any(target.endswith("NormalizeObservation") for target in targets)
 
 
 def _spec_fields(spec: dict[str, Any], source: Path, trust: bool) -> dict[str, Any]:

@@ -164,7 +164,7 @@ class Runner:
             if step.episode is not None:
                 return None
             obs = step.next_obs
-        return obs if state["checksum"] in (self._checksum, None) else None
+        return obs if state["checksum"] in (self._checksum, None) else None  # None: it is not known
 
     def close(self) -> None:
         _alive[self._config.id] -= 1

@@ -20,9 +20,9 @@ Statistics = dict[str, np.ndarray]  # N.mean, N.var and N.count for the Nth such
 
 
 def bypass(env: gym.Env) -> None:
-    """Have it pass observations on as they are, unless another wrapper builds on what it makes of them."""
+    """Have it pass observations on as they are, unless it has been fitted or another wrapper builds on it."""
     for layer in layers(env):
-        if isinstance(layer, NormalizeObservation):
+        if isinstance(layer, NormalizeObservation) and layer.update_running_mean and layer.obs_rms.count < 1:
             own, layer.update_running_mean = layer.obs_rms, False
             own.mean, own.var, own.count = np.zeros_like(own.mean), np.ones_like(own.var), 0
         elif isinstance(layer, gym.ObservationWrapper) and not isinstance(layer, FlattenObservation):

@@ -43,7 +43,7 @@ def export_border(run_dir: Path, out: Path, weights: str = "best", trust: bool =
     policy, run = load_policy(run_dir, weights, trust, with_env=False), RunFolder(run_dir)
     config, spaces = policy.config, policy.spaces
     _check_expressible(config, spaces)
-    agent = _in_reward_units(_filled(policy.agent.config, spaces), reward_unit(policy.agent))
+    agent = _with_temperatures(_filled(policy.agent.config, spaces), reward_unit(policy.agent))
     files = {
         AGENT_FILE: border_text(agent, "agent", config.device),
         TRAINER_FILE: border_text(_in_opts(config.trainer), "trainer"),
@@ -86,7 +86,7 @@ def _value_networks(agent: AgentConfig) -> list[NetworkConfig]:
     return [network for part in parts for network in parts_of(part, NetworkConfig)]
 
 
-def _in_reward_units(agent: AgentConfig, unit: float) -> AgentConfig:
+def _with_temperatures(agent: AgentConfig, unit: float) -> AgentConfig:
     """With the temperatures that go with values in the task's rewards."""
     if isinstance(agent, SacConfig):
         return replace(

@@ -175,7 +175,8 @@ def _composed(config: AgentConfig) -> Raw:
 
     for name in VARIANTS[OptimizerConfig][kind]:
         raw["optimizer"][name] = _commonest(adamws or optimizers, name)
-    raw["optimizer"] |= {"lr": _commonest(optimizers, "lr"), "max_grad_norm": None, "schedule": "constant"}
+    raw["optimizer"] |= {"lr": _commonest(optimizers, "lr"), "max_grad_norm": None}
+    raw["optimizer"] |= {"schedule": "constant", "final_lr_scale": 0.0}
     if mlps := [network for network in networks if network.kind == "mlp"]:
         raw["network"] |= {"units": _commonest(mlps, "units"), "activation": "relu", "layer_norm": False}
     if networks[0].n_stack is not None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from border_hydra.config.score import RETURN, name_of, sign_of
 from border_hydra.errors import InputError
-from border_hydra.numbers import show_number
+from border_hydra.readable import show_number
 from border_hydra.report import labels, names
 from border_hydra.report.labels import Settings
 from border_hydra.report.runs import Measure, Run

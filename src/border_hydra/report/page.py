@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from border_hydra.numbers import show_number
+from border_hydra.readable import show_number
 from border_hydra.report import findings
 from border_hydra.report.figures.draw import LEADERS, MAX_GROUPS, MAX_KEYS, Drawing, swept_keys
 from border_hydra.report.groups import Ranking, Report

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from border_hydra.config.score import RETURN
-from border_hydra.numbers import show_numbers
+from border_hydra.readable import show_numbers
 from border_hydra.report import findings
 from border_hydra.report.groups import ENOUGH_SEEDS, Ranking, Report, SeedGroup
 from border_hydra.report.labels import show_value, task_of

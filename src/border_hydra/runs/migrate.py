@@ -4,7 +4,6 @@ Each file tells its own format, since a folder that was resumed holds files of s
 """
 
 import copy
-import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +23,20 @@ Arrays = dict[str, "np.ndarray"]
 
 # Format 1 divided by √(variance + ε), and clipped the result.
 _EPS, _CLIP = 1e-8, 10.0
+_VAST = 2e30  # as a count, it keeps statistics as they are; as a limit, it clips nothing
 _OLD_PREFIX = "input_statistics."
+
+# The keys whose defaults or presets have changed since format 1.
+RETUNED = frozenset(
+    {"rescale", "action_masks", "cudnn_tf32", "network.kind", "critic.tau", "trainer.warmup_period"}
+    | {"dataset.normalize_obs", "dataset.reward_scale", "buffer.per_config.n_opts_final"}
+    | {f"env.{name}" for name in ("normalize_obs", "normalize_reward", "clip_normalized", "wrappers")}
+    | {f"optimizer.{name}" for name in ("lr", "schedule", "schedule_opts", "final_lr_scale")}
+    | {f"agent.{name}" for name in ("batch_size", "critic_loss", "soft_update_interval", "policy_delay")}
+    | {f"agent.{name}" for name in ("normalize_advantage", "fit_mean", "output_scale", "temperature")}
+    | {f"agent.{name}" for name in ("inv_lambda", "exp_adv_max", "critic_beta", "explorer.final_step")}
+    | {f"agent.{name}" for name in ("explorer.temperature", "ent_coef_mode.alpha", "ent_coef_mode.initial")}
+)
 
 
 def stamped(data: Data) -> Data:
@@ -61,6 +73,11 @@ def config(stored: Data, file: Path) -> Data:
     if agent.get("normalize_advantage") is True and "gae_lambda" in agent:
         agent["normalize_advantage"] = "minibatch"
     return raw
+
+
+def outdated_defaults(stored_spaces: Data) -> frozenset[str]:
+    """The keys that the command which began a run would now compose otherwise. No resume rewrites spaces."""
+    return frozenset() if VERSION_KEY in stored_spaces else RETUNED
 
 
 def summary(stored: Data) -> Data:
@@ -105,7 +122,9 @@ def checkpoint(stored: Data, stored_spaces: Data, now: "Spaces") -> Data:
     if stored_spaces.get("obs_mean") is not None:
         _restore_raw_observations(member, stored_spaces, now)
     recorder = {"latest": {}, "over_epoch": {}, "best_score": stored["recorder"]["best_return"]}
-    implied = {"logs": {"logged_at": {}, "callback_metrics": {}}, "stop": False, "unstorable": []}
+    implied: Data = {"logs": {"logged_at": {}, "callback_metrics": {}}, "stop": False, "unstorable": []}
+    if now.clipped or (member["envs"] and stored_spaces.get("obs_mean") is not None):
+        implied["inexact"] = ["its scaling was converted from format 1, and rounds otherwise"]
     return (
         implied
         | stored
@@ -152,7 +171,7 @@ def _scaling(old: Arrays, stored_spaces: Data, now: "Spaces") -> Arrays:
         new = {"obs_mean": mean + std * old["obs_mean"], "obs_scale": scale}
         new |= {"obs_count": old["obs_count"], "obs_limit": _CLIP}
     elif now.standardized and stored_spaces.get("obs_mean") is not None:
-        new = {"obs_mean": mean, "obs_scale": std, "obs_count": math.inf, "obs_limit": math.inf}
+        new = {"obs_mean": mean, "obs_scale": std, "obs_count": _VAST, "obs_limit": _VAST}
     if "return_var" in old:
         new |= {name: old[name] for name in ("return_mean", "return_count")}
         new["return_scale"] = np.sqrt(old["return_var"] + _EPS)
@@ -186,7 +205,7 @@ def _statistics(old: Data | None, stored_spaces: Data) -> Data:
 
     obs, returns = old["moments"] if old else (None, None)
     parts = [running(obs, *_fixed_units(stored_spaces)), running(returns, 0.0, 1.0)]
-    return {"running": parts, "so_far": old["so_far"] if old else [], "bound": 0.0}
+    return {"running": parts, "so_far": old["so_far"] if old else [], "bound": [0.0, False]}
 
 
 def _restore_raw_observations(member: Data, stored_spaces: Data, now: "Spaces") -> None:

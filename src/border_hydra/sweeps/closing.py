@@ -6,7 +6,7 @@ from collections import Counter
 from border_hydra.config.checks import for_seeds
 from border_hydra.config.resolve import resolve
 from border_hydra.config.score import ESTIMATE, OF_LOSSES
-from border_hydra.numbers import show_number
+from border_hydra.readable import show_number
 from border_hydra.runs.console import aligned, log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import JobRecord, Outcome, own_overrides
@@ -29,7 +29,7 @@ def close(sweep: Sweep) -> int:
         score, best = max(scored, key=lambda pair: sign * pair[0])
         values = " ".join(f"{key}={value}" for key, value in best.params.items())
         print(f"Best: job {best.number}, score {show_number(score, 6)}, with {values}")
-        config = resolve(sweep.folder.read_config(best), training=False)
+        config = resolve(sweep.folder.read_config(best))
         if config.evaluation.score == ESTIMATE:
             log.info("That is an estimate from the data. Its doubts are in the job's summary.json.")
         elif sign < 0:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from border_hydra.numbers import show_number
+from border_hydra.readable import show_number
 from border_hydra.runs.console import log
 from border_hydra.runs.standing import Standing
 from border_hydra.sweeps import standing

@@ -17,7 +17,7 @@ from border_hydra.config.overrides import parse_override
 from border_hydra.config.score import RETURN, sign_of
 from border_hydra.config.yaml_file import dump_yaml
 from border_hydra.errors import InputError
-from border_hydra.numbers import show_number
+from border_hydra.readable import show_number
 from border_hydra.runs.atomic import write_atomic
 from border_hydra.runs.console import configure_logging, log, shell_path
 from border_hydra.runs.seats import Seating, local_seating

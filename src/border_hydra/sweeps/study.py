@@ -14,12 +14,14 @@ from border_hydra.config.overrides import parse_override
 from border_hydra.config.parse import parse
 from border_hydra.config.raw import Raw
 from border_hydra.config.resolve import resolve
+from border_hydra.config.resuming import with_stored
 from border_hydra.config.run import RunConfig
 from border_hydra.config.score import RETURN
 from border_hydra.errors import InputError
+from border_hydra.runs import migrate
 from border_hydra.runs.console import log
 from border_hydra.sweeps.composed import ComposedJob
-from border_hydra.sweeps.drift import drifted, with_stored
+from border_hydra.sweeps.drift import drifted
 from border_hydra.sweeps.folder import JobRecord, StudyRecord, StudySettings
 from border_hydra.sweeps.search import Search, study_settings
 from border_hydra.sweeps.sweep import Sweep
@@ -115,8 +117,10 @@ class _Study:
     def _as_before(self, raw: Raw, options: str) -> Raw:
         stored, again = self._earlier.get(options, next(iter(self._earlier.values())))
         keys = drifted(raw, stored, again)
-        if options not in self._earlier:  # of other options, only a later release's own keys can be told
-            keys = [key for key in keys if key.partition(".")[0] not in stored]
+        if (
+            options not in self._earlier
+        ):  # of other options, only the defaults that a release has changed can be told
+            keys = [key for key in keys if key in migrate.RETUNED]
         if not self._kept.issuperset(keys):
             self._kept.update(keys)
             log.info("New trials keep the study's %s, which would now compose otherwise.", ", ".join(keys))

@@ -117,9 +117,11 @@ def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
         stack.enter_context(hardware.repeatable_torch(config.threads, config.cudnn_tf32))
         device = stack.enter_context(hardware.on_device(config.device))
         members = [stack.enter_context(closing(Member(i, c, task, clock))) for i, c in enumerate(configs)]
-        if config.init.run and folders.position is None:
-            for member in members:
+        for member in members if folders.position is None else ():
+            if config.init.run:
                 member.start_from(RunFolder(config.init.run), config.init.weights)
+            if task.dataset:
+                member.statistics.start_from(task.dataset)
         compile = hardware.choose_compile(config, len(members), folders.earlier[0])
         run = Run(members, Engine([member.agent for member in members], device, compile), task, clock)
         evaluator = None

@@ -53,7 +53,7 @@ class Member:
         self.explore_rng, self.update_rng = self._stream(_EXPLORE), self._stream(_UPDATE)
         self.agent = build_agent(config, task.spaces, int(self._stream(_INIT).integers(2**63)))
         self.spec = self.agent.data_spec()
-        self.statistics = Statistics(self.agent.scaling, task.spaces, config, task.dataset)
+        self.statistics = Statistics(self.agent.scaling, task.spaces, config)
         self.acting_state = {name: field.zeros(config.env.n_envs) for name, field in self.spec.state.items()}
         rng, data = (
             self._stream(_REPLAY, config.buffer.seed),
@@ -94,7 +94,7 @@ class Member:
     def _judge(self, *arguments: Any) -> Verdicts:
         assert self.envs
         verdicts, dataset = self.envs.judge(*arguments), self.config.dataset
-        self.statistics.cover(verdicts[0] * dataset.reward_scale + dataset.reward_shift)
+        self.statistics.widen_for(verdicts[0] * dataset.reward_scale + dataset.reward_shift)
         return verdicts
 
     def warmup_actions(self, count: int) -> list[np.ndarray]:

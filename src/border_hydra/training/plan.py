@@ -9,8 +9,11 @@ from typing import Any
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.raw import value_at
 from border_hydra.config.resolve import resolve
-from border_hydra.config.resuming import check_changes, keeping_warmup
+from border_hydra.config.resuming import changed_keys, check_changes, keeping_warmup, with_stored
+from border_hydra.config.schema import with_defaults
 from border_hydra.errors import InputError
+from border_hydra.runs import migrate
+from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training.job import Job
 from border_hydra.training.result import RunResult, over_seeds
@@ -80,7 +83,7 @@ def plan_resume(
         asked=0 if parent else paths.index(folder.path),
         resume=True,
         done=nothing_left(summaries, raws[0], jobs[0].raw, folder.path),
-        callbacks_changed=resolve(raws[0], training=False).callbacks != jobs[0].config.callbacks,
+        callbacks_changed=resolve(raws[0]).callbacks != jobs[0].config.callbacks,
     )
 
 
@@ -88,6 +91,7 @@ def plan_continued(job: Job) -> Plan:
     """For the run in the job's folder, whose config may differ only in what a resume can change."""
     stored, asked = _read(job.run_dir, job.trust, job.raw), pin_paths(job.raw)
     asked["vars"] = stored.get("vars", {})  # what they change shows in the keys that refer to them
+    asked = _with_its_own_defaults(asked, stored, job.run_dir)
     if value_at(asked, "trainer.warmup_period") is None:  # a resume may have fixed it
         asked["trainer"] = asked["trainer"] | {"warmup_period": value_at(stored, "trainer.warmup_period")}
     if job.config.dataset.source is not None:  # the folder also holds what the run took from its dataset
@@ -96,6 +100,16 @@ def plan_continued(job: Job) -> Plan:
         asked["env"] = asked["env"] if job.config.env.id else stored["env"]
     check_changes(stored, asked)
     return plan_resume(job.run_dir, lambda own: _with_changes(own, stored, asked), job.trust, job.raw)
+
+
+def _with_its_own_defaults(asked: Raw, stored: Raw, run_dir: Path) -> Raw:
+    """The program that began a run goes on with it, though a release has changed defaults since."""
+    recorded = [*run_dir.glob("spaces.json"), *run_dir.glob("seed-*/spaces.json")]
+    outdated = migrate.outdated_defaults(RunFolder(recorded[0].parent).stored_spaces()) if recorded else ()
+    keys = [key for key in changed_keys(with_defaults(stored), with_defaults(asked)) if key in outdated]
+    if keys:
+        log.info(f"The run keeps the values that it began with: {', '.join(keys)}.")
+    return with_stored(asked, stored, keys)
 
 
 def _read(run_dir: Path, trust: bool, live: Raw | None) -> Raw:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from border_hydra.config.score import RETURN, name_of
-from border_hydra.numbers import show_number
+from border_hydra.readable import show_number
 from border_hydra.runs.console import shell_path
 
 _WORST_LAST = ("finished", "pruned", "failed", "interrupted")

@@ -19,7 +19,7 @@ def nothing_left(
         )
     if not (summaries := [summary for summary in summaries if summary.get("status") != "pruned"]):
         return True
-    configs = resolve(stored, training=False), resolve(asked, training=False)
+    configs = resolve(stored), resolve(asked)
     before, now = (config.trainer for config in configs)
     for key, counter in (("max_opts", "opt_steps"), ("max_env_steps", "env_steps")):
         budget, reached = getattr(now, key), max(summary.get(counter, 0) for summary in summaries)

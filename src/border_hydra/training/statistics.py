@@ -1,6 +1,5 @@
 """The statistics that a member's observations and rewards are scaled by, from its dataset and its steps."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from border_hydra.agents.scaling import LIMIT, Scaling
 from border_hydra.config.run import RunConfig
 from border_hydra.data.datasets import Dataset
 from border_hydra.data.moments import Moments
+from border_hydra.envs.actions import UNBOUNDED
 from border_hydra.envs.pool import Transition
 from border_hydra.envs.spaces import Spaces
 from border_hydra.runs.state_file import State
@@ -71,14 +71,19 @@ class _Running:
         if len(self._waiting) >= _STALE_STEPS:
             self._merge()
 
-    def publish(self, total: Moments | None = None) -> None:
-        """Write the statistics into the agent. `total` replaces them."""
+    def start_from(self, data: Moments) -> None:
+        """Take a dataset's moments. Those that came with weights stay, but are widened to hold its values."""
+        own, varied = self.total, self.total.var > 0
+        mean, var = np.where(varied, own.mean, data.mean), np.where(varied, own.var, data.var)
+        self._total = Moments(own.size or data.size, mean, var, data.low, data.high)
+        self.publish()
+
+    def publish(self) -> None:
+        """Write the statistics into the agent."""
         self._merge()
-        self._total, self._unpublished = total or self.total, 0
-        if 0 < self._total.size < math.inf:
-            for buffer, value in zip(
-                self._buffers, (*self._units(self._total), self._total.size), strict=True
-            ):
+        total, self._unpublished = self.total, 0
+        if 0 < total.size < UNBOUNDED:
+            for buffer, value in zip(self._buffers, (*self._units(total), total.size), strict=True):
                 buffer.copy_(torch.from_numpy(np.asarray(value)))
 
     def state_dict(self) -> State:
@@ -98,22 +103,20 @@ class _Running:
 class Statistics:
     """Follows a member's transitions, and hands the statistics to its agent's `Scaling`."""
 
-    def __init__(self, scaling: Scaling, spaces: Spaces, config: RunConfig, dataset: Dataset | None) -> None:
-        """A dataset gives the first statistics, unless `init.run` brings its own."""
+    def __init__(self, scaling: Scaling, spaces: Spaces, config: RunConfig) -> None:
+        self._scaling, self._spaces, self._config = scaling, spaces, config
         self._gamma, self._so_far = config.agent.discount, [0.0] * config.env.n_envs  # each episode's return
-        self._obs = self._returns = None
-        self._bound = 0.0  # a return beyond this makes the published scale too small
-        dataset = None if config.init.run else dataset
-        if spaces.standardized:
-            obs = _Running(scaling, "obs", partial(obs_units, spaces))
-            if dataset and config.dataset.normalize_obs:
-                obs.publish(dataset.obs_moments)
-            self._obs = obs if config.env.normalize_obs else None
-        if spaces.scaled_rewards:
-            returns = _Running(scaling, "return", partial(return_units, spaces))
-            if dataset:
-                returns.publish(dataset.return_moments(self._gamma))
-            self._returns = returns if config.env.normalize_reward else None
+        self._obs = self._running_obs() if spaces.standardized and config.env.normalize_obs else None
+        of_returns = spaces.scaled_rewards and config.env.normalize_reward
+        self._returns = _Running(scaling, "return", partial(return_units, spaces)) if of_returns else None
+        # A return beyond the bound would be far too large for the published scale, which then cannot wait.
+        self._bound, self._outgrown = 0.0, False
+
+    def start_from(self, dataset: Dataset) -> None:
+        if self._spaces.standardized and self._config.dataset.normalize_obs:
+            (self._obs or self._running_obs()).start_from(dataset.obs_moments)
+        if self._returns:
+            self._returns.start_from(dataset.return_moments(self._gamma))
 
     def add(self, transition: Transition) -> None:
         if self._obs:
@@ -123,9 +126,9 @@ class Statistics:
             self._so_far[transition.env] = 0.0 if transition.terminated or transition.truncated else total
             self._returns.add(total)
             if abs(total) > self._bound:
-                self._bound = -1.0
+                self._outgrown = True
 
-    def cover(self, rewards: np.ndarray) -> None:
+    def widen_for(self, rewards: np.ndarray) -> None:
         """Take in rewards that no step has paid, as those of relabelled goals, if they outgrow the scale."""
         if self._returns and (largest := float(np.abs(rewards).max())) > self._bound:
             self._returns.add(largest)
@@ -142,20 +145,25 @@ class Statistics:
         if self._returns:
             self._returns.publish()
             self._bound = 2 * float(max(self._returns.total.high, -self._returns.total.low))
+            self._outgrown = False
 
     def publish_if_stale(self) -> None:
         """Handing them over at every step would take a tenth of a small update's time."""
         if self._obs and self._obs.stale:
             self.publish_obs()
-        if self._returns and (self._bound < 0 or self._returns.stale):
+        if self._returns and (self._outgrown or self._returns.stale):
             self.publish_returns()
 
     def state_dict(self) -> State:
         parts = [running and running.state_dict() for running in (self._obs, self._returns)]
-        return {"running": parts, "so_far": list(self._so_far), "bound": self._bound}
+        return {"running": parts, "so_far": list(self._so_far), "bound": [self._bound, self._outgrown]}
 
     def load_state_dict(self, state: State) -> None:
-        self._so_far, self._bound = list(state["so_far"]) or self._so_far, state["bound"]
+        self._so_far = list(state["so_far"]) or self._so_far
+        self._bound, self._outgrown = state["bound"]
         for running, own in zip((self._obs, self._returns), state["running"], strict=True):
             if running and own:
                 running.load_state_dict(own)
+
+    def _running_obs(self) -> _Running:
+        return _Running(self._scaling, "obs", partial(obs_units, self._spaces))

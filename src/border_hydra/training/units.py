@@ -35,6 +35,10 @@ def report_inherited(config: RunConfig, spaces: Spaces) -> None:
     for name, (scaled, wanted) in parts.items():
         if scaled != wanted:
             log.info(f"The {name} are {'' if scaled else 'not '}scaled, as in init.run={config.init.run}.")
+    if asked.scaled_rewards and not spaces.scaled_rewards:
+        log.info("So give any entropy coefficient, inv_lambda or temperature in the task's rewards.")
+    if spaces.clipped and not asked.clipped:
+        log.info(f"env.clip_normalized=true holds, as in init.run={config.init.run}.")
 
 
 def warn_of_missing_bounds(config: RunConfig, spaces: Spaces) -> None:

@@ -95,7 +95,7 @@ class CrossQConfig(SoftConfig):
     kind = "crossq"
 
     policy_delay: Count = 3
-    output_scale: Positive = 1.0  # multiplies the critics' outputs
+    output_scale: Positive = 1.0  # multiplies the critics' outputs, where rewards are scaled
 
     def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
         yield from super().idle_keys(run)

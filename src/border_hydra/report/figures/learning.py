@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FixedLocator, FuncFormatter, MaxNLocator
 
-from border_hydra.numbers import show_number
+from border_hydra.readable import show_number
 from border_hydra.report.curves import Curve
 from border_hydra.report.figures.style import (
     COLOURS,

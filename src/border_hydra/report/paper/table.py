@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from border_hydra.numbers import show_numbers
+from border_hydra.readable import show_numbers
 from border_hydra.report.paper.comparison import Comparison
 from border_hydra.report.paper.latex import as_math, escaped
 from border_hydra.report.statistics import iqm, iqm_interval

@@ -88,6 +88,7 @@ class Save(RunCallback):
         for index, state in states.items():
             run.engine.load_state_dict(index, state["engine"])
             inexact[index] = run.members[index].load_state_dict(state["member"]) + missing
+            inexact[index] += state.get("inexact", [])
         run.engine.follow_schedules(run.opt_steps)
         self._stop_to_restore = (keep_stop and shared["stop"]) or self._callbacks.out_of_time(run.trainer)
         return inexact

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.results.summary import Estimate, each, verdict
 from border_hydra.commands.main import main
-from border_hydra.numbers import show_number, show_numbers
+from border_hydra.readable import show_number, show_numbers
 from tests.report.made_up import write_group, write_run
 from tests.training import tiny
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-_NOISE = 1e-13  # a smaller share of a number is rounding error
+_NOISE = 1e-7  # a smaller share of a number is float32's rounding error
 
 
 def show_number(value: float, digits: int = 3, decimals: int = 1, beside: float = 0) -> str:
