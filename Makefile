@@ -4,18 +4,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-slow test-install lint soak bench results
+.PHONY: run test test-rest test-install lint soak bench results
 
 run: $(VENV)/.core
 	$(BIN)/border-hydra experiment=dqn_cartpole $(ARGS)
 
 # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would otherwise compile the source anew.
-test: $(VENV)/.dev
-	$(BIN)/python -m compileall -q src
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+PYTEST := $(BIN)/python -m compileall -q src && OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-test-slow: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow $(ARGS)
+test: $(VENV)/.dev
+	$(PYTEST) $(ARGS)
+
+# Stable-Baselines3 comes first, or the two workers would both install it.
+test-rest: $(VENV)/.dev
+	$(BIN)/python -c "from benchmarks.peers import install; install('sb3')"
+	$(PYTEST) -m slow $(ARGS)
 
 # What a user gets: the wheel in a new venv, with its stock pip and no pins, run away from this folder.
 test-install:

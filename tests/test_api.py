@@ -7,7 +7,7 @@ import pytorch_lightning as pl
 
 import border_hydra
 from border_hydra.commands.main import main
-from tests.training.tiny import DQN, FAULTY, SAC, overrides, summary, train, weights
+from tests.training.tiny import DQN, FAULTY, SAC, UNSCALED, overrides, summary, train, weights
 
 
 def test_the_policy_and_environment_of_a_run_give_its_evaluation(tmp_path, monkeypatch):
@@ -53,7 +53,7 @@ def test_number_keys_in_an_environments_arguments_stay_numbers(tmp_path):
 
 def test_a_run_can_start_from_anothers_weights(tmp_path):
     train(tmp_path / "first", *SAC)
-    frozen = ("optimizer.lr=0", "critic.tau=0", "seed=9")
+    frozen = ("optimizer.lr=0", "critic.tau=0", "seed=9", *UNSCALED)  # which keeps the statistics
     train(tmp_path / "second", *SAC, f"init.run={tmp_path / 'first'}", *frozen)
     assert weights(tmp_path / "second") == weights(tmp_path / "first")
     with pytest.raises(border_hydra.InputError, match=r"init\.run=.* other spaces"):
@@ -81,6 +81,7 @@ def test_eval_and_training_record_videos(tmp_path):
             assert video.count_frames() >= 4
 
 
+@pytest.mark.slow
 def test_the_console_shows_plain_progress_and_what_to_type_next(tmp_path):
     given = overrides(*DQN, "hydra.run.dir=my run")
     command = [sys.executable, "-m", "border_hydra", *given]

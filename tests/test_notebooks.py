@@ -17,6 +17,7 @@ from tests.training.tiny import (
     DQN,
     INTERRUPT,
     SAC,
+    UNSCALED,
     Interrupt,
     outcome,
     overrides,
@@ -43,6 +44,7 @@ def test_a_dictconfig_trains_as_its_overrides_do(tmp_path, monkeypatch):
     assert outcome(result.run_dir) == outcome(train(tmp_path / "plain", *DQN, "optimizer.lr=0.02").run_dir)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [("n_seeds=2",), ("env.n_envs=2", "env.vector=subprocess")], ids=str)
 def test_a_factory_trains_as_the_id_does(given, tmp_path):
     train(tmp_path / "made", "agent=dqn", *given, env=lambda: CartPoleEnv())
@@ -97,6 +99,7 @@ def test_one_environment_serves_training_and_evaluation_in_turn(instance, tmp_pa
     OneSimulator.alive = 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [dict, lambda c: pd.DataFrame({k: list(v) for k, v in c.items()})])
 def test_data_in_memory_trains_as_its_file_does_and_is_left_as_it_was(form, tmp_path):
     with np.load(write_dataset(tmp_path / "data.npz", 0)) as file:
@@ -145,7 +148,14 @@ class Shifted(gym.Env):
 
 
 def test_a_discrete_policys_values_batches_and_samples(tmp_path):
-    result = train(tmp_path, "agent=dqn", "agent.explorer=softmax", env=Shifted)
+    result = train(
+        tmp_path,
+        "agent=dqn",
+        "agent.explorer=softmax",
+        "agent.explorer.temperature=1",
+        *UNSCALED,
+        env=Shifted,
+    )
     policy = border_hydra.load_policy(result.run_dir)
     a, b = np.random.default_rng(0).uniform(-9, 9, (50, 2)), np.arange(50) % 2 + 3
     q = mlp(as_arrays(policy.agent.weight_files()["qnet.pt"]), "", np.column_stack([a, b == 3, b == 4]))

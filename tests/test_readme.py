@@ -2,6 +2,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from border_hydra.commands.main import main
 from tests.training.tiny import summary
 
@@ -9,6 +11,7 @@ ROOT = Path(__file__).parents[1]
 SMALL = ["trainer.max_opts=3", "trainer.warmup_period=9", "evaluation.episodes=1", "network.units=[8]"]
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run_at_a_small_size(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for line in re.findall(r"^border-hydra .*", (ROOT / "README.md").read_text(), re.MULTILINE):

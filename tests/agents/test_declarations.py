@@ -37,6 +37,7 @@ def assert_got_its_data(folder):
         assert max(row["error/max"] for row in records) < 1e-5 < 0.1 < max(row["seen/max"] for row in records)
 
 
+@pytest.mark.slow
 @every_agent
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.usefixtures("stacking", "graphs")
@@ -59,11 +60,13 @@ def test_really_compiled_and_killed(name, tmp_path):
     assert_got_its_data(tmp_path)
 
 
+@pytest.mark.slow
 @every_agent
 def test_killed(name, tmp_path):
     assert kill_and_compare(tmp_path, declared.overrides(name), kills=1, seed=0, opts=80).total() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["renewing", "noisy"])
 @pytest.mark.usefixtures("stacking", "graphs")
 def test_every_way_agrees(name, tmp_path):
@@ -86,6 +89,7 @@ def test_a_layers_statistics_are_batch_norms():
     assert (agent.fibonacci, agent.following) == (3, 1)  # of 13 and 21
 
 
+@pytest.mark.slow
 def test_state_is_reset_with_each_episode_wherever_the_policy_plays(tmp_path):
     result = train(tmp_path / "run", *declared.overrides("remembering"), *SHORT, "evaluation.episodes=20")
     evaluation = rows(result.run_dir, "eval/return")[-1]

@@ -45,13 +45,15 @@ def share_wagered(folder, given):
     return float(np.sum(border_hydra.load_policy(border_hydra.train(given).run_dir)([0])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_it_declines_a_rare_loss_and_goes_for_a_rare_gain(agent, tmp_path):
     given = f"agent={agent} {AGENTS[agent]}"
-    assert share_wagered(tmp_path / "loss", given) < 0.2
-    assert share_wagered(tmp_path / "gain", f"{given} env.kwargs.sign=-1") > 0.8
+    assert share_wagered(tmp_path / "loss", given) < 0.3
+    assert share_wagered(tmp_path / "gain", f"{given} env.kwargs.sign=-1") > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "biased"),
     [

@@ -68,6 +68,7 @@ SETTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ends", [False, True], ids=["time limit", "termination"])
 @pytest.mark.parametrize("kind", SETTINGS)
 def test_continuous_actions_and_q_values(kind, ends, tmp_path):
@@ -83,6 +84,7 @@ def test_continuous_actions_and_q_values(kind, ends, tmp_path):
         assert_allclose(q, [best_q_values(ends, LATER_REWARDS[kind]) - miss**2] * 2, atol=0.1)
 
 
+@pytest.mark.slow
 def test_iqn_learns_the_quantiles_of_the_return(tmp_path):
     # With fewer draws or cosines of higher frequency, the noise in the fit exceeds the tolerance.
     tuning = ["trainer.warmup_period=10000", "agent.batch_size=256", "agent.model_config.embed_dim=8"]

@@ -118,11 +118,22 @@ def test_the_actor_waits_for_its_delay(agent, delay, tmp_path):
     assert not any(torch.equal(first[name], stepped[name]) for name in first)
 
 
+@pytest.mark.parametrize(("penalty", "recovers"), [(0.001, True), (0, False)])
+def test_td3s_actor_comes_back_from_saturation(penalty, recovers):
+    agent = build_agent(resolve(compose(["agent=td3", f"agent.saturation_penalty={penalty}"])), UNIT, 0)
+    bias = agent.actor.net.mlp["ln2"].bias
+    bias.data.fill_(12)  # where float32's tanh is exactly 1
+    agent.actor_loss(make_batch(UNIT)._replace(weight=torch.ones(16)), {}).value.backward()
+    assert_close(bias.grad, torch.full_like(bias, 2 * penalty * 10), rtol=0.05, atol=1e-9)
+    assert bool(bias.grad.all()) == recovers
+
+
 def preset(name):
     own = ("network.units=[8,8]", "actor.policy_config.units=[8]") if name == "simba" else ()
     return (*SAC, f"agent={name}", "agent.n_updates_per_opt=2", *own)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*PRESETS, "rlpd"])
 def test_a_preset_resumes_exactly_and_exports(name, tmp_path):
     data = [f"dataset.source={write_dataset(tmp_path / 'data.npz', seed=0)}"] * (name == "rlpd")
@@ -151,6 +162,7 @@ def test_a_compiled_packs_member_trains_as_it_does_eagerly_and_alone(name, tmp_p
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["dqn", "iqn"])
 def test_a_dueling_agent_exports_but_not_to_border(agent, tmp_path, capsys):
     run = str(train(tmp_path / "run", *DQN, f"agent={agent}", "agent.dueling=true").run_dir)
@@ -201,7 +213,7 @@ def test_the_losses_of_six_updates_equal_stable_baselines3s(kind, tmp_path):
     given = [f"agent={kind}", "agent.batch_size=32", "network.units=[16,16]", "optimizer.lr=0.01"]
     given += ["optimizer.weight_decay=0", "optimizer.schedule=constant", "critic.tau=0.005"]
     given += {  # as published
-        "td3": [],
+        "td3": ["agent.saturation_penalty=0"],
         "tqc": ["agent.ent_coef_mode.initial=1", "agent.fit_mean=false"],
         "crossq": ["agent.ent_coef_mode.initial=1", "agent.output_scale=1", "agent.policy_delay=3"],
     }[kind]

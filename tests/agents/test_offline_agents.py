@@ -186,6 +186,7 @@ def test_the_weight_of_cloning_holds_td3_to_the_datas_actions(agent, held, free,
     ).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["compile=false", "compile=true"])
 @pytest.mark.parametrize(
     "agent",

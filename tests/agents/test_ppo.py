@@ -142,6 +142,7 @@ def test_an_opt_is_a_rollout_and_its_epochs(tmp_path):
     assert resolve(compose(["agent=ppo", "agent.batch_size=512"])).agent.n_updates_per_opt == 10 * 2048 // 512
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [(), ("compile=true",), ("n_seeds=2",)], ids=["eager", "compiled", "stacked"])
 def test_no_update_steps_from_the_kl_limit_on(way, tmp_path, stacking):
     given = (*PPO, *way, "optimizer.lr=0.05", "trainer.max_opts=1", "trainer.record_agent_info_interval=1")
@@ -160,6 +161,7 @@ def test_the_kl_limit_is_lifted_with_the_next_rollout(tmp_path):
     assert [row["n_updates/mean"] for row in rows(tmp_path, "n_updates/mean")] == [1, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [(), ("compile=true", "n_seeds=2")], ids=["eager", "compiled-packed"])
 def test_it_resumes_exactly_within_a_rollout_and_within_an_epoch(way, tmp_path):
     given = (*PPO, *way, "trainer.max_opts=5", "trainer.eval_interval=2", "agent.target_kl=0.01")
@@ -184,6 +186,7 @@ def test_random_warm_up_actions_are_refused(tmp_path):
         train(tmp_path, *PPO, "trainer.warmup_period=5", "trainer.warmup_actions=random")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ends", [False, True], ids=["time limit", "termination"])
 @pytest.mark.parametrize("discrete", [True, False], ids=["discrete", "continuous"])
 def test_it_learns_the_best_actions_and_their_values(discrete, ends, tmp_path):

@@ -51,6 +51,7 @@ def aim(low, high):
     return "env.id=Aim-v0", f"env.kwargs={{low:{low},high:{high}}}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["sac", "awac", "iql", "bc"])
 def test_other_units_give_the_same_policy_and_losses(agent, tmp_path):
     found, shares = [], np.random.default_rng(0).uniform(-1, 1, (50, 1))
@@ -107,6 +108,7 @@ def test_bounds_far_wider_than_the_limits_or_the_data_do_not_set_the_units(agent
     assert weights(tmp_path / "1") == weights(tmp_path / "1000000.0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "reaches"), [("awac", True), ("awac_clamp", True), ("awac_clamp agent.inv_lambda=0.2", False)]
 )

@@ -26,6 +26,7 @@ def warnings(caplog):
     return warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "idle_with", "used_with"),
     [
@@ -73,6 +74,7 @@ def test_a_key_in_the_users_file_counts_and_one_at_its_default_does_not(tmp_path
     ]
 
 
+@pytest.mark.slow
 def test_presets_used_as_they_are_meant_give_no_warning(warnings):
     for name in group_options()["experiment"]:
         offline = name.startswith(

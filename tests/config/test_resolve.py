@@ -81,6 +81,7 @@ def test_a_users_agent_gets_the_shared_sections_by_its_fields_types(monkeypatch)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "overrides", "expected"),
     [

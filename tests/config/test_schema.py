@@ -116,6 +116,7 @@ def test_a_parts_patch_drops_the_class_and_arguments_that_it_would_inherit():
     assert optimizers(compose(["agent=sac", patches[1]])) == [(None, {}), ("torch.optim.RMSprop", {})]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "wrong", "fix"),
     [

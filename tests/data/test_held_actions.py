@@ -62,6 +62,7 @@ def test_the_numpy_export_does_too(trained, tmp_path):
         module.Policy()(["noon", 0.5])
 
 
+@pytest.mark.slow
 def test_the_onnx_export_does_too(trained, tmp_path):
     runtime, (run, best) = pytest.importorskip("onnxruntime"), trained
     assert main(["export", str(run), "--format=onnx", f"--out={tmp_path}/policy.onnx"]) == 0
@@ -80,7 +81,9 @@ def pushing_left(path):
 @pytest.mark.parametrize("masks", [True, False])
 def test_targets_count_only_on_the_datas_actions(tmp_path, masks):
     given = ["agent.discount_factor=0.5", "agent.soft_update_interval=5", f"action_masks={masks}"]
-    tiny.train(tmp_path / "run", "agent=dqn", *pushing_left(tmp_path / "d.npz"), *QUICK, *given)
+    tiny.train(
+        tmp_path / "run", "agent=dqn", *pushing_left(tmp_path / "d.npz"), *QUICK, *given, *tiny.UNSCALED
+    )
     policy, obs = border_hydra.load_policy(tmp_path / "run", "last"), np.zeros(2)
     assert (policy.q_values(obs)[0] == pytest.approx(-2, abs=0.15)) == masks
     assert (policy(obs) == 0) == masks
@@ -120,6 +123,7 @@ def test_going_online_frees_the_other_actions(tmp_path):
     assert set(policy.batch(np.zeros((100, 2)), deterministic=False).tolist()) == {0, 1, 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["compile=false", "compile=true"])
 def test_a_pack_on_a_log_resumes_exactly(tmp_path, way):
     pytest.importorskip("duckdb")

@@ -28,12 +28,14 @@ def test_eager(kind, size):
     check(kind, size, False)
 
 
+@pytest.mark.slow
 @every_agent
 def test_traced(kind, graphs):
     delayed = getattr(check(kind, 3, "inductor").agents[0].config, "policy_delay", 1) > 1
     assert len(graphs) == 2 + delayed  # the update, the exploration, and any update without the actor
 
 
+@pytest.mark.slow
 @every_agent
 @alone_and_packed
 def test_compiled(kind, size, caplog):
@@ -41,9 +43,8 @@ def test_compiled(kind, size, caplog):
     assert "eagerly" not in caplog.text
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(k, marks=[] if k == "bc" else pytest.mark.slow) for k in AGENTS]
-)
+@pytest.mark.slow
+@every_agent
 def test_compiled_by_inductor(kind, caplog):
     assert check(kind, 3, "inductor").compiler == "inductor"
     assert "eagerly" not in caplog.text
@@ -54,6 +55,7 @@ def test_pixels(compile):
     check("dqn", 2, compile, pixels=True)
 
 
+@pytest.mark.slow
 @every_agent
 def test_a_compiled_member_has_the_bits_that_it_would_have_alone(kind):
     pack = run(bound(real_agents(kind, 3), True), range(1, 5))

@@ -34,6 +34,7 @@ class Drawing(Toy):
         return super().actor_loss(batch._replace(obs=batch.obs + 0 * torch.randn(3)), noise)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cls", "threads", "reason"), [(Drawing, 1, "randn"), (Toy, 2, "several threads")])
 def test_what_is_not_native_goes_to_inductor(cls, threads, reason, graphs, caplog):
     caplog.set_level("INFO", "border_hydra")
@@ -84,6 +85,7 @@ class Unreduced(Toy):
         return Loss(self.act(batch.obs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cls", "words"),
     [(Misshapen, r"\(at .*test_compiler.py:\d+\)"), (Unreduced, r"shape \(6, 2\). Take its mean")],

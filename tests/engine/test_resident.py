@@ -22,6 +22,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_and_its_resume_are_the_same_with_observations_on_the_device(

@@ -207,7 +207,7 @@ def torch_optimizer(group):
 def step_plainly(group, optimizer, opts):
     config = group.optimizer
     if config.schedule == "linear":
-        optimizer.param_groups[0]["lr"] = config.lr * max(0, 1 - opts / config.schedule_opts)
+        optimizer.param_groups[0]["lr"] = config.lr * (max(0, 1 - opts / config.schedule_opts) or 0.01)
     if config.max_grad_norm:
         nn.utils.clip_grad_norm_(group.parameters, config.max_grad_norm)
     optimizer.step()

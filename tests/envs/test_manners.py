@@ -123,6 +123,7 @@ def test_sys_exit_fails_the_run(tmp_path):
     assert "Rude-v0 called sys.exit(" in summary(tmp_path)["error"]
 
 
+@pytest.mark.slow
 def test_what_it_prints_stays_out_of_json(tmp_path):
     train(tmp_path, *rude("talks"), "trainer.max_opts=1")
     command = [sys.executable, "-m", "border_hydra", "eval", tmp_path, "--json", "--trust"]

@@ -60,6 +60,7 @@ def test_combinations_count_with_the_last_part_fastest():
     assert spaces.encode_action_batch(every).tolist() == list(range(6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SECRETS)
 @pytest.mark.parametrize(
     "agent", [(*DQN, "trainer.max_opts=300"), (*PPO, "trainer.max_opts=25")], ids=["dqn", "ppo"]
@@ -74,6 +75,7 @@ def test_it_is_learned_and_exported(agent, kind, tmp_path):
     assert policy.batch([0, 1]).tolist() == exported([0, 1]).tolist() == SECRETS[kind]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SECRETS)
 def test_bc_and_dqn_learn_from_what_collect_wrote(kind, tmp_path):
     train(tmp_path / "run", *PPO, *lock(kind), "trainer.max_opts=25", "trainer.eval_interval=null")

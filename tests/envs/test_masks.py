@@ -41,6 +41,7 @@ def jobs(source="method", parts=False):
     return ENV, f"env.kwargs={{source:{source},parts:{parts}}}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "source", "parts", "more"),
     [
@@ -59,6 +60,7 @@ def test_no_invalid_action_is_taken_and_a_resume_is_exact(agent, source, parts, 
     assert cut == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -126,6 +128,7 @@ def test_a_combination_is_valid_if_each_of_its_options_is():
     assert [np.flatnonzero(row).tolist() for row in spaces.allowed(masks)] == [[1, 5], [2, 3]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "source", "parts"),
     [("dqn", "info", True), ("sac", "method", False), ("ppo", "observation", True)],

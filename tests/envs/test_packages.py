@@ -9,6 +9,7 @@ from border_hydra.envs.build import make_env
 from tests.training.tiny import PPO, interrupted_and_resumed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [

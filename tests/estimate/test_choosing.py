@@ -68,6 +68,7 @@ def test_an_estimate_scores_the_run_and_the_report_says_what_it_is(logs, tmp_pat
     assert (group["metric"], group["iqm"]) == ("eval/estimate", result.score)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("score", [ESTIMATED, HELD_OUT], ids=["estimate", "loss"])
 def test_a_scored_pack_resumes_exactly(score, logs, tmp_path):
     given = (*BC, *score, f"dataset.source={logs}/0.85.npz", "n_seeds=2")
@@ -115,6 +116,7 @@ def test_a_score_that_the_run_cannot_have_is_refused(given, message, logs, tmp_p
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_walk_through_ends_in_a_policy_that_services_a_worn_machine(tmp_path, monkeypatch):
     runtime = pytest.importorskip("onnxruntime")
     monkeypatch.chdir(tmp_path)
@@ -130,6 +132,7 @@ def test_the_walk_through_ends_in_a_policy_that_services_a_worn_machine(tmp_path
     assert border_hydra.load_policy("outputs/machines/0")({"wear": 0.9, "load": "heavy"}) == "service"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("score", "other"), [(HELD_OUT, "dataset.holdout=0.5"), (ESTIMATED, "dataset.columns.rewards=terminals")]
 )

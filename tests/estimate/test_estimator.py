@@ -35,6 +35,7 @@ def paid_by_the_action(terminates):
     return Transitions(obs, action, action[:, 0].copy(), after, ends & terminates, ends & (not terminates))
 
 
+@pytest.mark.slow
 def test_estimates_rank_policies_and_come_near_their_values():
     exact, found = compare(MDP, policies=5, episodes=400, seed=0, updates=800)
     values = [each.estimate for each in found]

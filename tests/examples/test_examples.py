@@ -102,6 +102,7 @@ def test_td3s_losses_are_the_papers():
     )
 
 
+@pytest.mark.slow
 def test_qr_dqn_learns_the_quantiles_of_a_gamble(tmp_path):
     given = ["agent=qr_dqn", "env.id=tests.agents.tasks:Gamble-v0", "agent.n_quantiles=4", *QUICK]
     tuning = ["network.units=[32]", "optimizer.lr=0.02", "agent.batch_size=256", "trainer.warmup_period=5000"]

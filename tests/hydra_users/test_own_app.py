@@ -57,6 +57,7 @@ def run_script(body, *arguments):
     return subprocess.run([sys.executable, "app.py", *arguments], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -124,6 +125,7 @@ def test_the_compose_api_which_forgets_its_overrides(caplog):
     assert "set trainer.max_opts=null" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_sweeper_raises_what_the_function_returns_and_outlives_a_failure(run_app, tmp_path, caplog):
     pytest.importorskip("optuna")
 
@@ -142,6 +144,7 @@ def test_the_sweeper_raises_what_the_function_returns_and_outlives_a_failure(run
         run_app(lambda cfg: "done", "-m", "search=dqn")
 
 
+@pytest.mark.slow
 def test_the_packed_launcher_calls_the_function_for_each_job_in_workers(tmp_path):
     body = (
         "(folder / 'seen').write_text(f'{os.getpid()} {cfg.vars.x} {os.environ[\"PLANET\"]}')\n"
@@ -158,6 +161,7 @@ def test_the_packed_launcher_calls_the_function_for_each_job_in_workers(tmp_path
     assert done.stderr.count("not stacked") == 1
 
 
+@pytest.mark.slow
 def test_workers_that_call_the_users_function_each_have_a_seat_for_the_gpus(tmp_path):
     body = (
         "import time; from border_hydra.runs import seats\n"

@@ -84,6 +84,7 @@ def seed_of(found):
     return found["seed"]
 
 
+@pytest.mark.slow
 def test_the_reports_command_repeats_a_pack_in_a_real_shell(capsys):
     assert run(*SHORT, *OWN["env"], "n_seeds=2", "hydra.run.dir=it's a run") == 0
     assert run("report", "it's a run") == 0
@@ -94,6 +95,7 @@ def test_the_reports_command_repeats_a_pack_in_a_real_shell(capsys):
     assert [found["eval_return"] for found in new_runs()] == first
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["n_seeds=2", "hydra.run.dir=a b"], ["-m", "hydra.sweep.dir=a b"]])
 def test_a_taken_folder_is_continued_by_the_command_in_its_refusal(arguments, capsys):
     assert run(*SHORT, *OWN["agent"], *arguments) == 0
@@ -102,6 +104,7 @@ def test_a_taken_folder_is_continued_by_the_command_in_its_refusal(arguments, ca
     assert {summary(file.parent)["opt_steps"] for file in Path("a b").glob("*/summary.json")} == {5}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ["n_seeds=2", "env.exclusive=true"])
 def test_a_studys_best_trial_is_confirmed_by_the_printed_command(given, capsys):
     study = ["-m", "+search=dqn", "hydra.sweeper.n_trials=1", "hydra.sweep.dir=a study"]

@@ -12,6 +12,7 @@ from tests.sweeps.helpers import TINY, resume, summary, sweep, weights
 SHORT = "trainer.max_opts=10"
 
 
+@pytest.mark.slow
 def test_packed_jobs_get_their_callbacks_and_variables(tmp_path, caplog):
     hooks = [
         events(tmp_path / "events"),

@@ -156,6 +156,7 @@ class ByPlateau(Dqn):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "monitor": "eval/return"}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cls", "rates"),
     [
@@ -178,6 +179,7 @@ def test_a_returned_scheduler_sets_each_members_rate(cls, rates, tmp_path, monke
 FIRST_ORDER = "ASGD Adadelta Adafactor Adagrad Adam AdamW Adamax NAdam RAdam RMSprop Rprop SGD"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIRST_ORDER.split())
 def test_any_first_order_optimizer_resumes_exactly(name, tmp_path, caplog):
     given = (*SAC, f"optimizer._target_=torch.optim.{name}", "optimizer.warmup_opts=8", "trainer.max_opts=12")

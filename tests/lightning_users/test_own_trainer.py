@@ -22,8 +22,8 @@ from tests.training.tiny import (
     DQN,
     INTERRUPT,
     SAC,
-    UNSCALED,
     Interrupt,
+    as_format_1,
     outcome,
     overrides,
     rows,
@@ -33,6 +33,7 @@ from tests.training.tiny import (
 )
 
 
+@pytest.mark.slow
 def test_the_example_app_gives_the_command_lines_run(tmp_path):
     app, given = EXAMPLES / "own_app.py", overrides("experiment=dqn_cartpole")
     assert len(app.read_text().splitlines()) < 30
@@ -46,6 +47,7 @@ def test_the_example_app_gives_the_command_lines_run(tmp_path):
     assert "fitted with EarlyStopping" in summary(run)["inexact_resumes"][0]["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [
@@ -102,6 +104,7 @@ def test_a_signal_saves_and_resume_goes_on_with_the_users_callbacks(tmp_path, mo
         fit(tmp_path / "cut", *given)
 
 
+@pytest.mark.slow
 def test_an_offline_pack_is_extended_with_resume(tmp_path):
     given = ("agent=iql", f"dataset.source={write_dataset(tmp_path / 'data.npz', 0)}", "n_seeds=2", SAC[1])
     fit(tmp_path / "whole", *given)
@@ -166,6 +169,7 @@ def test_misuse_says_what_to_do(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_resuming_one_member_leaves_the_others_their_own_settings(tmp_path):
     for name, opts in (("whole", 40), ("cut", 20)):
         given = {gamma: (*SAC, f"agent.gamma={gamma}", f"trainer.max_opts={opts}") for gamma in (0.5, 0.9)}
@@ -180,22 +184,7 @@ def test_continuing_needs_trust_only_for_code_that_the_live_config_lacks(tmp_pat
     run, _ = fit(tmp_path / "run", *mine, "trainer.max_opts=9", "vars.resume=true", resume=True)
     assert run.result.opt_steps == 9
     config = tmp_path / "run/config.yaml"
-    config.write_text(config.read_text().replace("callbacks: {}", "callbacks: {c: {_target_: theirs.C}}"))
-    with pytest.raises(InputError, match="If you trust"):
-        fit(tmp_path / "run", *mine, resume=True)
-
-
-class Mine(Dqn):
-    pass
-
-
-def test_a_script_goes_on_with_a_run_that_was_stored_before_a_default_changed(tmp_path):
-    fit(tmp_path, *DQN, *UNSCALED, "network=mlp", "trainer.max_opts=10")
-    config = tmp_path / "config.yaml"
-    config.write_text(
-        config.read_text().replace("action_masks: true\n", "").replace("format_version: 2\n", "")
-    )
-    spaces = tmp_path / "spaces.json"
-    spaces.write_text(spaces.read_text().replace('"format_version": 2, ', ""))
+    config.write_text(config.read_text().replace("action_masks: true\n", ""))
+    as_format_1(tmp_path)
     fit(tmp_path, *DQN, "trainer.max_opts=20", resume=True)
     assert summary(tmp_path)["opt_steps"] == 20

@@ -40,6 +40,7 @@ def test_early_stopping_on_a_held_out_loss(tmp_path):
     assert train(tmp_path / "run", *given, *EVERY_FIVE, *stop).opt_steps == 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("update", [3, 23, 25, 30], ids=["before any", "waiting", "at one", "at the last"])
 def test_early_stopping_counts_each_evaluation_once_across_a_resume(update, tmp_path, monkeypatch):
     script_returns(monkeypatch, PLATEAU)
@@ -100,6 +101,7 @@ def test_a_pack_stops_on_the_mean_over_its_live_members(tmp_path, monkeypatch):
     assert [(member.opt_steps, member.score) for member in result.members] == [(15, 2), (35, 5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_member_stops_alone_and_stays_stopped(seed, tmp_path):
     given = (*DQN, "n_seeds=2")
@@ -149,6 +151,7 @@ def test_a_real_time_limit_ends_a_long_run(tmp_path):
     assert weights(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "opts"),
     [

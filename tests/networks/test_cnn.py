@@ -35,6 +35,7 @@ def fitted(observation, *given):
     return Spaces.from_json(spaces.to_json())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observation", "auto", "planes"),
     [
@@ -147,6 +148,7 @@ QUICK = "network.units=[32] network.image_features=16 trainer.eval_interval=null
 QUICK += " evaluation.episodes=50"
 
 
+@pytest.mark.slow
 def test_sac_learns_from_pixels(tmp_path):
     settings = (
         "agent=sac agent.batch_size=32 trainer.max_opts=800 trainer.warmup_period=300 network.random_shift=1"
@@ -163,6 +165,7 @@ def test_ppo_learns_from_an_image_and_a_vector_together(tmp_path, caplog):
     assert caplog.text.count("is not shown observation['note'], which is text") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [

@@ -131,6 +131,7 @@ class Regularised(nn.Sequential):
 OWN = f"network._target_={__name__}.Regularised"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [(), ("compile=true", "n_seeds=2")], ids=["eager", "compiled-packed"])
 def test_a_users_network_with_both_trains_and_resumes_exactly(way, tmp_path):
     cut, whole = interrupted_and_resumed(tmp_path, [("update", 17)], *SAC, OWN, *way)

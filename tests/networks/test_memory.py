@@ -89,6 +89,7 @@ def after_cues(policy, act, cues, rows_reset):
     return actions.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gru", "lstm"])
 def test_it_remembers_in_evaluation_a_policy_the_exports_and_collect(kind, tmp_path):
     memory, run = f"network.memory={kind} network.memory_size=8 agent.sequence_length=8", tmp_path / "run"
@@ -125,6 +126,7 @@ def test_it_remembers_in_evaluation_a_policy_the_exports_and_collect(kind, tmp_p
     assert data.reward[data.terminated].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [(), ("compile=true", "n_seeds=2")], ids=["eager", "compiled-packed"])
 def test_an_update_sees_the_memory_that_acted_and_a_resume_is_exact(way, tmp_path):
     given = (*PPO, *way, "network.memory=lstm", "agent.sequence_length=4", "env.max_episode_steps=7")

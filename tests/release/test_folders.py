@@ -75,6 +75,7 @@ def test_the_program_that_began_a_run_goes_on_with_it_under_todays_defaults(copi
     assert_as_recorded(copied, Path("continued.json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", SWEEPS, ids=name_of)
 def test_a_stopped_sweep_or_study_goes_on_as_it_did(copied, caplog):
     assert main(["resume", copied, "--trust"]) == 0

@@ -65,6 +65,7 @@ def test_a_run_on_a_dataset_has_no_curve_by_env_steps(tmp_path):
     assert list(curves_of(tmp_path)) == ["opt_steps", "time/wall_s"]
 
 
+@pytest.mark.slow
 def test_text_from_configs_stays_text(tmp_path, capsys):
     values = ["</td><script>alert(1)</script>", "=1+1", "$\\frac{$", "日本語\x1b[31m,\n"]
     for i, value in enumerate(values):

@@ -108,6 +108,7 @@ def test_a_number_can_be_picked_as_a_name_shows_it(tmp_path, report):
     assert [group["iqm"] for group in report("--where", "agent.tau=0.007072")] == [0.00707189]
 
 
+@pytest.mark.slow
 def test_an_order_fixes_columns_and_colours_and_a_manuscript_is_left_alone(tmp_path, capsys):
     two_by_two(tmp_path / "runs")
     out, given = tmp_path / "out", [str(tmp_path / "runs"), "--out", str(tmp_path / "out")]

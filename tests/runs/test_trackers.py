@@ -87,6 +87,7 @@ def test_tensorboard_reads_a_prompt_resume_last_whatever_its_host_is_called(tmp_
     assert [event.step for event in reader.Scalars("eval/return")] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_mlflow_reads_back_one_run_across_a_resume_and_a_move(tmp_path, caplog, capfd):
     mlflow = pytest.importorskip("mlflow")
     folder = tmp_path / "my run 5%"

@@ -90,6 +90,7 @@ def alone(master, overrides, saved=None):
         return StockLoader.load_sweep_config(loader, master, overrides), loader.set_by_user
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", FROM_CONF + FROM_SAVED)
 def test_each_job_is_recorded_as_its_own_composition_gives(command):
     saved = compose(["logger.name=old"]) if command in FROM_SAVED else None
@@ -111,6 +112,7 @@ def test_each_job_is_recorded_as_its_own_composition_gives(command):
             assert ours.set_by_user == set_by_user
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "last", ["hydra.job.chdir=true", "hydra={sweep:{subdir:last}}", "hydra.sweep={subdir:last}"]
 )

@@ -42,6 +42,7 @@ def test_a_job_is_the_run_that_its_overrides_give_alone(unbroken, tmp_path):
     assert weights(tmp_path / "run") == unbroken[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [

@@ -49,6 +49,7 @@ def test_packs_are_cut_to_fill_the_cores_and_fit_the_memory(raw):
     assert plan_packs(six, 2, 0, None) == [(number,) for number in range(6)]
 
 
+@pytest.mark.slow
 def test_a_packed_sweep_agrees_with_runs_alone_and_outlives_a_diverging_member(unbroken, tmp_path, capsys):
     overrides = ["optimizer.lr=1e-3,1e30", "seed=0,1", PACKED, "hydra.launcher.n_jobs=1"]
     assert sweep(tmp_path, *overrides, f"--config-dir={USER}") == 1

@@ -76,6 +76,7 @@ def test_a_trials_seeds_count_by_their_mean_and_go_together(tmp_path):
         assert len(judge((1, 1), seeds, False)) == count
 
 
+@pytest.mark.slow
 def test_a_pruned_trial_is_listed_as_pruned_everywhere_and_stays_so(tmp_path, capsys):
     assert sweep(tmp_path, *STUDY, "n_seeds=2") == 0
     table = capsys.readouterr().out

@@ -73,7 +73,13 @@ def test_a_pack_that_lost_a_member_is_refused_and_keeps_its_finished_jobs(short)
     assert [outcome["status"] for outcome in outcomes] == ["finished", "refused"]
 
 
-def test_a_larger_budget_reaches_every_job_also_in_a_later_resume(short, unbroken):
+def test_a_larger_budget_reaches_every_job_also_in_a_later_resume(tmp_path):
+    short, given = (
+        tmp_path / "short",
+        ("seed=0,1", "optimizer.schedule=constant", "agent.explorer.final_step=60"),
+    )
+    assert sweep(tmp_path / "whole", *given) == sweep(short, *given, "trainer.max_opts=10") == 0
+    unbroken = all_weights(tmp_path / "whole", 2)
     assert resume(short, "trainer.max_opts=20") == 0
     assert all_weights(short, 2) == unbroken[:2]
     shutil.rmtree(short / "1")
@@ -92,7 +98,7 @@ def test_an_override_that_cannot_apply_is_refused_by_name(override, short, capsy
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
         ({"jobs": [{"number": 0, "subdir": "../elsewhere"}]}, "damaged"),
         ({"packs": [[0, 7]]}, "damaged"),
         ({"jobs": 3}, "damaged"),
@@ -130,6 +136,7 @@ def sources():
     return [os.path.relpath(read_yaml(f"s/{job}/config.yaml")["dataset"]["source"]) for job in (0, 1)]
 
 
+@pytest.mark.slow
 def test_one_moved_dataset_does_not_replace_other_jobs_data(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     offline_sweep("a${seed}.npz")
@@ -140,6 +147,7 @@ def test_one_moved_dataset_does_not_replace_other_jobs_data(tmp_path, monkeypatc
     assert sources() == ["moved/a0.npz", "a1.npz"]
 
 
+@pytest.mark.slow
 def test_a_dataset_that_all_jobs_share_can_move_and_is_found_from_elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     offline_sweep("a0.npz")
@@ -149,6 +157,7 @@ def test_a_dataset_that_all_jobs_share_can_move_and_is_found_from_elsewhere(tmp_
     assert resume("../s", "trainer.max_opts=4") == 0
 
 
+@pytest.mark.slow
 def test_one_budget_for_jobs_that_had_their_own_is_pointed_out(tmp_path, caplog):
     assert sweep(tmp_path, "trainer.max_opts=1,2") == 0
     assert resume(tmp_path, "trainer.max_opts=3") == 0

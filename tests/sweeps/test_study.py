@@ -90,6 +90,7 @@ def test_without_optuna_the_error_gives_the_install_command(tmp_path, monkeypatc
     assert "pip install '.[optuna]'" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["dqn", "iqn", "sac", "awac", "iql", "bc"])
 def test_each_agents_space_holds_its_own_keys_with_legal_ends(agent):
     from border_hydra.config.compose import apply_overrides

@@ -18,6 +18,7 @@ def commands():
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("border-hydra")]
 
 
+@pytest.mark.slow
 def test_the_walkthroughs_commands_run_at_a_small_size(tmp_path, monkeypatch, capsys):
     pytest.importorskip("matplotlib")
     monkeypatch.chdir(tmp_path)

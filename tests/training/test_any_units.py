@@ -144,6 +144,7 @@ def test_without_scaling_they_do(tmp_path):
         assert runs[0] != runs[1], key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent",
     [("agent=sac", "trainer.max_opts=600"), ("agent=ppo", DISCRETE, "trainer.max_opts=4")],

@@ -26,6 +26,7 @@ def test_warmup_exploration_rate_and_beta_follow_it(env_steps, warmup, exploring
     assert config.buffer.per_config.n_opts_final == opts
 
 
+@pytest.mark.slow
 def test_no_preset_has_a_schedule_of_its_own_length():
     for name in group_options()["experiment"]:
         given = compose([f"experiment={name}", "trainer.max_opts=7654321"])
@@ -57,6 +58,7 @@ def test_past_a_schedule_that_ends_at_zero_it_still_learns(tmp_path):
     assert rates(tmp_path)[12] == pytest.approx(0.25e-3)
 
 
+@pytest.mark.slow
 def test_an_extended_sweeps_jobs_keep_one_warmup_whether_they_had_begun_or_not(tmp_path):
     given = overrides(*SAC, "trainer.max_opts=4", "trainer.warmup_period=null")
     assert main(["-m", *given, "seed=0,1", f"hydra.sweep.dir={tmp_path}"]) == 0

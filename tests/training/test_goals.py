@@ -16,6 +16,7 @@ SHORT = ("trainer.max_opts=12", "trainer.eval_interval=6", "buffer.capacity=16")
 NORMALIZED = ("env.normalize_obs=true", "env.normalize_reward=true")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("buffer", "least", "most"), [("her", 0.8, 1.0), ("uniform", 0.0, 0.2)])
 def test_flipping_bits_is_learned_with_hindsight_and_not_without(buffer, least, most, tmp_path):
     task = (f"env.id={BITS}", "env.kwargs.n=10", "env.n_envs=8", "evaluation.episodes=32")
@@ -28,6 +29,7 @@ def test_flipping_bits_is_learned_with_hindsight_and_not_without(buffer, least, 
     assert least <= rows(tmp_path, "eval/is_success")[-1]["eval/is_success"] <= most
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [

@@ -11,7 +11,7 @@ from border_hydra.config.resolve import resolve
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.training.hardware import choose_compile, repeatable_torch
 from border_hydra.training.jobs import resume_run
-from tests.training.tiny import DQN, outcome, overrides, summary, train
+from tests.training.tiny import DQN, UNSCALED, as_format_1, outcome, overrides, summary, train
 
 cudnn = torch.backends.cudnn
 SEEN = []
@@ -53,7 +53,8 @@ def test_a_program_that_uses_pytorchs_newer_switches_gets_them_back():
 
 def test_a_run_from_before_the_key_goes_on_in_tf32(tmp_path):
     run = tmp_path / "run"
-    train(run, *DQN, WATCH, "trainer.max_opts=4")
+    train(run, *DQN, *UNSCALED, WATCH, "trainer.max_opts=4")
+    as_format_1(run)
     stored = read_yaml(run / "config.yaml")
     del stored["cudnn_tf32"]
     (run / "config.yaml").write_text(dump_yaml(stored))

@@ -123,6 +123,7 @@ def test_without_evaluation_there_is_no_score(tmp_path):
     assert rows(tmp_path, "eval/return") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["dqn", "iqn", "sac", "awac", "iql"])
 def test_every_value_learner_runs_online_offline_and_offline_then_online(tmp_path, agent):
     discrete = agent in ("dqn", "iqn")

@@ -9,6 +9,7 @@ from tests.training.kills import finish, kill_and_compare, opts_written, start, 
 from tests.training.tiny import DQN, SAC, overrides, summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given", [(*DQN, "buffer=prioritized", "buffer.n_step=3"), (*SAC, "n_seeds=2")], ids=["dqn", "sac-pack"]
 )

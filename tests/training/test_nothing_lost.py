@@ -36,13 +36,8 @@ class HangUp(pl.Callback):
 HANGS_UP = (*DQN, f"callbacks.h._target_={__name__}.HangUp")
 
 
-@pytest.mark.parametrize(
-    "redirection",
-    [
-        "2>&1 | true",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in (">/dev/full 2>&1", ">&- 2>&-")),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("redirection", ["2>&1 | true", ">/dev/full 2>&1", ">&- 2>&-"])
 def test_a_hang_up_saves_whatever_has_become_of_the_output(redirection, tmp_path):
     words = [sys.executable, "-m", "border_hydra", *overrides(*HANGS_UP, f"hydra.run.dir={tmp_path / 'cut'}")]
     assert (
@@ -62,6 +57,7 @@ class LogOut(pl.Callback):
             os.kill(os.getpid(), signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_a_hang_up_and_a_termination_together_still_save(tmp_path):
     given = overrides(*DQN, f"callbacks.l._target_={__name__}.LogOut", f"hydra.run.dir={tmp_path}")
     assert subprocess.run([sys.executable, "-m", "border_hydra", *given]).returncode == 143
@@ -85,6 +81,7 @@ def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file() and file.name != ".lock"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seeds", "lost"), [(1, ""), (2, "seed-0"), (2, "seed-1")])
 @pytest.mark.parametrize("status", ["finished", "running"])
 def test_missing_checkpoints_are_named_and_nothing_is_touched(seeds, lost, status, tmp_path):
@@ -118,7 +115,7 @@ def test_a_buffer_that_was_not_saved_warms_up_again(update, first_opt, tmp_path)
 def test_a_full_disk_on_a_resume_is_named_and_loses_nothing(tmp_path, capsys):
     train(tmp_path, *DQN)
     before = outcome(tmp_path)
-    (tmp_path / ".spaces.json.partial").symlink_to("/dev/full")
+    (tmp_path / ".summary.json.partial").symlink_to("/dev/full")
     assert main(["resume", str(tmp_path), "trainer.max_opts=45"]) == 1
     assert "The disk is full" in (said := capsys.readouterr().err) and "Traceback" not in said
     assert outcome(tmp_path) == before

@@ -13,6 +13,7 @@ from border_hydra.training.jobs import Job, run_pack
 from tests.training.tiny import DQN, SAC, outcome, overrides, rows, summary, train, weights
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [DQN, SAC], ids=["dqn", "sac"])
 def test_a_seed_gives_the_same_weights_whatever_is_evaluated_logged_and_saved(tmp_path, task):
     train(tmp_path / "a", *task)
@@ -36,6 +37,7 @@ def pack(folder, *members):
     return run_pack([Job(compose(overrides(*SAC, *own)), folder / str(i)) for i, own in enumerate(members)])
 
 
+@pytest.mark.slow
 def test_changing_one_member_leaves_the_others_the_same_even_if_it_diverges(tmp_path):
     pack(tmp_path / "a", ["seed=0"], ["seed=1"], ["seed=2", "optimizer.lr=1e-2"])
     results = pack(
@@ -85,6 +87,7 @@ class Careless(Sac):
         return dataclasses.replace(loss, metrics={"bonus": loss.value * 0 + self.config.bonus})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compile", ["false", "true"])
 def test_a_users_scalar_that_is_no_buffer_is_each_members_own(tmp_path, compile, caplog):
     own = [

@@ -48,6 +48,7 @@ def stopped(run_dir, at, *given):
     return run_dir
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("at", "given"),
     [
@@ -69,6 +70,7 @@ def test_a_stopped_and_moved_run_resumes_exactly(tmp_path, at, given):
     assert outcome(moved) == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [8, 20, 30])
 def test_extending_a_run_equals_asking_for_more_from_the_start(tmp_path, first):
     train(tmp_path / "whole", *SAC)
@@ -181,7 +183,9 @@ class Untraceable(torch.nn.Linear):
 
 def test_a_compiled_run_goes_on_eagerly_where_it_cannot_be_compiled(tmp_path):
     train(tmp_path, *DQN, f"network._target_={__name__}.Untraceable", "trainer.max_opts=2")
-    (tmp_path / "summary.json").write_text(json.dumps(summary(tmp_path) | {"compiled": True}))
+    (tmp_path / "summary.json").write_text(
+        json.dumps(summary(tmp_path) | {"compiled": True, "compiler": "native"})
+    )
     assert resume_run(tmp_path, ["trainer.max_opts=4"], trust=True).opt_steps == 4
     [inexact] = summary(tmp_path)["inexact_resumes"]
     assert inexact == {"opt_steps": 2, "reason": "it was compiled, and now runs eagerly"}
@@ -191,7 +195,9 @@ def test_a_compiled_run_goes_on_eagerly_where_it_cannot_be_compiled(tmp_path):
 def test_a_compiled_run_keeps_its_compiler_which_was_inductor_if_it_names_none(stored, tmp_path, graphs):
     train(tmp_path, *DQN, "trainer.max_opts=2")
     before = {name: value for name, value in summary(tmp_path).items() if name != "compiler"}
-    (tmp_path / "summary.json").write_text(json.dumps(before | {"compiled": True} | stored))
+    (tmp_path / "summary.json").write_text(
+        json.dumps(before | {"compiled": True, "format_version": 1} | stored)
+    )
     resume_run(tmp_path, ["trainer.max_opts=4"])
     after = summary(tmp_path)
     assert (after["compiler"], after["inexact_resumes"]) == (stored.get("compiler", "inductor"), [])
@@ -218,6 +224,7 @@ def test_a_dataset_may_move_but_not_change(tmp_path):
     assert outcome(run) == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ["", "seed-1"], ids=["the-folder", "one-member"])
 def test_a_pack_resumes_from_the_newest_checkpoint_that_every_member_has(tmp_path, given):
     train(tmp_path / "whole", *SAC, "n_seeds=2")

@@ -120,6 +120,7 @@ def test_recorded_values_are_in_the_tasks_rewards(tmp_path):
     assert 200 < rows(tmp_path, "tgt_mean/mean")[-1]["tgt_mean/mean"] < 1000  # half of the steps pay 1,000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", [DQN, PPO], ids=["dqn", "ppo"])
 def test_the_policy_takes_its_statistics_along(agent, tmp_path):
     opts = 500 if agent is DQN else 25
@@ -141,6 +142,7 @@ def test_the_policy_takes_its_statistics_along(agent, tmp_path):
         assert border_hydra.load_policy(tmp_path / "two", "last", trust=True).agent.scaling.obs_count == 24
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [(), ("compile=true", "n_seeds=2")], ids=["eager", "compiled-packed"])
 def test_a_replaying_agent_resumes_exactly(way, tmp_path):
     cut, whole = interrupted_and_resumed(tmp_path, [("env step", 5), ("update", 17)], *SAC, *way)

@@ -95,6 +95,16 @@ def summary(run_dir):
     return json.loads((run_dir / "summary.json").read_text())
 
 
+def as_format_1(run_dir):
+    """Take away the marks by which the files of an unscaled run tell today's format."""
+    config, spaces, result = (run_dir / name for name in ("config.yaml", "spaces.json", "summary.json"))
+    config.write_text(config.read_text().partition("\n")[2])
+    spaces.write_text(
+        json.dumps({k: v for k, v in json.loads(spaces.read_text()).items() if k != "format_version"})
+    )
+    result.write_text(json.dumps(summary(run_dir) | {"format_version": 1}))
+
+
 def weights(run_dir, which="last"):
     files = sorted((run_dir / which).iterdir())
     assert files

@@ -10,6 +10,8 @@ from border_hydra.config.agents import Td3Config
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import DeterministicActor, MultiCritic, SharedEncoder, frozen_copy, named_weights
 
+SATURATED = 2.0  # the output at which a tanh has reached 96% of its bound
+
 
 class Td3(ActorAndCritics, Agent):
     config_class = Td3Config
@@ -19,6 +21,7 @@ class Td3(ActorAndCritics, Agent):
     explore_std: Tensor
     target_std: Tensor
     target_clip: Tensor
+    saturation_penalty: Tensor
 
     def __init__(self, config: Td3Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
@@ -27,7 +30,7 @@ class Td3(ActorAndCritics, Agent):
         self.actor = DeterministicActor(config.actor_config, seen)
         self.actor_tgt = frozen_copy(self.actor)
         self.critic = MultiCritic(config.critic_config, seen)
-        for name in ("gamma", "explore_std", "target_std", "target_clip"):
+        for name in ("gamma", "explore_std", "target_std", "target_clip", "saturation_penalty"):
             self.scalar(name, getattr(config, name))
 
     def phases(self) -> list[Phase]:
@@ -52,8 +55,11 @@ class Td3(ActorAndCritics, Agent):
         return self.critic.qvals_min_tgt(batch.next_obs, action)
 
     def actor_loss(self, batch: Batch, noise: Tensors) -> Loss:
-        q = self.critic.judged(batch.obs, self.actor.act(batch.obs), self.config.actor_value)
-        return Loss(-(batch.weight * q).mean())
+        output = self.actor.net(batch.obs)
+        q = self.critic.judged(batch.obs, self.actor.limit(output), self.config.actor_value)
+        # Out there Q's gradient vanishes, so an actor that an untrained critic led there would stay.
+        saturation = ((output.abs() - SATURATED).relu().square() * self.actor.limit.squashed).sum(dim=1)
+        return Loss((batch.weight * (self.saturation_penalty * saturation - q)).mean())
 
     def targets(self) -> list[Target]:
         delay = self.config.policy_delay

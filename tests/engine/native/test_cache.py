@@ -128,6 +128,7 @@ def test_a_damaged_entry_is_built_again(damage, builds):
     assert builds() == 3
 
 
+@pytest.mark.slow
 def test_ctrl_c_does_not_reach_the_compiler(builds):
     code = "signal.signal(signal.SIGINT, lambda *_: None); os.setpgrp(); print(result(torch.neg))"
     job = start(code, SLOW="1")
@@ -158,6 +159,7 @@ def test_a_cache_that_cannot_be_written_is_a_warning(tmp_path, caplog):
     assert "BORDER_HYDRA_CACHE_DIR" in caplog.text
 
 
+@pytest.mark.slow
 def test_parallel_jobs_share_one_build_and_the_others_do_not_import_the_compiler(builds):
     code = "print(result(torch.neg), any(m.endswith(('native.trace', '.compile_fx')) for m in sys.modules))"
     jobs = [start(code, SLOW="3") for _ in range(2)]

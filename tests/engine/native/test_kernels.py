@@ -50,6 +50,7 @@ def product_cases(seed=0, count=24):
     return cases
 
 
+@pytest.mark.slow
 def test_products_of_odd_shapes_and_layouts_are_exact():
     assert_as_in_pytorch(product_cases(), rtol=0, atol=0)
 

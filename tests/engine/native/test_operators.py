@@ -94,6 +94,7 @@ def passes_of(function, *args):
     return fuse(without_unused(without_repeats(steps)))
 
 
+@pytest.mark.slow
 def test_operators_and_their_gradients():
     assert_as_in_pytorch({name: (with_gradients(f), *args) for name, (f, *args) in DIFFERENTIABLE.items()})
 
@@ -151,6 +152,7 @@ def random_function(seed):
     return function
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [6, 50])
 def test_random_programs(side):
     generator = torch.Generator().manual_seed(side)

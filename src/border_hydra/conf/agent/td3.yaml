@@ -11,6 +11,7 @@ agent:
   critic_loss: mse # mse or smooth_l1
   policy_delay: 2 # updates for each step of the actor and the targets
   actor_value: first # min, mean or first, of the critics' values
+  saturation_penalty: 0.001 # draws the actor back from where its tanh has no slope
   # Noise, in units of half the actions' range:
   explore_std: 0.1
   target_std: 0.2

@@ -49,9 +49,12 @@ class Td3Config(ActorCriticConfig):
     explore_std: NonNegative = 0.1
     target_std: NonNegative = 0.2
     target_clip: NonNegative = 0.5
+    saturation_penalty: NonNegative = 0.0
 
     def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
         yield ["actor.kind", "actor.min_log_std", "actor.max_log_std"], "this actor is deterministic"
+        if self.kind != "td3":
+            yield ["agent.saturation_penalty"], "the data's actions hold this actor back"
         if not run.online:
             yield ["agent.explore_std"], "this run is offline, and takes no env steps"
 
