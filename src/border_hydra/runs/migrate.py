@@ -180,7 +180,7 @@ def _scaling(old: Arrays, stored_spaces: Data, now: "Spaces") -> Arrays:
 
 
 def _engine(old: Data, stored_spaces: Data, now: "Spaces") -> Data:
-    engine = {"changed_buffers": {}} | old
+    engine: Data = {"changed_buffers": {}} | old
     if "steps" in old:
         engine["optimizers"] = [{"groups": [{"step": steps}]} for steps in old["steps"]]
         engine["metric_keys"] = [f"/{name}" for name in old["metric_names"]]
