@@ -39,7 +39,8 @@ def best_q_values(ends, later_rewards=(1.0, 1.0, 1.0)):
 @pytest.mark.parametrize("kind", ["dqn", slow("iqn")])
 def test_discrete_q_values(kind, ends, tmp_path):
     overrides = [f"+env.kwargs={{ends:{ends},discrete:true}}", "agent.discount_factor=0.5", *AT_RANDOM]
-    agent = learn(tmp_path, kind, "ValueRing-v0", 200, [*overrides, "agent.soft_update_interval=10"])
+    opts = {"dqn": 200, "iqn": 400}[kind]
+    agent = learn(tmp_path, kind, "ValueRing-v0", opts, [*overrides, "agent.soft_update_interval=10"])
     states = agent.scaling.obs(STATES)
     q = agent.qnet(states) if kind == "dqn" else agent.iqn(states, torch.tensor([[0.5]]))[:, 0]
     assert_allclose(agent.scaling.value(q), best_q_values(ends)[:, None] - [1, 0], atol=0.1)
