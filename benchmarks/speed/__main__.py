@@ -13,6 +13,7 @@ from benchmarks.speed.contender import CACHING, Figures, launch
 from benchmarks.speed.first_job import time_first_jobs
 from benchmarks.speed.flatness import time_flatness
 from benchmarks.speed.launches import time_launches
+from benchmarks.speed.scaling import time_scaling
 from benchmarks.speed.sweep import time_sweep
 from benchmarks.speed.tables import TITLES, Results, render
 from benchmarks.speed.workloads import CAPACITY, PACK_SIZE, WAYS, WORKLOADS
@@ -47,6 +48,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--flatness", action="store_true", help="also compare a run with one ten times longer"
     )
+    parser.add_argument("--scaling", action="store_true", help="also compare a run with an unscaled one")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="border-hydra overrides")
     parser.add_argument("--out", type=Path, help="also write the tables here, after each workload")
     options = parser.parse_args(words)
@@ -123,6 +125,10 @@ def main() -> None:
             text = page()
         if options.flatness:
             more.append(time_flatness([way for way in WAYS if way in options.contenders], scratch))
+            text = page()
+        if options.scaling:
+            singly = [way for way in ("eager", "compiled") if way in options.contenders]
+            more.append(time_scaling(singly, scratch))
             text = page()
         if options.sweep:
             more.append(time_sweep(options.sweep, scratch))

@@ -45,9 +45,7 @@ class Scaling(nn.Module):
             self._add_statistics("return", ())
 
     def obs(self, obs: Tensor) -> Tensor:
-        if not self.of_obs:
-            return obs
-        return ((obs - self.obs_mean) / self.obs_divisor()).clamp(-self.obs_limit, self.obs_limit)
+        return self._standardized(obs)[0]
 
     def obs_divisor(self) -> Tensor:
         """Infinite for a column that has not varied, which so contributes nothing."""
@@ -68,7 +66,14 @@ class Scaling(nn.Module):
         scaled = {name: self.reward(getattr(batch, name)) for name in ("reward", *in_rewards)}
         if self.of_rewards and self.clips_rewards:
             scaled["reward"] = scaled["reward"].clamp(-LIMIT, LIMIT)
-        return batch._replace(obs=self.obs(batch.obs), next_obs=self.obs(batch.next_obs), **scaled)
+        obs, next_obs = self._standardized(batch.obs, batch.next_obs)
+        return batch._replace(obs=obs, next_obs=next_obs, **scaled)
+
+    def _standardized(self, *observations: Tensor) -> list[Tensor]:
+        if not self.of_obs:
+            return list(observations)
+        mean, divisor, low, high = self.obs_mean, self.obs_divisor(), -self.obs_limit, self.obs_limit
+        return [((obs - mean) / divisor).clamp(low, high) for obs in observations]
 
     def _add_statistics(self, name: str, shape: tuple[int, ...]) -> None:
         for part, own in (("mean", shape), ("scale", shape), ("count", ())):

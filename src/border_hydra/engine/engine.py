@@ -235,6 +235,7 @@ class Engine:
         inputs = {name: torch.tensor(values, device=self.device) for name, values in (batch | noise).items()}
         losses = Losses(agent)
         with torch.no_grad():
+            inputs = losses.scaled(inputs)
             results = [losses.plain(index, phase, inputs) for index, phase in enumerate(agent.phases())]
         values = {key: float(value) for each in results for key, value in each.items() if key[0] != "/"}
         return self._reports.named(values)

@@ -30,8 +30,13 @@ class Losses:
         )
         self._saved = agent.state_dict().keys() & dict(agent.named_buffers()).keys()
 
+    def scaled(self, inputs: Tensors) -> Tensors:
+        """The inputs with the batch in the networks' units, which all phases of an update can share."""
+        batch = self._batch(*(inputs[name] for name in self._batch._fields))
+        return inputs | self._agent.scaling.batch(batch, self._in_rewards)._asdict()
+
     def in_update(self, index: int, phase: Phase, inputs: Tensors, draw: Draw | None = None) -> Tensors:
-        """One member's loss, then its metrics, priorities and new buffers."""
+        """One member's loss on `scaled` inputs, then its metrics, priorities and new buffers."""
         if not self._layers:
             return self.plain(index, phase, inputs)
         with updating(draw or _served(index, phase, inputs), self._trained[index]) as renewed:
@@ -43,7 +48,7 @@ class Losses:
         """The same with the layers as they are in acting."""
         batch = self._batch(*(inputs[name] for name in self._batch._fields))
         scaling = self._agent.scaling
-        loss = phase.loss(scaling.batch(batch, self._in_rewards), noise_of(inputs))
+        loss = phase.loss(batch, noise_of(inputs))
         if loss.value.numel() != 1:
             raise InputError(f"The {phase.name} loss has shape {tuple(loss.value.shape)}. Take its mean.")
         results = {f"{index}/": loss.value}
@@ -66,7 +71,7 @@ class Losses:
         for index, phase in enumerate(self._agent.phases() if self._layers else ()):
             asked.append([])
             with torch.enable_grad():
-                self.in_update(index, phase, inputs, note)
+                self.in_update(index, phase, self.scaled(inputs), note)
         return [{f"layer/{i}/{n}": noise for n, noise in enumerate(each)} for i, each in enumerate(asked)]
 
     def _buffers(self, phase: Phase, values: Tensors) -> Tensors:

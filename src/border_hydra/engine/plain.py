@@ -67,10 +67,11 @@ class PlainUpdate:
 
     def __call__(self, due: Sequence[int]) -> Tensors:
         reported: Tensors = {}
+        inputs = self._losses.scaled(self._inputs)
         for index in due:
             training = self._member not in self._retired
             with torch.set_grad_enabled(training):
-                results = self._losses.in_update(index, self._phases[index], self._inputs)
+                results = self._losses.in_update(index, self._phases[index], inputs)
             loss, skip = next(iter(results.values())), results.pop(SKIP, False)
             results = {name: result.detach() for name, result in results.items()}
             if not training:

@@ -137,6 +137,7 @@ def _notes(agent: Agent, inputs: Tensors) -> list[Any]:
     mode = _Notes([*weights.values(), *inputs.values(), *seen.values()])
 
     def everything(agent: Agent, inputs: Tensors) -> Any:
+        inputs = losses.scaled(inputs)
         results = [losses.in_update(i, phase, inputs) for i, phase in enumerate(agent.phases())]
         acted = acting.explore(
             agent, spec, seen["obs"], noise_of(seen), seen["env_steps"], state, seen.get("mask")

@@ -65,12 +65,13 @@ class Update:
 
     def _evaluate(self, index: int, agent: Agent, inputs: Tensors) -> Tensors:
         # Asked for anew, so that a loss that closes over a buffer or a parameter gets the member's own.
-        return self._losses.in_update(index, agent.phases()[index], inputs)
+        return self._losses.in_update(index, agent.phases()[index], self._losses.scaled(inputs))
 
     def _differentiate(self, index: int, trained: list[str], operands: Operands) -> tuple[Tensors, Tensors]:
         if operands is self.own and len(operands.number) == 1:  # plain PyTorch, which a debugger can follow
             tensors: Tensors = dict(self._params)
-            results = self._losses.in_update(index, self._phases[index], self._own_inputs)
+            inputs = self._losses.scaled(self._own_inputs)
+            results = self._losses.in_update(index, self._phases[index], inputs)
         else:
             tensors = self._weights.stacked(operands.blocks) | operands.buffers
             tensors |= {name: tensors[name].detach().requires_grad_() for name in trained}
