@@ -164,6 +164,7 @@ def test_cql_stays_with_the_datas_actions_where_sac_would_leave_them(tmp_path):
         "agent.n_action_samples=3",
         "agent.ent_coef_mode=fix",
         "agent.ent_coef_mode.alpha=0.01",
+        "optimizer.schedule=linear",  # the default
     ]
     assert_allclose(learned(tmp_path, bandit(), *given).batch(np.eye(3)[:2])[:, 0], [-0.5, 0.5], atol=0.2)
     free = learned(tmp_path, bandit(), *given, "agent.conservative_weight=0")

@@ -204,7 +204,7 @@ def test_commands_printed_after_training_on_collected_data_run(tmp_path, capsys)
         main(["collect", str(tmp_path / "teacher"), "--trust", "--steps=30", f"--out={tmp_path}/data"]) == 0
     )
     _, *words = shlex.split(capsys.readouterr().out.split("Train on it:")[1])
-    assert main([*overrides("trainer.max_opts=1", f"hydra.run.dir={tmp_path / 'bc'}"), *words]) == 0
+    assert main([*overrides("agent=bc", "trainer.max_opts=1", f"hydra.run.dir={tmp_path}/bc"), *words]) == 0
     _, *words = shlex.split(capsys.readouterr().out.split("Evaluate:")[1].splitlines()[0])
     assert main(words) == 0
 

@@ -184,6 +184,18 @@ def test_continuing_needs_trust_only_for_code_that_the_live_config_lacks(tmp_pat
     run, _ = fit(tmp_path / "run", *mine, "trainer.max_opts=9", "vars.resume=true", resume=True)
     assert run.result.opt_steps == 9
     config = tmp_path / "run/config.yaml"
+    config.write_text(config.read_text().replace("callbacks: {}", "callbacks: {c: {_target_: theirs.C}}"))
+    with pytest.raises(InputError, match="If you trust"):
+        fit(tmp_path / "run", *mine, resume=True)
+
+
+class Mine(Dqn):
+    pass
+
+
+def test_a_script_goes_on_with_a_run_that_was_stored_before_a_default_changed(tmp_path):
+    fit(tmp_path, *DQN, "network=mlp", "trainer.max_opts=10")
+    config = tmp_path / "config.yaml"
     config.write_text(config.read_text().replace("action_masks: true\n", ""))
     as_format_1(tmp_path)
     fit(tmp_path, *DQN, "trainer.max_opts=20", resume=True)
