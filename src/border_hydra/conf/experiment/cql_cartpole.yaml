@@ -4,6 +4,9 @@ defaults:
   - bc_cartpole
   - override /agent: cql
 
+agent:
+  conservative_weight: 4.0
+
 critic:
   tau: 0.05
 
