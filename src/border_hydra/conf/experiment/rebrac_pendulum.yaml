@@ -1,5 +1,8 @@
 # @package _global_
-# iql_pendulum's settings. Needs dataset.source.
+# Built on iql_pendulum. Needs dataset.source.
 defaults:
   - iql_pendulum
   - override /agent: rebrac
+
+agent:
+  actor_beta: 0.03
