@@ -21,7 +21,9 @@ from tests.lightning_users.helpers import EVERY_FIVE, fit, script_returns
 from tests.training.tiny import (
     DQN,
     INTERRUPT,
+    PPO,
     SAC,
+    UNSCALED,
     Interrupt,
     as_format_1,
     outcome,
@@ -200,3 +202,14 @@ def test_a_script_goes_on_with_a_run_that_was_stored_before_a_default_changed(tm
     as_format_1(tmp_path)
     fit(tmp_path, *DQN, "trainer.max_opts=20", resume=True)
     assert summary(tmp_path)["opt_steps"] == 20
+
+
+def test_a_script_goes_on_with_a_run_of_a_preset_that_was_retuned_since(tmp_path):
+    released = ("agent.n_epochs=20", "agent.gamma=0.98", "agent.gae_lambda=0.8")
+    given = (*(word for word in PPO if "n_epochs" not in word), "experiment=ppo_cartpole", *UNSCALED[:2])
+    fit(tmp_path, *given, *released, "trainer.max_opts=1")
+    as_format_1(tmp_path)
+    run, _ = fit(tmp_path, *given, "trainer.max_opts=2", resume=True)
+    assert run.result.opt_steps == 2
+    agent = border_hydra.load_policy(tmp_path, "last").config.agent
+    assert (agent.n_epochs, agent.gamma, agent.gae_lambda) == (20, 0.98, 0.8)

@@ -30,7 +30,8 @@ _OLD_PREFIX = "input_statistics."
 RETUNED = frozenset(
     {"rescale", "action_masks", "cudnn_tf32", "network.kind", "critic.tau", "trainer.warmup_period"}
     | {"dataset.normalize_obs", "dataset.reward_scale", "buffer.per_config.n_opts_final"}
-    | {"agent.saturation_penalty"}
+    | {f"agent.{name}" for name in ("saturation_penalty", "conservative_weight", "actor_beta")}
+    | {f"agent.{name}" for name in ("n_epochs", "gamma", "gae_lambda")}
     | {f"env.{name}" for name in ("normalize_obs", "normalize_reward", "clip_normalized", "wrappers")}
     | {f"optimizer.{name}" for name in ("lr", "schedule", "schedule_opts", "final_lr_scale")}
     | {f"agent.{name}" for name in ("batch_size", "critic_loss", "soft_update_interval", "policy_delay")}
