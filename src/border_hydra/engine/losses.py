@@ -21,8 +21,8 @@ BUFFER = "/buffer/"
 class Losses:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._batch = batch_type(agent.data_spec().added(agent.spaces))
-        self._in_rewards = agent.data_spec().in_rewards
+        spec = agent.data_spec()
+        self._batch, self._in_rewards = batch_type(spec.added(agent.spaces)), spec.in_rewards
         networks = layers_of(agent)
         self._layers = {agent.get_submodule(path): path for path in networks}
         self._trained = (

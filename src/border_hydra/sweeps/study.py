@@ -117,9 +117,7 @@ class _Study:
     def _as_before(self, raw: Raw, options: str) -> Raw:
         stored, again = self._earlier.get(options, next(iter(self._earlier.values())))
         keys = drifted(raw, stored, again)
-        if (
-            options not in self._earlier
-        ):  # of other options, only the defaults that a release has changed can be told
+        if options not in self._earlier:  # of other options, only a release's changed defaults can be told
             keys = [key for key in keys if key in migrate.RETUNED]
         if not self._kept.issuperset(keys):
             self._kept.update(keys)
