@@ -1,10 +1,10 @@
-# Every target but test-install sets up what it needs in $(VENV), from the versions pinned in constraints.txt.
+# A target sets up what it needs in $(VENV), from the versions pinned in constraints.txt, unless it says otherwise.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-rest test-install lint soak bench results
+.PHONY: run test test-rest test-install test-oldest test-newest lint soak bench results
 
 run: $(VENV)/.core
 	$(BIN)/border-hydra experiment=dqn_cartpole $(ARGS)
@@ -31,6 +31,17 @@ test-install:
 	border-hydra -m debug=default logger=wandb logger.mode=offline seed=0,1 hydra.sweep.dir=sweep \
 		hydra/launcher=joblib hydra.launcher.n_jobs=2; \
 	border-hydra eval sweep/1 --episodes 1
+
+# The quick tier with the oldest or the newest versions that pyproject.toml allows. pip cannot choose the oldest.
+RESOLUTION_oldest := lowest-direct
+RESOLUTION_newest := highest
+
+test-oldest test-newest: test-%:
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet uv
+	.venv-$*/bin/uv pip install --quiet --python .venv-$* --compile-bytecode --upgrade --resolution $(RESOLUTION_$*) \
+		--editable '.[dev]'
+	OMP_NUM_THREADS=1 .venv-$*/bin/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
