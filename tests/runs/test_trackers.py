@@ -3,6 +3,7 @@ import os
 import shlex
 import socket
 import sys
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -116,7 +117,7 @@ def test_mlflow_reads_back_one_run_across_a_resume_and_a_move(tmp_path, caplog, 
     assert not folder.exists()
 
 
-def test_a_server_that_is_down_is_one_warning_and_keeps_the_state(tmp_path, caplog, monkeypatch):
+def test_a_server_that_is_down_is_reported_and_keeps_the_state(tmp_path, caplog, monkeypatch):
     pytest.importorskip("mlflow")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     state = {"kind": "mlflow", "id": "abc", "opt_steps": 3}
@@ -126,8 +127,8 @@ def test_a_server_that_is_down_is_one_warning_and_keeps_the_state(tmp_path, capl
         tracker = start("mlflow", tmp_path / "run", state, tracking_uri=uri)
         tracker.log(evaluation(4))
         tracker.finish({}, "finished", None)
-    [warning] = warnings(caplog)
-    assert warning.startswith("logger=mlflow could not start")
+    failure, lack = warnings(caplog)
+    assert failure.startswith("logger=mlflow could not start") and "lacks 1 records" in lack
     assert (tracker.state(), tracker.hint, tracker.lightning_logger) == (state, None, None)
 
 
@@ -153,3 +154,33 @@ def test_a_password_is_kept_out_of_the_config():
     with pytest.raises(InputError, match="MLFLOW_TRACKING_URI") as refusal:
         check_tracker(LoggerConfig("mlflow", tracking_uri="http://me:hunter2@127.0.0.1:5000"))
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("refused_for_good", [None, 2])
+def test_a_tracker_that_comes_back_gets_what_it_missed(refused_for_good, tmp_path, monkeypatch):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    from border_hydra.runs.trackers.tensorboard import TensorBoardBackend
+
+    now, tries, log = 0, [], TensorBoardBackend.log
+
+    def unreliable(self, row):
+        tries.append(now)
+        if 2 <= now < 40 or row["opt_steps"] == refused_for_good:
+            raise ConnectionError("no answer")
+        log(self, row)
+
+    monkeypatch.setattr(TensorBoardBackend, "log", unreliable)
+    monkeypatch.setattr("border_hydra.runs.trackers.tracker.time", SimpleNamespace(monotonic=lambda: now))
+    tracker = start("tensorboard", tmp_path / "run")
+    for now in range(200):  # a record each second
+        tracker.log(evaluation(now))
+    tracker.lightning_logger.experiment.flush()
+    steps = [
+        event.step
+        for event in events.EventAccumulator(str(tmp_path / "run/tensorboard"))
+        .Reload()
+        .Scalars("eval/return")
+    ]
+    assert sorted(steps) == [step for step in range(200) if step != refused_for_good]
+    assert len({moment for moment in tries if 2 <= moment < 40}) < 8
+    tracker.finish({}, "finished", None)

@@ -218,14 +218,14 @@ def test_under_a_sweep_agent_the_first_job_is_the_agents_run(tmp_path, caplog):
     assert warnings(caplog) == []
 
 
-def test_losing_wandbs_service_is_one_warning(tmp_path, caplog):
+def test_losing_wandbs_service_for_good_says_what_it_lacks(tmp_path, caplog):
     tracker = start(tmp_path / "run")
     wandb.teardown()
     for opts in range(10):
         tracker.log(evaluation(opts))
     tracker.finish({}, "finished", None)
-    [warning] = warnings(caplog)
-    assert "metrics.jsonl has every record" in warning
+    failure, lack = warnings(caplog)
+    assert "The run goes on" in failure and "lacks 10 records" in lack
 
 
 @pytest.mark.parametrize(("mode", "variables"), [("auto", {}), ("online", {"WANDB_MODE": "offline"})])

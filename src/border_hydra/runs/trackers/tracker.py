@@ -2,8 +2,9 @@
 
 import functools
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections import deque
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,8 +21,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("border_hydra")
 
 EXTRA_MODULES = {"tensorboard": ("tensorboard",), "mlflow": ("mlflow", "sqlalchemy", "alembic")}
-# A server that is down makes every call wait for its timeout, which would slow training to a crawl.
-MAX_FAILURES_IN_A_ROW = 3
+# A server that is down makes every call wait for its timeout, so calls pause after a failure, for twice as
+# long each time and for at least ten times what the failure took.
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 300.0  # seconds
+TRIES = 3  # after which a record is suspected of being the cause
 
 
 class Tracker:
@@ -30,12 +33,12 @@ class Tracker:
     def __init__(self, run: TrackedRun) -> None:
         self._run = run
         self._backend: Backend | None = None
+        self._unsent: deque[Callable[[Backend], None]] = deque()
         self._warned = False
-        self._failures = 0
-        self._finished = False
-        if _is_on(run.config):
-            with self._contained("start"):
-                self._backend = _start_backend(run)
+        self._failures = 0  # in a row
+        self._paused_until = 0.0
+        self._closed = not _is_on(run.config)
+        self._send()
 
     @property
     def lightning_logger(self) -> "Logger | None":
@@ -53,15 +56,11 @@ class Tracker:
 
     def log(self, row: dict[str, float]) -> None:
         """Send one row of metrics.jsonl."""
-        if backend := self._working_backend():
-            with self._contained("log metrics"):
-                backend.log(row)
+        self._send(lambda backend: backend.log(row))
 
     def log_video(self, path: Path, row: dict[str, float]) -> None:
         """Send an mp4 file, placed at the row's `opt_steps` and `env_steps`."""
-        if backend := self._working_backend():
-            with self._contained("log a video"):
-                backend.log_video(path, row)
+        self._send(lambda backend: backend.log_video(path, row))
 
     def state(self) -> dict[str, Any]:
         """What `make_tracker` needs to go on with the same curves after a resume."""
@@ -70,36 +69,65 @@ class Tracker:
         return {"kind": self._run.config.kind, **self._backend.state()}
 
     def finish(self, summary: dict[str, Any], status: str, best_dir: Path | None) -> None:
-        if self._backend is None or self._finished:
+        if self._closed:
             return
-        self._finished = True
-        with self._contained("log the summary"):
-            self._backend.summarize({**summary, "status": status})
-        if self._run.config.log_model and best_dir is not None and best_dir.is_dir():
-            with self._contained("log the best weights"):
-                self._backend.log_weights(best_dir)
-        with self._contained("finish"):
-            self._backend.close(status)
+        self._paused_until, self._failures = 0.0, TRIES
+        self._send()
+        self._closed = True
+        if self._unsent:
+            kind = self._run.config.kind
+            log.warning("logger=%s lacks %d records, which are in metrics.jsonl.", kind, len(self._unsent))
+        if backend := self._backend:
+            self._attempt("log the summary", lambda: backend.summarize({**summary, "status": status}))
+            if self._run.config.log_model and best_dir is not None and best_dir.is_dir():
+                self._attempt("log the best weights", lambda: backend.log_weights(best_dir))
+            self._attempt("finish", lambda: backend.close(status))
 
-    def _working_backend(self) -> Backend | None:
-        return None if self._finished or self._failures >= MAX_FAILURES_IN_A_ROW else self._backend
+    def _send(self, *calls: Callable[[Backend], None]) -> None:
+        """Make these calls after those that the service has missed, unless calls are paused."""
+        if self._closed:
+            return
+        self._unsent.extend(calls)
+        if time.monotonic() < self._paused_until or not (
+            self._backend or self._attempt("start", self._start)
+        ):
+            return
+        while self._unsent:
+            if self._send_one(0):
+                continue
+            # If the service takes the next record and still refuses this one, it never will.
+            if self._failures <= TRIES or len(self._unsent) < 2 or not self._send_one(1):
+                return
+            if not self._send_one(0):
+                self._unsent.popleft()
+                self._paused_until, self._failures = 0.0, TRIES
 
-    @contextmanager
-    def _contained(self, action: str) -> Iterator[None]:
+    def _send_one(self, place: int) -> bool:
+        assert self._backend
+        if sent := self._attempt("log a record", functools.partial(self._unsent[place], self._backend)):
+            del self._unsent[place]
+        return sent
+
+    def _start(self) -> None:
+        self._backend = _start_backend(self._run)
+
+    def _attempt(self, action: str, call: Callable[[], None]) -> bool:
+        began = time.monotonic()
         try:
-            yield
+            call()
         except Exception as error:
-            self._failures += 1
+            now = time.monotonic()
+            pause = min(FIRST_PAUSE * 2 ** min(self._failures, 20), LONGEST_PAUSE)
+            self._failures, self._paused_until = self._failures + 1, now + max(pause, 10 * (now - began))
             if not self._warned:
                 self._warned = True
                 log.warning(
-                    "logger=%s could not %s: %s. The run goes on, and metrics.jsonl has every record.",
-                    self._run.config.kind,
-                    action,
-                    first_line(error),
+                    "logger=%s could not %s: %s. The run goes on, and what is missed is sent later.",
+                    *(self._run.config.kind, action, first_line(error)),
                 )
-        else:
-            self._failures = 0
+            return False
+        self._failures, self._paused_until = 0, 0.0
+        return True
 
 
 def check_tracker(config: LoggerConfig) -> None:
@@ -113,7 +141,7 @@ def check_tracker(config: LoggerConfig) -> None:
         raise missing_extra(config.kind, f"logger={config.kind}")
     if _is_on(config) and config.kind == "wandb":
         for change in within_limits(config)[1]:
-            _warn_once(change)
+            _say_once(change)
 
 
 def make_tracker(
@@ -134,8 +162,8 @@ def make_tracker(
 
 
 @functools.cache
-def _warn_once(message: str) -> None:
-    log.warning(message)
+def _say_once(message: str) -> None:
+    log.info(message)
 
 
 def _is_on(config: LoggerConfig) -> bool:
