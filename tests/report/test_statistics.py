@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from scipy import stats
 
+from benchmarks.report_coverage import CASES, SEEDS, coverage
 from border_hydra.report.statistics import improvement_matrix, iqm, iqm_interval
-
-stats = pytest.importorskip("scipy.stats")
 
 
 @pytest.mark.parametrize("n", range(1, 14))
@@ -12,20 +12,24 @@ def test_iqm_is_scipys_trimmed_mean(n):
     np.testing.assert_allclose(iqm(scores), stats.trim_mean(scores, 0.25, axis=-1))
 
 
-@pytest.mark.parametrize("sizes", [(12,), (40,), (6, 9, 15)])
-def test_the_interval_is_scipys_stratified_percentile_bootstrap(sizes):
-    rng = np.random.default_rng(1)
-    tasks = [rng.normal(2 * i, 1, size) for i, size in enumerate(sizes)]
-
-    def pooled_iqm(*samples, axis):
-        return stats.trim_mean(np.concatenate(samples, axis=axis), 0.25, axis=axis)
-
-    expected = stats.bootstrap(tasks, pooled_iqm, n_resamples=50_000, method="percentile", random_state=rng)
-    low, high = expected.confidence_interval
-    np.testing.assert_allclose(iqm_interval(tasks), [low, high], atol=0.025 * (high - low))
+@pytest.mark.parametrize("n", [2, 3])
+def test_with_nothing_to_trim_the_interval_is_students(n):
+    scores = np.random.default_rng(n).normal(size=n)
+    np.testing.assert_allclose(iqm_interval([scores]), stats.ttest_1samp(scores, 0).confidence_interval())
 
 
-def test_tasks_keep_their_share_of_every_resample():
+def test_the_interval_by_hand():
+    """Winsorized, these are 2, 2, 3, 4, 4, of variance 1. Three are kept, and t is 4.303 for two degrees."""
+    width = 4.303 * (5 * 1 / (3 * 2)) ** 0.5
+    np.testing.assert_allclose(iqm_interval([np.array([-50, 2, 3, 4, 90.0])]), [3 - width, 3 + width], 1e-3)
+
+
+def test_one_failure_among_perfect_runs_leaves_doubt():
+    low, high = iqm_interval([np.array([500, 500, 500, 500, 100.0])])
+    assert low < 400 < 500 < high
+
+
+def test_the_gap_between_tasks_is_no_uncertainty():
     assert iqm_interval([np.zeros(6), np.full(6, 10.0)]).tolist() == [5, 5]
 
 
@@ -35,10 +39,9 @@ def test_the_interval_ignores_the_order_of_runs_and_works_pointwise():
     np.testing.assert_array_equal(iqm_interval([scores]), one_by_one)
 
 
-def test_the_interval_covers_the_truth_about_as_often_as_it_should():
-    samples = np.random.default_rng(3).normal(size=(400, 20))
-    low, high = iqm_interval([samples], resamples=1_000)
-    assert 0.90 < np.mean((low < 0) & (high > 0)) < 0.98
+@pytest.mark.parametrize("case", CASES)
+def test_the_interval_covers_the_truth_about_as_often_as_it_should(case):
+    assert all(0.92 < coverage(CASES[case], seeds, 20_000, 200_000) < 0.98 for seeds in SEEDS)
 
 
 def test_improvement_is_mann_whitneys_u_averaged_over_shared_tasks():

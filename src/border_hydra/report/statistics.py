@@ -1,11 +1,11 @@
-"""The aggregates of Agarwal et al. 2021, "Deep RL at the Edge of the Statistical Precipice"."""
+"""The aggregates of Agarwal et al. 2021, "Deep RL at the Edge of the Statistical Precipice".
+
+Their bootstrap intervals are far too narrow with few seeds, so the intervals here are t intervals.
+"""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-
-RESAMPLES = 10_000
-_VALUES_PER_CHUNK = 2_000_000
 
 
 def iqm(scores: np.ndarray) -> np.ndarray:
@@ -14,20 +14,33 @@ def iqm(scores: np.ndarray) -> np.ndarray:
     return np.sort(scores, axis=-1)[..., n // 4 : n - n // 4].mean(axis=-1)
 
 
-def iqm_interval(tasks: Sequence[np.ndarray], resamples: int = RESAMPLES) -> np.ndarray:
-    """The 95% percentile bootstrap interval of the IQM, resampling runs within each task.
+def iqm_interval(tasks: Sequence[np.ndarray]) -> np.ndarray:
+    """Yuen's (1974) 95% t interval for a trimmed mean, from the variance within tasks.
 
-    Each task's scores are (..., runs) and the result is (2, ...). The same scores give the same interval.
+    Each task's scores are (..., runs) and the result is (2, ...). With one run on a task it has no width.
     """
-    rng = np.random.default_rng(0)
-    ordered = [np.sort(scores, axis=-1) for scores in tasks]
-    chunk = max(1, _VALUES_PER_CHUNK // sum(scores.size for scores in ordered))
-    estimates = []
-    for done in range(0, resamples, chunk):
-        count = min(chunk, resamples - done)
-        drawn = [s.take(rng.integers(s.shape[-1], size=(count, s.shape[-1])), axis=-1) for s in ordered]
-        estimates.append(iqm(np.concatenate(drawn, axis=-1)))
-    return np.quantile(np.concatenate(estimates, axis=-1), [0.025, 0.975], axis=-1)
+    from scipy.special import stdtrit
+
+    pooled = np.sort(np.concatenate(tasks, axis=-1), axis=-1)
+    centres, n = [iqm(pooled)], pooled.shape[-1]
+    if min(scores.shape[-1] for scores in tasks) < 2:
+        return np.stack(centres * 2)
+    if len(tasks) > 1:  # where tasks differ in level, rounding the quarters down shifts the IQM
+        shares = np.diff(np.arange(n + 1).clip(n / 4, 3 * n / 4)) / (n / 2)
+        centres.append(centres[0] + (pooled - centres[0][..., None]) @ shares)
+
+    def half_width(trimmed: int) -> np.ndarray:
+        low, high, kept = pooled[..., trimmed, None], pooled[..., n - 1 - trimmed, None], n - 2 * trimmed
+        winsorized = [scores.clip(low, high) for scores in tasks]
+        squares = sum(each.shape[-1] * (each - each[..., :1]).var(axis=-1, ddof=1) for each in winsorized)
+        freedom = max((n - len(tasks)) * (kept - 1) / (n - 1), 1)
+        # Yuen's is a little too narrow for few skewed scores. Taking n for its n − 1 mends that.
+        squares = squares if trimmed else squares * (n - 1) / n
+        return stdtrit(freedom, 0.975) * np.sqrt(squares / (kept * (kept - 1)))
+
+    width = half_width(sum(scores.shape[-1] // 4 for scores in tasks))
+    width = np.where(width > 0, width, half_width(0))  # most runs at a task's ceiling do not make it certain
+    return np.stack([np.min(centres, axis=0) - width, np.max(centres, axis=0) + width])
 
 
 def improvement_matrix(groups: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
@@ -52,14 +65,12 @@ def improvement_matrix(groups: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray
     return np.divide(total, shared, out=np.full_like(total, np.nan), where=shared > 0)
 
 
-def profile(tasks: Sequence[np.ndarray], thresholds: np.ndarray, resamples: int = 1_000) -> np.ndarray:
-    """The share of runs above each threshold, averaged over the tasks, and the ends of its 95% band."""
-    rng = np.random.default_rng(0)
-    above = [np.sort(scores)[:, None] > thresholds for scores in tasks]  # (runs, thresholds)
-    weights = [
-        rng.multinomial(len(own), np.full(len(own), 1 / len(own)), resamples) / len(own) for own in above
-    ]
-    drawn = np.mean([weight @ own for weight, own in zip(weights, above, strict=True)], axis=0)
-    return np.stack(
-        [np.mean([own.mean(axis=0) for own in above], axis=0), *np.quantile(drawn, [0.025, 0.975], axis=0)]
-    )
+def profile(tasks: Sequence[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
+    """The share of runs above each threshold, averaged over the tasks, and its 95% Clopper–Pearson band."""
+    from scipy.special import betaincinv
+
+    share = np.mean([(scores[:, None] > thresholds).mean(axis=0) for scores in tasks], axis=0)
+    runs = len(tasks) ** 2 / sum(1 / len(scores) for scores in tasks)  # as many as give that mean's variance
+    above, below = share * runs, (1 - share) * runs
+    low = np.where(share > 0, betaincinv(above, below + 1, 0.025), 0)
+    return np.stack([share, low, np.where(share < 1, betaincinv(above + 1, below, 0.975), 1)])
