@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-Act = Callable[[np.ndarray], Any]  # observations as the environments gave them, stacked, to their actions
+Act = Callable[..., Any]  # observations as the environments gave them, stacked, to their actions
 MakeEnv = Callable[[], gym.Env]
 
 MARKS = {
@@ -31,16 +31,27 @@ def final_episodes(seed: int) -> range:
 
 
 def mean_return(
-    make_env: MakeEnv, act: Act, reset_seeds: range, keep: Callable[[list[int]], None] | None = None
+    make_env: MakeEnv,
+    act: Act,
+    reset_seeds: range,
+    keep: Callable[[list[int]], None] | None = None,
+    masked: bool = False,
 ) -> float:
-    """`keep` tells a policy with memory which rows of its last batch play on."""
+    """`keep` tells a policy with memory which rows of its last batch play on.
+
+    With `masked`, the policy also gets each `info["action_mask"]`.
+    """
     envs = [make_env() for _ in reset_seeds]
-    playing = {env: env.reset(seed=seed)[0] for env, seed in zip(envs, reset_seeds, strict=True)}
+    playing = {env: env.reset(seed=seed) for env, seed in zip(envs, reset_seeds, strict=True)}
     total = 0.0
     while playing:
         rows = list(playing)
-        for env, action in zip(rows, act(np.stack(list(playing.values()))), strict=True):
-            playing[env], reward, terminated, truncated, _ = env.step(action)
+        masks = {"mask": [info["action_mask"] for _, info in playing.values()]} if masked else {}
+        for env, action in zip(
+            rows, act(np.stack([obs for obs, _ in playing.values()]), **masks), strict=True
+        ):
+            obs, reward, terminated, truncated, info = env.step(action)
+            playing[env] = obs, info
             total += float(reward)
             if terminated or truncated:
                 del playing[env]

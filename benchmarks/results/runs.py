@@ -52,8 +52,8 @@ def score(run: Path) -> float:
     if read_result(run / "score.json") is None:
         policy = border_hydra.load_policy(run, "last", trust=True)
         make_env = partial(build.make_env, policy.config.env)
-        episodes = final_episodes(policy.config.seed)
-        write_result(run / "score.json", mean_return(make_env, policy.batch, episodes, policy.keep))
+        episodes, masked = final_episodes(policy.config.seed), policy.spaces.masks == "info"
+        write_result(run / "score.json", mean_return(make_env, policy.batch, episodes, policy.keep, masked))
     return read_result(run / "score.json")
 
 
