@@ -60,10 +60,10 @@ def test_a_run_can_start_from_anothers_weights(tmp_path):
         train(tmp_path / "third", *DQN, f"init.run={tmp_path / 'first'}")
 
 
-def test_eval_repeats_the_runs_own_evaluation(tmp_path, capsys):
+def test_eval_repeats_the_runs_own_evaluation_from_its_seed(tmp_path, capsys):
     result = train(tmp_path, *SAC, "evaluation.episodes=3")
     capsys.readouterr()
-    assert main(["eval", str(tmp_path), "--weights", "last", "--json"]) == 0
+    assert main(["eval", str(tmp_path), "--weights", "last", "--json", "--seed", "1000000"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert set(printed) == {"return_mean", "return_std", "returns"}
     assert len(printed["returns"]) == 3

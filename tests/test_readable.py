@@ -80,15 +80,13 @@ class Paying(gym.RewardWrapper):
 gym.register("Paying-v0", lambda pay: Paying(pay))
 
 
-@pytest.mark.parametrize(
-    ("pay", "alone", "with_spread"), [(1e-10, "2.5e-09", "2.50e-09 ± 0"), (1e11, "2.5e+12", "2.50e+12 ± 0")]
-)
-def test_a_run_with_a_tiny_or_huge_reward(pay, alone, with_spread, tmp_path, capsys):
+@pytest.mark.parametrize(("pay", "alone"), [(1e-10, "2.5e-09"), (1e11, "2.5e+12")])
+def test_a_run_with_a_tiny_or_huge_reward(pay, alone, tmp_path, capsys):
     run = str(tmp_path / "run")
     given = tiny.overrides("agent=dqn", "env.id=Paying-v0", f"env.kwargs.pay={pay}", "trainer.max_opts=2")
     for words, expected in [
         ([*given, f"hydra.run.dir={run}"], f"final return {alone}, best {alone}."),
-        (["eval", run], f"Return {with_spread} over"),
+        (["eval", run], f"Return {alone} in one episode"),
         (["status", run], f" {alone} "),
         (["collect", run, "--steps", "25", "--out", str(tmp_path / "paid-v0")], f"mean return {alone}\n"),
     ]:
@@ -107,14 +105,15 @@ def test_a_report_on_tiny_and_huge_returns(tmp_path, capsys):
     words = ["report", str(tmp_path), "--per-task"]
     assert main([*words, "--out", str(tmp_path / "out")]) == 0
     for text in (capsys.readouterr().out, (tmp_path / "out/report.html").read_text("utf-8")):
-        for interval in ("[1.000e-09, 3.123e-09]", "[1.0001e+12, 1.0003e+12]", "[117,000, 119,000]"):
+        # Each is the mean ± 4.303·s/√3.
+        for interval in ("[-5.978e-10, 4.680e-09]", "[9.9995e+11, 1.0004e+12]", "[115,516, 120,484]"):
             assert interval in text
     assert (tmp_path / "out/paper/table.md").read_text().splitlines()[2:4] == [
-        "| Huge-v0 | **1.0002e+12** [1.0001e+12, 1.0003e+12] | 118,000 [117,000, 119,000] |",
-        "| Tiny-v0 | **2.04e-09** [1.00e-09, 3.12e-09] | - |",
+        "| Huge-v0 | **1.0002e+12** [9.9995e+11, 1.0004e+12] | 118,000 [115,516, 120,484] |",
+        "| Tiny-v0 | **2.04e-09** [-5.98e-10, 4.68e-09] | - |",
     ]
     latex = (tmp_path / "out/paper/table.tex").read_text()
-    assert r"$\mathbf{2.04{\times}10^{-9}}$" in latex and "$[117{,}000, 119{,}000]$" in latex
+    assert r"$\mathbf{2.04{\times}10^{-9}}$" in latex and "$[115{,}516, 120{,}484]$" in latex
     assert main([*words, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)[-1]["tasks"].popitem()[1]["returns"][-1] == 3.123456789e-9
 

@@ -14,6 +14,7 @@ from border_hydra.config.compose import compose_run, from_config
 from border_hydra.config.folders import add_config_dirs
 from border_hydra.config.parse import parse
 from border_hydra.config.run import EnvConfig
+from border_hydra.config.secrets import marked
 from border_hydra.config.trust import ENVIRONMENT
 from border_hydra.errors import InputError, require
 from border_hydra.runs.console import configure_logging, log
@@ -96,7 +97,7 @@ def build(
         run = stack.enter_context(jobs.built(plan))
         yield run
     if not run.fitted:
-        log.warning("The run was not fitted, so nothing was trained or written.")
+        log.info("The run was not fitted, so nothing was trained or written.")
         return
     _checked(jobs.reported(plan, run.members))
 
@@ -114,7 +115,7 @@ def load_policy(run_dir: str | Path, weights: str = "best", trust: bool = False)
     """A run's policy, from its "best" or "last" weights. It needs no environment."""
     from border_hydra.runs import policy
 
-    return policy.load_policy(run_dir, weights, trust, with_env=False)
+    return policy.load_deployed_policy(run_dir, weights, trust)
 
 
 def make_env(
@@ -122,18 +123,21 @@ def make_env(
 ) -> "gym.Env[Any, Any]":
     """A run's environment, wrapped as in evaluation. With `render`, `env.render()` returns a frame.
 
-    A `NormalizeObservation` among its wrappers has the statistics that go with these `weights`.
+    A `NormalizeObservation` among its wrappers has the statistics that go with these `weights`, unless it is
+    the last: the policy then applies them.
     """
     from border_hydra.envs import build, wrapper_statistics
 
-    config = parse(EnvConfig, RunFolder(run_dir).read_config(trust, ENVIRONMENT).get("env") or {}, "env")
+    raw = RunFolder(run_dir).read_config(trust, ENVIRONMENT)
+    config = parse(EnvConfig, marked(raw.get("env") or {}, raw.get("variables") or ()), "env")
     if config.id is None:
         raise InputError(f"{run_dir} has no environment: its env.id is null.")
     env = build.make_env(config, render=render)
     if (Path(run_dir) / "last").is_dir():
-        wrapper_statistics.install(
-            env, wrapper_statistics.load(RunFolder(run_dir).weights_dir(weights)), frozen=True
-        )
+        statistics = wrapper_statistics.load(RunFolder(run_dir).weights_dir(weights))
+        if wrapper_statistics.outermost(config.wrappers, statistics):
+            statistics = wrapper_statistics.as_identity(statistics)
+        wrapper_statistics.install(env, statistics, frozen=True)
     return env
 
 
@@ -147,9 +151,6 @@ def _compose(
     folders, names = add_config_dirs(config_dirs), _naming(env, dataset)
     if isinstance(config, DictConfig):
         return from_config(config, names)
-    for word in _words(config):
-        if word.lstrip("+").startswith(("hydra.callbacks", "hydra.job.chdir", "hydra.job.env_")):
-            raise InputError(f"{word} needs a Hydra job around the Trainer. Call build within @hydra.main.")
     return compose_run([*_words(config), *names], folders)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -21,6 +22,15 @@ _LATE_STEP = torch.tensor(1e30)  # at which Adam's bias corrections are 1
 
 def is_view(tensor: Tensor) -> bool:
     return tensor._is_view()
+
+
+def registries(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+    """The live dictionaries of its own parameters, buffers and submodules."""
+    return module._parameters, module._buffers, module._modules
+
+
+outside_function_modes = torch._C.DisableTorchFunction  # a context that no TorchFunctionMode sees into
+gradient_hooks = attrgetter("_backward_hooks")  # those of `Tensor.register_hook`, or None
 
 
 def norms(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -148,7 +148,7 @@ def test_a_rerun_of_an_unscaled_run_and_weights_from_it_stay_unscaled(tmp_path, 
     ("wrapper", "found"),
     [
         (gym.wrappers.ClipAction, (100, 500)),
-        (lambda env: gym.wrappers.TimeLimit(gym.wrappers.ClipAction(env), 5), (100, 500)),
+        (lambda env: gym.wrappers.TimeLimit(gym.wrappers.ClipAction(env), 50), (100, 500)),
         (
             lambda env: gym.wrappers.TransformAction(env, lambda x: 300 + 200 * np.tanh(x), FREE),
             (-np.inf, np.inf),

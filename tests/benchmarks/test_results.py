@@ -81,5 +81,5 @@ def test_runs_made_with_other_settings_are_refused_and_kept(tmp_path, monkeypatc
 
 
 def test_an_interval_is_below_another_only_if_all_of_it_is():
-    low, middle, high = Estimate.of([1, 2, 3]), Estimate.of([2, 3, 4]), Estimate.of([4, 5, 6])
+    low, middle, high = Estimate.of([1, 2, 3]), Estimate.of([5, 6, 7]), Estimate.of([6, 7, 8])  # ± 2.48
     assert (low.beside(high), low.beside(middle), high.beside(low)) == ("below", "overlaps", "above")

@@ -83,3 +83,36 @@ def test_wrong_input_is_refused(run, tmp_path, capsys):
     first, second = capsys.readouterr().err.splitlines()
     assert "absent" in first and "Did you mean critic.tau?" in second
     assert not list(tmp_path.iterdir())
+
+
+def test_another_dataset_brings_its_own_environment_and_reference_scores(run, capsys):
+    assert main(["debug=default", "trainer.max_opts=1", "device=cpu", "hydra.run.dir=pole"]) == 0
+    for source, out in ((run, "swings"), ("pole", "balances")):
+        assert main(["collect", str(source), "--out", out, "--steps=20"]) == 0
+    scores = ["dataset.ref_min_score=-1600", "dataset.ref_max_score=0"]
+    offline = ["debug=default", "agent=bc", "trainer.max_opts=1", "dataset.source=swings", *scores]
+    assert main([*offline, "hydra.run.dir=first"]) == 0
+    assert main(["rerun", "first", "dataset.source=balances", "hydra.run.dir=second"]) == 0
+    config = resolve(RunFolder("second").read_config())
+    assert (config.env.id, config.dataset.ref_max_score) == ("CartPole-v1", None)
+
+    old = RunFolder("first")  # as before format 3, which does not say where its environment came from
+    old.write_summary(old.read_summary() | {"own_env": None})
+    assert (
+        main(["rerun", "first", "dataset.source=balances"]) == 2 and "env=default" in capsys.readouterr().err
+    )
+    assert main(["rerun", "first", "dataset.source=balances", "env=default"]) == 0
+
+
+def test_weights_start_another_task_only_under_their_own_action_bounds(run, capsys):
+    def with_bounds(*bounds):
+        each = [
+            f"{{_target_:gymnasium.wrappers.RescaleAction,min_action:{-b},max_action:{b}}}" for b in bounds
+        ]
+        return main([*TINY, f"init.run={run}", f"env.wrappers=[{','.join(each)}]"])
+
+    assert (
+        with_bounds(20.0) == 2
+        and "from [-2.0] to [2.0], and this task's go from [-20.0]" in capsys.readouterr().err
+    )
+    assert with_bounds(20.0, 2.0) == 0

@@ -20,7 +20,11 @@ OFFLINE_DQN = "Offline, agent=dqn overrates"
 def warnings(caplog):
     def warnings(line, config_dirs=()):
         caplog.clear()
-        resolve(compose_run(line.split(), config_dirs)[0])
+        caplog.set_level("INFO", "border_hydra")
+        try:
+            resolve(compose_run(line.split(), config_dirs)[0])
+        except InputError as error:
+            return [str(error)]
         return [text for text in caplog.messages if not text.startswith(OFFLINE_DQN)]
 
     return warnings
@@ -83,11 +87,33 @@ def test_presets_used_as_they_are_meant_give_no_warning(warnings):
         assert warnings(f"experiment={name} {DATA if offline else ''}") == [], name
 
 
-@pytest.mark.parametrize(("env_steps", "opts"), [(49, 0), (50, 1)])
-def test_a_budget_that_ends_inside_the_warm_up_is_pointed_out(env_steps, opts, tmp_path, caplog):
-    assert main([*TINY, f"trainer.max_env_steps={env_steps}", f"hydra.run.dir={tmp_path}"]) == 0
-    assert summary(tmp_path)["opt_steps"] == opts
-    assert ("ends before the first opt" in caplog.text) == (opts == 0)
+def test_a_budget_that_ends_inside_the_warm_up_is_refused(tmp_path, capsys):
+    assert main([*TINY, "trainer.max_env_steps=49", f"hydra.run.dir={tmp_path}"]) == 2
+    assert "ends before the first opt" in capsys.readouterr().err
+    assert main([*TINY, "trainer.max_env_steps=50", f"hydra.run.dir={tmp_path}"]) == 0
+    assert summary(tmp_path)["opt_steps"] == 1
+
+
+def test_a_request_that_would_go_unmet_is_refused_unless_some_job_meets_it(tmp_path, capsys):
+    given = [*TINY, "agent=sac", "env=pendulum", "agent.ent_coef_mode.alpha=0.2", "trainer.max_opts=1"]
+    assert main([*given, f"hydra.run.dir={tmp_path}/run"]) == 2
+    assert main(["-m", *given, "seed=0,1", f"hydra.sweep.dir={tmp_path}/none"]) == 2
+    assert capsys.readouterr().err.count("it is for agent.ent_coef_mode=fix") == 2
+    assert main(["-m", *given, "agent.ent_coef_mode=auto,fix", f"hydra.sweep.dir={tmp_path}/some"]) == 0
+
+
+@pytest.mark.parametrize("group", ["experiment", "env"])
+def test_an_empty_option_is_refused(group, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / group).mkdir()
+    (tmp_path / group / "mine.yaml").write_text("# @package _global_\n")
+    with pytest.raises(InputError, match=r"mine\.yaml is empty"):
+        compose([f"{group}=mine"], [tmp_path])
+
+
+def test_an_n_step_that_no_batch_could_hold_is_refused():
+    with pytest.raises(InputError, match=r"buffer\.n_step=10001 .* at most 10000"):
+        resolve(compose(["buffer.n_step=10001"]))
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,7 @@ def test_each_member_trains_with_its_own_value_wherever_it_is_kept(keep, values,
         return members
 
     assert_explores_plainly(assert_trains_plainly(agents))
-    assert ("is in no buffer" in caplog.text) == (len(set(values)) > 1)
+    assert ("Running eagerly" in caplog.text) == (len(set(values)) > 1 or keep is aliased)
 
 
 def test_a_limit_that_the_trial_batch_never_reaches_is_still_the_members_own(caplog):

@@ -19,7 +19,7 @@ def evaluator(config, **fields):
 
 
 def player(act):
-    return SimpleNamespace(act=act, reset=lambda: None, keep=lambda rows: None)
+    return SimpleNamespace(act=lambda obs, *_: act(obs), reset=lambda seed: None, keep=lambda rows: None)
 
 
 @player
@@ -46,7 +46,11 @@ def test_batched_episodes_match_a_plain_loop(episodes):
 
 
 def test_nothing_carries_over_between_evaluations():
-    with evaluator(EnvConfig("CartPole-v1", wrappers=(wrapper("NormalizeObservation"),)), epsilon=0.2) as e:
+    config = EnvConfig("CartPole-v1", wrappers=(wrapper("NormalizeObservation"),), normalize_obs=False)
+    with evaluator(config, epsilon=0.2) as e:
+        with pytest.raises(InputError, match="without the statistics of NormalizeObservation"):
+            e.run(lean)
+        e.statistics = {"0.mean": np.zeros(4), "0.var": np.ones(4), "0.count": np.array(1.0)}
         first = e.run(lean)
         e.run(first_action)
         assert e.run(lean) == first
@@ -61,7 +65,9 @@ def test_epsilon_is_the_share_of_random_actions():
 
 def test_an_endless_episode_is_cut_and_scored_unshaped():
     with evaluator(odd(wrappers=(wrapper("NormalizeReward"),)), episodes=1, max_episode_steps=4) as e:
-        assert e.run(first_action) == [{"return": 1 + 2 + 3 + 4, "length": 4, "is_success": 1}]
+        assert e.run(first_action) == [
+            {"return": 1 + 2 + 3 + 4, "length": 4, "is_success": 1, "success_once": 1}
+        ]
 
 
 @pytest.fixture

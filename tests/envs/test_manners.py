@@ -96,13 +96,13 @@ def test_eval_gives_a_shared_simulators_true_return(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["returns"] == [10] * 3
 
 
-@pytest.mark.parametrize("most", [1, 3])
-def test_too_few_instances_are_found_before_training(most, tmp_path):
-    given = (*rude("none"), f"env.kwargs.most={most}", "evaluation.episodes=5")
-    with pytest.raises(InputError, match=rf"beside the {most} .* no licence is free.* env\.exclusive=true"):
+def test_too_few_instances_are_found_before_training(tmp_path):
+    given = (*rude("none"), "env.kwargs.most=3", "evaluation.episodes=5")
+    with pytest.raises(InputError, match=r"beside the 3 .* no licence is free.* env\.exclusive=true"):
         train(tmp_path / "run", *given)
     assert Rude.alive == 0 and not (tmp_path / "run").exists()
     assert train(tmp_path / "run", *given, "env.exclusive=true").score == 10
+    assert train(tmp_path / "one", *given, "env.kwargs.most=1").score == 10
 
 
 @pytest.mark.parametrize(
@@ -180,11 +180,10 @@ def test_the_old_interface_under_a_wrapper_that_translates_it_trains(tmp_path):
     assert train(tmp_path, *DQN, "env.id=Translated-v0").score == 10
 
 
-def test_an_environment_with_a_flat_space_is_flattened_with_a_word(tmp_path, caplog, monkeypatch):
-    train(tmp_path / "declared", *rude("global"))
+def test_an_observation_of_another_shape_than_its_space_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(Rude, "observation_space", gym.spaces.Box(-99, 99, (6,)))
-    train(tmp_path / "flat", *rude("global"))
-    assert outcome(tmp_path / "flat") == outcome(tmp_path / "declared") and "It is flattened" in caplog.text
+    with pytest.raises(InputError, match=r"shape \(2, 3\), but its space declares \(6,\)"):
+        train(tmp_path, *rude("global"))
 
 
 def test_an_environments_own_stream_is_what_numpy_would_give():

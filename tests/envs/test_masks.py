@@ -157,7 +157,7 @@ def test_a_policy_and_its_exports_heed_the_mask(agent, source, parts, tmp_path):
             obs, _, ended, _, info = env.step(policy(obs, deterministic=False, mask=mask) if seed else action)
 
 
-def test_a_policy_says_what_is_wrong_with_a_mask(tmp_path, caplog):
+def test_a_policy_says_what_is_wrong_with_a_mask(tmp_path):
     policy, obs = border_hydra.load_policy(train(tmp_path, ENV).run_dir, trust=True), np.zeros(10)
     for mask, words in (
         ([0, 2, 3], "has 3 entries.*needs 5 flags"),
@@ -166,12 +166,12 @@ def test_a_policy_says_what_is_wrong_with_a_mask(tmp_path, caplog):
     ):
         with pytest.raises(InputError, match=words):
             policy(obs, mask=mask)
-    with pytest.raises(InputError, match="Give a mask by name"):
+    with pytest.raises(InputError, match=r"mask=\.\.\."):
         policy(obs, [1] * 5)
     with pytest.raises(InputError, match="1 masks for 2"):
         policy.batch([obs, obs], mask=[[1] * 5])
-    policy(obs), policy(obs)
-    assert caplog.text.count("Call policy(obs, mask=...) with the environment's action_masks()") == 1
+    with pytest.raises(InputError, match=r"Call policy\(obs, mask=...\) with the environment's action_masks"):
+        policy(obs)
 
 
 @pytest.mark.parametrize(("source", "parts"), [("method", True), ("observation", False)])
@@ -220,10 +220,6 @@ class Heir(Dqn):
     pass
 
 
-class Heedful(Dqn):
-    heeds_masks = True
-
-
 class Sloppy(gym.Wrapper):
     def __init__(self, masks):
         super().__init__(gym.make("CartPole-v1"))
@@ -239,33 +235,79 @@ gym.register("Sloppy-v0", lambda masks: Sloppy(masks))
 @pytest.mark.parametrize(
     ("given", "words"),
     [
-        (("env.kwargs.masks=[1,0,1]",), "is run without its action masks. action_masks() has 3 entries"),
+        (("env.kwargs.masks=[1,0,1]",), r"action_masks\(\) has 3 entries"),
         (("env.kwargs.masks=[0,0]",), "allows no action"),
         (("env.kwargs.masks=[0,1]", f"+agent._target_={__name__}.Maskless"), "have no argument `mask`"),
-        (("env.kwargs.masks=[0,1]", f"+agent._target_={__name__}.Heir"), "`heeds_masks = True`"),
     ],
 )
-def test_masks_that_cannot_be_heeded_are_warned_of(given, words, tmp_path, caplog):
-    assert train(tmp_path, f"env.id={__name__}:Sloppy-v0", *given).status == "finished"
-    assert words in caplog.text
+def test_masks_that_cannot_be_heeded_are_refused(given, words, tmp_path):
+    with pytest.raises(InputError, match=f"{words}.*action_masks=false"):
+        train(tmp_path, f"env.id={__name__}:Sloppy-v0", *given)
+    assert train(tmp_path, f"env.id={__name__}:Sloppy-v0", *given, "action_masks=false").status == "finished"
 
 
-def test_a_subclass_that_says_so_takes_no_invalid_action(tmp_path):
-    assert train(tmp_path, ENV, f"+agent._target_={__name__}.Heedful").status == "finished"
+def test_a_subclass_takes_no_invalid_action(tmp_path):
+    assert train(tmp_path, ENV, f"+agent._target_={__name__}.Heir").status == "finished"
 
 
-def test_exports_run_without_a_mask_as_if_all_were_valid(tmp_path):
+class Mirrored(gym.ActionWrapper):
+    def action(self, action):
+        return 6 - action
+
+
+class MirroredWithMask(Mirrored):
+    def action_masks(self):
+        return self.unwrapped.mask()[::-1]
+
+
+class Silent(gym.Wrapper):
+    def reset(self, **kwargs):
+        return self.env.reset(**kwargs)[0], {}
+
+    def step(self, action):
+        return *self.env.step(action)[:4], {}
+
+
+@pytest.mark.parametrize(
+    ("source", "wrapper", "words"),
+    [
+        ("method", f"{__name__}.Mirrored", "Mirrored gave the task the action"),
+        ("info", f"{__name__}.Mirrored", "must change the mask to match"),
+        ("info", f"{__name__}.Silent", "Silent hides the task's action mask"),
+        ("observation", "gymnasium.wrappers.FlattenObservation", "FlattenObservation hides"),
+    ],
+)
+def test_a_wrapper_that_spoils_the_mask_is_refused(source, wrapper, words, tmp_path):
+    with pytest.raises(InputError, match=words):
+        train(tmp_path, *jobs(source), f"env.wrappers=[{{_target_:{wrapper}}}]")
+
+
+def test_a_wrapper_may_change_actions_and_masks_together(tmp_path):
+    assert (
+        train(tmp_path, ENV, f"env.wrappers=[{{_target_:{__name__}.MirroredWithMask}}]").status == "finished"
+    )
+
+
+@pytest.mark.slow
+def test_exports_give_no_action_without_a_mask_or_for_an_unknown_category(tmp_path, capsys):
     run = train(tmp_path / "run", "env.id=Taxi", "trainer.max_opts=1").run_dir
     for form, out in (("numpy", "out"), ("onnx", "policy.onnx")):
         assert main(["export", str(run), f"--format={form}", f"--out={tmp_path / out}"]) == 0
-    states, policy = np.arange(0, 500, 25), border_hydra.load_policy(run)
-    expected = [policy.q_values(state).argmax() for state in states]
-    assert (
-        onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"obs": states})[0].tolist()
-        == expected
-    )
-    with pytest.warns(UserWarning, match="invalid action"):
-        assert runpy.run_path(str(tmp_path / "out/policy.py"))["Policy"]()(states).tolist() == expected
+    assert main(["export", str(run), "--format=border", f"--out={tmp_path / 'border'}"]) == 2
+    assert "cannot express action masks" in capsys.readouterr().err
+    states, masks = np.array([3, 500, -1, 3]), np.array([[0, 0, 1, 0, 0, 0]] * 3 + [[0] * 6], bool)
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    assert session.run(None, {"obs": states, "mask": masks})[0].tolist() == [2, *[-(2**63)] * 3]
+    with pytest.raises(ValueError, match="mask"):
+        session.run(None, {"obs": states})
+    for policy in (
+        runpy.run_path(str(tmp_path / "out/policy.py"))["Policy"](),
+        border_hydra.load_policy(run),
+    ):
+        assert policy(3, mask=masks[0]) == 2
+        for state, mask in [(3, None), (3.5, masks[0]), *zip(states[1:], masks[1:], strict=True)]:
+            with pytest.raises(ValueError, match=r"mask|outside|values are whole"):
+                policy(state, mask=mask)
 
 
 def test_a_masked_action_is_not_repeated(tmp_path):

@@ -47,7 +47,7 @@ def test_a_time_limit_truncates_and_keeps_the_last_observation():
 def test_an_episode_reports_its_return_length_success_and_info(caplog):
     with open_pool(odd(kwargs={"ends_at": 3}, info_keys=("action", "label", "acton"))) as pool:
         steps = play(pool, 6)
-    episode = {"return": 6, "length": 3, "is_success": 1, "action": 5}
+    episode = {"return": 6, "length": 3, "is_success": 1, "success_once": 1, "action": 5}
     assert [t.episode for t in steps] == [None, None, episode] * 2
     assert steps[2].terminated and not steps[2].truncated
     assert len(caplog.records) == 2 and "Did you mean action?" in caplog.text

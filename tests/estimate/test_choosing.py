@@ -143,7 +143,7 @@ def test_scores_that_mean_different_things_are_ranked_apart(score, other, logs, 
     assert [group["rank"] for group in json.loads(printed(capsys, "report", tmp_path, "--json"))] == [1, 1]
 
 
-def test_a_critic_that_runs_away_is_warned_of_and_so_is_a_missing_value(tmp_path, caplog):
+def test_a_critic_that_runs_away_is_warned_of_and_a_missing_value_gets_no_action(tmp_path, caplog):
     rng = np.random.default_rng(0)
     data = {"obs": rng.normal(size=(200, 2)), "actions": rng.integers(2, size=200), "rewards": np.ones(200)}
     np.savez(tmp_path / "log.npz", **data, terminals=np.zeros(200), timeouts=np.arange(200) % 20 == 19)
@@ -158,5 +158,5 @@ def test_a_critic_that_runs_away_is_warned_of_and_so_is_a_missing_value(tmp_path
     assert "diverged" not in caplog.text
     tiny.train(tmp_path / "wild", *given, "optimizer.lr=30")
     assert caplog.text.count("has diverged") == 1
-    with pytest.warns(UserWarning, match="NaN"):
+    with pytest.raises(border_hydra.InputError, match="nan at index 0"):
         border_hydra.load_policy(run)(np.array([np.nan, 0.0]))

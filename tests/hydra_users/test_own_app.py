@@ -121,8 +121,8 @@ def test_the_compose_api_which_forgets_its_overrides(caplog):
         plain, whole = (hydra.compose("config", overrides, return_hydra_config=b) for b in (False, True))
         followed = hydra.compose("config", [*overrides, "trainer.max_opts=null"])
     assert from_config(whole) == from_config(followed) == (compose(overrides), None) and not caplog.text
-    assert resolve(from_config(plain)[0]).trainer.max_opts == 25000
-    assert "set trainer.max_opts=null" in caplog.text
+    with pytest.raises(InputError, match="max_opts=25000 is set beside"):
+        from_config(plain)
 
 
 @pytest.mark.slow

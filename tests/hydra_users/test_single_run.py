@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +16,7 @@ import border_hydra
 from border_hydra.commands.main import main
 from border_hydra.config.compose import compose_run
 from border_hydra.config.yaml_file import read_yaml
+from border_hydra.errors import InputError
 from tests.hydra_users.hooks import events, notes, surroundings
 from tests.sweeps.helpers import TINY, fault, summary
 
@@ -80,9 +80,9 @@ def test_a_config_that_names_its_folder_keeps_that_folder(capsys):
     assert not HydraConfig.initialized()
 
 
-def test_composing_without_a_job_says_what_it_does_without(caplog):
-    compose_run(["hydra.job.chdir=true"])
-    assert "does without hydra.job.chdir" in caplog.text
+def test_composing_without_a_job_refuses_a_jobs_settings():
+    with pytest.raises(InputError, match=r"hydra\.job\.chdir needs a Hydra job"):
+        compose_run(["hydra.job.chdir=true"])
 
 
 def test_train_leaves_an_enclosing_app_as_it_was(monkeypatch):
@@ -140,30 +140,25 @@ def test_a_refusal_removes_nothing_that_was_there():
     assert Path("old/notes.txt").exists()
 
 
-def test_resume_and_rerun_warn_of_a_variable_until_it_is_set(caplog, monkeypatch):
-    def warns(*arguments):
-        caplog.clear()
-        assert main(arguments) == 0
-        return "hydra.job.env_set.PLANET" in caplog.text
+def test_resume_and_rerun_need_a_variable_as_it_was(capsys, monkeypatch):
+    def refused(*arguments):
+        return main(arguments) == 2 and "variable PLANET" in capsys.readouterr().err
 
-    assert not warns(*SHORT, "n_seeds=2", "hydra.job.env_set.PLANET=Mars", "hydra.run.dir=r")
+    assert main([*SHORT, "n_seeds=2", "hydra.job.env_set.PLANET=Mars", "hydra.run.dir=r"]) == 0
     assert not any(b"Mars" in file.read_bytes() for file in Path("r").iterdir() if file.is_file())
-    assert warns("resume", "r") and warns("rerun", "r/seed-1")
-    assert not warns("rerun", "r/seed-1", "hydra.job.env_set.PLANET=Venus")
+    assert refused("resume", "r", "trainer.max_opts=30") and refused("rerun", "r/seed-1")
+    assert main(["rerun", "r/seed-1", "hydra.job.env_set.PLANET=Venus"]) == 0
     monkeypatch.setenv("PLANET", "Venus")
-    assert warns("resume", "r")
+    assert refused("resume", "r", "trainer.max_opts=30")
     monkeypatch.setenv("PLANET", "Mars")
-    assert not warns("resume", "r")
+    assert main(["resume", "r", "trainer.max_opts=30"]) == 0
 
 
 def test_runs_that_name_their_own_folders_are_one_experiment(tmp_path, caplog, capsys):
     given = [surroundings(tmp_path / "seen"), "callbacks.seen.given=['${hydra:runtime.output_dir}/x',1]"]
     assert main([*SHORT, *given, "n_seeds=2", "hydra.run.dir=a pack"]) == 0
-    assert main(["rerun", "a pack/seed-0", "--trust", "seed=7", "hydra.run.dir=stale"]) == 0
-    advice = shlex.split(caplog.text.partition("give it again: ")[2].splitlines()[0])
-    caplog.clear()
-    assert main(["rerun", "a pack/seed-0", "--trust", "seed=2", *advice, "hydra.run.dir=again"]) == 0
-    assert notes("seen")[-1]["given"] == [f"{tmp_path}/again/x", 1] and "earlier run" not in caplog.text
+    assert main(["rerun", "a pack/seed-0", "--trust", "seed=2", "hydra.run.dir=again"]) == 0
+    assert notes("seen")[-1]["given"] == [f"{tmp_path}/again/x", 1]
     capsys.readouterr()
     assert main(["report", "a pack", "again", "--json"]) == 0
     assert [group["n"] for group in json.loads(capsys.readouterr().out)] == [3]

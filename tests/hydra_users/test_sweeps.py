@@ -118,11 +118,11 @@ def test_a_study_around_an_old_run_goes_on_from_that_runs_config(run, tmp_path):
     assert raw["optimizer"]["lr"] == trial["jobs"][1]["params"]["optimizer.lr"]
 
 
-def test_vars_in_a_rerun_act_only_through_keys_that_are_given_again(run, tmp_path, caplog):
+def test_vars_in_a_rerun_act_only_through_keys_that_are_given_again(run, tmp_path, capsys):
     assert main(["rerun", str(run), "vars.w=4", "network.units=[${vars.w}]", "hydra.run.dir=a"]) == 0
-    assert read_yaml(tmp_path / "a/config.yaml")["network"]["units"] == [4] and "vars.w" not in caplog.text
-    assert main(["rerun", "a", "vars.w=5"]) == 0
-    assert "vars.w changes no other key" in caplog.text
+    assert read_yaml(tmp_path / "a/config.yaml")["network"]["units"] == [4]
+    assert main(["rerun", "a", "vars.w=5"]) == 2
+    assert "vars.w would change no other key" in capsys.readouterr().err
 
 
 def test_max_batch_size_hands_the_launcher_that_many_jobs_at_a_time(tmp_path, caplog):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -167,9 +168,9 @@ def test_an_import_evaluates_and_reruns(source, out, tmp_path, capsys):
     write_weights(source / "7", 0)
     assert run_import(source, out, PENDULUM, "--weights", "7", "evaluation.episodes=1", "logger=none") == 0
     capsys.readouterr()
-    assert main(["eval", str(out), "--json"]) == 0
+    assert main(["eval", str(out), "--json", "--seed=5"]) == 0
     env, border = gym.make("Pendulum-v1"), BorderModel(source, "7")
-    obs, expected = env.reset(seed=config_of(out).evaluation.seed)[0], 0.0
+    obs, expected = env.reset(seed=5)[0], 0.0
     for _ in range(200):
         obs, reward, *_ = env.step(border.action(obs[None])[0])
         expected += reward
@@ -212,13 +213,13 @@ def assert_takes_keys_as(order, source, run):
             np.testing.assert_allclose(q, border.critics(theirs, action).min(0), atol=1e-5)
 
 
-def test_the_assumed_order_of_keys_is_said_and_another_can_be_stated(source, goals, tmp_path, capsys):
-    assert run_import(source, tmp_path / "assumed", goals) == 0
-    warning = capsys.readouterr().err
-    assert "keys as achieved_goal, desired_goal, observation" in warning
-    assert_takes_keys_as(["achieved_goal", "desired_goal", "observation"], source, tmp_path / "assumed")
+def test_the_order_of_keys_must_be_stated(source, goals, tmp_path, capsys):
+    assert run_import(source, tmp_path / "sorted", goals) == 2
+    ours, fetchs = re.findall(r"\w+,\w+,\w+", capsys.readouterr().err)
+    assert run_import(source, tmp_path / "sorted", goals, "--input-order", ours) == 0
+    assert_takes_keys_as(["achieved_goal", "desired_goal", "observation"], source, tmp_path / "sorted")
 
-    assert run_import(source, tmp_path / "fetch", goals, *warning.partition("again with")[2].split()) == 0
+    assert run_import(source, tmp_path / "fetch", goals, "--input-order", fetchs) == 0
     assert capsys.readouterr().err == ""
     assert_takes_keys_as(["observation", "desired_goal", "achieved_goal"], source, tmp_path / "fetch")
 

@@ -1,12 +1,16 @@
 import importlib.util
+import runpy
 import subprocess
 import sys
 from contextlib import closing
 
+import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+import border_hydra
 from border_hydra.commands.main import main
 from border_hydra.config.run import EnvConfig
 from border_hydra.envs.build import make_env
@@ -14,6 +18,7 @@ from border_hydra.envs.spaces import Spaces
 from border_hydra.runs.policy import load_policy
 from tests.agents.scaled import normalised
 from tests.interop.runs import CARTPOLE, FRAMES, PENDULUM, make_run, observations
+from tests.training import tiny
 from tests.training.tiny import train
 
 OWN = "tests.interop.own_code"
@@ -215,3 +220,44 @@ def test_an_export_replaces_nothing(tmp_path, capsys, format, out, taken):
     assert "already exists" in capsys.readouterr().err
     assert set(tmp_path.rglob("*")) == before
     assert (tmp_path / taken).read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_a_last_normalize_observation_is_inside_and_a_nan_gets_no_action(tmp_path):
+    wrappers = "env.wrappers=[{_target_:gymnasium.wrappers.NormalizeObservation}]"
+    result = tiny.train(
+        tmp_path / "run", *tiny.SAC, wrappers, "env.normalize_obs=false", "trainer.max_opts=20"
+    )
+    for format, out in (("numpy", "out"), ("onnx", "policy.onnx")):
+        assert (
+            main(
+                [
+                    "export",
+                    str(result.run_dir),
+                    f"--format={format}",
+                    f"--out={tmp_path / out}",
+                    "--weights=last",
+                ]
+            )
+            == 0
+        )
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    in_numpy = runpy.run_path(str(tmp_path / "out/policy.py"))["Policy"]()
+    loaded = border_hydra.load_policy(result.run_dir, "last")
+    plain = gym.make("Pendulum-v1", max_episode_steps=25)
+    for policy, env in [
+        (loaded, plain),
+        (loaded, border_hydra.make_env(result.run_dir, weights="last")),
+        (in_numpy, plain),
+        (lambda obs: session.run(None, {"obs": obs[None]})[0][0], plain),
+    ]:
+        obs, total = env.reset(seed=1_000_000)[0], 0
+        for _ in range(25):
+            obs, reward, *_ = env.step(policy(obs))
+            total += reward
+        assert total == pytest.approx(result.score, rel=1e-5)
+    rows = np.float32([[1, 0, 0], [1, np.nan, 0], [np.inf, 0, 0]])
+    assert np.isnan(session.run(None, {"obs": rows})[0]).ravel().tolist() == [False, True, True]
+    for policy in (in_numpy, loaded.batch):
+        with pytest.raises(ValueError, match=r"(?i)nan"):
+            policy(rows)

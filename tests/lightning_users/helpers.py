@@ -47,9 +47,9 @@ def script_returns(monkeypatch, *by_seed):
     """Episodes are played as ever, but seed s scores `by_seed[s][n - 1]` within the n-th five opts."""
     play = Evaluator.run
 
-    def run(self, player, video=None):
+    def run(self, player, *options):
         score = by_seed[player.config.seed][math.ceil(player.agent.loop.opt_steps / 5) - 1]
-        return [episode | {"return": score} for episode in play(self, player, video)]
+        return [episode | {"return": score} for episode in play(self, player, *options)]
 
     monkeypatch.setattr(Evaluator, "run", run)
 

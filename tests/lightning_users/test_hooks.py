@@ -126,10 +126,13 @@ class Stepping(Dqn):
         raise AssertionError
 
 
-def test_a_hook_that_is_never_called_is_named(tmp_path, caplog):
-    assert train(tmp_path, *DQN, agent(Stepping), *own(Validating)).status == "finished"
-    named = [line.partition("does not call ")[2].partition(". ")[0] for line in caplog.messages]
-    assert sorted(filter(None, named)) == ["Stepping.optimizer_step", "Validating.on_validation_end"]
+def test_a_hook_that_is_never_called_is_refused(tmp_path):
+    for given, name in (
+        ([agent(Stepping)], "Stepping.optimizer_step"),
+        (own(Validating), "Validating.on_validation_end"),
+    ):
+        with pytest.raises(InputError, match=f"does not call {name}"):
+            train(tmp_path, *DQN, *given)
 
 
 class ByUpdate(Dqn):
@@ -259,7 +262,7 @@ def test_a_plain_value_that_a_hook_sets_is_each_members_own(taus, compile, tmp_p
 class Bonus(Dqn):
     """It reports a value that rises by 1 with each update, in one of the ways that people anneal."""
 
-    way, plain = "", 0.0
+    way, number = "", 0.0
     elsewhere: ClassVar = [0.0]
 
     def __init__(self, config, spaces):
@@ -268,7 +271,7 @@ class Bonus(Dqn):
 
     def critic_loss(self, batch, noise):
         loss = super().critic_loss(batch, noise)
-        ways = {"counter": lambda: self.global_step, "attribute": lambda: self.plain}
+        ways = {"counter": lambda: self.global_step, "attribute": lambda: self.number}
         ways |= {"buffer": lambda: self.held, "elsewhere": lambda: self.elsewhere[0]}
         loss.metrics["bonus"] = loss.value * 0 + ways[self.way]()
         return loss
@@ -276,21 +279,17 @@ class Bonus(Dqn):
 
 class Raising(pl.Callback):
     def on_opt_end(self, trainer, module):
-        module.plain, module.held = module.plain + 1, module.held + 1
+        module.number, module.held = module.number + 1, module.held + 1
         module.elsewhere[0] += 1
 
 
-@pytest.mark.parametrize(
-    ("way", "first"), [("counter", 1), ("attribute", 1), ("buffer", 1), ("elsewhere", 64)]
-)
-def test_a_compiled_run_follows_a_value_that_is_annealed(way, first, tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize("way", ["counter", "attribute", "buffer", "elsewhere"])
+def test_a_compiled_run_follows_a_value_that_is_annealed(way, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(Bonus, "way", way)
     monkeypatch.setattr(Bonus, "elsewhere", [0.0])
     every = ("trainer.record_agent_info_interval=1", "trainer.flush_record_interval=1", "trainer.max_opts=70")
     train(tmp_path, *DQN, agent(Bonus), f"+callbacks.up._target_={__name__}.Raising", "compile=true", *every)
-    assert [row["bonus/mean"] for row in rows(tmp_path, "bonus/mean")][first - 1 :] == list(
-        range(first - 1, 70)
-    )
+    assert [row["bonus/mean"] for row in rows(tmp_path, "bonus/mean")] == list(range(70))
     assert summary(tmp_path)["compiled"] == (way == "buffer") == ("Running eagerly" not in caplog.text)
 
 
@@ -367,9 +366,8 @@ class Freezing(pl.Callback):
         module.qnet.requires_grad_(trainer.current_epoch == 0)
 
 
-def test_freezing_in_training_is_named(tmp_path, caplog):
-    train(tmp_path, *DQN, *EVERY_FIVE, *own(Freezing), "n_seeds=2")
-    assert caplog.text.count("was frozen or unfrozen during training") == 1
+def test_freezing_in_training_stops_the_run(tmp_path):
+    assert "was frozen or unfrozen" in train(tmp_path, *DQN, *EVERY_FIVE, *own(Freezing), "n_seeds=2").error
 
 
 class LogsInLoss(Dqn):
@@ -383,7 +381,7 @@ class LogsInLoss(Dqn):
 def test_a_loss_that_logs_runs_eagerly_and_says_why(how, tmp_path, caplog):
     train(tmp_path / "alone", *DQN, agent(LogsInLoss))
     train(tmp_path / "run", *DQN, agent(LogsInLoss), how)
-    assert "a loss calls self.log" in caplog.text
+    assert "the agent calls self.log" in caplog.text
     (first, *_) = sorted(file.parent for file in (tmp_path / "run").rglob("metrics.jsonl"))
     assert [row["own"] for row in rows(first, "own")] == [
         row["own"] for row in rows(tmp_path / "alone", "own")

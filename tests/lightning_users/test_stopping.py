@@ -180,9 +180,11 @@ def test_a_monitor_that_cannot_come_is_refused_and_a_mistyped_one_loses_nothing(
         train(tmp_path / "none", *PATIENT, "evaluation.episodes=0")
     result = train(tmp_path / "typo", *PATIENT, "callbacks.earlystopping.monitor=eval/reward")
     assert (result.status, result.opt_steps) == ("failed", 5) and "eval/return" in result.error
-    mended = ["callbacks.earlystopping.monitor=eval/return", "callbacks.earlystopping.mode=min"]
+    mended = ["callbacks.earlystopping.monitor=eval/return"]
+    with pytest.raises(InputError, match="Give it mode=max"):
+        resume_run(tmp_path / "typo", [*mended, "callbacks.earlystopping.mode=min"], trust=True)
     assert resume_run(tmp_path / "typo", mended, trust=True).status == "finished"
-    assert "Resuming at opt 5" in caplog.text and "give it mode=max" in caplog.text
+    assert "Resuming at opt 5" in caplog.text
 
 
 def test_more_patience_on_a_resume_is_heeded(tmp_path, monkeypatch):

@@ -170,9 +170,10 @@ def test_ppo_refuses_a_policy_that_differs_from_the_one_that_acted(setting, tmp_
         train(tmp_path, *PPO, setting)
 
 
-def test_crossq_without_batch_norm_is_warned_of():
-    with pytest.warns(UserWarning, match="neither targets nor batch norm"):
-        CrossQ(resolve(compose(["agent=crossq", "network.batch_renorm=false"])).agent, CONTINUOUS)
+def test_crossq_without_batch_norm_says_so(caplog):
+    caplog.set_level("INFO", "border_hydra")
+    CrossQ(resolve(compose(["agent=crossq", "network.batch_renorm=false"])).agent, CONTINUOUS)
+    assert "neither targets nor batch norm" in caplog.text
 
 
 def test_the_memory_estimate_counts_simbas_blocks():

@@ -26,10 +26,13 @@ def actions_of(run):
         policy = border_hydra.load_policy(run, weights, trust=True)
         space = copy.deepcopy(policy.spaces.observation)
         space.seed(0)
+        mask = np.ones(policy.spaces.action_dim) if policy.spaces.masks else None
         normal = np.random.default_rng(0).standard_normal
         for size in (0.1, 1, 30):
             obs = size * normal(space.shape) if isinstance(space, Box) else space.sample()
-            found += np.ravel(action := policy(obs)).tolist()
+            if policy.normalizer:  # the figures are for the output of the wrapper whose work it does
+                obs = obs * policy.normalizer.divisor + policy.normalizer.mean
+            found += np.ravel(action := policy(obs, mask=mask)).tolist()
             if policy.config.agent.kind not in ("ppo", "bc"):
                 found.append(policy.q_values(obs, action))
     return found
@@ -40,7 +43,7 @@ def figures_of(run):
     sizes = {
         file.name: sum(np.abs(array, dtype=float).sum() for array in load_file(file).values())
         for file in sorted((run / "last").iterdir())
-        if file.name != "statistics.pt"
+        if file.name not in ("statistics.pt", "scalars.pt")
     }
     return {name: summary(run)[name] for name in ("opt_steps", "eval_return")} | {"weights": sizes}
 

@@ -4,6 +4,7 @@ Each has continued.json, with what its own release reached from them, and most h
 policies acted. format-1-early lacks the keys and fields that format 1 gained on its way.
 """
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 
 import border_hydra
 from border_hydra.commands.main import main
+from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.runs.migrate import FORMAT_VERSION
 from tests.release.figures import PROGRAMS, actions_of, assert_as_recorded, runs_in
 from tests.release.write_fixtures import RUNS, TINY
@@ -22,6 +24,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 JOBS = sorted(file.parent for file in FIXTURES.glob("format-*/*/config.yaml"))
 SWEEPS = sorted(file.parent for file in FIXTURES.glob("format-*/*/sweep.json"))
 TRUST = ["--trust", "--config-dir", str(PROGRAMS)]
+SEED = "--seed=1000000"  # that of the runs' own evaluations
 
 pytestmark = pytest.mark.usefixtures("own_imports")
 
@@ -46,7 +49,7 @@ def test_every_format_has_fixtures():
 def test_a_stored_run_acts_evaluates_and_trains_on_as_it_did(copied, capsys, caplog):
     runs = runs_in(copied)
     for run in runs:
-        assert main(["eval", str(run), "--weights", "last", "--json", *TRUST]) == 0
+        assert main(["eval", str(run), "--weights", "last", "--json", SEED, *TRUST]) == 0
         printed = json.loads(capsys.readouterr().out)
         assert printed["return_mean"] == pytest.approx(summary(run)["eval_return"], rel=1e-4)
         if Path("acted.json").exists():
@@ -60,7 +63,7 @@ def test_a_stored_run_acts_evaluates_and_trains_on_as_it_did(copied, capsys, cap
     assert_as_recorded(copied, Path("continued.json"))
     for run in runs:  # the folder now has files of both formats
         assert summary(run)["format_version"] == FORMAT_VERSION
-        assert main(["eval", str(run), "--weights", "best", "--json", *TRUST]) == 0
+        assert main(["eval", str(run), "--weights", "best", "--json", SEED, *TRUST]) == 0
         printed = json.loads(capsys.readouterr().out.splitlines()[-1])
         assert printed["return_mean"] == pytest.approx(summary(run)["best_eval_return"], rel=1e-4)
     assert main(["report", copied]) == 0
@@ -82,3 +85,18 @@ def test_a_stopped_sweep_or_study_goes_on_as_it_did(copied, caplog):
     assert "Resuming at opt 7" in caplog.text
     assert_as_recorded(copied, Path("continued.json"))
     assert main(["report", copied]) == 0
+
+
+@pytest.mark.parametrize("stored", [FIXTURES / "format-2/td3"], ids=name_of)
+def test_what_format_2_implied_is_written_out(copied):
+    run = Path(copied)
+    stored = read_yaml(run / "config.yaml")
+    stored["env"] |= {"max_episode_steps": None}
+    stored["env"]["wrappers"] = [{"_target_": "gymnasium.wrappers.TimeLimit", "max_episode_steps": 900}]
+    (run / "config.yaml").write_text(dump_yaml(stored))
+    (run / ".env_set.json").write_text(json.dumps({"PLANET": hashlib.sha256(b"Mars").hexdigest()}))
+    env = border_hydra.make_env(run)
+    env.reset(seed=0)
+    assert [env.step([0.0])[3] for _ in range(200)][-2:] == [False, True]
+    with pytest.raises(border_hydra.InputError, match="PLANET, which is now unset"):
+        border_hydra.resume(run, "trainer.max_opts=24")

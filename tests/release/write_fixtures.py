@@ -39,6 +39,7 @@ RUNS = {
     "sac-scaled": f"agent=sac {PENDULUM} {SCALED}",
     "sac-masked": f"agent=sac {MASKED}",
     "own": f"agent=sac agent._target_=border_hydra.agents.sac.Sac {PENDULUM}",
+    "annealed": f"agent=dqn {POLE} callbacks.anneal._target_=tests.release.write_fixtures.Anneal",
     "td3": f"agent=td3 {PENDULUM}",
     "tqc": f"agent=tqc {PENDULUM} agent.n_quantiles=4",
     "crossq": f"agent=crossq {PENDULUM}",
@@ -59,6 +60,11 @@ SWEEPS = {
     "study": f"agent=sac {PENDULUM} {STOP} hydra/sweeper=optuna hydra.sweeper.n_trials=3 "
     "optimizer.lr=tag(log,interval(1e-4,1e-1))",
 }
+
+
+class Anneal(pl.Callback):
+    def on_opt_end(self, trainer, agent):
+        agent.gamma.mul_(0.99)
 
 
 class StopSecondJob(pl.Callback):

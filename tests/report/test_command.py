@@ -30,9 +30,11 @@ def test_groups_are_ranked_by_the_iqm_of_final_returns(tmp_path, groups, text):
     best, other = groups()
     assert [best[key] for key in ("label", "n", "mean", "iqm")] == ["optimizer.lr=0.01", 5, 12, 12]
     assert [other[key] for key in ("label", "n", "mean", "iqm")] == ["optimizer.lr=0.001", 5, 202, 3]
-    assert 10 <= best["ci_low"] < 12 < best["ci_high"] <= 14
+    assert (best["ci_low"], best["ci_high"]) == pytest.approx((12 - 3.928, 12 + 3.928), abs=1e-3)
     assert best["beats"] == {"optimizer.lr=0.001": pytest.approx(0.8)}
-    assert "No clear winner" in text()
+    assert "#1 is ahead" in text()
+    write_group(tmp_path / "c", [5, 6, 7, 8, 9], {"optimizer.lr": 0.1})
+    assert "No clear winner: the interval of #1 overlaps with #2." in text()
 
 
 def test_the_best_evaluation_seen_does_not_count(tmp_path, groups):
@@ -185,7 +187,7 @@ def test_folders_without_runs_are_refused(tmp_path):
 def test_the_table_needs_neither_torch_nor_an_extra(tmp_path):
     write_group(tmp_path, [1, 2])
     script = (
-        "import sys; sys.modules.update(torch=None, scipy=None, matplotlib=None)\n"
+        "import sys; sys.modules.update(torch=None, matplotlib=None)\n"
         "from border_hydra.commands.main import main; sys.exit(main())"
     )
     command = [sys.executable, "-c", script, "report", str(tmp_path)]

@@ -162,8 +162,8 @@ def test_the_table_joins_a_methods_groups_over_tasks_and_uses_the_references(tmp
     report(*given.split(), "--out", str(tmp_path / "out"))
     lines = (tmp_path / "out/paper/table.md").read_text().splitlines()
     assert lines[0] == "| Task | SAC | Ours |"
-    assert lines[2] == "| Swing | -400 [-500, -300] | **-200** [-300, -100] |"
-    assert lines[3] == "| CartPole-v1 | **500** [500, 500] | 200 [100, 300] |"
+    assert lines[2] == "| Swing | -400 [-648, -152] | **-200** [-448, 48] |"  # ± 4.303·100/√3
+    assert lines[3] == "| CartPole-v1 | **500** [500, 500] | 200 [-48, 448] |"
     # SAC: 0, 20, 40, 100, 100, 100 without the ends. Ours: 20, 40, 40, 60, 60, 80.
     assert lines[4].startswith("| All tasks (normalised score) | **65.0** [") and "| 50.0 [" in lines[4]
     points = [
@@ -178,7 +178,9 @@ def test_the_table_joins_a_methods_groups_over_tasks_and_uses_the_references(tmp
 def test_a_profile_weighs_tasks_alike():
     share, low, high = profile([np.array([1, 2, 3, 4]), np.array([10, 0])], np.array([-1, 2, 10]))
     assert share.tolist() == [1, 0.5, 0]
-    assert low[1] < 0.5 < high[1] and (low[0], high[2]) == (1, 0)
+    assert low[1] < 0.5 < high[1]
+    # As for 16/3 runs, of which all, and none, are above.
+    assert (low[0], 1 - high[2]) == pytest.approx([0.025 ** (3 / 16)] * 2)
 
 
 @pytest.mark.slow

@@ -46,7 +46,7 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
                 raise OSError("full")
             (folder / "critic").write_text(text)
 
-        replace_folder(tmp_path / "best", write)
+        replace_folder(tmp_path / "best", write, {"actor", "critic"})
 
     save("first"), save("second")
     with pytest.raises(OSError, match="full"):

@@ -130,3 +130,8 @@ def test_ray_stops_on_a_signal_and_gives_the_same_weights(unbroken, tmp_path):
         assert len(list(Path(short).glob("ray/session_2*/logs/raylet.out"))) == 2
         assert not any(file.stat().st_size for file in Path(short).glob("ray/session_2*/logs/dashboard.log"))
     assert all_weights(tmp_path / "sweep", 3) == unbroken
+
+
+def test_a_folder_that_slurm_would_rewrite_is_refused(tmp_path, capsys):
+    assert sweep(tmp_path / "top 5%j", "seed=0,1", "hydra/launcher=submitit_local") == 2
+    assert "has a % in its path" in capsys.readouterr().err and not list(tmp_path.iterdir())

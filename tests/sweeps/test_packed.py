@@ -87,3 +87,14 @@ def test_a_killed_worker_loses_only_its_own_pack(tmp_path, capsys):
     assert statuses(folder, 4)[2:] == ["finished", "finished"]
     assert resume(folder, "--trust", "hydra/launcher=basic") == 0
     assert summary(folder / "0")["pack"]["size"] == 2
+
+
+def test_jobs_whose_actions_have_other_units_share_no_pack():
+    keys = {
+        Job(
+            compose(["agent=sac", f"actor.action_limit.action_scale={scale}", f"optimizer.lr={lr}"]), Path()
+        ).pack_key
+        for scale in (0.1, 2.0)
+        for lr in (0.1, 0.2)
+    }
+    assert len(keys) == 2

@@ -150,6 +150,19 @@ def test_workers_in_other_processes_prune(launcher, tmp_path):
         ("hydra.sweeper.pruner=none", "prune_after has no effect"),
     ],
 )
-def test_a_pruner_that_can_do_nothing_is_warned_of(given, warning, tmp_path, caplog):
+def test_a_pruner_that_can_do_nothing_is_named(given, warning, tmp_path, capsys):
     assert sweep(tmp_path, *STUDY, given, "env.id=Nope-v0") == 2
-    assert warning in caplog.text
+    assert warning in capsys.readouterr().err
+
+
+def test_no_trial_is_judged_in_its_warm_up(tmp_path):
+    given = [
+        "hydra/sweeper=optuna",
+        "hydra.sweeper.pruner=asha",
+        "hydra.sweeper.n_trials=2",
+        "optimizer.lr=0.1,0.2",
+    ]
+    given += ["trainer.warmup_period=35", "trainer.max_env_steps=50", "trainer.eval_env_interval=10"]
+    assert sweep(tmp_path, *given) == 0
+    positions = json.loads((tmp_path / "jobs/0.scores.json").read_text())["positions"]
+    assert [env_steps for _, env_steps in positions] == [40, 50]

@@ -98,7 +98,7 @@ def test_an_override_that_cannot_apply_is_refused_by_name(override, short, capsy
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": 3}, "Upgrade"),
+        ({"format_version": 99}, "Upgrade"),
         ({"jobs": [{"number": 0, "subdir": "../elsewhere"}]}, "damaged"),
         ({"packs": [[0, 7]]}, "damaged"),
         ({"jobs": 3}, "damaged"),

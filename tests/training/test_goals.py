@@ -1,6 +1,7 @@
 """Whole runs with `buffer=her`."""
 
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import border_hydra
@@ -90,7 +91,9 @@ def test_running_statistics_cover_the_relabelled_goals(tmp_path):
 
 def test_the_users_own_instance_is_left_as_it_was(tmp_path):
     env = gym.wrappers.TimeLimit(inner := Trail(), 5)
-    given = overrides("buffer=her", "agent=dqn", *SHORT, f"hydra.run.dir={tmp_path}")
+    given = overrides(
+        "buffer=her", "agent=dqn", *SHORT, "env.max_episode_steps=null", f"hydra.run.dir={tmp_path}"
+    )
     assert border_hydra.train(given, env=env).status == "finished"
     assert env.env is inner
 
@@ -158,3 +161,19 @@ def test_a_fault_that_shows_later_ends_the_run_with_its_cause(wrapper, message, 
         result = train(tmp_path, *HER, "trainer.warmup_period=100", "buffer.capacity=100", wrapper)
         assert result.status == "failed"
         raise InputError(result.error)
+
+
+def test_a_reward_that_takes_only_batches_trains_as_one_that_takes_pairs(tmp_path, monkeypatch):
+    train(tmp_path / "pairs", *HER, *SHORT)
+    for_pair = Trail.compute_reward
+
+    class ForBatches(gym.Wrapper):
+        def compute_reward(self, achieved, desired, infos):
+            assert isinstance(infos, np.ndarray)
+            return np.array(
+                [for_pair(self.unwrapped, *row) for row in zip(achieved, desired, infos, strict=True)]
+            )
+
+    monkeypatch.setitem(globals(), "ForBatches", ForBatches)
+    train(tmp_path / "batches", *HER, *SHORT, f"env.wrappers=[{{_target_:{__name__}.ForBatches}}]")
+    assert outcome(tmp_path / "batches")["last"] == outcome(tmp_path / "pairs")["last"]

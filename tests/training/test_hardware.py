@@ -7,10 +7,12 @@ import pytorch_lightning as pl
 import torch
 
 import border_hydra
+from border_hydra.config.compose import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
-from border_hydra.training.hardware import choose_compile, repeatable_torch
+from border_hydra.training.hardware import choose_compile, repeatable_torch, wanted_device
 from border_hydra.training.jobs import resume_run
+from tests.agents.helpers import CONTINUOUS
 from tests.training.tiny import DQN, UNSCALED, as_format_1, outcome, overrides, summary, train
 
 cudnn = torch.backends.cudnn
@@ -113,3 +115,31 @@ def test_a_run_that_had_not_begun_chooses_its_way_again():
     config = resolve({"agent": {"kind": "dqn"}, "env": {"id": "CartPole-v1"}, "trainer": {"max_opts": 2000}})
     assert choose_compile(config, 1, {"compiled": False, "opt_steps": 0, "env_steps": 0}) == "native"
     assert choose_compile(config, 1, {"compiled": False, "opt_steps": 0, "env_steps": 5}) is False
+
+
+@pytest.mark.parametrize(
+    ("given", "members", "wanted"),
+    [
+        ("experiment=sac_pendulum", 1, "cpu"),
+        ("experiment=sac_pendulum", 64, "auto"),
+        ("experiment=sac_hopper", 1, "auto"),
+        ("experiment=sac_hopper trainer.max_opts=5000", 1, "cpu"),
+        ("experiment=sac_pendulum device=cuda", 1, "cuda"),
+    ],
+)
+def test_auto_takes_a_gpu_only_for_enough_work(given, members, wanted, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    config = resolve(compose(given.split()))
+    assert wanted_device(config, CONTINUOUS, members, {}) == wanted
+    if config.device == "auto":  # a resume keeps its own
+        assert [wanted_device(config, CONTINUOUS, 1, {"device": d}) for d in ("cpu", "cuda:1")] == [
+            "cpu",
+            "auto",
+        ]
+
+
+def test_a_short_run_is_compiled_once_it_is_extended(tmp_path):
+    train(tmp_path, *DQN, "compile=auto", "trainer.max_opts=5", "trainer.eval_interval=null")
+    assert not summary(tmp_path)["compiled"]
+    resume_run(tmp_path, ["trainer.max_opts=2005"])
+    assert summary(tmp_path)["compiler"] == "native"

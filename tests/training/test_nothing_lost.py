@@ -116,7 +116,7 @@ def test_a_full_disk_on_a_resume_is_named_and_loses_nothing(tmp_path, capsys):
     train(tmp_path, *DQN)
     before = outcome(tmp_path)
     (tmp_path / ".summary.json.partial").symlink_to("/dev/full")
-    assert main(["resume", str(tmp_path), "trainer.max_opts=45"]) == 1
+    assert main(["resume", str(tmp_path), "trainer.max_opts=45", "--trust"]) == 1
     assert "The disk is full" in (said := capsys.readouterr().err) and "Traceback" not in said
     assert outcome(tmp_path) == before
     assert main(["resume", str(tmp_path), "trainer.max_opts=45"]) == 0

@@ -18,12 +18,6 @@ def takes_masks(cls: type[Agent]) -> bool:
     return all("mask" in inspect.signature(method).parameters for method in methods)
 
 
-def heeds_masks(cls: type[Agent]) -> bool:
-    """A subclass that inherits `act` may have a loss that knows nothing of masks, so it has to say."""
-    class_is_ours, act_is_ours = (each.__module__.startswith("border_hydra.") for each in (cls, cls.act))
-    return takes_masks(cls) and (class_is_ours or not act_is_ours or cls.heeds_masks)
-
-
 def act(agent: Agent, spec: DataSpec, obs: Tensor, state: Tensors, mask: Tensor | None = None) -> Acted:
     acted = _called(agent.act, spec, state, _within_data(agent, obs, mask), agent.scaling.obs(obs))
     _check(agent, "act", "state", acted.state, spec.state)

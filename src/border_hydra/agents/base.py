@@ -103,7 +103,6 @@ class Agent(pl.LightningModule):
     """
 
     config_class: ClassVar[type[AgentConfig]] = AgentConfig
-    heeds_masks: ClassVar[bool] = False  # for a subclass that inherits a built-in agent's `act`
     unsaved: ClassVar[tuple[str, ...]] = ()  # buffers that checkpoints hold, and weight files do not
     # Metrics that a loss gives in scaled rewards, and that are recorded in the task's.
     value_metrics: ClassVar[tuple[str, ...]] = ("tgt_mean", "pred_mean", "reward_mean", "adv_mean")
@@ -180,6 +179,11 @@ class Agent(pl.LightningModule):
         if not hasattr(self, "loop"):
             return super().log(name, value, *positional, **options)
         self.loop.log(self, name, value, dict(zip(_LOG_OPTIONS, positional, strict=False)) | options)
+
+    @property
+    def device(self) -> torch.device:
+        """Where its weights are. The engine places them, and not Lightning."""
+        return next((parameter.device for parameter in self.parameters()), super().device)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """In a run it stays where it is, since its tensors are views of the engine's."""

@@ -1,11 +1,14 @@
 """From a run's config to its agent."""
 
+from dataclasses import replace
+
 import torch
 
 from border_hydra.agents.base import Agent
 from border_hydra.agents.fitting import agent_class, config_for_spaces
 from border_hydra.config.agents import REGISTRY
-from border_hydra.config.run import RunConfig
+from border_hydra.config.run import AgentConfig, RunConfig
+from border_hydra.config.secrets import reveal
 from border_hydra.config.trust import locate
 from border_hydra.envs.spaces import Spaces
 
@@ -19,4 +22,12 @@ def build_agent(config: RunConfig, spaces: Spaces, seed: int) -> Agent:
     # torch's layers initialise from the global generator, so it is lent to them and then put back.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed % 2**64)
-        return cls(own, spaces)
+        return cls(_revealed(own) if config.agent_target else own, spaces)
+
+
+def _revealed(config: AgentConfig) -> AgentConfig:
+    """An agent of the user's own may have a field for a secret."""
+    values = {name: reveal(value) for name, value in vars(config).items()}
+    return replace(
+        config, **{name: value for name, value in values.items() if value != getattr(config, name)}
+    )

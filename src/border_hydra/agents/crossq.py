@@ -1,6 +1,6 @@
 """CrossQ (Bhatt et al. 2024): SAC with batch renormalisation in place of target networks."""
 
-import warnings
+import logging
 
 import torch
 
@@ -27,10 +27,9 @@ class CrossQ(SoftActor, Agent):
             config.critic_config, self.add_actor(spaces), targets=False, output_scale=scale
         )
         if not any(isinstance(layer, BatchRenorm | BatchNorm) for layer in self.critic.modules()):
-            warnings.warn(
+            logging.getLogger("border_hydra").info(
                 "CrossQ's critics have neither targets nor batch norm, and may diverge. Set "
-                "network.batch_renorm=true, or put nn.BatchNorm1d in a network of your own.",
-                stacklevel=1,
+                "network.batch_renorm=true, or put nn.BatchNorm1d in a network of your own."
             )
 
     def phases(self) -> list[Phase]:

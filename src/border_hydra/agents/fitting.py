@@ -4,7 +4,7 @@ import logging
 import math
 from dataclasses import replace
 
-from border_hydra.agents.acting import heeds_masks, takes_masks
+from border_hydra.agents.acting import takes_masks
 from border_hydra.agents.base import Agent
 from border_hydra.config.agents import REGISTRY
 from border_hydra.config.parts import NetworkConfig, parts_of, with_parts
@@ -18,6 +18,7 @@ from border_hydra.errors import InputError
 log = logging.getLogger("border_hydra")
 
 MOST_COMBINATIONS = 1_024
+_NO_MASK = "its act and explore have no argument `mask`. Add it, or set action_masks=false."
 
 
 def agent_class(config: RunConfig, spaces: Spaces) -> type[Agent]:
@@ -43,17 +44,10 @@ def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
     if not spaces.pixels and ("cnn" in kinds or all_auto):
         spaces = spaces.but(image_leaves=find_images(spaces.leaves, insist="cnn" in kinds))
     masks = spaces.masks or ("observation" if config.action_masks and spaces.mask_columns else None)
-    if masks and not heeds_masks(cls := agent_class(config, spaces)):
-        cause = (
-            "it does not say that its losses heed them. If they do, give the class `heeds_masks = True`"
-            if takes_masks(cls)
-            else "its act and explore have no argument `mask`. Add it"
+    if masks and not takes_masks(agent_class(config, spaces)):
+        raise InputError(
+            f"The task has action masks, but {_name(config)} would take invalid actions: {_NO_MASK}"
         )
-        log.warning(
-            f"The task has action masks, but {_name(config)} may take invalid actions: {cause}, "
-            "or set action_masks=false."
-        )
-        masks = None
     if masks and config.env.action_repeat > 1:
         raise InputError(
             f"env.action_repeat={config.env.action_repeat} would repeat actions that a mask has since ruled "
@@ -62,19 +56,14 @@ def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
     return spaces.but(masks=masks)
 
 
-def keeps_to_data(config: RunConfig, spaces: Spaces) -> bool:
-    """Whether the agent can be kept from the actions that its data lacks. Says so, if there are any."""
+def check_keeps_to_data(config: RunConfig, spaces: Spaces) -> None:
+    """Refuse an agent that cannot be kept from the actions that its data lacks."""
     if not spaces.held:
-        return False
+        return
     lacks = f"The data holds {len(spaces.held)} of the {spaces.action_dim} options of {spaces.action}"
-    if able := takes_masks(agent_class(config, spaces)):
-        log.info(f"{lacks}, and the policy takes only those.")
-    else:
-        log.warning(
-            f"{lacks}, but {_name(config)} may take the others: its act and explore have no argument `mask`. "
-            "Add it, or set action_masks=false."
-        )
-    return able
+    if not takes_masks(agent_class(config, spaces)):
+        raise InputError(f"{lacks}, but {_name(config)} would take the others: {_NO_MASK}")
+    log.info(f"{lacks}, and the policy takes only those.")
 
 
 def config_for_spaces(config: RunConfig, spaces: Spaces) -> AgentConfig:
@@ -95,16 +84,16 @@ def config_for_spaces(config: RunConfig, spaces: Spaces) -> AgentConfig:
     return with_parts(config.agent, NetworkConfig, decided)
 
 
-def warn_of_idle_keys(config: RunConfig, spaces: Spaces) -> None:
+def report_idle_keys(config: RunConfig, spaces: Spaces) -> None:
     """Those that only the spaces show to be idle."""
     for key in config.agent.idle_with(spaces.actions.kind):
-        log.warning(f"{key} has no effect: the actions are {spaces.action}.")
+        log.info(f"{key} has no effect: the actions are {spaces.action}.")
     for name in ("image_features", "random_shift"):
         automatic = (network for network in _built_in_networks(config.agent) if network.kind == "auto")
         if not spaces.images and any(
             getattr(each, name) != getattr(NetworkConfig, name) for each in automatic
         ):
-            log.warning(f"network.{name} has no effect: no part of the observation is taken for an image.")
+            log.info(f"network.{name} has no effect: no part of the observation is taken for an image.")
 
 
 def _built_in_networks(config: AgentConfig) -> list[NetworkConfig]:

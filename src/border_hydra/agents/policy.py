@@ -1,7 +1,5 @@
 """An agent as a function from the environment's observations to its actions."""
 
-import logging
-import warnings
 from collections.abc import Mapping, Sized
 from typing import Any
 
@@ -15,9 +13,8 @@ from border_hydra.config.run import RunConfig
 from border_hydra.envs.labels import Labels, numbered
 from border_hydra.envs.masks import NAMES, encode_mask
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.wrapper_statistics import Normalizer
 from border_hydra.errors import InputError
-
-log = logging.getLogger("border_hydra")
 
 
 class Policy:
@@ -33,18 +30,21 @@ class Policy:
         self._env_steps = torch.tensor(float(env_steps), device=self._device)
         self._rng = np.random.default_rng(config.seed)
         self._state: dict[str, Tensor] = {}
-        self._warned = False
+        self.normalizer: Normalizer | None = None  # in the place of a `NormalizeObservation`
 
-    def __call__(self, obs: Any, deterministic: bool = True, mask: Any = None) -> Any:
-        """The action for one observation, ready for `env.step`. If not deterministic, as in training."""
-        encoded = self._whole(self._encode(obs)[None])
+    def __call__(self, obs: Any, deterministic: bool | None = None, mask: Any = None) -> Any:
+        """The action for one observation, ready for `env.step`.
+
+        If not deterministic, it is drawn as in training. By default, as the run was evaluated.
+        """
+        encoded = self._prepared(self._encode(obs)[None])
         masks = self._encode_masks(None if mask is None else [mask], encoded)
         space, action = self.spaces.action, self.act(encoded, deterministic, masks=masks)[0]
         return space.labels[int(action)] if isinstance(space, Labels) else self.spaces.decode_action(action)
 
-    def batch(self, observations: Any, deterministic: bool = True, mask: Any = None) -> np.ndarray:
+    def batch(self, observations: Any, deterministic: bool | None = None, mask: Any = None) -> np.ndarray:
         """The actions for a list of observations, or for those that a vector environment has stacked."""
-        encoded = self._whole(self._encode_many(observations))
+        encoded = self._prepared(self._encode_many(observations))
         actions = self.act(encoded, deterministic, masks=self._encode_masks(mask, encoded))
         if isinstance(self.spaces.action, Labels):
             return np.array(self.spaces.action.labels)[actions]
@@ -63,7 +63,7 @@ class Policy:
             action = self.spaces.action.places(action, "The action")
         if discrete and action is not None and not self.spaces.action.contains(action):
             raise InputError(f"The action {action!r} is not in {self.spaces.action}.")
-        encoded = self._tensor(self._encode(obs)[None])
+        encoded = self._tensor(self._prepared(self._encode(obs)[None]))
         chosen = None if action is None else actions.encode([action])
         with torch.no_grad():
             given = () if discrete or chosen is None else (self._tensor(chosen),)
@@ -93,7 +93,7 @@ class Policy:
         self._state = {name: tensor[rows] for name, tensor in self._state.items()}
 
     def act(
-        self, encoded: np.ndarray, deterministic: bool = True, *, masks: np.ndarray | None = None
+        self, encoded: np.ndarray, deterministic: bool | None = None, *, masks: np.ndarray | None = None
     ) -> np.ndarray:
         """Encoded actions for a batch of encoded observations."""
         if isinstance(deterministic, Sized):
@@ -106,7 +106,7 @@ class Policy:
             )
         mask = None if masks is None else self._tensor(masks)
         with torch.no_grad():
-            if deterministic:
+            if self.config.evaluation.deterministic if deterministic is None else deterministic:
                 acted = acting.act(self.agent, spec, obs, state, mask)
             else:
                 wanted = self.agent.explore_noise()
@@ -120,10 +120,9 @@ class Policy:
         if given is None:
             if spaces.masks == "observation":
                 return spaces.allowed(spaces.masks_in(encoded))
-            if spaces.masks and not self._warned:
-                self._warned = True
-                log.warning(
-                    "This policy was trained with action masks, and may take invalid actions without one. "
+            if spaces.masks:
+                raise InputError(
+                    "This policy was trained with action masks, and has learned nothing of invalid actions. "
                     f"Call policy(obs, mask=...) with the environment's {NAMES[spaces.masks]}."
                 )
             return None
@@ -138,10 +137,12 @@ class Policy:
             raise InputError("The mask allows no action. It must be true or 1 for each valid one.")
         return spaces.allowed(masks.astype(bool))
 
-    def _whole(self, encoded: np.ndarray) -> np.ndarray:
-        if encoded.dtype.kind == "f" and np.isnan(encoded).any():
-            warnings.warn("An observation has a NaN, so its action means nothing.", stacklevel=3)
-        return encoded
+    def _prepared(self, encoded: np.ndarray) -> np.ndarray:
+        if encoded.dtype.kind == "f" and not np.isfinite(encoded).all():
+            row, entry = np.argwhere(~np.isfinite(encoded))[0][:2]
+            where = f"Observation {row}" if len(encoded) > 1 else "The observation"
+            raise InputError(f"{where} has {encoded[row, entry]} at index {entry}, so it has no action.")
+        return self.normalizer(encoded) if self.normalizer else encoded
 
     def _encode(self, obs: Any) -> np.ndarray:
         return self.spaces.encode_obs(numbered(obs, self.spaces.observation, self.spaces.columns))

@@ -10,10 +10,16 @@ from border_hydra.networks.files import load_tensors, named_weights, read_tensor
 
 REST = "other.pt"  # what `weight_files` leaves out, such as a network that a subclass added
 STATISTICS = "statistics.pt"
+SCALARS = "scalars.pt"  # those that a hook has changed
 
 
-def save_weights(agent: Agent, folder: Path) -> None:
-    for name, tensors in _files(agent).items():
+def file_names(agent: Agent) -> set[str]:
+    """Of all that a save of this agent can write."""
+    return {*agent.weight_files(), REST, STATISTICS, SCALARS}
+
+
+def save_weights(agent: Agent, folder: Path, scalars: Tensors | None = None) -> None:
+    for name, tensors in (_files(agent) | ({SCALARS: scalars} if scalars else {})).items():
         save_tensors(folder / name, tensors)
 
 

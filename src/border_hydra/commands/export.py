@@ -40,20 +40,31 @@ def main(argv: list[str]) -> int:
         from border_hydra.interop.border_export import export_border
 
         for note in export_border(run.path, out, args.weights, args.trust):
-            log.warning("%s", note)
+            log.info("%s", note)
         written = [out]
     else:
+        from border_hydra.envs import wrapper_statistics
         from border_hydra.interop.numpy_export import export_numpy
         from border_hydra.interop.onnx_export import export_onnx
-        from border_hydra.runs.policy import load_policy
+        from border_hydra.runs.policy import load_deployed_policy
 
-        policy = load_policy(run.path, args.weights, args.trust, with_env=False)
-        written = (export_onnx if args.format == "onnx" else export_numpy)(policy.agent, policy.spaces, out)
-    from border_hydra.envs.wrapper_statistics import FILE
-
-    if (weights / FILE).exists():
-        log.warning(
-            f"The export takes observations as NormalizeObservation gives them, with {weights / FILE}."
+        policy, statistics = (
+            load_deployed_policy(run.path, args.weights, args.trust),
+            wrapper_statistics.load(weights),
         )
+        # Other wrappers lie between these and the policy, so the export can only carry them.
+        carried = {
+            name: values
+            for name, values in statistics.items()
+            if not (policy.normalizer and name[:2] == "0.")
+        }
+        written = (export_onnx if args.format == "onnx" else export_numpy)(policy, out, carried)
+        if carried:
+            log.info(
+                "The export takes the wrappers' output, and carries the statistics of their "
+                "NormalizeObservation."
+            )
+        if not policy.config.evaluation.deterministic:
+            log.info("The export is the deterministic policy, where the run scored the sampled one.")
     print(f"Wrote {' and '.join(map(str, written))}")
     return 0

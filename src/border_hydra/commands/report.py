@@ -5,7 +5,8 @@ import json
 import sys
 from pathlib import Path
 
-from border_hydra.errors import require
+from border_hydra.errors import InputError, require
+from border_hydra.runs.finding import Found
 
 
 def main(argv: list[str]) -> int:
@@ -17,10 +18,15 @@ def main(argv: list[str]) -> int:
     from border_hydra.report.groups import build_report
     from border_hydra.report.runs import read_runs
 
-    runs, unreadable = read_runs(arguments.folders)
-    runs = selection.where(selection.with_references(runs, arguments.reference), arguments.where)
+    everything, unreadable = read_runs(arguments.folders)
+    runs = selection.where(selection.with_references(everything, arguments.reference), arguments.where)
     if arguments.reference and arguments.score not in (None, "normalized"):
-        print(f"warning: --score {arguments.score} leaves --reference out of the scores.", file=sys.stderr)
+        raise InputError(f"--score {arguments.score} would leave --reference out of the scores. Give one.")
+    if arguments.order and arguments.out is None:
+        raise InputError("--order is for the files of --out. Give --out DIR, or leave it out.")
+    for name in arguments.order:
+        if Path(name).is_dir() and set(Found([Path(name)]).runs) - {run.path for run in everything}:
+            raise InputError(f"--order takes names, and {name} holds runs. Give folders before --order.")
     report = build_report(
         runs,
         unreadable,
@@ -46,11 +52,8 @@ def main(argv: list[str]) -> int:
     if page is not None:
         for name in arguments.order:
             if all(group.name != name for group in report.groups):
-                hint = "Give folders before --order" if Path(name).is_dir() else "Its colour is kept free"
-                print(f"warning: --order: no group is called {name!r}. {hint}.", file=sys.stderr)
+                print(f"--order: no group is called {name!r}, so its colour is kept free.", file=sys.stderr)
         print(f"Wrote {page}, with tables and figures.", file=sys.stderr)
-    elif arguments.order:
-        print("warning: --order is for the files of --out.", file=sys.stderr)
     return 0
 
 

@@ -25,15 +25,16 @@ def main(argv: list[str]) -> int:
     args = parser.parse_intermixed_args(argv)
 
     from border_hydra.config.overrides import key_of
-    from border_hydra.config.saved import warn_of_fixed_values
+    from border_hydra.config.saved import for_new_task, overrides_for_new_run
+    from border_hydra.config.trust import check_trusted
     from border_hydra.runs.folder import RunFolder
-    from border_hydra.runs.variables import warn_of_lost_variables
 
     config_dirs = add_config_dirs(args.config_dir)
     run = RunFolder(args.run)
     saved = run.read_config(args.trust)
     if args.trust:  # a sweep's workers need the run's own code too
         config_dirs += [folder for folder in run.config_dirs() if folder not in config_dirs]
-    warn_of_fixed_values(saved, run.job_dir(), args.overrides)
-    warn_of_lost_variables(run, [key_of(override) for override in args.overrides])
+    saved = for_new_task(saved, set(map(key_of, args.overrides)), run.job_summary().get("own_env"))
+    check_trusted(saved, run.path, args.trust)
+    args.overrides = overrides_for_new_run(saved, run.job_dir(), args.overrides)
     return train(args, config_dirs, saved)

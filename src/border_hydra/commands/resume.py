@@ -5,8 +5,6 @@ from pathlib import Path
 
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.folders import add_config_dirs
-from border_hydra.runs.folder import RunFolder
-from border_hydra.runs.variables import warn_of_lost_variables
 from border_hydra.sweeps.resume import is_sweep, resume_sweep
 from border_hydra.training.jobs import resume_run
 
@@ -22,5 +20,4 @@ def main(argv: list[str]) -> int:
     config_dirs = add_config_dirs(args.config_dir)
     if is_sweep(args.folder):
         return resume_sweep(args.folder, args.overrides, args.trust, config_dirs)
-    warn_of_lost_variables(RunFolder(args.folder))
     return resume_run(args.folder, args.overrides, args.trust).exit_status

@@ -1,12 +1,17 @@
-"""Settings that are allowed, but will not do what they seem to."""
+"""Settings that will not do what they seem to.
+
+One that asks for something which the run would not do is refused. One that tunes something which the run
+does not have, such as the warm-up of an offline run, is only mentioned.
+"""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from border_hydra.config.parts import ActionLimit, NetworkConfig, OptimizerConfig, parts_of
 from border_hydra.config.raw import Raw, value_at
 from border_hydra.config.resolve import resolve
-from border_hydra.config.run import Idle, RunConfig
+from border_hydra.config.run import OFFLINE, Idle, RunConfig
 from border_hydra.config.schema import with_defaults
 from border_hydra.config.score import ESTIMATE
 from border_hydra.errors import InputError
@@ -23,42 +28,67 @@ _OF_METHODS = ("critic.q_config.dropout", "critic.q_config.layer_norm")  # witho
 _OF_DATA = ("online", "share", "holdout")
 
 
-def warn(raw: Raw, given: Collection[str]) -> None:
+# What these ask for takes another key as well, which the user may have forgotten.
+_REQUESTS = (
+    *(f"dataset.{name}" for name in _OF_DATA),
+    *("init.weights", "optimizer.schedule_opts", "optimizer.final_lr_scale", "actor.action_limit"),
+    *("network.renorm_warmup", "network.memory_size", "network.random_shift", "logger.tracking_uri"),
+    *("network.dropout", "network.batch_renorm", "agent"),
+)
+
+
+class Caution(NamedTuple):
+    key: str
+    text: str
+    refused: bool = False
+
+
+def check(raw: Raw, given: Collection[str]) -> None:
     try:
         config = resolve(raw)
     except InputError:  # whoever trains it refuses it
         return
-    for text in cautions(raw, config, given):
-        log.warning("%s", text)
+    found = cautions(raw, config, given)
+    if refusal := next((each.text for each in found if each.refused), None):
+        raise InputError(refusal)
+    for each in found:
+        log.info("%s", each.text)
 
 
-def cautions(raw: Raw, config: RunConfig, given: Collection[str]) -> list[str]:
+def cautions(raw: Raw, config: RunConfig, given: Collection[str]) -> list[Caution]:
     """`given` are the keys that the user set. A preset sets keys for every way in which it can be used."""
     found = []
     trainer = config.trainer
     if config.planned_opts == 0:
-        found.append(
+        text = (
             f"trainer.max_env_steps={trainer.max_env_steps} ends before the first opt, with "
             f"trainer.warmup_period={trainer.warmup_period} and trainer.opt_interval={trainer.opt_interval}, "
             "so nothing is learned. Raise the budget, or lower those."
         )
+        found.append(Caution("trainer.max_env_steps", text, refused=True))
     if not config.online and config.agent.kind in ("dqn", "iqn") and config.agent_target is None:
-        found.append(
+        text = (
             f"Offline, agent={config.agent.kind} overrates the actions that the data seldom takes, and often "
             "fails. Try agent=cql or agent=bc."
         )
+        found.append(Caution("agent", text))
     defaults = with_defaults(_variants(raw))
     keys = sorted({*given, *(f"dataset.{name}" for name in _OF_DATA), *_OF_METHODS})
     reasons: dict[str, str] = {}
     for idle, reason in (*_idle(config), *config.agent.idle_keys(config)):
-        for key in (key for key in keys for name in idle if f"{key}.".startswith(f"{name}.")):
+        for key in (key for key in keys if _is_among(key, idle)):
             reasons.setdefault(key, reason)
     for key, reason in reasons.items():
         value = value_at(raw, key)
         if value is not None and value != value_at(defaults, key):
             shown = str(value).lower() if isinstance(value, bool) else value
-            found.append(f"{key}={shown} has no effect: {reason}.")
+            refused = key in given and _is_among(key, _REQUESTS) and reason != OFFLINE
+            found.append(Caution(key, f"{key}={shown} has no effect: {reason}.", refused))
     return found
+
+
+def _is_among(key: str, names: Iterable[str]) -> bool:
+    return any(f"{key}.".startswith(f"{name}.") for name in names)
 
 
 def _idle(config: RunConfig) -> Iterator[Idle]:
@@ -66,7 +96,7 @@ def _idle(config: RunConfig) -> Iterator[Idle]:
         unused = [f"dataset.{name}" for name in (*_OF_DATA, "normalize_obs", "columns")]
         yield unused, "it is for a dataset, and dataset.source is not set"
     if not config.online:
-        yield _COLLECTING, "this run is offline, and takes no env steps"
+        yield _COLLECTING, OFFLINE
         yield ["dataset.share"], "an offline run's batches are all the dataset's. Set dataset.online=true"
     measured_by = config.dataset.reward_shift or config.init.run or getattr(config.agent, "clip_reward", None)
     if config.env.normalize_reward and config.dataset.reward_scale > 0 and not measured_by:

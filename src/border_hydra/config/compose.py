@@ -1,7 +1,6 @@
 """Compose a run's config with Hydra, and change one that was composed earlier."""
 
 import copy
-import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,9 +23,8 @@ from border_hydra.config.own_app import with_our_rules
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.raw import Raw, as_written, escaped, resolving, to_raw, translated_errors
 from border_hydra.config.saved import SavedLoader
+from border_hydra.config.secrets import with_variables
 from border_hydra.errors import InputError
-
-log = logging.getLogger("border_hydra")
 
 
 def compose(overrides: Sequence[str], config_dirs: Iterable[Path | str] = ()) -> Raw:
@@ -36,16 +34,16 @@ def compose(overrides: Sequence[str], config_dirs: Iterable[Path | str] = ()) ->
 
 
 def compose_run(overrides: Sequence[str], config_dirs: Iterable[Path | str] = ()) -> tuple[Raw, Path | None]:
-    """`compose` with its warnings, and the run's folder. That is None when any new one will do."""
+    """`compose` with its check of idle keys, and the run's folder. That is None when any new one will do."""
     with hydra_app(config_dirs) as hydra:
         cfg = compose_config(hydra, overrides)
         raw, folder = _with_folder(cfg)
     if unused := job_settings(cfg):
-        log.warning(
-            "This run is not a Hydra job, so it does without %s. Use `train`, or your own @hydra.main.",
-            ", ".join(unused),
+        raise InputError(
+            f"{', '.join(unused)} needs a Hydra job around the Trainer. Use `train`, or call build within "
+            "@hydra.main."
         )
-    cautions.warn(raw, set_by_user(hydra.config_loader))
+    cautions.check(raw, set_by_user(hydra.config_loader))
     return raw, folder
 
 
@@ -60,7 +58,7 @@ def from_config(cfg: DictConfig, overrides: Sequence[str] = ()) -> tuple[Raw, Pa
     else:
         raw, folder = _with_folder(ours) if "hydra" in ours else (to_raw(ours), None)
     raw = apply_overrides(raw, overrides)
-    cautions.warn(raw, given)
+    cautions.check(raw, given)
     return raw, folder
 
 
@@ -141,7 +139,7 @@ def raw_in(cfg: DictConfig, folder: Path) -> Raw:
     """The config as a job that runs in `folder` will see it."""
     cfg.hydra.runtime.output_dir = escaped(os.path.abspath(folder))
     with resolving(cfg), env_override(dict(cfg.hydra.job.env_set)):
-        return to_raw(cfg)
+        return with_variables(to_raw(cfg), cfg.hydra.job.env_set)
 
 
 def _with_folder(cfg: DictConfig) -> tuple[Raw, Path | None]:

@@ -26,6 +26,11 @@ class CheckedFiles(FileConfigSource):
         data = read_yaml(path)
         if not isinstance(data, dict | list | None):
             raise InputError(f"{path} holds a single value. A config file holds keys and values.")
+        is_option = "/" in config_path and (CONF_DIR / config_path).parent.is_dir()
+        if not data and is_option and Path(self.path) != CONF_DIR and path.stem not in ("none", "null"):
+            raise InputError(
+                f"{path} is empty, so choosing it would choose nothing. Write its keys, and save it."
+            )
         hides = Path(self.path) != CONF_DIR and (CONF_DIR / path.relative_to(self.path)).is_file()
         if hides and isinstance(data, dict) and isinstance(data.get("defaults"), list):
             data["defaults"] = [path.stem + _HIDDEN if e == path.stem else e for e in data["defaults"]]

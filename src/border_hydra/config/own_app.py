@@ -1,7 +1,6 @@
 """Configs that the user's own Hydra composed, whose loader has none of this project's rules."""
 
 import copy
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +14,7 @@ from border_hydra.config.implications import ALTERNATIVES, apply_implications, d
 from border_hydra.config.loader import ProjectLoader
 from border_hydra.config.overrides import key_of
 from border_hydra.config.raw import Raw, as_written, value_at
-
-log = logging.getLogger("border_hydra")
+from border_hydra.errors import InputError
 
 _ABSENT = object()
 
@@ -44,7 +42,7 @@ def with_our_rules(cfg: DictConfig, running: Any, later: Sequence[str] = ()) -> 
             apply_implications(result, (), given)  # the program chose the class
     else:
         apply_implications(result, given)
-        _warn_of_two_units(result, given | set(map(key_of, later)))
+        _check_one_unit(result, given | set(map(key_of, later)))
     given |= set(map(key_of, later))
     if "env.id" not in given and "dataset.source" not in map(key_of, later):
         default_env(result)
@@ -84,12 +82,13 @@ def _rebased(held: Any, stock: Any, ours: Any) -> Any:
     return {key: value for key, value in values.items() if value is not _ABSENT}
 
 
-def _warn_of_two_units(cfg: DictConfig, given: set[str]) -> None:
+def _check_one_unit(cfg: DictConfig, given: set[str]) -> None:
     """`hydra.compose` does not tell which keys were overridden, so neither can replace the other."""
     trainer = as_written(cfg).get("trainer")
     for opts, env_steps in ALTERNATIVES if isinstance(trainer, dict) else ():
         if trainer.get(opts) and trainer.get(env_steps) and f"trainer.{opts}" not in given:
-            log.warning(
-                "trainer.%s=%s holds beside trainer.%s=%s. To count in env steps alone, set trainer.%s=null.",
-                *(opts, trainer[opts], env_steps, trainer[env_steps], opts),
+            raise InputError(
+                f"trainer.{opts}={trainer[opts]} is set beside trainer.{env_steps}={trainer[env_steps]}, and "
+                f"hydra.compose does not tell which you gave. Set the other to null, or pass "
+                "return_hydra_config=True."
             )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from border_hydra.config.checks import check_fields
+from border_hydra.config.secrets import Reference, reveal
 from border_hydra.config.values import BORDER_NEVER, Never, Range
 from border_hydra.errors import InputError, did_you_mean
 
@@ -153,7 +154,7 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
                 continue
         raise _Mismatch
     if origin is Literal:
-        return _choose({word: word for word in args}, value)
+        return _choose({word: word for word in args}, reveal(value))
     if origin in (tuple, list, Sequence):
         return _sequence(origin, args, value, key)
     if origin in (dict, Mapping):
@@ -163,7 +164,7 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
     if section_type(hint) is not None:
         return parse(hint, value, key)
     if isinstance(hint, type) and issubclass(hint, Enum):
-        return _choose(hint.__members__, value)
+        return _choose(hint.__members__, reveal(value))
     return _scalar(hint, value)
 
 
@@ -207,6 +208,8 @@ def _sequence(origin: Any, args: tuple[Any, ...], value: Any, key: str) -> Any:
 
 
 def _scalar(hint: Any, value: Any) -> Any:
+    if hint is str and isinstance(value, Reference):
+        return value
     if hint is bool:
         word = {"1": "true", "0": "false"}.get(str(value), str(value).lower())
         if word not in _BOOL_WORDS:
@@ -215,7 +218,7 @@ def _scalar(hint: Any, value: Any) -> Any:
     if hint in (int, float, str, Path):
         if isinstance(value, bool) or not isinstance(value, int | float | str | Path):
             raise _Mismatch
-        return _number(hint, value) if hint in (int, float) else hint(str(value))
+        return _number(hint, reveal(value)) if hint in (int, float) else hint(str(value))
     if hint is type(None):
         raise _Mismatch
     return value

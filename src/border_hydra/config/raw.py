@@ -11,15 +11,16 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from border_hydra.config.overrides import key_of
+from border_hydra.config.references import resolved
 from border_hydra.errors import InputError, did_you_mean
 
 Raw = dict[str, Any]
 
 
 def to_raw(cfg: DictConfig) -> Raw:
-    """A composed config without `hydra`, as plain data."""
+    """A composed config without `hydra`, as plain data. What may be a secret stays a reference."""
     with resolving(cfg):
-        return {str(key): _plain(cfg[key]) for key in cfg if key != "hydra"}
+        return resolved(cfg)
 
 
 @contextmanager
@@ -70,12 +71,6 @@ def translated_errors(overrides: Sequence[str]) -> Iterator[None]:
         yield
     except (HydraException, OmegaConfBaseException) as error:
         raise InputError(_explain(error, overrides)) from None
-
-
-def _plain(value: Any) -> Any:
-    if OmegaConf.is_config(value):
-        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
-    return value
 
 
 def _explain(error: Exception, overrides: Sequence[str]) -> str:

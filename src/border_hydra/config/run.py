@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from border_hydra.config.score import RETURN
 from border_hydra.config.values import (
@@ -18,11 +18,13 @@ from border_hydra.config.values import (
     Natural,
     NonNegative,
     Positive,
+    Range,
 )
 
 RECORD_INTERVALS = ("flush_record_interval", "record_compute_cost_interval", "record_agent_info_interval")
 IN_MEMORY = "in-memory/"  # begins the env.id or dataset.source of an object that was passed from Python
 
+OFFLINE = "this run is offline, and takes no env steps"
 Idle = tuple[Sequence[str], str]  # keys or sections that have no effect on a run, and why
 
 # The arguments of pl.Trainer that limit training or change its arithmetic.
@@ -63,7 +65,7 @@ class AgentConfig:
         """Raise `InputError` if this agent's settings cannot go with the rest of the config."""
 
     def idle_keys(self, run: "RunConfig") -> Iterator[Idle]:
-        """What this agent does not read as it is configured. The user is warned of setting it."""
+        """What this agent does not read as it is configured. See `config/cautions.py`."""
         yield from ()
 
     def idle_with(self, actions: str) -> list[str]:
@@ -178,7 +180,7 @@ class HerConfig:
 class BufferConfig:
     capacity: Count = 10_000
     seed: Natural = 42  # mixed with the run's seed
-    n_step: Count = 1
+    n_step: Annotated[int, Range(1, 10_000)] = 1  # a batch holds this many rows for each sample
     per_config: PerConfig | None = None
     her_config: HerConfig | None = None
 
@@ -187,6 +189,7 @@ class BufferConfig:
 class EvaluationConfig:
     episodes: Natural = 10  # 0 turns evaluation off
     seed: Natural = 1_000_000  # episode i is reset with seed + i
+    deterministic: bool = True  # false scores the policy with its actions sampled
     epsilon: Fraction = 0.0
     max_episode_steps: Count = 100_000  # ends an episode that the environment never would
     video: bool = field(default=False, metadata=INCIDENTAL)
@@ -234,6 +237,8 @@ class RunConfig:
     callbacks: dict[str, Any] = field(default_factory=dict, metadata=RESUMABLE)
     # arguments of pl.Trainer
     lightning: dict[str, Any] = field(default_factory=dict, metadata=INCIDENTAL | {"learned": _LEARNED_FLAGS})
+    # the fingerprints of environment variables that the run depends on; None: any value, or none
+    variables: dict[str, str | None] = field(default_factory=dict, metadata=INCIDENTAL)
     rescale: bool = True  # whether networks see actions scaled to their bounds
     action_masks: bool = True
     name: str | None = field(default=None, metadata=INCIDENTAL | TEXT)  # what reports call the method

@@ -2,8 +2,7 @@
 
 import json
 import logging
-import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -125,22 +124,44 @@ class SavedLoader(ProjectLoader):
         return self._options[asked]
 
 
-def warn_of_fixed_values(saved: Raw, folder: Path, overrides: Sequence[str]) -> None:
-    """A saved config holds values where its run had interpolations."""
+def overrides_for_new_run(saved: Raw, folder: Path, overrides: Sequence[str]) -> list[str]:
+    """`overrides`, after those by which each value that named the run's folder names the new run's."""
     given = [key_of(override) for override in overrides]
-    for key, value in naming_folder(saved, folder):
-        if not any(f"{key}.".startswith(f"{name}.") for name in given):
-            log.warning(
-                "%s still names the earlier run's folder. For the new run's, give it again: %s",
-                *(key, shlex.quote(f"{key}={_as_override(value)}")),
-            )
     for key in given:
         if key.startswith("vars.") and not any("${" + key in override for override in overrides):
-            log.warning(
-                "%s changes no other key, as a saved config holds values and no interpolations. "
-                "Give those keys again, as in 'KEY=${%s}'.",
-                *(key, key),
+            raise InputError(
+                f"{key} would change no other key, as a saved config holds values and no interpolations. "
+                f"Give those keys again, as in 'KEY=${{{key}}}'."
             )
+    moved = [
+        f"{key}={_as_override(value)}"
+        for key, value in naming_folder(escaped(saved), folder)
+        if not any(f"{key}.".startswith(f"{name}.") for name in given)
+    ]
+    return [*moved, *overrides]
+
+
+def for_new_task(saved: Raw, given: Collection[str], own_env: Raw | None) -> Raw:
+    """Without what the run took from its task, if the keys `given` change that.
+
+    `own_env` is its `env` section from before its dataset filled that in, where the folder records it.
+    """
+    new_data, new_env = (
+        not {name, key}.isdisjoint(given) for name, key in (("dataset", "dataset.source"), ("env", "env.id"))
+    )
+    if not (new_data or new_env):
+        return saved
+    if value_at(saved, "dataset.ref_min_score") is not None:
+        log.info("The task changes, so the run's reference scores are not kept.")
+        saved = saved | {"dataset": saved["dataset"] | {"ref_min_score": None, "ref_max_score": None}}
+    if own_env is not None:
+        return saved | {"env": own_env}
+    if not new_env and value_at(saved, "dataset.source") and (env_id := value_at(saved, "env.id")):
+        raise InputError(
+            f"The run's env.id={env_id} may have come from its dataset. Give it again to keep it, or take "
+            "the new dataset's with env=default."
+        )
+    return saved
 
 
 def _with_own_value(base: Raw, override: str) -> str:

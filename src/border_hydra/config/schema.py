@@ -7,7 +7,7 @@ from typing import Any
 
 from border_hydra.config.agents import REGISTRY
 from border_hydra.config.checks import ADAMW_FIELDS
-from border_hydra.config.parse import default_of, join, part_types, same_word
+from border_hydra.config.parse import default_of, dotted_keys, join, part_types, same_word
 from border_hydra.config.parts import NetworkConfig, OptimizerConfig
 from border_hydra.config.patches import SHARED
 from border_hydra.config.run import RunConfig
@@ -33,6 +33,13 @@ def marked_keys() -> dict[str, Mapping[str, Any]]:
     shared = [pair for cls, name in SHARED.items() for pair in _marked(cls, name)]
     # `vars` has no field: what it changes shows in the keys that refer to it.
     return dict([*_marked(RunConfig, ""), *agents, *shared, ("vars", UNLEARNED)])
+
+
+@functools.cache
+def all_keys() -> frozenset[str]:
+    """The dotted keys of the built-in schema, without those within free sections such as `env.kwargs`."""
+    sections = [(RunConfig, ""), *SHARED.items(), *((entry.config, "agent") for entry in REGISTRY.values())]
+    return frozenset({"agent.kind"}.union(*(dotted_keys(cls, name) for cls, name in sections)))
 
 
 def with_defaults(raw: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from omegaconf import OmegaConf
 
 from border_hydra.config.raw import escaped
+from border_hydra.config.secrets import redact, reveal
 from border_hydra.config.trust import locate
 from border_hydra.errors import InputError
 
@@ -52,6 +53,7 @@ def call_arguments(
     args = values.get("_args_", [])
     if not isinstance(args, list | tuple):
         raise InputError(f"{key}._args_={args} is not a list. Write it as [{args}].")
+    args, values = reveal(args), reveal(dict(values))
     named = {name: v for name, v in values.items() if name not in ("_args_", "_recursive_", "_convert_")}
     return (
         [_argument(value, f"{key}._args_[{index}]", mode) for index, value in enumerate(args)],
@@ -88,8 +90,8 @@ def _built(value: Any, key: str, mode: _Mode) -> Any:
         return call()
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"{key}._target_={value['_target_']} cannot be built: {error}. Check the keys beside it. "
-            f"To pass it on uncalled, add {key}._partial_=true."
+            f"{key}._target_={value['_target_']} cannot be built: {redact(str(error))}. Check the keys "
+            f"beside it. To pass it on uncalled, add {key}._partial_=true."
         ) from error
 
 

@@ -1,6 +1,7 @@
-"""Which code a file from someone else may name, and importing code by name."""
+"""What a file from someone else may name, and importing code by name. All that is not listed needs trust."""
 
 import importlib
+import os
 import pkgutil
 import re
 import shlex
@@ -17,8 +18,15 @@ ENVIRONMENT = ("env",)
 
 _PACKAGES = ("border_hydra", "gymnasium", "ale_py", "gymnasium_robotics", "minari")
 # A name's prefix proves little: modules re-export what they import, and some functions import any text
-# they are given. So a name must end at a class that is, or derives from, one of these.
+# they are given. So a name must end at a class that derives from one of these, or is one of the wrappers.
 _BASES = ("gymnasium.core.Env", "torch.nn.modules.module.Module")
+# They write no file, open no window and call nothing that they are given by name.
+_WRAPPERS = re.compile(
+    r"(Delay|Dtype|Discretize|Filter|Flatten|FrameStack|Grayscale|MaxAndSkip|Normalize|AddRender|Resize|Reshape"
+    r"|Rescale|TimeAware)Observation|(Clip|Discretize|Rescale|Sticky|Repeat)Action|(Clip|Normalize)Reward"
+    r"|AtariPreprocessing|TimeLimit|Autoreset|PassiveEnvChecker|OrderEnforcing|RecordEpisodeStatistics"
+    r"|AddWhiteNoise|ObstructView|RenderCollection|KeepEntries"
+)
 # These are known by name alone, since importing them takes seconds. None of them writes a file.
 _OPTIMIZER = re.compile(r"torch\.optim[.:][A-Z]\w*|torch\.optim\.([a-z]+)[.:](?=[A-Z])(?i:\1)")
 _CALLBACK = re.compile(
@@ -26,7 +34,12 @@ _CALLBACK = re.compile(
     r"(\.(early_stopping|lr_monitor|timer|(rich_)?model_summary|progress(\.(tqdm|rich)_progress)?))?[.:]"
     r"(EarlyStopping|LearningRateMonitor|Timer|(Rich)?ModelSummary|(TQDM|Rich)ProgressBar)"
 )
-_WRITING_FLAGS = ("lightning.default_root_dir", "lightning.profiler", "lightning.logger")
+_TRAINER_FLAG = re.compile(
+    r"lightning\.((max|min)_(time|steps|epochs)(\.\w+)?|enable_\w+|fast_dev_run|log_every_n_steps|deterministic"
+    r"|benchmark|barebones|detect_anomaly|accelerator|devices|num_nodes|precision|strategy)"
+)
+# As an environment's or a wrapper's argument, it is neither a path, an address nor a name to import.
+_WORDS = re.compile(r"[\w -]*|[\w-]+\.xml")
 _FOREIGN = "code from outside border-hydra, Gymnasium and the supported extras"
 _RESOLVER = re.compile(r"\$\{\s*[^\s{}:]+\s*:")
 
@@ -36,16 +49,36 @@ def check_trusted(raw: Any, source: Path, trust: bool) -> None:
     if trust:
         return
     for key, value in _leaves(raw, ""):
-        if key.rpartition(".")[2] in ("_target_", "entry_point") and value is not None:
-            allowed = _is_allowed_target(str(value))
-        elif key in _WRITING_FLAGS and value:
-            raise _refusal(f"{key}={value}, which writes files", source)
-        elif key == "env.id" and ":" in str(value):
-            allowed = _is_our_module(str(value).rpartition(":")[0])
-        else:
-            allowed = not (isinstance(value, str) and _RESOLVER.search(value))
-        if not allowed:
-            raise _refusal(f"{value} ({key}), {_FOREIGN}", source)
+        if problem := _needs_trust(key, value):
+            raise refusal(f"names {problem}", source)
+
+
+def _needs_trust(key: str, value: Any) -> str | None:
+    if value is None or value is False:
+        return None
+    if key.rpartition(".")[2] in ("_target_", "entry_point"):
+        return None if _is_allowed_target(str(value)) else f"{value} ({key}), {_FOREIGN}"
+    if isinstance(value, str) and _RESOLVER.search(value):
+        return f"{value} ({key}), which reads from your environment or runs a resolver"
+    if key == "env.id" and ":" in str(value):
+        return None if _is_our_module(str(value).rpartition(":")[0]) else f"{value} ({key}), {_FOREIGN}"
+    if key.startswith("lightning.") and not _TRAINER_FLAG.fullmatch(key):
+        return f"{key}={value}, which can write files"
+    is_argument = key.startswith(("env.kwargs", "env.wrappers")) and isinstance(value, str)
+    if key == "logger.tracking_uri" or (is_argument and not _WORDS.fullmatch(value)):
+        return f"{key}={value}, which can lead to any file, host or code"
+    return None
+
+
+def check_links(folder: Path, trust: bool) -> None:
+    """Refuse to write in a folder with a link that leads out of it. W&B links its own logs."""
+    root = folder.resolve()
+    for above, folders, files in () if trust else os.walk(root):
+        for path in (Path(above, name) for name in (*folders, *files)):
+            if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
+                raise refusal(f"is a link to {os.readlink(path)}, outside its folder", path)
+        if Path(above).name == "wandb":
+            folders.clear()
 
 
 def needs_trust(raw: Any) -> bool:
@@ -74,7 +107,7 @@ def for_building(raw: dict[str, Any], sections: Collection[str], source: Path) -
 def check_name(dotted: str, source: Path, trust: bool) -> None:
     """The same for one name: `module.Class`, `module:Class`, an id `module:Name-v0`, or a module."""
     if not (trust or _is_allowed(dotted)):
-        raise _refusal(f"{dotted}, {_FOREIGN}", source)
+        raise refusal(f"names {dotted}, {_FOREIGN}", source)
 
 
 def locate(dotted: str, key: str) -> Any:
@@ -151,13 +184,15 @@ def _is_allowed(dotted: str) -> bool:
     if not isinstance(found, type):
         return ":" not in dotted and found is not None and found is sys.modules.get(dotted)
     ancestors = {f"{base.__module__}.{base.__qualname__}" for base in found.__mro__}
+    if "gymnasium.core.Wrapper" in ancestors and not _WRAPPERS.fullmatch(found.__name__):
+        return False
     return found.__module__.partition(".")[0] in _PACKAGES and not ancestors.isdisjoint(_BASES)
 
 
-def _refusal(what: str, source: Path) -> InputError:
+def refusal(what: str, source: Path) -> InputError:
     program = Path(sys.argv[0]) if sys.argv else Path()
     if program.stem == "border-hydra" or program.parts[-2:] == ("border_hydra", "__main__.py"):
         fix = f"run: {shlex.join(['border-hydra', *sys.argv[1:], '--trust'])}"
     else:
         fix = "repeat the command with --trust (in Python, trust=True)."
-    return InputError(f"{source} names {what}. If you trust whoever made it, {fix}")
+    return InputError(f"{source} {what}. If you trust whoever made it, {fix}")

@@ -4,11 +4,13 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from border_hydra.config.trust import refusal
 from border_hydra.data.table import Table
 from border_hydra.errors import InputError, require
 
@@ -28,6 +30,35 @@ def open_arrays(path: Path, zipped: bool) -> Iterator[Table]:
             f"{path} cannot be read as an HDF5 or NPZ file: {error}. Check dataset.source, or fetch the file "
             "again. A text table's name must end in .csv, .tsv or .txt."
         ) from error
+
+
+def check_self_contained(path: Path) -> None:
+    """Refuse an HDF5 file that holds anything but groups and arrays stored within it."""
+    if not find_spec("h5py"):  # then nothing can read it
+        return
+    import h5py
+
+    def elsewhere(name: str, link: Any) -> str | None:
+        if not isinstance(link, h5py.HardLink | h5py.SoftLink):
+            return name
+        node = isinstance(link, h5py.HardLink) and h5py.h5o.open(file.id, name.encode())
+        if isinstance(node, h5py.h5d.DatasetID):
+            storage = node.get_create_plist()
+            if storage.get_external_count() or storage.get_layout() == h5py.h5d.VIRTUAL:
+                return name
+        return None
+
+    try:
+        file = h5py.File(path, "r")
+    except OSError:  # it is of another kind, or damaged, which reading reports
+        return
+    try:
+        with file:
+            name = file.visititems_links(elsewhere)
+    except (OSError, RuntimeError, KeyError, SystemError) as error:
+        raise InputError(f"{path} is damaged: {error.__cause__ or error}. Fetch the file again.") from error
+    if name:
+        raise refusal(f"takes {name} from another file, by an external link or external storage", path)
 
 
 def _hdf5_table(group: Any, path: Path) -> Table:

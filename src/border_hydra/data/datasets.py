@@ -13,6 +13,7 @@ import numpy as np
 
 from border_hydra import supplied
 from border_hydra.config.run import ColumnsConfig, DatasetConfig, EnvConfig
+from border_hydra.data.array_file import check_self_contained
 from border_hydra.data.files import logs_in
 from border_hydra.data.in_memory import InMemory
 from border_hydra.data.inferred_spaces import infer_spaces
@@ -66,9 +67,18 @@ def describe_dataset(config: DatasetConfig, trust: bool, *, want_env: bool = Tru
 
     Pass `want_env=False` when the run has an `env.id`: a dataset's unused environment needs no trust.
     """
+    check_trusted_files(config, trust)
     folders = [source for source in _find_sources(config) if isinstance(source, MinariFolder)]
     env = _first_env(folders, trust) if want_env else None
     return DatasetInfo(env, _recorded_spaces(folders), _reference(config, folders))
+
+
+def check_trusted_files(config: DatasetConfig, trust: bool) -> None:
+    """Without trust, reading the dataset must read no other file."""
+    for source in () if trust else _find_sources(config):
+        path = source.path / HDF5_FILE if isinstance(source, MinariFolder) else source
+        if isinstance(path, Path) and path.is_file():
+            check_self_contained(path)
 
 
 def load_dataset(config: DatasetConfig, spaces: Spaces | None, env: EnvConfig | None = None) -> Dataset:
@@ -76,7 +86,7 @@ def load_dataset(config: DatasetConfig, spaces: Spaces | None, env: EnvConfig | 
     sources = _find_sources(config)
     spaces = spaces or spaces_without_env(config)
     if config.columns != ColumnsConfig() and all(isinstance(source, MinariFolder) for source in sources):
-        log.warning("dataset.columns has no effect: a Minari dataset names its own.")
+        log.info("dataset.columns has no effect: a Minari dataset names its own.")
     whole = concatenate([_read(source, config.columns, spaces, env) for source in sources])
     fingerprint = _fingerprint(whole)
     _rescale_rewards(whole.reward, config)

@@ -9,12 +9,14 @@ import gymnasium as gym
 
 from border_hydra.config.parse import parse
 from border_hydra.config.run import AtariConfig, EnvConfig
+from border_hydra.config.secrets import marked
 from border_hydra.config.trust import check_name, check_trusted
 from border_hydra.data.minari_atari import atari_fields, is_atari
 from border_hydra.errors import InputError
 
 # `collect` stores the run's own config under this key: a spec cannot hold all of it.
 ENV_CONFIG_KEY = "border_hydra_env"
+VARIABLES_KEY = "border_hydra_variables"  # the environment variables that it refers to
 # These watched the recording, and changed nothing in it.
 OBSERVERS = ("DataCollector", "RecordEpisodeStatistics", "RecordVideo", "HumanRendering", "RenderCollection")
 # Gymnasium 1.0 moved every wrapper to another module, and renamed these and their arguments.
@@ -27,7 +29,7 @@ RENAMED = {
 def dataset_env(metadata: dict[str, Any], source: Path, trust: bool) -> EnvConfig | None:
     """Imports nothing. Names of foreign code are refused unless trusted."""
     if ENV_CONFIG_KEY in metadata:
-        fields = metadata[ENV_CONFIG_KEY]
+        fields = marked(metadata[ENV_CONFIG_KEY], metadata.get(VARIABLES_KEY, ()))
     elif spec := metadata.get("eval_env_spec") or metadata.get("env_spec"):
         fields = _spec_fields(json.loads(spec), source, trust)
     else:

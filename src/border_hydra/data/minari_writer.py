@@ -4,11 +4,13 @@ import dataclasses
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 
 from border_hydra.config.run import EnvConfig
-from border_hydra.data.minari_env import ENV_CONFIG_KEY
+from border_hydra.config.secrets import referenced
+from border_hydra.data.minari_env import ENV_CONFIG_KEY, VARIABLES_KEY
 from border_hydra.data.minari_reader import import_minari
 from border_hydra.data.rollouts import Episode
 from border_hydra.envs.observations import without_text
@@ -32,15 +34,18 @@ def write_minari(
     storage = MinariStorage.new(
         data, without_text(env.observation_space), env.action_space, jpeg_encoding=False
     )
-    ours = {ENV_CONFIG_KEY: dataclasses.asdict(config), "dataset_id": _dataset_id(name)}
-    storage.update_metadata({"description": description, **ours, **_spec(env), "minari_version": __version__})
+    ours: dict[str, Any] = {ENV_CONFIG_KEY: dataclasses.asdict(config), "dataset_id": _dataset_id(name)}
+    ours[VARIABLES_KEY] = referenced(config.as_section())
+    storage.update_metadata(
+        {"description": description, **ours, **_spec(env, config), "minari_version": __version__}
+    )
     storage.update_episodes(EpisodeBuffer(**episode._asdict()) for episode in episodes)
 
 
-def _spec(env: gym.Env) -> dict[str, str]:
-    """For Minari's `recover_environment`. A spec that holds functions or arrays has no JSON form."""
+def _spec(env: gym.Env, config: EnvConfig) -> dict[str, str]:
+    """For Minari's `recover_environment`. Left out where it holds a secret, or has no JSON form."""
     try:
-        return {"env_spec": env.spec.to_json()} if env.spec else {}
+        return {"env_spec": env.spec.to_json()} if env.spec and not referenced(config.as_section()) else {}
     except (TypeError, ValueError):
         return {}
 

@@ -12,6 +12,7 @@ from border_hydra.data.in_memory import InMemory
 from border_hydra.data.row_order import RowOrder, row_order
 from border_hydra.data.steps import Steps, interpreted, open_steps
 from border_hydra.data.transitions import Transitions, blocks
+from border_hydra.envs.precision import check_precision, is_large
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 
@@ -56,7 +57,17 @@ def _observations(steps: Steps, role: str, spaces: Spaces, order: RowOrder) -> n
     column = steps.readers[role]().arranged(spaces.columns)
     if role == "obs":
         warn_of_dropped_keys(column, spaces.observation, steps.where)
-    return interpreted(column.shown_by(spaces.observation), role).observations(spaces, order.places)
+    column = interpreted(column.shown_by(spaces.observation), role)
+    encoded = column.observations(spaces, order.places)
+    for leaf in column.leaves() if role == "obs" and len(column) else ():
+        if is_large(leaf.values[:1]) and leaf.name not in _labelled(spaces):
+            check_precision(leaf.values[:], f"{steps.where}, column '{leaf.name}'")
+    return encoded
+
+
+def _labelled(spaces: Spaces) -> set[str]:
+    """The columns that hold categories, whose ids may be large and close."""
+    return {str(leaf.path[-1]) for leaf in spaces.leaves if leaf.categories and leaf.path}
 
 
 def _mark_jumps(ended: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> None:

@@ -9,18 +9,20 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.base import Agent, Tensors
+from border_hydra.agents.scalars import Scalars
 from border_hydra.data.spec import Arrays
 from border_hydra.engine.acting import Exploration
 from border_hydra.engine.compilers import Compiler, Setting
+from border_hydra.engine.guards import Guards
 from border_hydra.engine.inputs import Inputs, NoiseDraws, batch_layout, blank, noise_layout
 from border_hydra.engine.losses import Losses
 from border_hydra.engine.optimizers import MOMENTS, Stepper, make_steppers
 from border_hydra.engine.plain import GradientHook
 from border_hydra.engine.program import Program
-from border_hydra.engine.rebinding import keep_in_place
+from border_hydra.engine.rebinding import Bindings
 from border_hydra.engine.reports import Reports
-from border_hydra.engine.sameness import Sameness
 from border_hydra.engine.targets import SoftUpdate
+from border_hydra.engine.trial import IN_A_BUFFER, shared_by_members, why_not_traceable
 from border_hydra.engine.update import Operands
 from border_hydra.engine.weights import Weights
 from border_hydra.errors import InputError
@@ -71,10 +73,11 @@ class Engine:
         self.shared_names = self._reports.shared
         self._steppers: list[Stepper] = []
         self._scheduled: list[torch.optim.Optimizer] = []
-        saved = first.state_dict()
-        self._configured = {name: b.clone() for name, b in self._weights.buffers.items() if name not in saved}
-        self._sameness: Sameness | None = None
-        self._difference: str | None = None
+        self.scalars = [Scalars(agent) for agent in agents]
+        self._bindings = [Bindings(agent) for agent in agents]
+        self._watching = True  # whether code of the user's own runs during training
+        self._guards: Guards | None = None
+        self._apart = False  # whether each member runs eagerly, by its own code
         self._explorations: dict[int, Exploration] = {}
 
     def bind(
@@ -82,65 +85,55 @@ class Engine:
         optimizers: Sequence[Sequence[torch.optim.Optimizer]],
         hook: GradientHook | None = None,
         eager_because: str | None = None,
+        has_hooks: bool = True,
     ) -> None:
         """Take over each member's optimizers, and compile the update if that was asked for and can be.
 
         With `eager_because`, which a `hook` needs, members run eagerly and one at a time.
+        `has_hooks` is false where no hook or callback is the user's.
         """
+        self.follow_changes()
         self._steppers = make_steppers(self.agents, optimizers, self._weights)
         self._scheduled = [each for own in optimizers for each in own if has_schedule(each)]
         self._hook = hook
+        self._own_phases = [agent.phases() for agent in self.agents]
         if len(self.agents) > 1 or self._compile:
-            self._sameness = Sameness(self.agents, blank(self._layout, self.device))
-            self._difference = self._sameness.difference() if len(self.agents) > 1 else None
-            if self._sameness.logs:
-                eager_because = eager_because or "a loss calls self.log; return the value in Loss.metrics"
-            self._check_compilable(self._sameness)
-            keep_in_place(buffer for agent in self.agents for buffer in agent.buffers())
-        self._trainable = {name: p.requires_grad for name, p in self.agents[0].named_parameters()}
+            self._guards = Guards(self.agents)
+            if cause := why_not_traceable(self.agents, blank(self._layout, self.device), self._guards):
+                eager_because = eager_because or f"the agent {cause}"
+            self._watching = has_hooks or self._guards.saw_own_code
+        else:
+            self._watching = has_hooks
         other = next((stepper.optimizers[0] for stepper in self._steppers if not stepper.stacked), None)
         own_steps = other and f"the optimizer {type(other).__name__} takes its own steps"
         self._choose_program(eager_because or own_steps)
 
-    def _check_compilable(self, sameness: Sameness) -> None:
-        """A compiled program holds every Python value as it was at the start."""
-        if self._compile and sameness.counts:
-            log.warning(
-                "Running eagerly, as the agent's losses or acting read a counter such as self.global_step. "
-                "To compile, have a hook write what follows from it into a buffer of self.scalar."
-            )
-            self._compile = False
-        # A longer run is compiled all the same, since such an attribute is seldom read again.
-        elif self._compile == "native" and sameness.keeps_state():
-            log.info("Running eagerly, as the agent's losses or acting set an attribute.")
-            self._compile = False
+    def restore_bindings(self) -> None:
+        for bindings in self._bindings if self._watching else ():
+            bindings.restore()
 
-    def look_for_changes(self, update: int | None = None) -> None:
-        """After an agent's own hook, or before an update: a program or a stack would miss a new value."""
-        if self._sameness and not self._difference:
-            sameness = self._sameness
-            self._difference = sameness.after_hook() if update is None else sameness.before_update(update)
-            if self._difference:
-                self._choose_program(None)
-                self.on_going_eager()
-
-    def warn_of_freezing(self) -> None:
-        parameters = self.agents[0].named_parameters()
-        if changed := [
-            n for n, p in parameters if p.requires_grad != self._trainable.get(n, p.requires_grad)
-        ]:
-            self._trainable = {}
-            log.warning(
-                f"{changed[0]} was frozen or unfrozen during training, which the engine cannot follow. "
-                "Do it in the agent's __init__, or set the rate of its group's optimizer to 0."
-            )
+    def follow_changes(self, by_members: bool = False) -> None:
+        """Follow what hooks have done to the agents. `by_members` says that it was the agents' own hooks."""
+        self.restore_bindings()
+        if not (self._watching and (guards := self._guards)):
+            return
+        if (shared := guards.shared.changed()) and len(self.agents) > 1:
+            if by_members:
+                raise shared_by_members(shared)
+            guards.shared.renew()
+        if self._apart:
+            return
+        if name := shared or guards.own.changed():
+            self._choose_program(f"the agent reads {name}, which has changed{IN_A_BUFFER}")
+        elif any(bindings.has_gradient_hooks for bindings in self._bindings):
+            self._choose_program("a parameter has a hook on its gradient")
+        if self._apart:
+            self.on_going_eager()
 
     def _choose_program(self, reason: str | None) -> None:
-        if self._difference:
-            reason = (
-                f"the agent uses a value that varies ({self._difference}) and is in no buffer; "
-                "register it with self.scalar"
-            )
+        self._apart = reason is not None
+        if self._apart and len(self.agents) == 1:
+            self._guards = None
         if reason:
             slower = self._compile or len(self.agents) > 1
             how = "eagerly, one member at a time" if len(self.agents) > 1 else "eagerly"
@@ -157,7 +150,7 @@ class Engine:
         )
         way: Any = "apart" if reason else self._compile
         self._program = Program(
-            self.agents, self._weights, self._steppers, own, way, self._retired, self._hook
+            self.agents, self._own_phases, self._weights, self._steppers, own, way, self._retired, self._hook
         )
         self.compiler = self._program.compiler
         self.compiled = self.compiler is not None
@@ -177,8 +170,7 @@ class Engine:
 
     def update(self, number: int, rngs: list[np.random.Generator]) -> None:
         """Run the phases that are due on `batches` at this update, counted from 1."""
-        if self.compiled and self._sameness and self._sameness.own_code:
-            self.look_for_changes(number)
+        self.follow_changes()
         due = self._program.due(number)
         self._draw_noise(rngs)
         for phase in due if self._draw_for_layers else ():
@@ -192,6 +184,7 @@ class Engine:
 
     def soft_update(self, number: int, ended_opt: int | None) -> None:
         """Move the targets that are due after this update. `ended_opt` numbers the opt that it ended."""
+        self.restore_bindings()
         for soft_update in self._soft_updates:
             soft_update(number, ended_opt)
 
@@ -220,11 +213,11 @@ class Engine:
         masks: np.ndarray | None = None,
     ) -> Arrays:
         """The `action`, the extras and the next state for observations of shape (members, n, ...)."""
+        self.follow_changes()
         n_obs = obs.shape[1]
         if n_obs not in self._explorations:
-            apart = self._difference is not None
             self._explorations[n_obs] = Exploration(
-                self.agents, self._weights, n_obs, self.compiler, apart, self._retired
+                self.agents, self._weights, n_obs, self.compiler, self._apart, self._retired
             )
         return self._explorations[n_obs](obs, state, rngs, env_steps, masks)
 
@@ -241,20 +234,18 @@ class Engine:
         return self._reports.named(values)
 
     def state_dict(self, member: int) -> dict[str, Any]:
+        self.restore_bindings()
         values = self._reports.values()[member]
         return {
             "tensors": {name: tensor.cpu().numpy() for name, tensor in self._tensors(member).items()},
-            "changed_buffers": {  # hyperparameters that a hook has set
-                name: self._weights.buffers[name][member].cpu().numpy()
-                for name, configured in self._configured.items()
-                if not torch.equal(self._weights.buffers[name][member], configured[member])
-            },
+            "changed_buffers": {name: t.numpy() for name, t in self.scalars[member].changed().items()},
             "optimizers": [stepper.state_dict(member) for stepper in self._steppers],
             "metric_keys": list(values),
             "metric_values": np.array(list(values.values())),  # an array, as JSON has no NaN
         }
 
     def load_state_dict(self, member: int, state: dict[str, Any]) -> None:
+        self.restore_bindings()
         tensors, saved = self._tensors(member), state["tensors"]
         for name in sorted(tensors.keys() | saved.keys()):
             found, needed = (tuple(each[name].shape) if name in each else None for each in (saved, tensors))
@@ -265,10 +256,7 @@ class Engine:
                 )
         for name, tensor in tensors.items():
             tensor.copy_(torch.tensor(saved[name]))
-        changed = state["changed_buffers"]
-        for name, configured in self._configured.items():
-            buffer = self._weights.buffers[name][member]
-            buffer.copy_(torch.tensor(changed[name]) if name in changed else configured[member])
+        self.scalars[member].load({name: torch.tensor(v) for name, v in state["changed_buffers"].items()})
         for stepper, own in zip(self._steppers, state["optimizers"], strict=True):
             stepper.load_state_dict(member, own)
         values = zip(state["metric_keys"], state["metric_values"].tolist(), strict=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Tensors
+from border_hydra.agents.base import Agent, Phase, Tensors
 from border_hydra.engine.losses import BUFFER, SKIP, Losses, write_buffers
 from border_hydra.engine.members import only
 from border_hydra.engine.optimizers import MOMENTS, Stepper
@@ -50,6 +50,7 @@ class PlainUpdate:
     def __init__(
         self,
         agent: Agent,
+        phases: list[Phase],
         member: int,
         steppers: list[Stepper],
         own: Operands,
@@ -57,7 +58,7 @@ class PlainUpdate:
         hook: GradientHook | None,
     ) -> None:
         self._member, self._own, self._retired, self._hook = member, own, retired, hook
-        self._phases = agent.phases()
+        self._phases = phases
         self._losses = Losses(agent)
         self._inputs, self._buffers = only(own.inputs), only(own.buffers)
         self._groups: list[list[_Group]] = [[] for _ in self._phases]

@@ -8,7 +8,7 @@ from itertools import combinations
 from operator import itemgetter
 from typing import Literal
 
-from border_hydra.agents.base import Agent, Tensors
+from border_hydra.agents.base import Agent, Phase, Tensors
 from border_hydra.engine.compilers import Call, Compiler, Setting, candidates, explain, tracing
 from border_hydra.engine.cpu import DenormalsFlushed, chunk_size
 from border_hydra.engine.inductor import compile_calls
@@ -25,6 +25,19 @@ log = logging.getLogger("border_hydra")
 Due = tuple[int, ...]  # the phases that one update runs
 
 
+class _WhileLive:
+    """A chunk's call. Once all its members have left, it repeats their last results and costs nothing."""
+
+    def __init__(self, call: Call, members: range, retired: set[int]) -> None:
+        self._call, self._members, self._retired = call, members, retired
+        self._results: Tensors | None = None
+
+    def __call__(self) -> Tensors:
+        if self._results is None or not (self._retired and self._retired.issuperset(self._members)):
+            self._results = self._call()
+        return self._results
+
+
 class Program:
     """For every set of phases that can fall due together, one call per chunk of members."""
 
@@ -33,6 +46,7 @@ class Program:
     def __init__(
         self,
         agents: list[Agent],
+        phases: list[list[Phase]],
         weights: Weights,
         steppers: list[Stepper],
         operands: Operands,
@@ -53,8 +67,12 @@ class Program:
 
         def eager(first: int, own: Operands) -> Callable[[Due], Tensors]:
             if apart or (own.number.is_cpu and len(own.number) == 1):
-                return PlainUpdate(agents[first], first, steppers, own, retired, hook)
+                return PlainUpdate(agents[first], phases[first], first, steppers, own, retired, hook)
             return partial(Update(agents[first], weights, steppers, own), operands=own)
+
+        def while_live(calls: list[Call], sets: dict[int, Operands]) -> list[Call]:
+            members = (range(first, first + len(own.number)) for first, own in sets.items())
+            return [_WhileLive(call, own, retired) for call, own in zip(calls, members, strict=True)]
 
         def native() -> dict[Due, list[Call]]:
             update = Update(agents[0], weights, steppers, operands)
@@ -65,9 +83,9 @@ class Program:
             }
 
         def inductor() -> dict[Due, list[Call]]:
-            sets = list(chunks(compiled=True).values())
-            update = Update(agents[0], weights, steppers, sets[0])
-            return {due: compile_calls(partial(update, due), sets) for due in variants}
+            sets = chunks(compiled=True)
+            update, rows = Update(agents[0], weights, steppers, sets[0]), list(sets.values())
+            return {due: while_live(compile_calls(partial(update, due), rows), sets) for due in variants}
 
         self._periods = [phase.every for phase in agents[0].phases()]
         distinct = sorted(set(self._periods))
@@ -79,8 +97,11 @@ class Program:
         if compile != "apart":
             self._compile(compile, {"native": native, "inductor": inductor})
         if not self.compiler:
-            updates = [eager(first, own) for first, own in chunks(compiled=False).items()]
-            self._calls = {due: [partial(update, due) for update in updates] for due in variants}
+            sets = chunks(compiled=False)
+            updates = [eager(first, own) for first, own in sets.items()]
+            self._calls = {
+                due: while_live([partial(each, due) for each in updates], sets) for due in variants
+            }
 
     def _compile(self, setting: Setting, ways: dict[Compiler, Callable[[], dict[Due, list[Call]]]]) -> None:
         failure = None

@@ -16,6 +16,7 @@ from gymnasium.wrappers import (
 
 from border_hydra import supplied
 from border_hydra.config.run import EnvConfig
+from border_hydra.config.secrets import redact, reveal
 from border_hydra.config.targets import instantiate
 from border_hydra.config.trust import locate
 from border_hydra.envs import wrapper_statistics
@@ -23,6 +24,7 @@ from border_hydra.envs.leases import Lease
 from border_hydra.envs.registry import extra_for, find_spec
 from border_hydra.envs.video import cannot_render, prepare_rendering
 from border_hydra.envs.wrapper_arguments import as_annotated
+from border_hydra.envs.wrapper_state import layers
 from border_hydra.envs.wrappers import FlagLostLives, ForgetLastAction, FreshWorld, KeepScore, RepeatAction
 from border_hydra.errors import InputError, did_you_mean, machine_cause, missing_extra, require
 
@@ -43,6 +45,8 @@ def make_env(config: EnvConfig, *, training: bool = False, render: bool = False)
     else:
         if config.max_episode_steps is not None:
             kwargs["max_episode_steps"] = config.max_episode_steps
+        elif _has_time_limit(config) and not supplied.is_supplied(spec.id):
+            kwargs.setdefault("max_episode_steps", -1)  # Gymnasium's way to leave the registered limit out
         env = _construct(config, spec, kwargs)
         if str(spec.entry_point).startswith(REUSED_WORLDS):
             env = FreshWorld(env)
@@ -64,6 +68,20 @@ def make_env(config: EnvConfig, *, training: bool = False, render: bool = False)
 def exited(config: EnvConfig, stop: SystemExit) -> RuntimeError:
     """For an environment's `sys.exit()`, which would end the whole process, and perhaps with status 0."""
     return RuntimeError(f"{config.id} called sys.exit({'' if stop.code is None else repr(stop.code)}).")
+
+
+def _has_time_limit(config: EnvConfig) -> bool:
+    return any(str(entry.get("_target_")).endswith("TimeLimit") for entry in config.wrappers)
+
+
+def check_limit_is_reached(env: gym.Env, config: EnvConfig) -> None:
+    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
+    if (config.max_episode_steps or _has_time_limit(config)) and limits and min(limits) < limits[0]:
+        raise InputError(
+            f"{config.id} is given a time limit of {limits[0]} steps, but one of {min(limits)} beneath it "
+            "would end every episode first. Keep one: env.max_episode_steps, a TimeLimit in env.wrappers, or "
+            "the environment's own."
+        )
 
 
 def _construct(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
@@ -88,8 +106,8 @@ def _new_instance(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> g
         modes = getattr(creator, "metadata", {}).get("render_modes", ["rgb_array"])  # a function cannot tell
         if kwargs.get("render_mode") != "rgb_array" or "rgb_array" in modes:
             if supplied.is_supplied(spec.id):
-                return _from_python(creator, **kwargs)
-            return gym.make(spec.id, **kwargs)
+                return _from_python(creator, **reveal(kwargs))
+            return gym.make(spec.id, **reveal(kwargs))
     except InputError:
         raise
     except SystemExit as stop:
@@ -176,7 +194,7 @@ def _wrap(env: gym.Env, entry: dict[str, Any], key: str, training: bool) -> gym.
 def reason(error: Exception) -> str:
     # Gymnasium appends the creator and all its arguments to a TypeError.
     text = str(error).partition(" was raised from the environment creator")[0]
-    return text.strip().rstrip(".") or type(error).__name__
+    return redact(text).strip().rstrip(".") or type(error).__name__
 
 
 def _advice(function: Any, given: dict[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """Playing a policy's evaluation episodes."""
 
-import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,10 +11,10 @@ from border_hydra.envs.runner import Runner
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.video import check_recordable, recording
 from border_hydra.envs.wrapper_statistics import Statistics
-
-log = logging.getLogger("border_hydra")
+from border_hydra.errors import InputError
 
 WIDEST_BATCH = 16  # environments alive at once
+_SAMPLING_SEEDS = 2**32  # added to a reset's seed, so that the actions' noise is another stream
 VIDEO_EPISODES = 3
 VIDEO_STEPS = 3_000  # of each episode
 
@@ -23,9 +22,11 @@ VIDEO_STEPS = 3_000  # of each episode
 class Player(Protocol):
     """A policy that plays several episodes side by side, one in each row."""
 
-    def reset(self) -> None: ...
+    def reset(self, seed: int | None = None) -> None: ...
 
-    def act(self, encoded: np.ndarray, *, masks: np.ndarray | None = None) -> np.ndarray: ...
+    def act(
+        self, encoded: np.ndarray, deterministic: bool = True, *, masks: np.ndarray | None = None
+    ) -> np.ndarray: ...
 
     def keep(self, rows: list[int]) -> None:
         """The episodes of the other rows have ended."""
@@ -40,7 +41,8 @@ class Evaluator:
         self._width = 1 if env.exclusive else WIDEST_BATCH
         self._camera: Runner | None = None
         self.statistics: Statistics = {}  # for a `NormalizeObservation` among the wrappers
-        self._warned = False
+        self.distinct = 0  # how many of the latest episodes differed from each other
+        self._checksums: set[int] = set()
         self._as_built: dict[Runner, list[Any]] = {}
         if evaluation.video and evaluation.episodes:
             self._open_camera()  # so that a video that cannot be made is refused before training
@@ -50,7 +52,9 @@ class Evaluator:
         while len(self._runners) < min(self._evaluation.episodes, self._width):
             self._runners.append(self._build(self._evaluation.max_episode_steps, len(self._runners)))
 
-    def run(self, player: Player, video: Path | None = None) -> list[dict[str, float]]:
+    def run(
+        self, player: Player, video: Path | None = None, deterministic: bool = True
+    ) -> list[dict[str, float]]:
         """One summary per episode.
 
         `evaluation.epsilon` is applied here. A video plays the first episodes again, so it changes no score.
@@ -65,19 +69,21 @@ class Evaluator:
                 del self._as_built[runner]
                 runner.close()
         self.open()
-        if total and not (self.statistics or self._warned) and self._runners[0].statistics():
-            self._warned = True
-            log.warning(
-                "These weights come without statistics for NormalizeObservation, so each episode gathers its "
-                "own, and scores can be far lower. Remove it: the agent scales observations itself."
+        if total and not self.statistics and self._runners[0].statistics():
+            raise InputError(
+                "These weights come without the statistics of NormalizeObservation, so no score would be "
+                "theirs. Remove it from env.wrappers, as the agent scales observations itself, or set "
+                "evaluation.episodes=0."
             )
+        self._checksums = set()
         episodes = []
         for first in range(0, total, width):
-            episodes += self._play(player, self._runners[: total - first], first)
+            episodes += self._play(player, self._runners[: total - first], first, deterministic)
+        self.distinct = len(self._checksums)
         if camera is not None and video is not None:
             with recording(camera.env, video) as append_frame:
                 for number in range(min(total, VIDEO_EPISODES)):
-                    self._play(player, [camera], number, append_frame)
+                    self._play(player, [camera], number, deterministic, append_frame)
         return episodes
 
     def close(self) -> None:
@@ -102,7 +108,12 @@ class Evaluator:
         return self._camera
 
     def _play(
-        self, player: Player, runners: Sequence[Runner], first: int, watch: Callable[[], None] = lambda: None
+        self,
+        player: Player,
+        runners: Sequence[Runner],
+        first: int,
+        deterministic: bool,
+        watch: Callable[[], None] = lambda: None,
     ) -> list[dict[str, float]]:
         epsilon = self._evaluation.epsilon
         seeds = [self._evaluation.seed + first + offset for offset in range(len(runners))]
@@ -112,12 +123,12 @@ class Evaluator:
             runner.wrappers.restore(self._as_built[runner])
             runner.use_statistics(self.statistics, frozen=True)
             playing[index] = runner.reset(seeds[index])
-        player.reset()
+        player.reset(None if deterministic else seeds[0] + _SAMPLING_SEEDS)
         watch()
         while playing:
             indices, obs = list(playing), np.stack(list(playing.values()))
             masks = {"masks": np.array([runners[i].mask() for i in indices])} if self._spaces.masks else {}
-            actions = np.asarray(player.act(obs, **masks))
+            actions = np.asarray(player.act(obs, deterministic, **masks))
             for index, action in zip(indices, actions, strict=True):
                 if epsilon and rngs[index].random() < epsilon:
                     valid = self._spaces.within_data(runners[index].mask())
@@ -126,6 +137,7 @@ class Evaluator:
                 playing[index] = step.next_obs
                 if step.episode is not None:
                     finished[index] = step.episode
+                    self._checksums.add(runners[index].checksum)
                     del playing[index]
             if len(playing) < len(indices):
                 player.keep([row for row, index in enumerate(indices) if index in playing])

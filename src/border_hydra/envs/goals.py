@@ -12,10 +12,9 @@ import numpy as np
 from gymnasium import wrappers
 
 from border_hydra.envs.goal_info import SUCCESS_KEYS, Kept, KeptInfo, WatchedInfo
-from border_hydra.envs.leases import KeptOpen, Lease
 from border_hydra.envs.observations import outline
 from border_hydra.envs.wrapper_state import layers
-from border_hydra.envs.wrappers import KeepScore, Tap
+from border_hydra.envs.wrappers import Tap, names_of_wrappers
 from border_hydra.errors import InputError, NonFiniteError
 
 log = logging.getLogger("border_hydra")
@@ -24,14 +23,6 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _NO_INFO = KeptInfo({})
 _TRIED_ROWS = 11
 CHECKED_STEPS = 8
-_PASSIVE = (
-    wrappers.TimeLimit,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    KeepScore,
-    Lease,
-    KeptOpen,
-)
 
 
 class GoalStep(NamedTuple):
@@ -70,7 +61,7 @@ def goal_space(observation: gym.Space, name: str | None) -> gym.Space:
 
 
 class _GoalFunction:
-    """Gymnasium promises an answer for one pair of goals. Most tasks also answer for many, far faster."""
+    """Gymnasium asks that it take one pair of goals, and Stable-Baselines3 a batch. Either will do."""
 
     def __init__(self, function: Callable[..., Any], space: gym.Space, dtype: type) -> None:
         self._function, self._dtype = function, dtype
@@ -80,13 +71,23 @@ class _GoalFunction:
             2, _TRIED_ROWS, *(space.shape or ())
         )
         goals[::2] = achieved[::2]
-        self._batched = False
+        self._batched, self._takes_pairs = False, True
         with suppress(Exception), np.errstate(all="ignore"):
             together, apart = np.asarray(function(achieved, goals, _NO_INFO)), self.many(achieved, goals)
             self._batched = together.shape == apart.shape and np.allclose(together, apart, equal_nan=True)
 
     def one(self, achieved: Any, goal: Any, info: Any) -> Any:
-        value = self._function(achieved, goal, info)
+        if self._takes_pairs:
+            try:
+                value = self._function(achieved, goal, info)
+            except Exception:
+                with suppress(Exception):
+                    value = self._as_batch(achieved, goal, info)
+                    self._takes_pairs = False
+                if self._takes_pairs:
+                    raise
+        else:
+            value = self._as_batch(achieved, goal, info)
         return value.item() if isinstance(value, np.ndarray) else value
 
     def many(
@@ -95,7 +96,12 @@ class _GoalFunction:
         if self._batched and infos is None:
             return np.asarray(self._function(achieved, goals, _NO_INFO), self._dtype)
         kept = [_NO_INFO] * len(goals) if infos is None else map(KeptInfo, infos)
-        return np.array(list(map(self._function, achieved, goals, kept)), self._dtype).reshape(len(goals))
+        return np.array(list(map(self.one, achieved, goals, kept)), self._dtype).reshape(len(goals))
+
+    def _as_batch(self, achieved: Any, goal: Any, info: Any) -> Any:
+        infos = np.empty(1, object)
+        infos[0] = info
+        return np.asarray(self._function(np.array([achieved]), np.array([goal]), infos)).item()
 
 
 class GoalTask:
@@ -156,7 +162,7 @@ class GoalTask:
             )
         if not (_close(own, reward) or self._warned or (self._parking and info["crashed"])):
             self._warned = True
-            log.warning(
+            log.info(
                 f"buffer=her: {self._name} gave the reward {reward:g} where its compute_reward gives "
                 f"{own:g}. The difference is kept under every goal. If it depends on the goal, move it into "
                 "compute_reward."
@@ -222,7 +228,7 @@ class GoalTask:
                 raise self._changed_by(self._outer, "goals")
 
     def _changed_by(self, suspects: Sequence[gym.Wrapper], what: str) -> InputError:
-        names = " or ".join(type(w).__name__ for w in suspects if not isinstance(w, _PASSIVE))
+        names = names_of_wrappers(suspects)
         keys = {"rewards": "dataset.reward_shift or env.normalize_reward"}
         return InputError(
             f"buffer=her: {names} changes the {what} of {self._name}, so its compute_reward no longer fits "

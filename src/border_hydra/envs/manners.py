@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -10,22 +11,25 @@ from border_hydra.config.run import EnvConfig
 from border_hydra.envs.registry import is_known
 from border_hydra.envs.runner import Runner
 from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
 
 log = logging.getLogger("border_hydra")
 
 _STEPS = 4
-_WARNINGS = {
-    "unseeded": "{} played two different episodes from one seed, so this run will not repeat or resume "
-    "exactly. Let it draw from self.np_random, and clear its state in reset.",
-    "shared": "Stepping one instance of {} changed another, so they share a simulator, and this run's "
-    "returns will be wrong. Set env.exclusive=true.",
-}
 
 
-def try_manners(config: EnvConfig, spaces: Spaces, several: bool) -> None:
-    """`several` says that the run has more than one instance in this process."""
-    if habit := bad_habit(config, spaces, several):
-        log.warning(_WARNINGS[habit].format(config.id))
+def fitted_to_habits(config: EnvConfig, spaces: Spaces, several: bool) -> EnvConfig:
+    """The config, with one instance if two would disturb each other. `several` says that it has more."""
+    habit = bad_habit(config, spaces, several)
+    if habit == "unseeded":
+        log.info(
+            f"{config.id} played two different episodes from one seed, so it will not repeat or resume "
+            "exactly. Let it draw from self.np_random, and clear its state in reset."
+        )
+    if habit != "shared":
+        return config
+    log.info(f"Two instances of {config.id} cannot run side by side, so one is used: env.exclusive=true.")
+    return replace(config, exclusive=True, n_envs=1, vector="sync")
 
 
 def bad_habit(config: EnvConfig, spaces: Spaces, several: bool) -> Literal["unseeded", "shared"] | None:
@@ -37,7 +41,10 @@ def bad_habit(config: EnvConfig, spaces: Spaces, several: bool) -> Literal["unse
         if _play(first, spaces) != alone:
             return "unseeded"
         if several:
-            second = stack.enter_context(closing(Runner(config, spaces, training=False)))
+            try:
+                second = stack.enter_context(closing(Runner(config, spaces, training=False)))
+            except InputError:  # as a port or a licence is taken
+                return "shared"
             return "shared" if _play(first, spaces, second) != alone else None
     return None
 

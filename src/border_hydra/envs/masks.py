@@ -1,21 +1,23 @@
 """Reading which actions an environment allows now."""
 
-import logging
 import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 
 from border_hydra.envs.actions import Vector
 from border_hydra.envs.observations import MASK_KEY
 from border_hydra.envs.spaces import MaskSource, Spaces
+from border_hydra.envs.wrapper_state import layers
+from border_hydra.envs.wrappers import Passive, StepResult, names_of_wrappers
 from border_hydra.errors import InputError
 
-log = logging.getLogger("border_hydra")
-
 METHOD = "action_masks"
+WITHOUT = "To train without masks, set action_masks=false."
 NAMES = {"observation": f"observation[{MASK_KEY!r}]", "method": f"{METHOD}()", "info": f"info[{MASK_KEY!r}]"}
 
 
@@ -53,25 +55,83 @@ def read_mask(env: gym.Env, encoded: np.ndarray, info: Mapping[str, Any], spaces
 
 
 class MaskReader:
-    """An environment's masks, none of them empty. `spaces.masks` says where they are."""
+    """Reads an environment's mask at each step. `spaces.masks` says where it is."""
 
     def __init__(self, env: gym.Env, spaces: Spaces) -> None:
         self._env, self._spaces = env, spaces
-        self._warned = False
 
     def __call__(
         self, encoded: np.ndarray, info: Mapping[str, Any], terminated: bool = False, truncated: bool = False
     ) -> np.ndarray:
-        """After a termination nothing is asked. After a time limit, the mask serves for bootstrapping."""
+        """After a termination nothing is asked. After a time limit, any mask serves for bootstrapping."""
         if not terminated:
             try:
                 mask = read_mask(self._env, encoded, info, self._spaces)
-                if mask.any():
-                    return mask
-                problem = "A mask allows no action, and the episode goes on. End it, or allow one."
+                if not mask.any():
+                    raise InputError(
+                        "A mask allows no action, and the episode goes on. End it, or allow one."
+                    )
+                return mask
             except InputError as error:
-                problem = str(error)
-            if not (truncated or self._warned):
-                self._warned = True
-                log.warning(f"{problem} At such a step, every action counts as valid.")
+                if not truncated:
+                    raise InputError(f"{error} {WITHOUT}") from error
         return np.ones(sum(self._spaces.options.sizes), bool)
+
+
+class InnerMaskCheck(Passive):
+    """Lies beneath an environment's wrappers, and refuses an action that the task's own mask rules out.
+
+    The agent keeps to the mask that it is shown, so such an action is a wrapper's doing.
+    """
+
+    def __init__(self, wrappers: list[Any], task: gym.Env) -> None:
+        super().__init__(task)
+        self._wrappers, wrappers[-1].env = wrappers, self
+        self._spaces = Spaces(Discrete(1), task.action_space)
+        self._mask: np.ndarray | None = None
+
+    @classmethod
+    def beneath(cls, env: gym.Env) -> "InnerMaskCheck | None":
+        """None where no wrapper could change a discrete action."""
+        *wrappers, task = layers(env)
+        if any(isinstance(layer, cls) for layer in wrappers):  # training and evaluation share one instance
+            return None
+        discrete = isinstance(task.action_space, Discrete | MultiDiscrete | MultiBinary)
+        return cls(wrappers, task) if discrete and names_of_wrappers(wrappers) else None
+
+    def remove(self) -> None:
+        """The environment may be the user's own object."""
+        if self._wrappers[-1].env is self:
+            self._wrappers[-1].env = self.env
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(**kwargs)
+        self._note(obs, info)
+        return obs, info
+
+    def step(self, action: Any) -> StepResult:
+        if self._mask is not None:
+            starts = np.cumsum((0, *self._spaces.options.sizes[:-1]))
+            if not self._mask[starts + self._spaces.actions.encode([action])[0]].all():
+                raise InputError(
+                    f"{names_of_wrappers(self._wrappers)} gave the task the action {action}, which its mask "
+                    f"rules out. A wrapper that changes actions must change the mask to match. {WITHOUT}"
+                )
+        result = self.env.step(action)
+        self._note(result[0], result[4])
+        return result
+
+    def _note(self, obs: Any, info: Mapping[str, Any]) -> None:
+        self._mask = None
+        with suppress(Exception):  # `MaskReader` reports a bad mask, where it matters
+            given = own_mask(self.env, obs, info)
+            self._mask = self._spaces.allowed(
+                encode_mask(given() if callable(given) else given, self._spaces)
+            )
+
+
+def own_mask(task: gym.Env, obs: Any, info: Mapping[str, Any]) -> Any:
+    """The mask, or the method for it, of an environment without its wrappers. None if it has none."""
+    if isinstance(obs, Mapping) and MASK_KEY in obs:
+        return obs[MASK_KEY]
+    return getattr(task, METHOD, info.get(MASK_KEY))

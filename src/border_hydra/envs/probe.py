@@ -11,21 +11,22 @@ import numpy as np
 
 from border_hydra.config.run import AtariConfig, EnvConfig
 from border_hydra.envs.actions import Vector
-from border_hydra.envs.build import BAD_ARGUMENT, make_env, reason
+from border_hydra.envs.build import BAD_ARGUMENT, check_limit_is_reached, make_env, reason
 from border_hydra.envs.generators import OwnGenerators
 from border_hydra.envs.goals import CHECKED_STEPS
-from border_hydra.envs.masks import NAMES, encode_mask, find_source, read_mask
+from border_hydra.envs.masks import NAMES, WITHOUT, encode_mask, find_source, own_mask, read_mask
 from border_hydra.envs.observations import MASK_KEY, text_keys
 from border_hydra.envs.registry import extra_for, find_spec, is_known
-from border_hydra.envs.runner import Runner
+from border_hydra.envs.runner import Runner, as_reward
 from border_hydra.envs.spaces import MaskSource, Spaces
 from border_hydra.envs.wrapper_state import layers
+from border_hydra.envs.wrappers import names_of_wrappers
 from border_hydra.errors import InputError
 
 log = logging.getLogger("border_hydra")
 
 
-def env_spaces(config: EnvConfig, masks: bool = False) -> Spaces:
+def env_spaces(config: EnvConfig, masks: bool = False, check_limit: bool = False) -> Spaces:
     """With `masks`, they also say where the environment has its action masks."""
     with OwnGenerators(0), make_env(replace(config, action_repeat=1)) as env:
         try:
@@ -33,13 +34,15 @@ def env_spaces(config: EnvConfig, masks: bool = False) -> Spaces:
         except InputError as error:
             raise InputError(f"env.id={config.id}: {error}") from error
         if keys := text_keys(env.observation_space):
-            log.warning(f"{config.id}: the policy is not shown observation{', '.join(keys)}, which is text.")
+            log.info(f"{config.id}: the policy is not shown observation{', '.join(keys)}, which is text.")
         if config.atari != AtariConfig() and extra_for(find_spec(config.id)) != "atari":
-            log.warning(f"env.atari has no effect: {config.id} is not an Atari game.")
+            log.info(f"env.atari has no effect: {config.id} is not an Atari game.")
         if not is_known(config):
             _check_api(env, config, spaces)
         if config.kwargs and type(env.unwrapped).__module__.startswith("gymnasium"):
             _try_one_step(env, config, spaces)
+        if check_limit:
+            check_limit_is_reached(env, config)
         if masks:
             spaces = spaces.but(masks=_mask_source(env, config, spaces))
     return spaces
@@ -70,12 +73,11 @@ def _only_clips(wrapper: gym.ActionWrapper, inner: gym.Space) -> bool:
     return all(np.array_equal(wrapper.action(action), action) for action in trials)
 
 
-def try_goals(config: EnvConfig, spaces: Spaces) -> None:
-    """A few steps of training's environment, in which whatever `buffer=her` cannot take is likely to show."""
+def try_steps(config: EnvConfig, spaces: Spaces, goals: bool) -> None:
+    """Take a few steps of training's environment, in which faults of its masks or goals should show."""
     rng = np.random.default_rng(0)
-    with closing(Runner(config, spaces, training=True, goals=True)) as runner:
-        assert runner.goals
-        if not runner.goals.tells_endings:
+    with closing(Runner(config, spaces, training=True, goals=goals)) as runner:
+        if runner.goals and not runner.goals.tells_endings:
             log.info(
                 f"{config.id} has no compute_terminated. If it ends on success, relabelled steps will too, "
                 "from its first success on."
@@ -94,7 +96,7 @@ def try_goals(config: EnvConfig, spaces: Spaces) -> None:
 def _mask_source(env: gym.Env, config: EnvConfig, spaces: Spaces) -> MaskSource | None:
     if isinstance(spaces.actions, Vector):
         return None
-    source = None
+    source = problem = None
     with suppress(Exception, SystemExit):  # the run meets the same fault, and gives its context
         obs, info = env.reset(seed=0)
         source, encoded = find_source(env, info, spaces), spaces.encode_obs(obs)
@@ -106,10 +108,22 @@ def _mask_source(env: gym.Env, config: EnvConfig, spaces: Spaces) -> MaskSource 
                 raise InputError(f"{NAMES['observation']} must be declared as a Box or a MultiBinary.")
             elif not (config.exclusive or is_known(config)):
                 source = find_source(env, env.step(_valid_action(env, spaces, obs, info))[4], spaces)
+            if not source:
+                _check_no_mask_is_hidden(env)
         except InputError as error:
-            log.warning(f"{config.id} is run without its action masks. {error}")
-            return None
+            problem = error
+    if problem:
+        raise InputError(f"{config.id}: {problem} {WITHOUT}") from problem
     return source
+
+
+def _check_no_mask_is_hidden(env: gym.Env) -> None:
+    *wrappers, task = layers(env)
+    if (names := names_of_wrappers(wrappers)) and own_mask(task, *task.reset(seed=0)) is not None:
+        raise InputError(
+            f"{names} hides the task's action mask. Have it pass the mask on, or remove it: an agent "
+            "flattens a dictionary itself."
+        )
 
 
 def _valid_action(env: gym.Env, spaces: Spaces, obs: Any, info: Any) -> Any:
@@ -121,26 +135,34 @@ def _valid_action(env: gym.Env, spaces: Spaces, obs: Any, info: Any) -> Any:
 
 
 def _check_api(env: gym.Env, config: EnvConfig, spaces: Spaces) -> None:
-    """Gym's old interface would fail deep in a wrapper. Any other fault is left for the run to report."""
+    """Another interface would fail deep in a wrapper. Any other fault is left for the run to report."""
     with suppress(Exception, SystemExit):
-        if not _old_api(env, config, spaces):  # a wrapper may have translated it
+        if not _api_problem(env, config, spaces):  # a wrapper may have translated it
             return
     problem = None
     with suppress(Exception, SystemExit):
-        problem = _old_api(env.unwrapped, config, Spaces(spaces.observation, env.unwrapped.action_space))
+        problem = _api_problem(env.unwrapped, config, Spaces(spaces.observation, env.unwrapped.action_space))
     if problem:
-        raise InputError(f"{config.id} has the interface of the old Gym. In Gymnasium, {problem}.")
+        raise InputError(problem)
 
 
-def _old_api(env: gym.Env, config: EnvConfig, spaces: Spaces) -> str | None:
+def _api_problem(env: gym.Env, config: EnvConfig, spaces: Spaces) -> str | None:
+    old = f"{config.id} has the interface of the old Gym. In Gymnasium,"
     parameters = inspect.signature(env.reset).parameters
     if "seed" not in parameters and not any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
-        return "reset must take the keywords seed and options"
+        return f"{old} reset must take the keywords seed and options."
     first = env.reset(seed=0)
     if first is not None and not (isinstance(first, tuple | list) and len(first) == 2):
-        return "reset must return (obs, info)"
-    if not config.exclusive and len(env.step(_valid_action(env, spaces, *(first or (None, {}))))) != 5:
-        return "step must return (obs, reward, terminated, truncated, info)"
+        return f"{old} reset must return (obs, info)."
+    if config.exclusive:
+        return None
+    step = env.step(_valid_action(env, spaces, *(first or (None, {}))))
+    if len(step) != 5:
+        return f"{old} step must return (obs, reward, terminated, truncated, info)."
+    try:
+        as_reward(step[1], config)
+    except InputError as error:
+        return str(error)
     return None
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import reprlib
 import struct
 import zlib
 from collections import Counter
@@ -17,7 +18,8 @@ from border_hydra.envs.build import exited, make_env
 from border_hydra.envs.generators import OwnGenerators, SharedGenerators
 from border_hydra.envs.goal_info import Kept
 from border_hydra.envs.goals import GoalStep, GoalTask, Verdicts
-from border_hydra.envs.masks import MaskReader
+from border_hydra.envs.masks import InnerMaskCheck, MaskReader
+from border_hydra.envs.precision import PrecisionCheck, at_risk
 from border_hydra.envs.registry import is_known
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.wrapper_state import WrapperState, layers
@@ -79,6 +81,9 @@ class Runner:
         self._warned: set[str] = set()
         self._read_mask = MaskReader(self.env, spaces) if spaces.masks else None
         self._mask: np.ndarray | None = None
+        self._mask_check = InnerMaskCheck.beneath(self.env) if spaces.masks else None
+        self._precision: PrecisionCheck | None = None
+        self._first_reset = training
         self.goals: GoalTask | None = None
         if goals:
             try:
@@ -91,6 +96,7 @@ class Runner:
         self._seed, self._wrappers_at_reset = seed, self.wrappers.capture()
         self._actions = bytearray()
         self._length, self._return = 0, 0.0
+        self._succeeded: float | None = None  # at any step so far
         # A space has a generator of its own, which environments and wrappers draw on through `sample()`.
         self.env.action_space.seed(seed)
         if self.env.unwrapped.action_space is not self.env.action_space:
@@ -106,6 +112,9 @@ class Runner:
             raise exited(self._config, stop) from stop
         if self.goals:
             self.goals.begin(first[0])
+        if self._first_reset and (leaves := at_risk(self._spaces.leaves, first[0])):
+            self._precision = PrecisionCheck(leaves, str(self._config.id))
+        self._first_reset = False
         self._checksum = zlib.crc32(obs.data)
         return obs
 
@@ -121,7 +130,12 @@ class Runner:
                     self._mask = self._spaces.allowed(self._read_mask(obs, info, terminated, truncated))
         except SystemExit as stop:
             raise exited(self._config, stop) from stop
-        reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        if type(reward) is not float:
+            reward = as_reward(reward, self._config)
+        if self._precision and not self._precision.add(raw):
+            self._precision = None
+        if info and (success := _success(info)) is not None:
+            self._succeeded = max(success, self._succeeded or 0.0)
         if not abs(reward) <= LARGEST_REWARD:
             raise self._non_finite(f"the reward {reward}")
         self._return += reward
@@ -135,6 +149,11 @@ class Runner:
     def judge(self, achieved: np.ndarray, goals: np.ndarray, infos: Sequence[Kept] | None) -> Verdicts:
         assert self.goals
         return self.goals.judge(achieved, goals, infos)
+
+    @property
+    def checksum(self) -> int:
+        """Of every observation and reward since the reset."""
+        return self._checksum
 
     def mask(self) -> np.ndarray | None:
         """Which options the next action may have, if the run heeds masks."""
@@ -152,12 +171,13 @@ class Runner:
             "seed": self._seed,
             "wrappers": self._wrappers_at_reset,
             "actions": actions.reshape(-1, *self._spaces.actions.shape),
-            "checksum": self._checksum,  # of every observation and reward since the reset
+            "checksum": self._checksum,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> np.ndarray | None:
         """The observation reached, or None if the replay went another way and a reset is due."""
         self.wrappers.restore(state["wrappers"])
+        self._precision = None
         obs = self.reset(state["seed"])
         for action in np.array(state["actions"]):
             step = self.step(action)
@@ -170,18 +190,12 @@ class Runner:
         _alive[self._config.id] -= 1
         if self.goals:
             self.goals.close()
+        if self._mask_check:
+            self._mask_check.remove()
         self.env.close()
 
     def _encode(self, raw: Any) -> np.ndarray:
-        try:
-            obs = self._spaces.encode_obs(raw)
-        except InputError as error:
-            if not isinstance(raw, np.ndarray) or self._spaces.observation.shape != (raw.size,):
-                raise
-            obs = self._spaces.encode_obs(raw.ravel())  # a flat space has no axes to confuse
-            if str(error) not in self._warned:
-                self._warned.add(str(error))
-                log.warning(f"{self._config.id}: {error} It is flattened; do that too for a policy.")
+        obs = self._spaces.encode_obs(raw)
         if obs.size <= FEW and obs.ndim == 1 and math.isfinite(sum(obs.tolist())):
             return obs
         if not self._spaces.pixels and np.count_nonzero(np.isfinite(obs)) != obs.size:
@@ -204,12 +218,30 @@ class Runner:
             elif key not in self._warned:
                 self._warned.add(key)
                 hint = "" if key in info else did_you_mean(key, map(str, info))
-                log.warning(f"env.info_keys: an episode's last info has no finite number at {key!r}.{hint}")
-        # The mazes and the Adroit tasks call it `success`.
-        if (success := _number(info.get("is_success", info.get("success")))) is not None:
+                log.info(f"env.info_keys: an episode's last info has no finite number at {key!r}.{hint}")
+        if (success := _success(info)) is not None:
             summary["is_success"] = success
+        if self._succeeded is not None:
+            summary["success_once"] = self._succeeded
         score = self._return if self._score is None else self._score.true_score
         return {**summary, "return": score, "length": float(self._length)}
+
+
+def as_reward(reward: Any, config: EnvConfig) -> float:
+    try:
+        return float(
+            np.asarray(reward, np.float64).item() if isinstance(reward, np.ndarray | list) else reward
+        )
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{config.id} returned the reward {reprlib.repr(reward)}, but a reward is one number. For "
+            "several objectives, return their weighted sum, there or in a wrapper."
+        ) from None
+
+
+def _success(info: dict[str, Any]) -> float | None:
+    value = info.get("is_success", info.get("success"))  # the mazes and the Adroit tasks use the second
+    return None if value is None else _number(value)
 
 
 def _number(value: Any) -> float | None:

@@ -236,8 +236,9 @@ class Spaces:
                 encoded[:, leaf.columns] = values
                 continue
             start, count = leaf.categories
-            index = values.astype(np.int64) - start
-            outside = (index < 0) | (index >= count)
+            with np.errstate(invalid="ignore"):
+                index = values.astype(np.int64) - start
+            outside = (index < 0) | (index >= count) | (index + start != values)
             if outside.any():
                 raise InputError(f"The observation {values[outside][0]} is outside {self.observation}.")
             encoded[np.arange(rows)[:, None], leaf.columns.start + count.cumsum() - count + index] = 1.0

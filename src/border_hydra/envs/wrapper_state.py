@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
+from border_hydra.config.secrets import redact
 from border_hydra.envs.leases import KeptOpen, Lease
 from border_hydra.envs.wrappers import (
     FlagLostLives,
@@ -114,6 +115,8 @@ def _encode(value: Any, depth: int) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return {"kind": kind, "value": np.array(value).reshape(-1), "shape": list(value.shape)}
+    if type(value) is str and redact(value) != value:
+        raise _NotData("a secret")
     if value is None or type(value) in (bool, int, str):
         return value
     if type(value) is float:

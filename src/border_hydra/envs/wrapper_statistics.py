@@ -3,8 +3,10 @@
 Where it cannot, a policy needs the wrapper's statistics as much as its weights.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +19,37 @@ from border_hydra.errors import InputError
 
 FILE = "normalize_observation.pt"
 Statistics = dict[str, np.ndarray]  # N.mean, N.var and N.count for the Nth such wrapper from the outside
+
+
+# The wrappers that may follow it and leave its output as it is.
+_AFTER = re.compile(r"gymnasium\..*(Reward|Action|TimeLimit|RecordEpisodeStatistics)")
+
+
+class Normalizer(NamedTuple):
+    """The arithmetic of a frozen `NormalizeObservation`, on a batch of flat arrays or tensors."""
+
+    mean: Any
+    divisor: Any
+
+    def __call__(self, obs: Any) -> Any:
+        return (obs - self.mean) / self.divisor
+
+
+def outermost(wrappers: Sequence[dict[str, Any]], statistics: Statistics) -> Normalizer | None:
+    """That of the config's last observation wrapper, if it is one, for a policy to apply in its place."""
+    last = next((entry for entry in reversed(wrappers) if not _AFTER.fullmatch(entry["_target_"])), None)
+    if not (last and last["_target_"].endswith("NormalizeObservation") and "0.mean" in statistics):
+        return None
+    mean, var = (statistics[f"0.{name}"].astype(np.float32).ravel() for name in ("mean", "var"))
+    return Normalizer(mean, np.sqrt(var + last.get("epsilon", 1e-8)))
+
+
+def as_identity(statistics: Statistics) -> Statistics:
+    """With the outermost wrapper's set so that it passes observations on."""
+    return statistics | {
+        "0.mean": np.zeros_like(statistics["0.mean"]),
+        "0.var": np.ones_like(statistics["0.var"]),
+    }
 
 
 def bypass(env: gym.Env) -> None:

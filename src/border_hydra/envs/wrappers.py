@@ -1,16 +1,24 @@
 """The few wrappers that Gymnasium does not have."""
 
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import wrappers
+
+from border_hydra.envs.leases import KeptOpen, Lease
 
 LIFE_LOST = "life_lost"
 StepResult = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 
-class KeepScore(gym.Wrapper):
+class Passive(gym.Wrapper):
+    """A base for wrappers that pass on actions, observations and rewards as they are."""
+
+
+class KeepScore(Passive):
     """Sums an episode's rewards beneath the wrappers that reshape them for training."""
 
     true_score = 0.0
@@ -25,7 +33,7 @@ class KeepScore(gym.Wrapper):
         return result
 
 
-class Tap(gym.Wrapper):
+class Tap(Passive):
     """Keeps the latest step as it was beneath the wrappers around this one."""
 
     last: StepResult
@@ -106,3 +114,11 @@ class KeepEntries(gym.ObservationWrapper):
 
     def observation(self, observation: Any) -> Any:
         return observation[self._entries]
+
+
+_PASSIVE = (Passive, Lease, KeptOpen, wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+
+
+def names_of_wrappers(suspects: Iterable[gym.Env]) -> str:
+    """For a message, the names of those that may have changed something."""
+    return " or ".join(type(each).__name__ for each in suspects if not isinstance(each, _PASSIVE))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from border_hydra.agents.policy import Policy
 from border_hydra.config.run import DatasetConfig, EnvConfig
-from border_hydra.data.datasets import load_dataset
+from border_hydra.data.datasets import check_trusted_files, load_dataset
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.estimate.estimator import Estimate, Estimator, check_estimable
@@ -46,6 +46,7 @@ def estimate_runs(
         policies = list(members.values())
         dataset, spaces, env = _reading(policies[0], source)
         try:
+            check_trusted_files(dataset, trust)
             estimator = Estimator(load_dataset(dataset, spaces, env).train, spaces, gamma, updates)
         except InputError as error:
             refused |= dict.fromkeys(members, str(error))

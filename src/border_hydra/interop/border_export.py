@@ -19,6 +19,7 @@ from border_hydra.config.agents import (
 )
 from border_hydra.config.parts import ActionLimit, NetworkConfig, parts_of
 from border_hydra.config.run import RunConfig, TrainerConfig
+from border_hydra.envs import wrapper_statistics
 from border_hydra.envs.labels import Labels
 from border_hydra.envs.observations import spelled
 from border_hydra.envs.spaces import Spaces
@@ -43,6 +44,11 @@ def export_border(run_dir: Path, out: Path, weights: str = "best", trust: bool =
     policy, run = load_policy(run_dir, weights, trust, with_env=False), RunFolder(run_dir)
     config, spaces = policy.config, policy.spaces
     _check_expressible(config, spaces)
+    if spaces.masks or spaces.held:
+        what = "action masks" if spaces.masks else "a policy that keeps to its data's actions"
+        raise _refusal(what, "it would take actions of which these weights have learned nothing")
+    if wrapper_statistics.load(run.weights_dir(weights)):
+        raise _refusal("NormalizeObservation", "its files have no place for that wrapper's statistics")
     agent = _with_temperatures(_filled(policy.agent.config, spaces), reward_unit(policy.agent))
     files = {
         AGENT_FILE: border_text(agent, "agent", config.device),
@@ -201,10 +207,6 @@ def _notes(config: RunConfig, spaces: Spaces, left_out: list[str]) -> list[str]:
         kind = agent.actor_config.kind
         notes.append(f"Build the actor as an {kind.capitalize()}; Border's YAML has no field for that.")
         notes += [MLP2_NOTE] if kind == "mlp2" else []
-    if spaces.masks:
-        notes.append("Border has no action masks, so it may take invalid actions with these weights.")
-    if spaces.held:
-        notes.append("Border has no action masks, so it may take actions that the data did not hold.")
     if isinstance(spaces.action, Labels):
         notes.append(f"The actions 0, 1 and so on stand for {list(spaces.action.labels)}.")
     if spaces.columns and isinstance(spaces.observation, Box):

@@ -16,7 +16,6 @@ from border_hydra.interop.border_atari import atari_note
 from border_hydra.interop.border_folder import read_border_folder
 from border_hydra.interop.border_weights import MLP2_NOTE, actor_kind, find_weights
 from border_hydra.interop.output import check_free, new_folder
-from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -105,9 +104,11 @@ def _write_weights(
 ) -> None:
     from border_hydra.agents.build import build_agent
     from border_hydra.agents.weights import save_weights
-    from border_hydra.interop.border_inputs import assumed_order, input_columns
+    from border_hydra.interop.border_inputs import check_order_is_known, input_columns
     from border_hydra.interop.border_tensors import load_border_weights
 
+    if input_order is None:
+        check_order_is_known(spaces.observation)
     columns = None if input_order is None else input_columns(spaces.observation, input_order)
     try:
         agent = build_agent(config, spaces, config.seed)
@@ -119,5 +120,3 @@ def _write_weights(
         load_border_weights(agent, folder, columns)
         run.write_weights(name, partial(save_weights, agent))
     run.write_spaces(spaces)
-    if input_order is None and (assumed := assumed_order(spaces.observation)):
-        log.warning(assumed)

@@ -26,14 +26,11 @@ def input_columns(space: gym.Space, order: Sequence[str]) -> list[int]:
     return sorted(range(len(theirs)), key=theirs.__getitem__)
 
 
-def assumed_order(space: gym.Space) -> str | None:
-    """What to tell a user who stated no order, if the order matters."""
-    if len(keys := sorted_keys(space)) < 2:
-        return None
-    assumed = f"The weights are assumed to take the observation's keys as {', '.join(keys)}."
-    if keys == sorted(FETCH_ORDER):
-        return (
-            f"{assumed} Border's Fetch example has the reverse, and its weights would act wrongly. "
-            f"For those, choose a new --out and import again with --input-order {','.join(FETCH_ORDER)}"
+def check_order_is_known(space: gym.Space) -> None:
+    """For a user who stated no order. Weights that took the keys in another would act wrongly."""
+    if len(keys := sorted_keys(space)) > 1:
+        fetch = f" Border's Fetch example has {','.join(FETCH_ORDER)}." if keys == sorted(FETCH_ORDER) else ""
+        raise InputError(
+            "Border's files do not say in which order your program joined the observation's keys. Give it, "
+            f"as in --input-order {','.join(keys)}{fetch and '.'}{fetch}"
         )
-    return f"{assumed} For another order, choose a new --out and import again with --input-order KEY,KEY,..."

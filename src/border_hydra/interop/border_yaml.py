@@ -20,16 +20,16 @@ def load_config(cls: type[T], path: Path | str) -> T:
     config = file.read(cls)
     for key in file.unused:
         if key not in ("device", "phantom", "train"):  # in every agent's file, and no setting of an agent
-            log.warning("%s: %s is not used.", file.where(key), key)
+            log.info("%s: %s is not used.", file.where(key), key)
     return config
 
 
 def save_config(config: Any, path: Path | str) -> None:
-    """Write a config. Training settings that Border lacks are left out, each with a warning."""
+    """Write a config. Training settings that Border lacks are left out, each with a line that says so."""
     text, left_out = border_text(config)
     try:
         write_atomic(Path(path), text)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from error
     for setting in left_out:
-        log.warning("%s leaves out %s, which Border lacks.", path, setting)
+        log.info("%s leaves out %s, which Border lacks.", path, setting)

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, fx
 
-from border_hydra.agents.base import Agent
+from border_hydra.agents.policy import Policy
 from border_hydra.envs.labels import Labels
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.wrapper_statistics import Statistics
 from border_hydra.errors import InputError
-from border_hydra.interop.numpy_policy import OPERATIONS, Policy
+from border_hydra.interop import numpy_policy
 from border_hydra.interop.output import new_files, new_folder
 from border_hydra.interop.traced_policy import TracedPolicy, quietly, trace_policy
 
@@ -25,20 +26,21 @@ _SAME_AS = {
 _USE_ONNX = "Use --format onnx, which takes any network that can be traced."
 
 
-def export_numpy(agent: Agent, spaces: Spaces, out: Path) -> list[Path]:
+def export_numpy(policy: Policy, out: Path, statistics: Statistics | None = None) -> list[Path]:
     """Write NAME.py and NAME.npz if `out` is one of the two, else a folder with policy.py and policy.npz."""
     paired = out.suffix in (".py", ".npz")
     module, weights = ((out if paired else out / "policy").with_suffix(end) for end in (".py", ".npz"))
     with new_files(module, weights) if paired else new_folder(out) as staging:
-        traced = trace_policy(agent, spaces)
+        traced = trace_policy(policy)
         arrays, program = _translate(traced)
+        arrays |= {f"normalize_observation.{name}": values for name, values in (statistics or {}).items()}
         np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program)))
         try:
-            actions = Policy(staging / weights.name)(**_nested_example(traced))
+            actions = numpy_policy.Policy(staging / weights.name)(**_nested_example(traced))
         except (TypeError, ValueError) as error:  # a known operator with an option that ours lacks
             raise InputError(f"The policy has no NumPy form: {error}. {_USE_ONNX}") from error
         traced.check(actions, "NumPy")
-        if words := _words(traced, spaces):
+        if words := _words(traced, policy.spaces):
             np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program | words)))
         source = resources.files("border_hydra.interop") / "numpy_policy.py"
         (staging / module.name).write_bytes(source.read_bytes())
@@ -99,7 +101,7 @@ def _translate(traced: TracedPolicy) -> tuple[dict[str, Any], dict[str, Any]]:
         varying.add(node)
         name = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
         name = _SAME_AS.get(name, name)
-        if name not in OPERATIONS:
+        if name not in numpy_policy.OPERATIONS:
             raise InputError(f"The policy has no NumPy form: it uses PyTorch's {name}. {_USE_ONNX}")
         args, kwargs = (node.args[:1], {}) if name == "cast" else (node.args, node.kwargs)
         result = interpreter.env[node]
@@ -120,6 +122,7 @@ def _translate(traced: TracedPolicy) -> tuple[dict[str, Any], dict[str, Any]]:
             "path": part.path,
             "shape": part.shape,
             "dtype": part.dtype,
+            "categories": part.categories,
         }
         for node, part in zip(sources, traced.inputs, strict=False)
     ]

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import json
 import math
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -44,16 +43,17 @@ class Policy:
             for key in part["path"]:
                 entry = entry[key]
             if part["name"] == "mask" and mask is None:
-                warnings.warn("Without its mask, this policy may take an invalid action.", stacklevel=2)
-                entry = np.ones(part["shape"] if single else (rows, *part["shape"]))
+                raise ValueError("This policy was trained with action masks. Call policy(obs, mask).")
             if part["name"] == "mask" and single and isinstance(mask, tuple):  # an array for each part
                 entry = np.concatenate([np.ravel(flags) for flags in mask])
             if part["name"] in labels:
                 entry = places(entry, labels[part["name"]], part["name"])
-            array, shape = np.asarray(entry, part["dtype"]), tuple(part["shape"])
+            with np.errstate(all="ignore"):
+                array, shape = np.asarray(entry).astype(part["dtype"]), tuple(part["shape"])
             single = array.shape == shape
             if not single and array.shape[1:] != shape:
                 raise ValueError(f"{part['name']} has shape {array.shape}, not {shape} or a batch of that.")
+            check(part, np.asarray(entry), array)
             values[part["value"]] = array[None] if single else array
             rows = 1 if single else len(array)
         memory = self.program.get("state", [])
@@ -76,6 +76,21 @@ class Policy:
         if "action" in labels:
             actions = np.array(labels["action"])[actions]
         return actions[0] if single else actions
+
+
+def check(part: dict[str, Any], given: ndarray, array: ndarray) -> None:
+    """Refuse an input for which there is no action. `array` is what was `given`, in the policy's type."""
+    rows = array.reshape(-1, math.prod(part["shape"]))
+    if part["name"] == "mask" and not rows.any(axis=1).all():
+        raise ValueError("The mask allows no action.")
+    if not np.isfinite(array).all() or (given.dtype.kind == "f" and not np.isfinite(given).all()):
+        raise ValueError(f"{part['name']} has a NaN or an infinity.")
+    if part.get("categories"):
+        start, stop = part["categories"]
+        if (rows < start).any() or (rows >= stop).any() or (array != given).any():
+            raise ValueError(
+                f"{part['name']} is {given}, but its values are whole, from {start} and below {stop}."
+            )
 
 
 def from_columns(obs: Any, columns: list[str], first: dict[str, Any]) -> Any:

@@ -1,27 +1,31 @@
 """The policy as one ONNX file."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from border_hydra.agents.base import Agent
+from border_hydra.agents.policy import Policy
 from border_hydra.envs.labels import Labels
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.wrapper_statistics import Statistics
 from border_hydra.errors import InputError, require
 from border_hydra.interop.output import new_files
-from border_hydra.interop.traced_policy import TracedPolicy, quietly, trace_policy
+from border_hydra.interop.traced_policy import NO_ACTION, TracedPolicy, quietly, trace_policy
 
 OPSET = 18
 _ML = "ai.onnx.ml"
 
 
-def export_onnx(agent: Agent, spaces: Spaces, out: Path) -> list[Path]:
+def export_onnx(policy: Policy, out: Path, statistics: Statistics | None = None) -> list[Path]:
+    """`statistics` are those of `NormalizeObservation` wrappers, for the model's metadata."""
+    agent, spaces = policy.agent, policy.spaces
     require("onnxscript", "onnx", "export --format onnx")
     runtime = require("onnxruntime", "onnx", "export --format onnx")
     with new_files(out) as staging:
-        traced = trace_policy(agent, spaces)
+        traced = trace_policy(policy, marks_invalid=True)
         names = [part.name for part in traced.inputs] + [f"state.{name}" for name in traced.state]
         try:
             with quietly():
@@ -45,42 +49,12 @@ def export_onnx(agent: Agent, spaces: Spaces, out: Path) -> list[Path]:
         for node in graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with this machine's paths
         proto = exported.model_proto
-        if "mask" in names:
-            _make_mask_optional(proto.graph)
+        for name, values in (statistics or {}).items():
+            proto.metadata_props.add(key=f"normalize_observation.{name}", value=json.dumps(values.tolist()))
         session = runtime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
         traced.check(session.run(None, dict(zip(names, traced.example, strict=True)))[0], "ONNX")
         (staging / out.name).write_bytes(_labelled(proto, traced, spaces).SerializeToString())
     return [out]
-
-
-def _make_mask_optional(graph: Any) -> None:
-    """So that a program that knows of no masks can run the model. Every action then counts as valid."""
-    from onnx import TensorProto, helper
-
-    (mask,) = (value for value in graph.input if value.name == "mask")
-    node, flags = helper.make_node, mask.type.tensor_type.shape.dim[1].dim_value
-
-    def branch(*nodes: Any) -> Any:
-        output = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.BOOL, ["batch", flags])
-        return helper.make_graph(nodes, output.name, [], [output])
-
-    given = branch(node("OptionalGetElement", ["mask"], ["mask.given"]))
-    all_valid = branch(
-        node("Shape", [graph.input[0].name], ["mask.rows"], end=1),
-        node("Constant", [], ["mask.flags"], value_ints=[flags]),
-        node("Concat", ["mask.rows", "mask.flags"], ["mask.shape"], axis=0),
-        node(
-            "ConstantOfShape",
-            ["mask.shape"],
-            ["mask.all"],
-            value=helper.make_tensor("", TensorProto.BOOL, [1], [1]),
-        ),
-    )
-    for each in graph.node:
-        each.input[:] = ["mask.used" if name == "mask" else name for name in each.input]
-    graph.node.insert(0, node("If", ["mask.exists"], ["mask.used"], then_branch=given, else_branch=all_valid))
-    graph.node.insert(0, node("OptionalHasElement", ["mask"], ["mask.exists"]))
-    mask.type.CopyFrom(helper.make_optional_type_proto(mask.type))
 
 
 def _labelled(model: Any, traced: TracedPolicy, spaces: Spaces) -> Any:
@@ -107,8 +81,11 @@ def _labelled(model: Any, traced: TracedPolicy, spaces: Spaces) -> Any:
     for node in before:
         graph.node.insert(0, node)
     if isinstance(spaces.action, Labels):
-        labels = numpy_helper.from_array(np.array(spaces.action.labels), "action.labels")
+        known = np.array(spaces.action.labels)
+        none = "" if known.dtype.kind == "U" else NO_ACTION
+        labels = numpy_helper.from_array(np.array([*known.tolist(), none]), "action.labels")
         inner = retyped(graph.output[0], labels.data_type)
-        graph.initializer.append(labels)
-        graph.node.append(helper.make_node("Gather", [labels.name, inner], ["action"]))
+        graph.initializer.extend([labels, numpy_helper.from_array(np.array(-1), "action.last")])
+        graph.node.append(helper.make_node("Max", [inner, "action.last"], ["action.index"]))
+        graph.node.append(helper.make_node("Gather", [labels.name, "action.index"], ["action"]))
     return model

@@ -15,12 +15,14 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor, nn
 
 from border_hydra.agents import acting
-from border_hydra.agents.base import Agent
+from border_hydra.agents.policy import Policy
 from border_hydra.envs.actions import Choices, Combination
 from border_hydra.envs.observations import MASK_KEY
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.wrapper_statistics import Normalizer
 from border_hydra.errors import InputError
 
+NO_ACTION = torch.iinfo(torch.int64).min
 EXAMPLE_ROWS = 3  # tracing would take a batch size of 1 for a constant
 
 
@@ -38,6 +40,16 @@ class Input(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(int, self.space.shape or ()))
+
+    @property
+    def categories(self) -> tuple[list[int], list[int]] | None:
+        """For each entry of a discrete observation, its first value and the one past its last."""
+        if not isinstance(space := self.space, Discrete | MultiDiscrete):
+            return None
+        start = np.ravel(space.start)
+        return start.tolist(), (
+            start + np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
+        ).tolist()
 
 
 class TracedPolicy(NamedTuple):
@@ -57,9 +69,10 @@ class TracedPolicy(NamedTuple):
             )
 
 
-def trace_policy(agent: Agent, spaces: Spaces) -> TracedPolicy:
-    inputs = list(_inputs(spaces))
-    policy = _WholePolicy(agent, spaces, inputs).eval()
+def trace_policy(deployed: Policy, marks_invalid: bool = False) -> TracedPolicy:
+    """With `marks_invalid`, a row that has no action gets NaN, or `NO_ACTION` where actions are integers."""
+    agent, inputs = deployed.agent, list(_inputs(deployed.spaces))
+    policy = _WholePolicy(deployed, inputs, marks_invalid).eval()
     state = agent.data_spec().state
     example = [*map(_samples, inputs), *(field.zeros(EXAMPLE_ROWS) for field in state.values())]
     tensors = [torch.from_numpy(array) for array in example]
@@ -102,6 +115,8 @@ def _samples(part: Input) -> np.ndarray:
     shape = (EXAMPLE_ROWS, *part.shape)
     if part.dtype == "float32":  # not the space's own samples: its bounds may be as wide as float32
         return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+    if part.name == "mask":  # every second flag, so that each row allows something
+        return np.add.outer(np.arange(EXAMPLE_ROWS), np.arange(part.shape[0])) % min(2, part.shape[0]) == 0
     space = copy.deepcopy(part.space)
     space.seed(0)
     return np.array([space.sample() for _ in range(EXAMPLE_ROWS)], part.dtype).reshape(shape)
@@ -110,10 +125,11 @@ def _samples(part: Input) -> np.ndarray:
 class _WholePolicy(nn.Module):
     """`Spaces.encode_obs_batch`, `Agent.act` and `Spaces.decode_action`, all in torch."""
 
-    def __init__(self, agent: Agent, spaces: Spaces, inputs: list[Input]) -> None:
+    def __init__(self, policy: Policy, inputs: list[Input], marks_invalid: bool) -> None:
         super().__init__()
-        self.agent = agent
-        self.spaces = spaces
+        self.agent = agent = policy.agent
+        self.spaces = spaces = policy.spaces
+        self.normalizer, self.marks_invalid = policy.normalizer, marks_invalid
         self.inputs = inputs[: len(spaces.leaves)]
         self.state_from = len(inputs)
         self.spec = agent.data_spec()
@@ -122,8 +138,29 @@ class _WholePolicy(nn.Module):
         count, names = len(self.inputs), self.spec.state
         obs = self._image(arrays[0]) if self.spaces.pixels else self._vector(arrays[:count])
         state = dict(zip(names, arrays[self.state_from :], strict=True))
-        acted = acting.act(self.agent, self.spec, obs, state, self._mask(arrays))
-        return [self._decode(acted.action), *(acted.state[name] for name in names)]
+        if self.normalizer:
+            obs = Normalizer(*(torch.tensor(each.tolist()) for each in self.normalizer))(obs)
+        action = self._decode(
+            (acted := acting.act(self.agent, self.spec, obs, state, self._mask(arrays))).action
+        )
+        if self.marks_invalid:
+            invalid = self._invalid(arrays).reshape(-1, *[1] * (action.ndim - 1))
+            action = action.masked_fill(invalid, torch.nan if action.is_floating_point() else NO_ACTION)
+        return [action, *(acted.state[name] for name in names)]
+
+    def _invalid(self, arrays: list[Tensor]) -> Tensor:
+        """For each row, whether it has a NaN, an infinity, an unknown category or an empty mask."""
+        flags = [torch.zeros(arrays[0].shape[0], 1, dtype=torch.bool)]
+        for part, array in zip(self.inputs, arrays, strict=False):
+            flat = array.reshape(-1, int(np.prod(part.shape)))
+            if part.categories:
+                start, stop = map(torch.tensor, part.categories)
+                flags.append((flat < start) | (flat >= stop))
+            elif flat.is_floating_point():
+                flags.append(~flat.isfinite())
+        if self.state_from > len(self.inputs):
+            flags.append(arrays[len(self.inputs)].float().amax(dim=1, keepdim=True) < 0.5)
+        return torch.cat(flags, 1).float().amax(dim=1) > 0.5
 
     def _mask(self, arrays: list[Tensor]) -> Tensor | None:
         """As `Spaces.allowed` makes it."""
@@ -153,13 +190,12 @@ class _WholePolicy(nn.Module):
     def _vector(self, arrays: list[Tensor]) -> Tensor:
         columns = []
         for part, array in zip(self.inputs, arrays, strict=True):
-            space, flat = part.space, array.reshape(-1, int(np.prod(part.shape)))
-            if not isinstance(space, Discrete | MultiDiscrete):
+            flat = array.reshape(-1, int(np.prod(part.shape)))
+            if not part.categories:
                 columns.append(flat)
                 continue
-            counts = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist()
-            for i, (start, count) in enumerate(zip(np.ravel(space.start).tolist(), counts, strict=True)):
-                columns.append((flat[:, i : i + 1] == torch.arange(start, start + count)).float())
+            for i, (start, stop) in enumerate(zip(*part.categories, strict=True)):
+                columns.append((flat[:, i : i + 1] == torch.arange(start, stop)).float())
         return torch.cat(columns, 1) if len(columns) > 1 else columns[0]
 
     def _decode(self, action: Tensor) -> Tensor:

@@ -1,16 +1,16 @@
-"""A group's learning curve: the IQM over its runs, with a bootstrap band."""
+"""A group's learning curve: the IQM over its runs, with its 95% interval at each point."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from border_hydra.report.groups import Scale, SeedGroup
-from border_hydra.report.runs import AXES
+from border_hydra.report.runs import AXES, Run
 from border_hydra.report.statistics import iqm, iqm_interval
 
 MAX_POINTS = 60
-RESAMPLES = 1_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ def learning_curves(group: SeedGroup, scale: Scale, axes: Sequence[str] = AXES) 
     by_task = []
     for task, runs in group.counted.items():
         tables = [run.evaluations() for run in runs]
+        reach = np.fmax.reduce(np.concatenate(tables)[:, : len(AXES)], initial=0) if runs else None
+        tables = [_fallen(t, run, reach) if run.diverged else t for t, run in zip(tables, runs, strict=True)]
         by_task.append([(table, scale.apply(task, table[:, -2], table[:, -1])) for table in tables])
     curves = {}
     for axis in axes:
@@ -33,6 +35,13 @@ def learning_curves(group: SeedGroup, scale: Scale, axes: Sequence[str] = AXES) 
         if curve := _aggregate([[points for points in runs if points.size] for runs in tasks]):
             curves[axis] = curve
     return curves
+
+
+def _fallen(table: np.ndarray, run: Run, reach: Any) -> np.ndarray:
+    """A diverged run's evaluations, and then the worst score for as far as any run went."""
+    worst = np.array([run.score, run.eval_normalized], float)
+    fall = np.nextafter(table[-1, : len(AXES)], np.inf) if len(table) else np.zeros(len(AXES))
+    return np.vstack([table, [*np.fmin(fall, reach), *worst], [*reach, *worst]])
 
 
 def _points(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -54,5 +63,5 @@ def _aggregate(tasks: list[list[np.ndarray]]) -> Curve | None:
     if len(grid) > MAX_POINTS:
         grid = grid[np.linspace(0, len(grid) - 1, MAX_POINTS).round().astype(int)]
     strata = [np.stack([np.interp(grid, x, y) for x, y in runs], axis=-1) for runs in tasks]  # (grid, runs)
-    low, high = iqm_interval(strata, RESAMPLES)
+    low, high = iqm_interval(strata)
     return Curve(grid, iqm(np.concatenate(strata, axis=-1)), low, high)

@@ -21,7 +21,7 @@ def verdict(ranking: Ranking) -> str:
         return "No group has a score yet." + " With no environment, use border-hydra estimate." * offline
     best, *others = ranking.ranked
     if best.n < ENOUGH_SEEDS:
-        return f"Too few seeds to tell: #1 has {best.n}, and an interval needs {ENOUGH_SEEDS} or more."
+        return f"Too few seeds to tell: #1 has {best.n}, and a verdict needs {ENOUGH_SEEDS} or more."
     if not others:
         return "There is no other group to compare with."
     assert best.ci_low is not None and best.ci_high is not None
@@ -57,8 +57,12 @@ def caveats(ranking: Ranking) -> list[str]:
         )
     if count := _n_unfinished(ranking):
         notes.append(f"Provisional: {counted(count, 'unfinished run')} scored by the latest evaluation.")
+    if diverging := [group for group in ranking.ranked if group.n_diverged]:
+        notes.append(
+            f"Runs diverged in {_ranks(diverging)}. Each counts as the worst evaluation on its task."
+        )
     if failing := [g for g in ranking.ranked if any(run.status == "failed" for run, _ in g.left_out)]:
-        notes.append(f"Runs failed in {_ranks(failing)}; the scores are those of the runs that did not.")
+        notes.append(f"Runs failed in {_ranks(failing)} without diverging, and are left out.")
     if ranking.ranked and any(needs_trust(runs[0].config) for runs in ranking.ranked[0].counted.values()):
         notes.append("Repeating #1 takes --trust, which runs the code that its config.yaml names.")
     return notes
@@ -92,7 +96,7 @@ def counted(count: int, noun: str) -> str:
 
 def _n_unfinished(ranking: Ranking) -> int:
     scored = (run for group in ranking.ranked for runs in group.counted.values() for run in runs)
-    return sum(run.status != "finished" for run in scored)
+    return sum(run.status != "finished" and not run.diverged for run in scored)
 
 
 def _ranks(groups: list[SeedGroup]) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from border_hydra.report.diverged import with_diverged_as_worst
 from border_hydra.report.groups import group_runs
 from border_hydra.report.labels import task_of
 from border_hydra.report.runs import AXES, evaluation_records, read_runs
@@ -24,6 +25,7 @@ def load(folders: Sequence[Path]) -> Results:
     runs, unreadable = read_runs(folders)
     for reason in unreadable:
         warnings.warn(f"Left out: {reason}", stacklevel=3)
+    runs = with_diverged_as_worst(runs)
     groups = group_runs(runs)
     names = {run: group.name for group in groups for run in group.runs}
     counted = {run for group in groups for own in group.counted.values() for run in own}
@@ -32,7 +34,7 @@ def load(folders: Sequence[Path]) -> Results:
         whose = (str(run.path), names[run], task_of(run.config), run.config.get("seed"))
         own = dict(zip(_WHOSE, whose, strict=True))
         outcome = {"status": run.status, "counted": run in counted, "score": run.score}
-        outcome |= {"metric": run.metric, "error": run.error}
+        outcome |= {"metric": run.metric, "error": run.error, "diverged": run.diverged}
         # pandas groups by tuples, and not by lists.
         config = {k: tuple(v) if isinstance(v, list) else v for k, v in run.config.items() if k not in own}
         rows.append(own | outcome | config)

@@ -12,6 +12,7 @@ from border_hydra.config.score import RETURN, name_of, sign_of
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number
 from border_hydra.report import labels, names
+from border_hydra.report.diverged import with_diverged_as_worst
 from border_hydra.report.labels import Settings
 from border_hydra.report.runs import Measure, Run
 from border_hydra.report.statistics import improvement_matrix, iqm, iqm_interval
@@ -77,6 +78,10 @@ class SeedGroup:
         """The number of seeds: the fewest on any task."""
         return min(len(runs) for runs in self.counted.values())
 
+    @property
+    def n_diverged(self) -> int:
+        return sum(run.diverged for run in self.runs)
+
     @cached_property
     def returns(self) -> dict[str, np.ndarray]:
         """The runs' scores, by task."""
@@ -93,7 +98,10 @@ class SeedGroup:
     def merits(self) -> dict[str, np.ndarray]:
         """The scores, with the better one higher, under names that only comparable ones share."""
         return {
-            f"{task} {self.measure}": sign_of(self.measure.metric) * own for task, own in self.returns.items()
+            f"{task} {self.measure}": np.where(
+                [run.diverged for run in runs], -np.inf, sign_of(self.measure.metric) * self.returns[task]
+            )
+            for task, runs in self.counted.items()
         }
 
 
@@ -145,6 +153,7 @@ def build_report(
 ) -> Report:
     if score in ("return", "normalized"):
         runs = [replace(run, metric=RETURN) for run in runs]
+    runs = with_diverged_as_worst(runs)
     groups, titles = group_runs(runs, per_task, unfinished), labels.task_titles(run.config for run in runs)
     names.rename(groups, titles, renames or {})
 
@@ -172,7 +181,7 @@ def group_runs(runs: Sequence[Run], per_task: bool = False, unfinished: bool = F
         )
     groups = []
     for members in by_method.values():
-        budgets = {(task, budget) for run, task, budget in members if run.status != "failed"}
+        budgets = {(task, budget) for run, task, budget in members if run.status != "failed" or run.diverged}
         swept = len(budgets) > len(dict(budgets))
         by_budget = defaultdict(list)
         for run, _, spent in members:
@@ -202,15 +211,20 @@ def _sort_out(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], 
     counted: dict[str, list[Run]] = {task: [] for task in tasks}
     left_out = []
     first: dict[str, Run] = {}
+    ended = ("finished", "running", "interrupted") if unfinished else ("finished",)
+    has_survivor = any(run.status in ended and run.score is not None for run in runs)
     for run in runs:
         task = labels.task_of(run.config)
         outcome = repr((task, [run.config.get(key) for key in labels.SEED_KEYS], run.score))
-        if run.status == "failed":
-            cause = (run.error or "").strip().partition("\n")[0]
-            left_out.append((run, f"failed: {cause}" if cause else "failed"))
+        if run.status == "failed" and not (run.diverged and run.score is not None and has_survivor):
+            cause, how = (
+                (run.error or "").strip().partition("\n")[0],
+                "diverged" if run.diverged else "failed",
+            )
+            left_out.append((run, f"{how}: {cause}" if cause else how))
         elif run.score is None:
             left_out.append((run, f"{run.status}, with no evaluation"))
-        elif run.status == "pruned" or (run.status != "finished" and not unfinished):
+        elif run.status == "pruned" or not (run.status == "finished" or run.diverged or unfinished):
             left_out.append((run, f"{run.status}, latest {name_of(run.metric)} {show_number(run.score, 4)}"))
         elif first.setdefault(outcome, run) is not run:  # a rerun is no new evidence
             left_out.append((run, f"same seed and {name_of(run.metric)} as {first[outcome].path}"))
@@ -232,7 +246,7 @@ def rank(
         if group.n > 1:
             group.ci_low, group.ci_high = iqm_interval(strata).tolist()
     scored.sort(
-        key=lambda group: (-scale.sign * (group.iqm or 0), -scale.sign * (group.mean or 0), group.label)
+        key=lambda g: (-scale.sign * (g.iqm or 0), g.n_diverged, -scale.sign * (g.mean or 0), g.label)
     )
     for place, group in enumerate(scored, 1):
         group.rank = place

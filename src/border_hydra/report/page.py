@@ -85,7 +85,7 @@ def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_n
 
     top = f" The first {MAX_GROUPS} groups are shown." if len(ranking.ranked) > MAX_GROUPS else ""
     _add(section, "h3", "Scores")
-    _note(section, f"The interquartile mean (IQM) over seeds, with its 95% bootstrap interval.{top}")
+    _note(section, f"The interquartile mean (IQM) over seeds, with its 95% interval.{top}")
     _image(section, drawings[0], drawings[0].title)
     if curves := [drawing for drawing in drawings if drawing.kind == "curves"]:
         _add(section, "h3", "Learning curves")

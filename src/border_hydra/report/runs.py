@@ -14,6 +14,7 @@ import numpy as np
 from border_hydra.config.paths import naming_folder
 from border_hydra.config.schema import with_defaults
 from border_hydra.config.score import ESTIMATE, RETURN, normalized_score, sign_of
+from border_hydra.config.secrets import ANY_VALUE, REFERENCE
 from border_hydra.config.yaml_file import read_text, read_yaml
 from border_hydra.errors import InputError
 from border_hydra.report.labels import agent_name
@@ -47,6 +48,7 @@ class Run:
     metric: str = RETURN  # its `evaluation.score`
     other_score: float | None = None  # that metric's latest value, unless it is the return
     doubted: bool = False  # its estimate came with a warning
+    diverged: bool = False  # it failed on a NaN or an infinity, and so by its settings
     reference: tuple[float, float] | None = None  # the returns of 0 and 100, if the report was given them
 
     @property
@@ -127,6 +129,7 @@ def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
         metric=metric,
         other_score=_number(latest.get(metric)),
         doubted=bool(summary.get("score_doubts")),
+        diverged=status == "failed" and bool(summary.get("diverged")),
     )
 
 
@@ -139,8 +142,20 @@ def _read_config(file: Path, known: dict[str, dict[str, Any]]) -> dict[str, Any]
         config = read_yaml(file)
         if not isinstance(config, dict) or not isinstance(config.get("agent"), dict):
             raise InputError(f"{file} is not a run's config: it has no `agent` section.")
-        known[rest] = dict(_flatten(with_defaults(migrate.config(config, file))))
+        config = with_defaults(migrate.config(config, file))
+        known[rest] = dict(_flatten(_with_fingerprints(config, config.pop("variables") or {})))
     return known[rest] | ({"seed": int(seed[1])} if seed else {})
+
+
+def _with_fingerprints(value: Any, variables: dict[str, Any]) -> Any:
+    """Runs that took different values from an environment variable are different experiments."""
+    if isinstance(value, dict):
+        return {name: _with_fingerprints(item, variables) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_fingerprints(item, variables) for item in value]
+    names = REFERENCE.findall(value) if isinstance(value, str) else []
+    marks = [f" #{variables[name]}" for name in names if variables.get(name) not in (None, ANY_VALUE)]
+    return value + "".join(marks) if marks else value
 
 
 def _from_anywhere(config: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -116,7 +116,8 @@ def _describe(group: SeedGroup, ranking: Ranking) -> dict[str, Any]:
         "score": ranking.scale.title if other and ranking.scale.score == "return" else ranking.scale.score,
         "metric": ranking.scale.metric,
         "enough_seeds": group.n >= ENOUGH_SEEDS,
-        "n_failed": sum(run.status == "failed" for run, _ in group.left_out),
+        "n_failed": sum(run.status == "failed" for run in group.runs),
+        "n_diverged": group.n_diverged,
         "settings": group.settings,
         "tasks": {
             task: {"returns": returns.tolist(), "iqm": float(iqm(returns)) if len(returns) else None}

@@ -1,18 +1,20 @@
 """Writing a report's page, tables and figures into a folder."""
 
-import sys
-from collections.abc import Iterable, Sequence
+import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from border_hydra.errors import InputError
 from border_hydra.report.figures.draw import draw_ranking
 from border_hydra.report.groups import Report
 from border_hydra.report.page import render_page
-from border_hydra.report.paper.files import MARK, paper_files, paper_parts
+from border_hydra.report.paper.files import paper_files, paper_parts
 from border_hydra.report.tables import csv_files
 from border_hydra.runs.atomic import write_atomic
 
 PAGE = "report.html"
+_FOLDERS = ("figures", "paper")
+_WRITTEN = ".report.sha256"
 
 
 def write_report(report: Report, out: Path, order: Sequence[str] = ()) -> Path:
@@ -28,17 +30,7 @@ def write_report(report: Report, out: Path, order: Sequence[str] = ()) -> Path:
     paper = {f"paper/{name}": data for name, data in paper_files(parts).items()}
     contents[PAGE] = render_page(report, drawings, parts).encode()
     try:
-        if taken := _someone_elses(out, paper):
-            print(
-                f"warning: {taken} is not a report's, so paper/ is left out. Choose another --out.",
-                file=sys.stderr,
-            )
-        else:
-            contents |= paper
-        for folder in ("figures", "paper"):
-            (out / folder).mkdir(parents=True, exist_ok=True)
-        for name, data in contents.items():
-            write_atomic(out / name, data)
+        _replace_report(out, contents | paper)
     except OSError as error:
         raise InputError(
             f"Cannot write the report to {out}: {error.strerror}. Choose another --out."
@@ -46,9 +38,27 @@ def write_report(report: Report, out: Path, order: Sequence[str] = ()) -> Path:
     return out / PAGE
 
 
-def _someone_elses(out: Path, names: Iterable[str]) -> Path | None:
-    """A manuscript may well be paper/paper.tex."""
-    document = out / "paper" / "paper.tex"
-    if document.exists() and document.read_bytes().startswith(MARK.strip().encode()):
-        return None
-    return next((out / name for name in names if (out / name).exists()), None)
+def _replace_report(out: Path, contents: dict[str, bytes]) -> None:
+    """A file is replaced or removed only if it is as an earlier report left it."""
+    record, new = out / _WRITTEN, {_entry(name, data) for name, data in contents.items()}
+    written = set(record.read_text().splitlines()) if record.exists() else set()
+    names = {*contents, *(f"{part}/{path.name}" for part in _FOLDERS for path in (out / part).glob("*"))}
+    present = {name: _entry(name, (out / name).read_bytes()) for name in names if (out / name).is_file()}
+    if taken := sorted(name for name in contents if name in present and present[name] not in written | new):
+        raise InputError(
+            f"{out / taken[0]} is not as a report wrote it, and this one would overwrite it. Move it, or "
+            "choose another --out."
+        )
+    for part in _FOLDERS:
+        (out / part).mkdir(parents=True, exist_ok=True)
+    write_atomic(record, "\n".join(sorted(written | new)))  # first, in case this process is killed
+    for name, data in contents.items():
+        write_atomic(out / name, data)
+    for name in present.keys() - contents.keys():
+        if present[name] in written:
+            (out / name).unlink()
+    write_atomic(record, "\n".join(sorted(new)))
+
+
+def _entry(name: str, data: bytes) -> str:
+    return f"{hashlib.sha256(data).hexdigest()}  {name}"

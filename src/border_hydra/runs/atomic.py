@@ -4,7 +4,7 @@ import ctypes
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -34,10 +34,14 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
+def _staging(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A hidden path beside `path`, to write a file or a folder at. What is left there is removed."""
-    staging = path.with_name(f".{path.name}.partial")
+    staging = _staging(path)
     shutil.rmtree(staging, ignore_errors=True)  # a killed process's; its file would be overwritten
     try:
         yield staging
@@ -83,9 +87,13 @@ def _exchange(a: Path, b: Path) -> bool:
     return bool(renameat2(_AT_FDCWD, os.fsencode(a), _AT_FDCWD, os.fsencode(b), _RENAME_EXCHANGE) == 0)
 
 
-def replace_folder(folder: Path, write: Callable[[Path], None]) -> None:
-    """Fill a new folder with `write` and put it in place, so that its files come from one save."""
+def replace_folder(folder: Path, write: Callable[[Path], None], own: Collection[str]) -> None:
+    """Fill a new folder with `write` and put it in place, so that its files come from one save.
+
+    `own` are the names that a save can write. Anything else in the folder stays there.
+    """
     old = set_aside(folder)
+    _keep_others(folder, own)
     with staged(folder) as staging:
         staging.mkdir(parents=True)
         write(staging)
@@ -96,13 +104,29 @@ def replace_folder(folder: Path, write: Callable[[Path], None]) -> None:
             _remove(old)
             folder.rename(old)
             staging.rename(folder)
+        _keep_others(folder, own)
         _flush(folder.parent)
         _remove(old)
 
 
-def remove_folder(folder: Path) -> None:
-    """Take a folder away in one step, so that nobody finds a part of it."""
+def remove_folder(folder: Path, own: Collection[str]) -> None:
+    """Take a folder's `own` files away. If it has no others, it goes in one step, so nobody finds a part."""
+    if set_aside(folder).is_dir() and not folder.exists():
+        set_aside(folder).rename(folder)
+    _keep_others(folder, own)
     _remove(set_aside(folder))
+    if folder.is_dir() and any(entry.name not in own for entry in folder.iterdir()):
+        for name in own:
+            (folder / name).unlink(missing_ok=True)
+        return
     with staged(folder) as staging:
         if folder.exists():
             folder.rename(staging)
+
+
+def _keep_others(folder: Path, own: Collection[str]) -> None:
+    """Bring back what else the folder's predecessor holds, also after a kill in the middle of a save."""
+    for earlier in (_staging(folder), set_aside(folder)) if folder.is_dir() else ():
+        for entry in list(earlier.iterdir()) if earlier.is_dir() else ():
+            if entry.name not in own and not (folder / entry.name).exists():
+                entry.rename(folder / entry.name)

@@ -48,12 +48,25 @@ def new_output_dir(label: str) -> Path:
         ) from error
 
 
+def check_not_within_a_save(path: Path) -> None:
+    """A run's saves move these folders as it trains, and no command looks for runs in them."""
+    path = path.resolve()
+    for folder in (path, *path.parents):
+        if folder.name in ("best", "last", "checkpoints") and (folder.parent / "spaces.json").exists():
+            raise InputError(
+                f"{folder} is where the run in {folder.parent} saves. Choose a folder outside it."
+            )
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
 
     def holds_run(self) -> bool:
         return (self.path / "config.yaml").is_file()
+
+    def has_environment(self) -> bool:
+        return bool((self._read_config().get("env") or {}).get("id"))
 
     def job_dir(self) -> Path:
         """The folder of the job that made the run, which for one of `n_seeds` is the one above."""
@@ -71,6 +84,7 @@ class RunFolder:
             raise InputError(f"{self.path} already holds a sweep. Choose another hydra.run.dir.")
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give hydra.run.dir a folder.")
+        check_not_within_a_save(self.path)
 
     def command(self, name: str) -> str:
         """The command on this folder, as it can be pasted."""
@@ -109,9 +123,11 @@ class RunFolder:
 
     def config_dirs(self) -> list[Path]:
         """The folders of its own code that the run was given, and that are still there."""
-        # A pack's own folder has no summary.
-        summary = self.read_summary() or RunFolder(self._inner_run() or self.path).read_summary()
-        return [path for path in map(Path, summary.get("config_dirs", [])) if path.is_dir()]
+        return [path for path in map(Path, self.job_summary().get("config_dirs", [])) if path.is_dir()]
+
+    def job_summary(self) -> dict[str, Any]:
+        """The summary, or for the folder of a job with `n_seeds`, which has none, its first seed's."""
+        return self.read_summary() or RunFolder(self._inner_run() or self.path).read_summary()
 
     def read_summary(self) -> dict[str, Any]:
         """The summary, or an empty one for a run that has not begun."""
@@ -164,8 +180,8 @@ class RunFolder:
     def write_summary(self, fields: dict[str, Any]) -> None:
         self._write("summary.json", json.dumps(migrate.stamped(fields), indent=2) + "\n")
 
-    def write_weights(self, name: str, write: Callable[[Path], None]) -> None:
-        replace_folder(self.path / name, write)
+    def write_weights(self, name: str, write: Callable[[Path], None], own: Collection[str] = ()) -> None:
+        replace_folder(self.path / name, write, own)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -18,10 +18,9 @@ from border_hydra.config.hydra_private import Callbacks
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.raw import Raw, escaped, resolving, to_raw, translated_errors
 from border_hydra.config.resolve import resolve
+from border_hydra.config.secrets import with_variables
 from border_hydra.errors import InputError
-from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder, new_output_dir
-from border_hydra.runs.variables import record_variables
 
 
 class Scored(Protocol):
@@ -49,12 +48,14 @@ def run_as_job(
     with hydra_app(config_dirs, saved) as hydra:
         cfg = compose_config(hydra, overrides)
         if cfg.hydra.mode == RunMode.MULTIRUN:
-            log.warning("hydra.mode=MULTIRUN in a config file starts no sweep. This is one run: add -m.")
+            raise InputError(
+                "hydra.mode=MULTIRUN in a config file starts no sweep. Add -m, or hydra.mode=RUN."
+            )
         cfg.hydra.mode = RunMode.RUN
         folder = output_dir(cfg, "run")
         raw = raw_in(cfg, folder)
         config = resolve(raw)
-        cautions.warn(raw, set_by_user(hydra.config_loader))
+        cautions.check(raw, set_by_user(hydra.config_loader))
         with resolving(cfg):
             context = HydraContext(hydra.config_loader, Callbacks(cfg))
         if is_chosen(cfg, "run"):
@@ -76,8 +77,7 @@ def _run(cfg: DictConfig, context: HydraContext, folder: Path, task: Callable[[R
 
     def task_function(task_cfg: DictConfig) -> float:
         try:
-            raw = pin_paths(to_raw(task_cfg), start)
-            record_variables(start / folder, cfg.hydra.job.env_set)
+            raw = with_variables(pin_paths(to_raw(task_cfg), start), cfg.hydra.job.env_set)
             results.append(task(raw, folder if Path.cwd() == start else start / folder))
         except Exception as error:
             errors.append(error)

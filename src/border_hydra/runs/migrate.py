@@ -4,10 +4,13 @@ Each file tells its own format, since a folder that was resumed holds files of s
 """
 
 import copy
+import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from border_hydra.config.secrets import fingerprint
 from border_hydra.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,7 +18,7 @@ if TYPE_CHECKING:
 
     from border_hydra.envs.spaces import Spaces
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_KEY = "format_version"
 
 Data = dict[str, Any]
@@ -24,6 +27,8 @@ Arrays = dict[str, "np.ndarray"]
 # Format 1 divided by √(variance + ε), and clipped the result.
 _EPS, _CLIP = 1e-8, 10.0
 _VAST = 2e30  # as a count, it keeps statistics as they are; as a limit, it clips nothing
+# Before format 3, only its error told that a run had diverged.
+_DIVERGED = re.compile(r"is NaN or infinite|returned (the reward|an observation with) -?(nan|inf|\d)")
 _OLD_PREFIX = "input_statistics."
 
 # The keys whose defaults or presets have changed since format 1.
@@ -55,10 +60,15 @@ def check_format(file: Path, version: Any) -> None:
 
 
 def config(stored: Data, file: Path) -> Data:
-    """With every value written out that format 1 implied."""
+    """With every value written out that an earlier format implied."""
     check_format(file, version := stored.get(VERSION_KEY, 1))
     raw = {key: value for key, value in stored.items() if key != VERSION_KEY}
-    if version == FORMAT_VERSION:
+    if version < 3 and (variables := _variables(file.parent)):
+        raw["variables"] = variables
+    if version < 3 and isinstance(env := raw.get("env"), dict) and "TimeLimit" in str(env.get("wrappers")):
+        # The registered time limit held beneath the wrapper's, as it does when gym.make is given None.
+        raw["env"] = env | {"kwargs": {"max_episode_steps": None} | (env.get("kwargs") or {})}
+    if version > 1:
         return raw
     raw = {"rescale": False, "action_masks": False, "cudnn_tf32": True} | copy.deepcopy(raw)
     agent, env, dataset, trainer = (_section(raw, name) for name in ("agent", "env", "dataset", "trainer"))
@@ -84,7 +94,9 @@ def outdated_defaults(stored_spaces: Data) -> frozenset[str]:
 
 def summary(stored: Data) -> Data:
     if stored[VERSION_KEY] == 1 and stored.get("compiled"):
-        return {"compiler": "inductor"} | stored  # once the only one
+        stored = {"compiler": "inductor"} | stored  # once the only one
+    if stored[VERSION_KEY] < 3 and _DIVERGED.search(str(stored.get("error"))):
+        stored = stored | {"diverged": True}
     return stored
 
 
@@ -137,6 +149,16 @@ def checkpoint(stored: Data, stored_spaces: Data, now: "Spaces") -> Data:
             "recorder": recorder | stored["recorder"],
         }
     )
+
+
+def _variables(run_dir: Path) -> Data:
+    """Before format 3, the job's folder held the digests of what `hydra.job.env_set` had set."""
+    job_dir = run_dir.parent if run_dir.name.startswith("seed-") else run_dir
+    try:
+        digests = dict(json.loads((job_dir / ".env_set.json").read_bytes()))
+        return {name: fingerprint(name, digest) for name, digest in digests.items() if digest}
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def _section(raw: Data, name: str) -> Data:

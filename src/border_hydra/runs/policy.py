@@ -7,9 +7,11 @@ import torch
 from border_hydra.agents.base import Agent, Tensors
 from border_hydra.agents.build import build_agent
 from border_hydra.agents.policy import Policy
-from border_hydra.agents.weights import load_weights
+from border_hydra.agents.scalars import Scalars
+from border_hydra.agents.weights import SCALARS, load_weights
 from border_hydra.config.resolve import resolve
 from border_hydra.config.trust import ENVIRONMENT, POLICY
+from border_hydra.envs import wrapper_statistics
 from border_hydra.networks.files import read_tensors
 from border_hydra.runs import migrate
 from border_hydra.runs.folder import RunFolder
@@ -26,7 +28,17 @@ def load_policy(
     spaces = folder.read_spaces()
     agent = build_agent(config, spaces, config.seed)
     load_run_weights(agent, folder, weights)
+    if (file := folder.weights_dir(weights) / SCALARS).exists():
+        Scalars(agent).load(read_tensors(file))
     return Policy(agent.eval(), spaces, config, folder.read_summary().get("env_steps", 0))
+
+
+def load_deployed_policy(run_dir: str | Path, weights: str, trust: bool) -> Policy:
+    """The policy as users get it. It needs no environment, and does a last `NormalizeObservation`'s work."""
+    policy = load_policy(run_dir, weights, trust, with_env=False)
+    statistics = wrapper_statistics.load(RunFolder(run_dir).weights_dir(weights))
+    policy.normalizer = wrapper_statistics.outermost(policy.config.env.wrappers, statistics)
+    return policy
 
 
 def load_run_weights(agent: Agent, run: RunFolder, weights: str) -> None:

@@ -52,6 +52,7 @@ class Outcome:
     status: Literal["finished", "pruned", "failed", "refused", "interrupted", "not started"]
     score: float | None = None
     cause: str | None = None
+    diverged: bool = False
 
     @classmethod
     def pruned_at(cls, opts: int) -> "Outcome":

@@ -4,6 +4,7 @@ import copy
 import re
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -38,7 +39,12 @@ def require_extra(name: str) -> None:
         require(f"hydra_plugins.hydra_{extra}_launcher", extra, f"hydra/launcher={name}")
 
 
-def check_available(cfg: DictConfig) -> None:
+def check_available(cfg: DictConfig, folder: Path) -> None:
+    if name_of(cfg).startswith("submitit") and "%" in str(folder.absolute()):
+        raise InputError(
+            f"The sweep's folder, {folder.absolute()}, has a % in its path, which Slurm and submitit would "
+            "replace in the names of their files. Choose another hydra.sweep.dir."
+        )
     if name_of(cfg) == "submitit_slurm" and not shutil.which("sbatch"):
         raise InputError(
             "The Slurm launcher needs sbatch, which is not on PATH. Run this on a cluster's login node, "
@@ -87,7 +93,7 @@ def describe(cfg: DictConfig) -> dict[str, Any]:
     written = dict(_leaves(OmegaConf.to_container(cfg.hydra.launcher)))
     resolved = _leaves(OmegaConf.to_container(cfg.hydra.launcher, resolve=True, enum_to_str=True))
     settings = {
-        key: value
+        key: written[key] if "oc.env" in str(written.get(key)) else value  # it may be a secret
         for key, value in resolved
         if key != "_target_" and (key not in stock or written.get(key) != stock[key])
     }

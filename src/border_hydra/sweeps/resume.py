@@ -10,7 +10,7 @@ from border_hydra.config.paths import absolute
 from border_hydra.config.raw import Raw, translated_errors, value_at
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import changed_keys, overridden
-from border_hydra.config.schema import marks
+from border_hydra.config.schema import affects_learning, marks
 from border_hydra.errors import InputError
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import MANIFEST, RunFolder
@@ -57,9 +57,7 @@ def resume_sweep(
     recorded = [] if relaunched else [f"hydra/launcher={manifest.launcher.get('name')}"]
     base = folder.read_base() if manifest.study and manifest.from_run else None
     if manifest.job_settings:
-        log.warning(
-            "This sweep began with %s, which a resume does not apply.", ", ".join(manifest.job_settings)
-        )
+        log.info("This sweep began with %s, which a resume does not apply.", ", ".join(manifest.job_settings))
 
     with open_sweep(recorded + for_launcher, present, base) as sweep:
         if not relaunched:
@@ -124,6 +122,9 @@ def _check_jobs_stay_apart(sweep: Sweep, before: list[Raw], after: list[Raw]) ->
                 "files back, or resume the job whose data has moved, and then the sweep: "
                 f"border-hydra resume {sweep.shown_path}/JOB {key}=PATH"
             )
-        log.warning(
-            "The jobs differed in %s. From now on they share one value, whatever the table says.", key
-        )
+        if affects_learning(key):
+            raise InputError(
+                f"This sweep's jobs differ in {key}, and one value would make them the same experiment. "
+                f"Resume each job with a value of its own: border-hydra resume {sweep.shown_path}/JOB "
+                f"{key}=VALUE"
+            )

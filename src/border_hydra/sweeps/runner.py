@@ -4,6 +4,7 @@ import math
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from border_hydra.config.overrides import path_override
+from border_hydra.config.secrets import redact, with_variables
 from border_hydra.errors import InputError
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
@@ -84,11 +86,13 @@ class JobRunner:
             try:
                 outcomes = [_outcome(result) for result in self._train(pack)]
             except InputError as error:
-                log.error("%s", error)
-                outcomes = [Outcome("refused", cause=str(error))] * len(pack)
+                log.error("%s", redact(str(error)))
+                outcomes = [Outcome("refused", cause=redact(str(error)))] * len(pack)
             except (Exception, SystemExit) as error:  # an environment may call sys.exit()
-                log.exception("Training failed.")
-                outcomes = [self.folder.failure(job, f"{type(error).__name__}: {error}") for job in pack]
+                log.error("Training failed.\n%s", redact(traceback.format_exc().rstrip()))
+                outcomes = [
+                    self.folder.failure(job, redact(f"{type(error).__name__}: {error}")) for job in pack
+                ]
             for job, outcome in zip(pack, outcomes, strict=True):
                 # A finished job is here only for the sake of its pack, whose refusal takes nothing from it.
                 ended = self.folder.outcome(job).status in ("finished", "pruned")
@@ -104,6 +108,8 @@ class JobRunner:
                 return [result]
             return [from_summary(path, RunFolder(path).read_summary(), result.signal) for path in paths]
         raws = {self.folder.run_dir(job): self.folder.read_config(job, self.amendments) for job in pack}
+        if self.recompose:  # Hydra has set the job's variables, which may depend on its place in the batch
+            raws = {path: with_variables(raw, raw.get("variables") or ()) for path, raw in raws.items()}
         return run_pack(
             [Job(raw, path, self.group, self.trust_datasets) for path, raw in raws.items()], oversight
         )
@@ -163,4 +169,4 @@ def _outcome(result: RunResult) -> Outcome:
     if result.status == "interrupted":
         cause = f"stopped by {signal.Signals(result.signal).name}" if result.signal else None
         return Outcome("interrupted", cause=cause)
-    return Outcome("failed", cause=result.error)
+    return Outcome("failed", cause=result.error, diverged=result.diverged)

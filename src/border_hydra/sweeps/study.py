@@ -68,7 +68,7 @@ class _Study:
         settings, trainer = self.settings, config.trainer
         if settings.pruner == "none":
             if settings.prune_after != StudySettings.prune_after:
-                log.warning("hydra.sweeper.prune_after has no effect without hydra.sweeper.pruner.")
+                raise InputError("hydra.sweeper.prune_after has no effect without hydra.sweeper.pruner.")
             return
         opts_apart = trainer.eval_env_interval and trainer.eval_env_interval / trainer.opt_interval
         apart = min(filter(None, (trainer.eval_interval, opts_apart)), default=math.inf)
@@ -142,6 +142,8 @@ class _Study:
                 from border_hydra.sweeps.pruning import History
 
                 self.search.tell_pruned(trial, History.read(folder, job).scores)
+            elif outcome.diverged:  # the sampler ignores a failed trial, and would draw such values again
+                self.search.tell(trial, -math.inf, 1)
             else:
                 self.search.tell(trial, outcome.score, 1 if outcome.score is None else folder.score_sign(job))
         return True

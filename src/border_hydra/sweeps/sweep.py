@@ -10,7 +10,7 @@ from pathlib import Path
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from border_hydra.config.cautions import cautions
+from border_hydra.config.cautions import Caution, cautions
 from border_hydra.config.compose import is_chosen, output_dir
 from border_hydra.config.raw import Raw
 from border_hydra.config.resolve import resolve
@@ -18,13 +18,13 @@ from border_hydra.config.run import RunConfig
 from border_hydra.config.trust import check_trusted
 from border_hydra.errors import InputError
 from border_hydra.runs.console import log, shell_path
-from border_hydra.runs.folder import MANIFEST, RunFolder, new_output_dir
+from border_hydra.runs.folder import MANIFEST, RunFolder, check_not_within_a_save, new_output_dir
 from border_hydra.runs.migrate import FORMAT_VERSION
 from border_hydra.sweeps import launchers
 from border_hydra.sweeps.composed import ComposedJob, Composer
 from border_hydra.sweeps.dispatch import Dispatcher, pin_folder
 from border_hydra.sweeps.display import Display
-from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome, SweepFolder
+from border_hydra.sweeps.folder import BASE, JobRecord, Manifest, Outcome, SweepFolder
 from border_hydra.sweeps.hydra_jobs import MAX_NESTED
 from border_hydra.sweeps.packing import PackSettings, plan_packs
 from border_hydra.sweeps.runner import JobRunner
@@ -55,7 +55,7 @@ class Sweep:
         self._composer = Composer(context, cfg)
         self._roots: set[Path] = set()  # hydra.sweep.dir, in each job so far
         self._root = Path()
-        self._cautioned: set[str] = set()
+        self._cautions: list[dict[str, Caution]] = []  # of each job that was composed, by key
         self._configs: dict[int, RunConfig] = {}  # of the jobs that this process added, by number
         with suppress(InputError):  # fixes `${now:...}` for every job; another key may be one that they add
             output_dir(cfg, "sweep")
@@ -72,16 +72,17 @@ class Sweep:
         if not self.trust:
             check_trusted(composed.raw, self.folder.path, False)
         found = cautions(composed.raw or {}, composed.to_train.config, composed.set_by_user)
-        for text in found:  # one line for each key, whatever its values
-            if (key := text.partition("=")[0]) not in self._cautioned:
-                self._cautioned.add(key)
-                log.warning("In job %d, %s", number, text)
+        self._cautions.append(
+            {each.key: each._replace(text=f"In job {number}, {each.text}") for each in found}
+        )
         self._roots.add(composed.root)
         return composed
 
     def add(self, composed_jobs: Sequence[ComposedJob]) -> list[JobRecord]:
         """Record new jobs, with the packs they will run in, so that a resume finds them."""
         if not self.is_open:
+            self._check_cautions()
+            self._check_exclusive(composed_jobs)
             # Where hydra.sweep.dir differs between jobs, the sweep is in the part they share.
             self._root = Path(os.path.commonpath(self._roots or [output_dir(self.cfg, "sweep").absolute()]))
         jobs = [self._placed(composed) for composed in composed_jobs]
@@ -110,17 +111,12 @@ class Sweep:
         """Start or continue these jobs, each with the rest of its pack, and wait for them."""
         if not jobs or self.stop.get() is not None:
             return
-        launchers.check_available(self.cfg)
+        launchers.check_available(self.cfg, self._root)
         pack_of = {number: pack for pack in self.manifest.packs for number in pack}
         numbers = dict.fromkeys(pack_of.get(job.number, (job.number,)) for job in jobs)
         packs = [tuple(self.manifest.jobs[number] for number in pack) for pack in numbers]
         configs = [self._config(pack[0]) for pack in packs]
         threads = max(config.threads for config in configs)
-        if launchers.name_of(self.cfg) != "basic" and sum(config.env.exclusive for config in configs) > 1:
-            log.warning(
-                "env.exclusive=true holds within each job, and this launcher can run several at once. "
-                "If they share one instance, use hydra/launcher=basic."
-            )
         for job in jobs:
             self.folder.clear_outcome(job)
         runner = JobRunner(
@@ -156,6 +152,22 @@ class Sweep:
     def shown_path(self) -> str:
         return shell_path(self.folder.path)
 
+    def _check_cautions(self) -> None:
+        """A key that some jobs do not read is usual in a sweep. One that none reads is refused."""
+        for key, first in {key: own[key] for own in reversed(self._cautions) for key in own}.items():
+            if all(key in own and own[key].refused for own in self._cautions):
+                raise InputError(first.text)
+            log.info("%s", first.text)
+
+    def _check_exclusive(self, jobs: Sequence[ComposedJob]) -> None:
+        in_turn = launchers.name_of(self.cfg) == "basic" or self.cfg.hydra.launcher.get("n_jobs") == 1
+        if not in_turn and sum(job.to_train.config.env.exclusive for job in jobs if job.raw) > 1:
+            raise InputError(
+                "env.exclusive=true allows one instance, and this launcher runs several jobs at once. Use "
+                "hydra/launcher=basic. If each process has an instance of its own, leave env.exclusive out: "
+                "a job finds that it can have only one."
+            )
+
     def _config(self, job: JobRecord) -> RunConfig:
         known = self._configs.get(job.number)
         return known or resolve(self.folder.read_config(job, self.manifest.amendments))
@@ -167,7 +179,7 @@ class Sweep:
         return replace(composed.job, subdir=os.path.join(below, composed.job.subdir))
 
     def _create(self, jobs: Sequence[JobRecord], keep_name: bool) -> None:
-        launchers.check_available(self.cfg)
+        launchers.check_available(self.cfg, self._root)
         if not keep_name:
             self._root = new_output_dir("sweep")
             pin_folder(self.cfg, self._root)
@@ -213,5 +225,11 @@ def _check_unused(folder: SweepFolder, jobs: Sequence[JobRecord]) -> None:
         raise InputError(f"{where} is a file. Give hydra.sweep.dir a folder.")
     if RunFolder(folder.path).holds_run() or any(map(folder.has_begun, jobs)):
         raise InputError(f"{where} already holds a run. Choose another hydra.sweep.dir.")
-    if any(folder.config_file(job).exists() for job in jobs) and not (folder.path / ".lock").exists():
-        raise InputError(f"{where} already has jobs/, which a sweep would overwrite. Choose another folder.")
+    if not (folder.path / ".lock").exists():  # or else a sweep that was killed as it began wrote them
+        for path in (folder.path / BASE, *(folder.path / "jobs").glob("[0-9]*")):
+            if path.exists():
+                raise InputError(
+                    f"{where} already has {path.relative_to(folder.path)}, which a sweep would overwrite. "
+                    "Choose another folder."
+                )
+    check_not_within_a_save(folder.path)

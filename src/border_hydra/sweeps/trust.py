@@ -1,6 +1,6 @@
 """What in someone else's sweep folder could run their code."""
 
-from border_hydra.config.trust import check_trusted
+from border_hydra.config.trust import check_links, check_trusted
 from border_hydra.errors import InputError
 from border_hydra.runs.console import shell_path
 from border_hydra.runs.folder import MANIFEST
@@ -16,6 +16,7 @@ def check_sweep_trusted(folder: SweepFolder, manifest: Manifest) -> None:
             f"{folder.path / MANIFEST} holds {found}, which can run code. If you trust the folder, run: "
             f"border-hydra resume {shell_path(folder.path)} --trust"
         )
+    check_links(folder.path, False)
     for job in manifest.jobs:
         if folder.config_file(job).exists():
             check_trusted(folder.read_config(job, manifest.amendments), folder.config_file(job), False)

@@ -29,18 +29,17 @@ class AgentHooks:
     """
 
     def __init__(
-        self, members: list[Member], logs: Logs, settle: Callable[[], None], look: Callable[[], None]
+        self, members: list[Member], logs: Logs, settle: Callable[[], None], look: Callable[[bool], None]
     ) -> None:
-        """`settle` completes a batch, and `look` sees whether a hook has changed what the losses read."""
+        """`settle` completes a batch, and `look` is the engine's `follow_changes`."""
         self.calling: str | None = None
         self._members, self._logs, self._settle, self._look = members, logs, settle, look
         self._waiting: deque[tuple[Member, Callable[[], Any]]] = deque()
         self._results: list[Any] = []
         module = members[0].agent
-        for hook in _HOOKS:
-            if overrides(module, hook, Agent):
-                methods = [getattr(member.agent, hook) for member in members]
-                setattr(module, hook, self._relay(hook, methods))
+        self.relayed = [hook for hook in _HOOKS if overrides(module, hook, Agent)]
+        for hook in self.relayed:
+            setattr(module, hook, self._relay(hook, [getattr(member.agent, hook) for member in members]))
 
     def call_waiting(self, hook: str) -> None:
         """From `super()`: call the members that are still waiting, if this is the hook being relayed."""
@@ -48,18 +47,25 @@ class AgentHooks:
             member, call = self._waiting.popleft()
             with self._logs.speaking(member):
                 self._results.append(call())
+        if self.calling == hook:
+            self._check_members(True)
+
+    def _check_members(self, by_members: bool) -> None:
+        """In a pack, a callback may change what the members share, and their own hooks may not."""
+        if len(self._members) > 1:
+            self._look(by_members)
 
     def _relay(self, hook: str, methods: list[Callable[..., Any]]) -> Callable[..., Any]:
         def relay(*args: Any, **kwargs: Any) -> Any:
             pairs = zip(self._members, methods, strict=True)
             self._waiting = deque((m, partial(f, *args, **kwargs)) for m, f in pairs if m.status == "running")
+            self._check_members(False)
             self.calling, self._results = hook, []
             try:
                 self.call_waiting(hook)
             finally:
                 self.calling = None
             self._logs.show_means()
-            self._look()
             result = next((each for each in self._results if each is not None), None)
             if hook == "on_train_batch_end":
                 self._settle()

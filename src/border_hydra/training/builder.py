@@ -115,7 +115,8 @@ def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
     with ExitStack() as stack:
         folders = stack.enter_context(PackFolders(plan, task))
         stack.enter_context(hardware.repeatable_torch(config.threads, config.cudnn_tf32))
-        device = stack.enter_context(hardware.on_device(config.device))
+        wanted = hardware.wanted_device(config, task.spaces, len(configs), folders.earlier[0])
+        device = stack.enter_context(hardware.on_device(wanted))
         members = [stack.enter_context(closing(Member(i, c, task, clock))) for i, c in enumerate(configs)]
         for member in members if folders.position is None else ():
             if config.init.run:

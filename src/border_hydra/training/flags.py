@@ -66,27 +66,30 @@ def check_stock_callbacks(trainer: pl.Trainer, evaluated: list[str], members: in
     for callback in trainer.callbacks:  # type: ignore[attr-defined]
         kinds = {base.__name__ for base in type(callback).__mro__}
         if kinds & {"StochasticWeightAveraging", "BaseFinetuning", "ModelPruning"}:
-            log.warning(
-                f"{type(callback).__name__} cannot change the optimizers or parameters that the engine steps."
+            raise InputError(
+                f"{type(callback).__name__} cannot change the optimizers or parameters that the engine "
+                "steps. Leave it out."
             )
         if "WeightAveraging" in kinds and members > 1:
-            log.warning(f"{type(callback).__name__} averages the pack's first member alone.")
+            raise InputError(
+                f"{type(callback).__name__} would average the pack's first member alone. Train the runs "
+                "apart."
+            )
         if not isinstance(callback, EarlyStopping | ModelCheckpoint):
             continue
         name, monitor = type(callback).__name__, callback.monitor or ""
         if option := idle_option(callback):
-            problem = f"{name} would never act with {option}, as a run is not validated. Leave it out."
-            if isinstance(callback, ModelCheckpoint):
-                raise InputError(problem)
-            log.warning(problem)
+            raise InputError(
+                f"{name} would never act with {option}, as a run is not validated. Leave it out."
+            )
         prefix = monitor.partition("/")[0]
         if prefix in ("eval", "holdout") and prefix not in evaluated:
             needs = (
                 "an environment and evaluation.episodes above 0" if prefix == "eval" else "dataset.holdout"
             )
             problem = f"{name} monitors {monitor}, which this run does not have. It needs {needs}."
-            if getattr(callback, "strict", True) and not option:
+            if getattr(callback, "strict", True):
                 raise InputError(problem)
-            log.warning(problem)
+            log.info(problem)
         if monitor in ("eval/return", "eval/normalized") and callback.mode == "min":
-            log.warning(f"{name} looks for the lowest {monitor}. For the highest, give it mode=max.")
+            raise InputError(f"{name} would look for the lowest {monitor}. Give it mode=max.")

@@ -18,6 +18,7 @@ from border_hydra.runs.standing import date_of
 from border_hydra.runs.state_file import State
 from border_hydra.runs.trackers import make_tracker, run_name
 from border_hydra.training.hardware import how_compiled
+from border_hydra.training.job import Job
 from border_hydra.training.member import Member
 from border_hydra.training.plan import Plan
 from border_hydra.training.recorder import Recorder
@@ -130,7 +131,13 @@ class PackFolders:
             )
             state = self.states[index]["recorder"] if self.states else None
             member.recorder = Recorder(
-                folder, tracker, run.clock, facts[index], state, run.config.evaluation.score
+                folder,
+                tracker,
+                run.clock,
+                facts[index],
+                state,
+                run.config.evaluation.score,
+                member.weight_files,
             )
             self._opened.append(member)
             member.recorder.write_summary("running")
@@ -155,6 +162,13 @@ class PackFolders:
         if hints:
             log.info(hints[0])
 
+    @staticmethod
+    def _own_env(job: Job, earlier: dict[str, Any]) -> dict[str, Any] | None:
+        """A run on a dataset's `env` section as it was given, for a rerun on other data."""
+        if earlier:
+            return earlier.get("own_env")
+        return job.raw.get("env", {}) if job.config.dataset.source else None
+
     def _facts(self, run: Run, member: Member, pack_id: str, inexact: list[str]) -> dict[str, Any]:
         job, earlier = self._plan.jobs[member.index], self.earlier[member.index]
         here = self._real_paths[member.index]
@@ -164,6 +178,7 @@ class PackFolders:
             "started": earlier.get("started", date_of(time.time())),
             "planned_opts": member.config.planned_opts,
             "group": earlier.get("group", job.group),
+            "diverged": False,
             "device": str(run.engine.device),
             "threads": member.config.threads,
             **how_compiled(run.engine.compiler),
@@ -172,6 +187,7 @@ class PackFolders:
                 *earlier.get("inexact_resumes", []),
                 *({"opt_steps": run.opt_steps, "reason": reason} for reason in inexact),
             ],
+            "own_env": self._own_env(job, earlier),
             "config_dirs": list(ADDED_DIRS),
             "versions": provenance.versions(),
             "git_commit": provenance.git_commit(Path.cwd()),

@@ -6,15 +6,43 @@ from typing import Any
 
 import torch
 
+from border_hydra.agents.base import Agent
+from border_hydra.agents.build import build_agent
 from border_hydra.config.run import RunConfig
 from border_hydra.engine.compilers import Compiler, Setting
 from border_hydra.engine.native import toolchain
+from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.runs import seats
 
 # A first compile costs seconds, or tens with Inductor, and saves milliseconds per update and member.
 _UPDATES_WORTH_COMPILING = 2_000
 _UPDATES_WORTH_INDUCTOR = 15_000
+# Batch size × trained parameters × members, from which `device=auto` takes a GPU. Below, launching its
+# kernels and waiting for each action would take about as long as a core's whole update. An eager update
+# launches each.
+_WORK_WORTH_A_GPU = {"compiled": 20_000_000, "eager": 200_000_000}
+
+
+def is_worth_a_gpu(config: RunConfig, agent: Agent, members: int) -> bool:
+    if any(
+        isinstance(module, torch.nn.Conv2d) for module in agent.modules()
+    ):  # each weight is used many times
+        return True
+    work = config.agent.batch_size * sum(p.numel() for p in agent.parameters() if p.requires_grad) * members
+    return (
+        work
+        >= _WORK_WORTH_A_GPU["compiled" if choose_compile(config, members, {}) in (True, "auto") else "eager"]
+    )
+
+
+def wanted_device(config: RunConfig, spaces: Spaces, members: int, earlier: Mapping[str, Any]) -> str:
+    """`config.device`, or "cpu" where that is auto and the work is small. A resume keeps its device."""
+    if config.device != "auto" or not torch.cuda.is_available():
+        return config.device
+    if "device" in earlier:
+        return "cpu" if earlier["device"] == "cpu" else "auto"
+    return "auto" if is_worth_a_gpu(config, build_agent(config, spaces, 0), members) else "cpu"
 
 
 def choose_device(name: str, gpus: int, seat: seats.Seat) -> str:
@@ -36,12 +64,17 @@ def on_device(name: str) -> Iterator[str]:
 
 
 def choose_compile(config: RunConfig, members: int, earlier: Mapping[str, Any]) -> Setting:
-    """`earlier` is the summary of the run that is resumed, which keeps its way as far as this machine can."""
+    """`earlier` is a resumed run's summary. It keeps its way, unless it was too short to compile."""
+    opts = config.planned_opts
     if "compiled" in earlier and (earlier.get("opt_steps") or earlier.get("env_steps")):
-        return earlier["compiled"] and ("auto" if earlier["compiler"] == "native" else "inductor")
+        if earlier["compiled"]:
+            return "auto" if earlier["compiler"] == "native" else "inductor"
+        if config.compile != "auto" or opts <= earlier.get("planned_opts", opts):
+            return False
+        opts -= earlier["opt_steps"]  # an eager run is being extended
     if config.compile != "auto":
         return config.compile
-    updates = config.planned_opts * config.agent.n_updates_per_opt * members
+    updates = opts * config.agent.n_updates_per_opt * members
     if updates >= _UPDATES_WORTH_INDUCTOR:
         return "auto"
     return "native" if updates >= _UPDATES_WORTH_COMPILING else False

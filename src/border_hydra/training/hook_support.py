@@ -6,7 +6,7 @@ from typing import Any
 import pytorch_lightning as pl
 
 from border_hydra.agents.base import Agent
-from border_hydra.runs.console import log
+from border_hydra.errors import InputError
 from border_hydra.training.agent_hooks import overrides
 from border_hydra.training.run import Run
 
@@ -24,9 +24,7 @@ _NEVER_CALLED = {
     "Batches come from the run's own data: use data_spec, or change the batch in a loss.": (
         *("train_dataloader", "transfer_batch_to_device", "on_after_batch_transfer"),
     ),
-    "Only ModelCheckpoint calls it. A resume keeps an agent's buffers and a callback's state_dict.": (
-        *("on_save_checkpoint", "on_load_checkpoint"),
-    ),
+    "A resume keeps an agent's buffers and a callback's state_dict.": ("on_load_checkpoint",),
 }
 
 
@@ -53,12 +51,20 @@ class GradientHooks:
             getattr(member.agent, hook)(*args)
 
 
-def warn_of_uncalled_hooks(run: Run) -> None:
+def has_hooks(run: Run) -> bool:
+    """Whether any code that may change an agent runs during training: all but our own."""
+    owners = [*run.trainer.callbacks, *run.module.modules()]  # type: ignore[attr-defined]
+    return bool(run.agent_hooks.relayed) or any(
+        not type(owner).__module__.startswith(("border_hydra.", "torch.")) for owner in owners
+    )
+
+
+def check_hooks_are_called(run: Run) -> None:
     for advice, hooks in _NEVER_CALLED.items():
         for owner, hook in _overridden(run, hooks):
             # Lightning's own classes have these for other uses than fitting.
             if not getattr(owner, hook).__module__.startswith(("pytorch_lightning.", "border_hydra.")):
-                log.warning(f"This run does not call {type(owner).__name__}.{hook}. {advice}")
+                raise InputError(f"A run does not call {type(owner).__name__}.{hook}, so remove it. {advice}")
 
 
 def _overridden(run: Run, hooks: tuple[str, ...]) -> Iterator[tuple[Any, str]]:

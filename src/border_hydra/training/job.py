@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from border_hydra.config.parts import ActionLimit
 from border_hydra.config.resolve import resolve
 from border_hydra.config.run import RunConfig
 
@@ -32,9 +33,11 @@ class Job:
 
     @property
     def pack_key(self) -> str:
-        """Equal for jobs that differ only in seed, name, logger and the agent's and buffer's floats."""
+        """Equal for jobs that differ only in seed, name, logger and the agent's and buffer's scalars."""
 
         def shape(part: Any) -> Any:
+            if isinstance(part, ActionLimit):  # it sets the actions' units, which a pack shares
+                return dataclasses.asdict(part)
             if dataclasses.is_dataclass(part):
                 return {f.name: shape(getattr(part, f.name)) for f in dataclasses.fields(part)}
             return "float" if isinstance(part, float) else part

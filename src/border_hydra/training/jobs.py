@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from border_hydra import supplied
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import overridden
+from border_hydra.config.secrets import check_variables
 from border_hydra.errors import InputError
 from border_hydra.runs.console import configure_logging, forgiving_output, log
 from border_hydra.runs.folder import RunFolder, new_output_dir
@@ -100,8 +101,10 @@ def built(plan: Plan) -> Iterator["BuiltRun"]:
                 RunFolder(job.run_dir).check_unused()
                 check_nothing_in_the_way(job.run_dir)
             check_tracker(job.config.logger)
+            check_variables(job.config.variables)
         first = plan.jobs[0]
-        shared = task.prepare(first.config, first.trust, RunFolder(first.run_dir) if plan.resume else None)
+        resumed = RunFolder(first.run_dir) if plan.resume else None
+        shared = task.prepare(first.config, first.trust, resumed, len(plan.jobs))
         memory.check_fits(first.config, shared.spaces, len(plan.jobs))
 
         from border_hydra.training.builder import build_run

@@ -14,8 +14,10 @@ import torch
 
 from border_hydra.agents.batch import batch_type
 from border_hydra.agents.build import build_agent
-from border_hydra.agents.weights import save_weights
+from border_hydra.agents.scalars import Scalars
+from border_hydra.agents.weights import file_names, save_weights
 from border_hydra.config.run import RunConfig
+from border_hydra.config.secrets import redact
 from border_hydra.data.replay import Hindsight
 from border_hydra.data.source import make_source
 from border_hydra.data.spec import Arrays, Derived
@@ -42,6 +44,7 @@ Status = Literal["running", "stopped", "pruned", "failed"]  # a running one ends
 class Member:
     recorder: Recorder  # set once the folder is ours to write
     on_leaving: Callable[["Member"], None]  # set by the run
+    scalars: Scalars  # set by the run
     optimizers: Optimizers  # set once Lightning asks for them
 
     def __init__(self, index: int, config: RunConfig, task: Task, clock: Clock) -> None:
@@ -52,6 +55,7 @@ class Member:
         self._clock = clock
         self.explore_rng, self.update_rng = self._stream(_EXPLORE), self._stream(_UPDATE)
         self.agent = build_agent(config, task.spaces, int(self._stream(_INIT).integers(2**63)))
+        self.weight_files = file_names(self.agent) | {wrapper_statistics.FILE}
         self.spec = self.agent.data_spec()
         self.statistics = Statistics(self.agent.scaling, task.spaces, config)
         self.acting_state = {name: field.zeros(config.env.n_envs) for name, field in self.spec.state.items()}
@@ -111,10 +115,10 @@ class Member:
 
     def save_weights(self, name: str) -> None:
         def write(folder: Path) -> None:
-            save_weights(self.agent, folder)
+            save_weights(self.agent, folder, self.scalars.changed())
             wrapper_statistics.save(self.wrapper_statistics(), folder)
 
-        self.recorder.folder.write_weights(name, write)
+        self.recorder.folder.write_weights(name, write, self.weight_files)
 
     def start_from(self, run: RunFolder, weights: str) -> None:
         load_run_weights(self.agent, run, weights)
@@ -155,12 +159,13 @@ class Member:
         where = f"at opt {self._clock.opt_steps}, env step {self._clock.env_steps}"
         facts = self.recorder.facts
         if known := machine_cause(error) or (isinstance(error, NonFiniteError | InputError) and str(error)):
-            facts["error"] = f"{known.rstrip('.')} ({where})"
+            facts["error"] = redact(f"{known.rstrip('.')} ({where})")
         else:
             cause = (str(error).strip().splitlines() or [""])[0]
-            facts["error"] = f"{type(error).__name__}: {cause} ({where})"
-            facts["traceback"] = "".join(traceback.format_exception(error))
+            facts["error"] = redact(f"{type(error).__name__}: {cause} ({where})")
+            facts["traceback"] = redact("".join(traceback.format_exception(error)))
             log.error(facts["traceback"].rstrip())
+        facts["diverged"] = isinstance(error, NonFiniteError)
         log.error(f"{self.recorder.folder.path} failed: {facts['error']}")
         self.end("failed")
 

@@ -7,7 +7,6 @@ from pytorch_lightning.utilities.types import LRSchedulerConfig
 
 from border_hydra.agents.base import Agent
 from border_hydra.errors import InputError
-from border_hydra.runs.console import log
 from border_hydra.runs.state_file import State, check_storable
 from border_hydra.schedule import drop_decay, has_schedule
 from border_hydra.training.lightning_internals import parse_optimizers
@@ -27,7 +26,7 @@ class Optimizers:
                 raise InputError(f"{error} Return a scheduler whose state_dict is plain data.") from error
             drop_decay(config.scheduler.optimizer)
             if has_schedule(config.scheduler.optimizer):
-                log.warning(f"{name} and optimizer.warmup_opts both set the rate. Keep one.")
+                raise InputError(f"{name} and optimizer.warmup_opts would both set the rate. Keep one.")
 
     def for_lightning(self) -> Any:
         """Without the keys that Lightning would warn it ignores under manual optimization."""

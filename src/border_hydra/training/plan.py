@@ -11,6 +11,7 @@ from border_hydra.config.raw import value_at
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import changed_keys, check_changes, keeping_warmup, with_stored
 from border_hydra.config.schema import with_defaults
+from border_hydra.config.trust import check_links
 from border_hydra.errors import InputError
 from border_hydra.runs import migrate
 from border_hydra.runs.console import log
@@ -60,6 +61,7 @@ def plan_resume(
     """For a run, an `n_seeds` folder, or the pack that a run is a member of. `changed` edits each config."""
     folder = RunFolder(run_dir)
     raw = _read(folder.path, trust, live)
+    check_links(folder.path, trust or live is not None)
     parent = None
     if resolve(raw, training=False).n_seeds > 1:
         parent = Job(keeping_warmup(raw, changed(raw)), folder.path, trust=trust)
@@ -72,6 +74,8 @@ def plan_resume(
     else:
         paths = _pack_folders(folder)
     raws = [_read(path, trust, live) for path in paths]
+    for path in paths:
+        check_links(path, trust or live is not None)
     jobs = [
         Job(keeping_warmup(own, changed(own)), path, trust=trust)
         for own, path in zip(raws, paths, strict=True)
@@ -91,6 +95,10 @@ def plan_continued(job: Job) -> Plan:
     """For the run in the job's folder, whose config may differ only in what a resume can change."""
     stored, asked = _read(job.run_dir, job.trust, job.raw), pin_paths(job.raw)
     asked["vars"] = stored.get("vars", {})  # what they change shows in the keys that refer to them
+    if "variables" in stored:
+        asked["variables"] = stored["variables"] | {
+            n: v for n, v in asked.get("variables", {}).items() if v is None
+        }
     asked = _with_its_own_defaults(asked, stored, job.run_dir)
     if value_at(asked, "trainer.warmup_period") is None:  # a resume may have fixed it
         asked["trainer"] = asked["trainer"] | {"warmup_period": value_at(stored, "trainer.warmup_period")}
@@ -130,7 +138,7 @@ def _with_changes(own: Any, stored: Any, asked: Any) -> Any:
 def check_nothing_in_the_way(run_dir: Path) -> None:
     if (run_dir / ".lock").exists() and (run_dir / "spaces.json").exists():
         return  # left by a run that was killed before it wrote its config
-    for name in ("best", "last", "checkpoints", "metrics.jsonl", "summary.json"):
+    for name in ("best", "last", "checkpoints", "metrics.jsonl", "summary.json", "spaces.json"):
         if (run_dir / name).exists():
             raise InputError(
                 f"{run_dir} already has {name}, which a run would overwrite. Choose another folder."

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +29,13 @@ class Recorder:
         facts: dict[str, Any],
         state: State | None,
         metric: str,
+        weight_files: Collection[str],
     ) -> None:
         """Take the folder back to `state`, or to its start. `facts` are the summary's unchanging fields."""
         self.folder = folder
         self.tracker = tracker
         self.facts = facts
-        self._clock, self._metric = clock, metric
+        self._clock, self._metric, self._weight_files = clock, metric, weight_files
         state = state or {}
         self._metrics = MetricsFile(folder.path, state.get("metrics_bytes", 0))
         self._gathered: dict[str, list[float]] = state.get("gathered", {})
@@ -46,9 +47,9 @@ class Recorder:
         self.episode_return: float | None = None
         self._best_files = {Path(name).name: np.array(data) for name, data in state.get("best", {}).items()}
         if self._best_files:
-            folder.write_weights("best", self._write_best_files)
+            folder.write_weights("best", self._write_best_files, weight_files)
         else:
-            remove_folder(folder.path / "best")
+            remove_folder(folder.path / "best", weight_files)
 
     def write(self, values: dict[str, float]) -> None:
         """Write one record at once."""
@@ -106,7 +107,9 @@ class Recorder:
             save_weights("best")
             self._best_score = values[self._metric]
             files = sorted((self.folder.path / "best").iterdir())
-            self._best_files = {file.name: np.fromfile(file, np.uint8) for file in files}
+            self._best_files = {
+                file.name: np.fromfile(file, np.uint8) for file in files if file.name in self._weight_files
+            }
         self.write_summary("running")
 
     def summary(self, status: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _WORST_LAST = ("finished", "pruned", "failed", "interrupted")
 class RunResult:
     run_dir: Path
     status: str  # finished, pruned, interrupted or failed
-    score: float | None = None  # the final evaluation; over several seeds, the mean of those that finished
+    score: float | None = None  # the final evaluation; over several seeds their mean, unless one diverged
     best_eval_return: float | None = None
     opt_steps: int = 0
     env_steps: int = 0
@@ -26,6 +26,7 @@ class RunResult:
     members: tuple["RunResult", ...] = ()
     score_metric: str = RETURN
     score_doubts: tuple[str, ...] = ()  # why an estimate may mean little
+    diverged: bool = False  # it failed on a NaN or an infinity, or one of its seeds did
 
     @property
     def exit_status(self) -> int:
@@ -47,6 +48,7 @@ def from_summary(run_dir: Path, summary: dict[str, Any], signal: int | None = No
         signal=signal if status == "interrupted" else None,
         score_metric=summary.get("score_metric", RETURN),
         score_doubts=tuple(summary.get("score_doubts", ())),
+        diverged=bool(summary.get("diverged")),
     )
 
 
@@ -56,11 +58,12 @@ def over_seeds(run_dir: Path, members: list[RunResult]) -> RunResult:
         return statistics.fmean(known) if known else None
 
     scored = [member for member in members if member.score is not None]
+    diverged = any(member.diverged for member in members)
     worst = max(members, key=lambda member: _WORST_LAST.index(member.status))
     return RunResult(
         run_dir,
         worst.status,
-        score=mean([member.score for member in members]),
+        score=None if diverged else mean([member.score for member in members]),
         best_eval_return=mean([member.best_eval_return for member in scored or members]),
         opt_steps=max(member.opt_steps for member in members),
         env_steps=max(member.env_steps for member in members),
@@ -68,6 +71,7 @@ def over_seeds(run_dir: Path, members: list[RunResult]) -> RunResult:
         signal=worst.signal,
         members=tuple(members),
         score_metric=worst.score_metric,
+        diverged=diverged,
     )
 
 

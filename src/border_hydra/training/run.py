@@ -42,7 +42,7 @@ class Run:
         self.config = members[0].config
         self.module = members[0].agent  # the one that Lightning fits
         self.logs = Logs(members, clock)
-        self.agent_hooks = AgentHooks(members, self.logs, self.settle, engine.look_for_changes)
+        self.agent_hooks = AgentHooks(members, self.logs, self.settle, engine.follow_changes)
         self.update_due = False  # set by `on_collect` once the environments have taken an opt's steps
         self.undo_repeats: Callable[[], None] | None = None
         self._left: list[str] = []  # the steps of this batch that are still to come
@@ -59,7 +59,7 @@ class Run:
         self._warned_of_skip = False
         for member in members:
             member.agent.loop = self
-            member.on_leaving = self._leave
+            member.on_leaving, member.scalars = self._leave, engine.scalars[member.index]
 
     def attach(self, trainer: pl.Trainer) -> None:
         self.trainer = self.logs.trainer = trainer
@@ -80,10 +80,10 @@ class Run:
         member.recorder.flush(member.rates())
         member.save_weights("last")
         member.end(status)
-        self.engine.retire(member.index)
 
     def _leave(self, member: Member) -> None:
         self.live = [each for each in self.live if each is not member]
+        self.engine.retire(member.index)
 
     @property
     def between_opts(self) -> bool:
@@ -129,6 +129,8 @@ class Run:
             self._hooks[hook] = [getattr(callback, hook) for callback in callbacks if hasattr(callback, hook)]
         for function in self._hooks[hook]:
             function(self.trainer, self.module)
+        if self.agent_hooks.calling and len(self.members) > 1:  # what follows is the members' doing again
+            self.engine.follow_changes()
 
     def log(self, agent: Agent, name: str, value: Any, options: dict[str, Any]) -> None:
         self.logs.log(agent, name, value, options, in_batch=bool(self._left))
@@ -159,8 +161,6 @@ class Run:
         if not self._take("update"):
             return
         started, clock = time.perf_counter(), self.clock
-        if clock.updates == clock.epoch_began:
-            self.engine.warn_of_freezing()
         if self._sample_all:
             self._sample_all([member.index for member in self.live])
         else:
@@ -221,7 +221,7 @@ class Run:
         self._count_update()
         if not self._warned_of_skip:
             self._warned_of_skip = True
-            log.warning(
+            log.info(
                 f"Update {self.clock.updates} ran none of {type(self.module).__name__}'s phases, since "
                 "super().training_step was not reached. It counts all the same."
             )

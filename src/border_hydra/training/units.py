@@ -41,14 +41,14 @@ def report_inherited(config: RunConfig, spaces: Spaces) -> None:
         log.info(f"env.clip_normalized=true holds, as in init.run={config.init.run}.")
 
 
-def warn_of_missing_bounds(config: RunConfig, spaces: Spaces) -> None:
+def report_missing_bounds(config: RunConfig, spaces: Spaces, has_data: bool) -> None:
     limits = parts_of(config.agent, ActionLimit)
     limited = any(None not in each.ends for each in limits)
     if isinstance(spaces.actions, Vector) and limits and not (spaces.actions.bounded or limited):
-        log.warning(
-            f"The actions, {spaces.action}, lack a bound. Without data they are taken to be of size 1, and "
-            "nothing keeps the policy from running off. Give the space bounds, or set "
-            "actor.action_limit.action_min and .action_max."
+        log.info(
+            f"The actions, {spaces.action}, lack a bound, and are taken to be of "
+            f"{'the size of the data' if has_data else 'size 1'}. To limit them, give the space bounds, or "
+            "set actor.action_limit.action_min and .action_max."
         )
 
 

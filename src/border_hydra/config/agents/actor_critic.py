@@ -14,7 +14,7 @@ from border_hydra.config.parts import (
     border_adam,
     parts_of,
 )
-from border_hydra.config.run import AgentConfig, Idle, RunConfig
+from border_hydra.config.run import OFFLINE, AgentConfig, Idle, RunConfig
 from border_hydra.config.values import (
     Count,
     Fraction,
@@ -56,7 +56,7 @@ class Td3Config(ActorCriticConfig):
         if self.kind != "td3":
             yield ["agent.saturation_penalty"], "the data's actions hold this actor back"
         if not run.online:
-            yield ["agent.explore_std"], "this run is offline, and takes no env steps"
+            yield ["agent.explore_std"], OFFLINE
 
 
 @dataclass(frozen=True)

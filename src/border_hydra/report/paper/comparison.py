@@ -58,14 +58,18 @@ def compare(report: Report, order: Sequence[str] = ()) -> list[Comparison]:
     """One for each kind of score among the runs, as a rule one in all."""
     by_measure: dict[Measure, list[SeedGroup]] = {}
     for group in report.groups:
-        if any(group.counted.values()):
+        if any(group.counted.values()) or group.n_diverged:
             by_measure.setdefault(group.measure, []).append(group)
     found = []
     for measure, groups in by_measure.items():
         tasks = tuple(sorted({task for group in groups for task, runs in group.counted.items() if runs}))
+        if not tasks:
+            continue
         methods: dict[str, SeedGroup] = {}
         for group in groups:
             empty = SeedGroup({}, {task: [] for task in tasks}, [], measure, group.name, named=True)
-            methods.setdefault(group.name, empty).counted |= {t: rs for t, rs in group.counted.items() if rs}
+            method = methods.setdefault(group.name, empty)
+            method.counted |= {task: runs for task, runs in group.counted.items() if runs}
+            method.left_out += [(run, why) for run, why in group.left_out if run.diverged]
         found.append(Comparison(rank(tasks, list(methods.values()), report.score, report.titles), order))
     return found

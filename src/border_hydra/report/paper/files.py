@@ -11,7 +11,6 @@ from border_hydra.report.paper.latex import escaped
 from border_hydra.report.paper.table import Table, as_latex, as_markdown, how_scaled, seeds_of, tabulate
 from border_hydra.report.tables import csv_text
 
-MARK = "% Written by border-hydra report, which replaces this file and those that it includes.\n"
 _OPENING = r"""\documentclass{article}
 \usepackage[margin=0.875in]{geometry}
 \usepackage{booktabs}
@@ -49,12 +48,12 @@ def paper_files(parts: list[Part]) -> dict[str, bytes]:
                 f"\\caption{{{escaped(drawing.title)}}}\n\\label{{fig:{name}}}\n\\end{{figure}}\n"
             )
     if parts:
-        texts["paper.tex"] = f"{MARK}{_OPENING}{body}\\end{{document}}\n"
+        texts["paper.tex"] = f"{_OPENING}{body}\\end{{document}}\n"
     return {name: text.encode() for name, text in texts.items()} | images
 
 
 def _drawings(comparison: Comparison) -> Iterator[Drawing]:
-    seeds, bands = seeds_of(comparison), "with a 95% bootstrap band at each point"
+    seeds, bands = seeds_of(comparison), "with a 95% interval at each point"
     caption = f"Learning curves: the interquartile mean over {seeds}, {bands}."
     yield render(figures.tasks_figure(comparison), "curves", "curves", caption)
     if comparison.shows_ranked:

@@ -64,12 +64,14 @@ def how_scaled(comparison: Comparison) -> str:
 
 def _caption(comparison: Comparison, totals: bool) -> str:
     methods = comparison.ranking.groups
-    ended = all(run.status == "finished" for method in methods for run in method.runs)
+    ended = all(run.status == "finished" or run.diverged for method in methods for run in method.runs)
     caption = (
         f"{'Final' if ended else 'Latest'} {comparison.plain.title}: the interquartile mean over "
-        f"{seeds_of(comparison)}, with its 95% bootstrap interval. The best is in bold."
+        f"{seeds_of(comparison)}, with its 95% interval. The best is in bold."
     )
     caption += how_scaled(comparison) if totals else ""
+    if diverged := [f"{method.n_diverged} of {method.name}" for method in methods if method.n_diverged]:
+        caption += f" Runs that diverged count as the worst score on their task: {', '.join(diverged)}."
     if len(comparison.shown) < len(methods):
         caption += f" These are the first {len(comparison.shown)} of {len(methods)} methods."
     return caption

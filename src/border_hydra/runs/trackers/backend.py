@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from border_hydra.config.run import LoggerConfig
+from border_hydra.config.secrets import redact
 
 if TYPE_CHECKING:
     from pytorch_lightning.loggers import Logger
@@ -16,7 +17,7 @@ COMPLETE = ("finished", "stopped", "pruned")  # the statuses of a run that ended
 
 
 def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    return redact(str(error)).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def run_name(folder: Path, group: str | None) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from pytorch_lightning.loggers import MLFlowLogger
 from sqlalchemy import URL, make_url
 
+from border_hydra.config.secrets import reveal
 from border_hydra.runs.trackers.backend import COMPLETE, DEFAULT_PROJECT, TrackedRun
 
 STATUSES = dict.fromkeys(COMPLETE, "FINISHED") | {"interrupted": "KILLED"}
@@ -28,7 +29,7 @@ class MLflowBackend:
     def __init__(self, run: TrackedRun) -> None:
         for variable, value in PROCESS_DEFAULTS.items():
             os.environ.setdefault(variable, value)
-        server = run.config.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+        server = reveal(run.config.tracking_uri) or os.environ.get("MLFLOW_TRACKING_URI")
         self._store = None if server and run.config.mode != "offline" else run.folder / "mlflow"
         if self._store:
             self._store.mkdir(parents=True, exist_ok=True)

@@ -48,7 +48,7 @@ class WandbBackend:
         for key in ("project", "entity"):
             asked, used = getattr(self._tracked.config, key), self._state.get(key)
             if asked and used and asked != used:
-                log.warning("logger.%s=%s has no effect: this W&B run belongs to %s.", key, asked, used)
+                log.info("logger.%s=%s has no effect: this W&B run belongs to %s.", key, asked, used)
 
     def log(self, row: dict[str, Any]) -> None:
         row = {**row, "_timestamp": time.time()}

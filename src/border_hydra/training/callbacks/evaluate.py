@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from border_hydra.agents.policy import Policy
-from border_hydra.config.score import ESTIMATE, normalized_score
+from border_hydra.config.score import ESTIMATE, RETURN, normalized_score
 from border_hydra.data.replay import dataset_batch
 from border_hydra.data.transitions import Transitions
 from border_hydra.envs.evaluate import Evaluator
@@ -81,13 +81,21 @@ class Evaluate(RunCallback):
             video = member.recorder.folder.path / "videos" / f"opt-{run.opt_steps}_env-{run.env_steps}.mp4"
             video.parent.mkdir(exist_ok=True)
         evaluator.statistics = member.wrapper_statistics()
+        policy = Policy(member.agent, run.task.spaces, member.config, run.env_steps)
+        deterministic, values = member.config.evaluation.deterministic, {}
         with member.lending_env():
-            episodes = evaluator.run(Policy(member.agent, run.task.spaces, member.config), video)
+            if deterministic and member.spec.source == "rollout":  # the policy that it optimises is random
+                sampled = evaluator.run(policy, deterministic=False)
+                values["eval/sampled_return"] = float(np.mean([episode["return"] for episode in sampled]))
+            episodes = evaluator.run(policy, video, deterministic)
         if video:
             member.recorder.tracker.log_video(video, run.clock.stamp())
         names = dict.fromkeys(name for episode in episodes for name in episode)
-        values = {f"eval/{n}": float(np.mean([e[n] for e in episodes if n in e])) for n in names}
-        values["eval/return_std"] = float(np.std([episode["return"] for episode in episodes]))
+        values |= {f"eval/{n}": float(np.mean([e[n] for e in episodes if n in e])) for n in names}
+        if member.spec.source == "rollout":
+            values.setdefault("eval/sampled_return", values[RETURN])
+        if evaluator.distinct > 1:  # one episode, however often it is played, says nothing of the spread
+            values["eval/return_std"] = float(np.std([episode["return"] for episode in episodes]))
         if run.task.reference:
             values["eval/normalized"] = normalized_score(values["eval/return"], run.task.reference)
         if (score := member.config.evaluation.score).startswith("eval/") and self._estimator is None:

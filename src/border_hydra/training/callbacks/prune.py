@@ -18,7 +18,8 @@ class Prune(RunCallback):
 
     def on_update_end(self, *_: Any) -> None:
         run, clock, metric = self.run, self.run.clock, self.run.config.evaluation.score
-        if clock.evaluated_at != [clock.updates, clock.env_steps]:
+        # A score from the warm-up says nothing of a trial's settings.
+        if not clock.updates or clock.evaluated_at != [clock.updates, clock.env_steps]:
             return
         members = {member.recorder.folder.path: member for member in run.live}
         scores = {

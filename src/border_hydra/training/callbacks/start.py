@@ -20,7 +20,7 @@ from border_hydra.training.callbacks.save import Save
 from border_hydra.training.flags import check_stock_callbacks, check_trainer
 from border_hydra.training.folders import PackFolders
 from border_hydra.training.hardware import how_compiled
-from border_hydra.training.hook_support import GradientHooks, warn_of_uncalled_hooks
+from border_hydra.training.hook_support import GradientHooks, check_hooks_are_called, has_hooks
 from border_hydra.training.lightning_internals import detects_anomalies, estimating
 from border_hydra.training.optimizers import Optimizers, lone_or_list
 from border_hydra.training.plan import Plan
@@ -48,7 +48,7 @@ class Start(RunCallback):
         check_stock_callbacks(trainer, self._evaluated, len(run.members))
         if run.config.lightning and trainer is not self.configured_trainer:
             keys = ", ".join(f"lightning.{name}" for name in run.config.lightning)
-            log.warning(f"{keys} reaches a Trainer of your own only if you pass it on. run.trainer() does.")
+            log.info(f"{keys} reaches a Trainer of your own only if you pass it on. run.trainer() does.")
         # Wherever the user listed theirs, ours record before them, and flush and save after them.
         trainer.callbacks = sorted(trainer.callbacks, key=_place)  # type: ignore[attr-defined]
         run.attach(trainer)
@@ -56,7 +56,7 @@ class Start(RunCallback):
             logger.log_hyperparams(self._plan.jobs[self._plan.asked].raw)
         self._logger = RunLogger(run.logs.write, trainer.default_root_dir)
         trainer.loggers = [*trainer.loggers, self._logger]
-        warn_of_uncalled_hooks(run)
+        check_hooks_are_called(run)
 
     def on_load_checkpoint(self, *_: Any) -> None:
         raise InputError(
@@ -71,9 +71,8 @@ class Start(RunCallback):
         reason = hooks.first and f"{hooks.first} needs the gradients"
         if detects_anomalies(trainer):
             reason = reason or "detect_anomaly follows each operation"
-        run.engine.bind(
-            [m.optimizers.optimizers for m in run.members], hooks if hooks.first else None, reason
-        )
+        optimizers = [member.optimizers.optimizers for member in run.members]
+        run.engine.bind(optimizers, hooks if hooks.first else None, reason, has_hooks(run))
         inexact = self._restore() if folders.position else {}
         folders.claim()
         folders.open(run, inexact)
@@ -118,7 +117,6 @@ class Start(RunCallback):
                 inexact[member.index] += self._changes_since(earlier)
             else:
                 member.stay_out(earlier)
-                self.run.engine.retire(member.index)
                 if member.status == "stopped":
                     load_run_weights(member.agent, RunFolder(folders.paths[member.index]), "last")
         return inexact
@@ -159,12 +157,12 @@ class Start(RunCallback):
         for reason in dict.fromkeys(reason for reasons in inexact.values() for reason in reasons):
             log.warning(f"This resume is not exact: {reason}.")
         if config.env.id is None and config.evaluation.episodes > 0 and config.evaluation.score == RETURN:
-            log.warning(
+            log.info(
                 "The dataset names no environment, so this run cannot evaluate. Give env.id=NAME, or score "
                 f"it from the data with evaluation.score={ESTIMATE}."
             )
         if (chosen := run.trainer.strategy.root_device).type != "cpu" and chosen != run.engine.device:
-            log.warning(f"The Trainer chose {chosen}, but the config's `device` places a run.")
+            log.info(f"The Trainer chose {chosen}, but the config's `device` places a run.")
 
 
 def _place(callback: pl.Callback) -> int:

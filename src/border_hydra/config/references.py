@@ -1,0 +1,87 @@
+"""Resolving a composed config, except for the environment variables that may hold secrets."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from omegaconf.resolvers import oc
+
+from border_hydra.config.schema import all_keys
+from border_hydra.config.secrets import Reference, is_plain, reference, reveal, with_variables
+from border_hydra.errors import InputError
+
+_MARK = "hidden_variable_{}_"
+
+
+def resolved(cfg: DictConfig) -> dict[str, Any]:
+    """All but `hydra` as plain data."""
+    resolver, names = _Resolver(), [name for name in cfg if name != "hydra"]
+    with resolver.installed():
+        raw = {str(name): _plain(cfg[name]) for name in names}
+        if resolver.read:
+            raw = {str(name): resolver.stored(cfg, name, str(name)) for name in names}
+    return with_variables(raw, sorted(resolver.kept))
+
+
+class _Resolver:
+    """Stands in for `oc.env`. It notes which variables are read, and gives a mark for each hidden one."""
+
+    def __init__(self) -> None:
+        self.read: list[str] = []
+        self.kept: set[str] = set()  # as references
+        self._hidden: list[str] = []
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        def env(name: str, *default: Any) -> str | None:
+            if name in os.environ:
+                self.read.append(name)
+            return _MARK.format(self._hidden.index(name)) if name in self._hidden else oc.env(name, *default)
+
+        OmegaConf.register_new_resolver("oc.env", env, replace=True)
+        try:
+            yield
+        finally:
+            OmegaConf.register_new_resolver("oc.env", oc.env, replace=True)
+
+    def stored(self, section: Any, name: Any, key: str) -> Any:
+        """What a run's config holds for `section[name]`, whose dotted key is `key`."""
+        self.read = []
+        value = section[name]
+        hidden = [each for each in dict.fromkeys(self.read) if not is_plain(each, key)]
+        if hidden and (isinstance(value, DictConfig) or not _is_setting(key)):
+            return self._as_reference(section, name, key, hidden)
+        if isinstance(value, DictConfig):
+            return {inner: self.stored(value, inner, f"{key}.{inner!s}") for inner in value}
+        return [self.stored(value, i, key) for i in range(len(value))] if OmegaConf.is_list(value) else value
+
+    def _as_reference(self, section: Any, name: Any, key: str, hidden: list[str]) -> str:
+        real, text = _plain(section[name]), ""
+        self._hidden = hidden
+        with suppress(OmegaConfBaseException):
+            text = str(section[name])
+        self._hidden = []
+        for number, variable in enumerate(hidden):
+            text = text.replace(_MARK.format(number), reference(variable))
+        for candidate in (text, "${oc.decode:" + text + "}"):
+            if reference(hidden[0]) in candidate and reveal(Reference(candidate)) == real:
+                self.kept.update(hidden)
+                return candidate
+        raise InputError(
+            f"{key} is computed from the environment variable {hidden[0]}, which may be a secret and so "
+            f"cannot be saved. Pass {reference(hidden[0])} as it is; or, if it is no secret, its value."
+        )
+
+
+def _is_setting(key: str) -> bool:
+    """Whether the key is one of border-hydra's own, none of which takes a secret."""
+    return key.endswith("._target_") or (key in all_keys() and key != "logger.tracking_uri")
+
+
+def _plain(value: Any) -> Any:
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    return value

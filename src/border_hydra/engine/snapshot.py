@@ -1,0 +1,146 @@
+"""Python state as it was at one moment: whether it has changed since, and putting it back."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from operator import getitem, is_
+from types import CellType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from border_hydra.torch_internals import outside_function_modes
+
+SCALARS = (bool, int, float, complex, str, bytes, np.number, np.bool_)
+Namespace = Mapping[str, Any]  # the `__dict__` of an object, a class or a module
+Change = tuple[str, Callable[[], Any]]  # what has changed, and how to undo that
+
+
+class Snapshot:
+    """`changed` runs before every update, so its usual case takes a few passes over flat lists."""
+
+    def __init__(self) -> None:
+        self._attributes: list[tuple[Any, Namespace, str, Any]] = []  # owner, namespace, name, value
+        self._absent: list[tuple[Any, Namespace, set[str]]] = []
+        self._containers: list[tuple[str, Any, Any]] = []  # name, container, copy
+        self._contents: list[tuple[str, Any, Any]] = []  # name, array or cell, content
+        self._untouched: Callable[[], bool] | None = None
+
+    def add_attribute(self, owner: Any, namespace: Namespace, name: str) -> None:
+        self._attributes.append((owner, namespace, name, namespace[name]))
+        self._untouched = None
+
+    def add_absent(self, owner: Any, namespace: Namespace, names: set[str]) -> None:
+        """The namespace must go on lacking these names. The caller may add more to the set."""
+        self._absent.append((owner, namespace, names))
+        self._untouched = None
+
+    def add_container(self, name: str, container: Any) -> None:
+        self._containers.append((name, container, _copy(container)))
+        self._untouched = None
+
+    def add_content(self, name: str, holder: np.ndarray | Tensor | CellType) -> None:
+        self._contents.append((name, holder, _content(holder)))
+
+    def changed(self) -> str | None:
+        """The name of something that has changed. A number that was replaced by an equal one has not."""
+        self._untouched = self._untouched or self._identity_test()
+        changes = self._changed_contents() if self._untouched() else self._changes()
+        return next(changes, (None,))[0]
+
+    def restore(self) -> None:
+        for _, undo in list(self._changes()):
+            undo()
+
+    def renew(self) -> None:
+        """Take things as they are now."""
+        self._attributes = [(o, space, n, space[n]) for o, space, n, _ in self._attributes if n in space]
+        for owner, namespace, names in self._absent:
+            for name in names & namespace.keys():
+                names.remove(name)
+                self.add_attribute(owner, namespace, name)
+        self._containers = [(name, each, _copy(each)) for name, each, _ in self._containers]
+        self._contents = [(name, each, _content(each)) for name, each, _ in self._contents]
+        self._untouched = None
+
+    def _identity_test(self) -> Callable[[], bool]:
+        """A test that every attribute and item is still the very same object."""
+        _, namespaces, names, values = zip(*self._attributes, strict=True) if self._attributes else [()] * 4
+        containers, copies = [each[1] for each in self._containers], [each[2] for each in self._containers]
+        sizes, items = list(map(len, copies)), [item for each in copies for item in _items(each)]
+        views = [view for each, size in zip(containers, sizes, strict=True) if size for view in _views(each)]
+        absent, present = [each[2] for each in self._absent], [each[1].keys() for each in self._absent]
+
+        def untouched() -> bool:
+            with suppress(KeyError):
+                return (
+                    all(map(is_, map(getitem, namespaces, names), values))
+                    and list(map(len, containers)) == sizes
+                    and all(map(is_, chain.from_iterable(views), items))
+                    and all(map(set.isdisjoint, absent, present))
+                )
+            return False
+
+        return untouched
+
+    def _changes(self) -> Iterator[Change]:
+        for owner, namespace, name, value in self._attributes:
+            if name not in namespace or not _same(namespace[name], value):
+                yield name, partial(_assign, owner, namespace, name, value)
+        for owner, namespace, names in self._absent:
+            for name in names & namespace.keys():
+                yield name, partial(_assign, owner, namespace, name)
+        for name, container, copy in self._containers:
+            if len(container) != len(copy) or not all(map(_same, _items(container), _items(copy))):
+                yield name, partial(_refill, container, copy)
+        yield from self._changed_contents()
+
+    def _changed_contents(self) -> Iterator[Change]:
+        for name, holder, content in self._contents:
+            if isinstance(holder, CellType):
+                if not _same(holder.cell_contents, content):
+                    yield name, partial(setattr, holder, "cell_contents", content)
+            elif isinstance(holder, Tensor):
+                if not torch.equal(holder, content):
+                    yield name, partial(holder.detach().copy_, content)
+            elif holder.tobytes() != content.tobytes():
+                yield name, partial(np.copyto, holder, content)
+
+
+def _same(new: Any, old: Any) -> bool:
+    return new is old or (type(new) is type(old) and isinstance(old, SCALARS) and bool(new == old))
+
+
+def _views(container: Any) -> tuple[Any, ...]:
+    return (container.keys(), container.values()) if isinstance(container, dict) else (container,)
+
+
+def _items(container: Any) -> Iterator[Any]:
+    return chain.from_iterable(_views(container))
+
+
+def _copy(container: Any) -> Any:
+    return dict(container) if isinstance(container, dict) else list(container)
+
+
+def _content(holder: Any) -> Any:
+    if isinstance(holder, CellType):
+        return holder.cell_contents
+    with outside_function_modes():  # the trial notes the calls of the agent's code, which these are not
+        return holder.detach().clone() if isinstance(holder, Tensor) else holder.copy()
+
+
+def _assign(owner: Any, namespace: Any, name: str, *value: Any) -> None:
+    """Without a value, the name is removed."""
+    if isinstance(owner, type):
+        setattr(owner, name, *value) if value else delattr(owner, name)
+    else:
+        namespace.__setitem__(name, *value) if value else namespace.pop(name)
+
+
+def _refill(container: Any, copy: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, dict | set) else container.extend)(copy)

@@ -1,0 +1,132 @@
+"""A value from the environment that may be a secret is stored as its reference."""
+
+import json
+
+import gymnasium as gym
+import pytest
+import pytorch_lightning as pl
+from gymnasium.envs.classic_control import CartPoleEnv
+
+import border_hydra
+from border_hydra.commands.main import main
+from border_hydra.config.compose import compose
+from border_hydra.config.raw import value_at
+from border_hydra.config.secrets import marked, reveal
+from border_hydra.errors import InputError
+from tests.training.tiny import overrides, train
+
+SECRET = "c0rrect-h0rse"
+received = []
+
+
+class Licensed(CartPoleEnv):
+    def __init__(self, login, fails=False):
+        super().__init__()
+        received.append(login)
+        self.login, self.fails = login, fails
+
+    def step(self, action):
+        if self.fails:
+            raise PermissionError(f"{self.login} has expired")
+        return super().step(action)
+
+
+class Signed(gym.Wrapper):
+    def __init__(self, env, header):
+        super().__init__(env)
+        received.append(header)
+        self.header = header
+
+
+class Notify(pl.Callback):
+    def __init__(self, url):
+        received.append(url)
+
+
+gym.register("Licensed-v0", f"{__name__}:Licensed", max_episode_steps=20)
+GIVEN = (
+    f"env.id={__name__}:Licensed-v0",
+    "env.kwargs.login=${oc.env:SIM_TOKEN}",
+    f"env.wrappers=[{{_target_:{__name__}.Signed,header:'Bearer ${{oc.env:SIM_TOKEN}}'}}]",
+    f"callbacks.notify={{_target_:{__name__}.Notify,url:'hooks/${{vars.token}}'}}",
+    "vars.token=${oc.env:SIM_TOKEN}",
+    "trainer.max_opts=2",
+)
+
+
+@pytest.fixture(autouse=True)
+def token(monkeypatch, tmp_path):
+    monkeypatch.setenv("SIM_TOKEN", SECRET)
+    monkeypatch.chdir(tmp_path)
+    received.clear()
+
+
+def leaks(folder):
+    return [path for path in folder.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
+
+
+@pytest.mark.slow
+def test_the_code_gets_it_and_no_file_does(tmp_path, monkeypatch):
+    assert main(["-m", *overrides(*GIVEN, "logger=tensorboard"), "seed=0,1", "hydra.sweep.dir=sweep"]) == 0
+    assert set(received) == {SECRET, f"Bearer {SECRET}", f"hooks/{SECRET}"}
+    assert main(["collect", "sweep/0", "--out=data", "--steps=20", "--trust"]) == 0
+    assert main(["rerun", "sweep/0", "--trust", "hydra.run.dir=again"]) == 0
+    offline = overrides("agent=bc", "dataset.source=data", "trainer.max_opts=1", "env.max_episode_steps=null")
+    assert (
+        main([*offline, "--trust", "hydra.run.dir=offline"]) == 0
+        and main(["eval", "offline", "--trust"]) == 0
+    )
+    assert not leaks(tmp_path) and not any("${" in value for value in received)
+    monkeypatch.setenv("SIM_TOKEN", "rotated")
+    assert main(["resume", "sweep", "trainer.max_opts=4", "--trust"]) == 0 and "hooks/rotated" in received
+
+
+def test_an_error_that_holds_it_is_stored_without_it(tmp_path, caplog):
+    result = train(tmp_path, *GIVEN, "env.kwargs.fails=true")
+    assert "${oc.env:SIM_TOKEN} has expired" in result.error
+    assert not leaks(tmp_path) and SECRET not in caplog.text
+
+
+def test_a_resume_needs_it_and_trust_and_the_policy_neither(tmp_path, monkeypatch):
+    train(tmp_path, *GIVEN)
+    monkeypatch.delenv("SIM_TOKEN")
+    assert border_hydra.load_policy(tmp_path)([0, 0, 0, 0]) in (0, 1)
+    with pytest.raises(InputError, match="SIM_TOKEN, which is now unset"):
+        border_hydra.resume(tmp_path, "trainer.max_opts=4", trust=True)
+
+
+@pytest.mark.parametrize(
+    ("key", "written", "value", "stored", "used"),
+    [
+        ("optimizer.lr", "${oc.env:X}", "3e-4", "3e-4", None),
+        ("logger.project", "${oc.env:X}", "mine", "mine", None),
+        ("env.kwargs.g", "${oc.decode:${oc.env:X}}", "9.81", 9.81, None),
+        ("env.kwargs.model", "${oc.env:X}/robot.xml", "/", "//robot.xml", None),
+        ("env.kwargs.mode", "${oc.env:UNSET,easy}", "", "easy", None),
+        ("env.kwargs.pin", "${oc.decode:${oc.env:X}}", "1234", None, 1234),
+        ("env.kwargs.account", "${oc.env:X}", "123456789", None, "123456789"),
+        ("env.kwargs.login", "${oc.decode:${oc.env:X}}", "{user: me}", None, {"user": "me"}),
+        ("logger.tracking_uri", "https://me:${oc.env:X}@host", "word", None, "https://me:word@host"),
+    ],
+)
+def test_only_what_is_plainly_no_secret_is_recorded(key, written, value, stored, used, monkeypatch):
+    monkeypatch.setenv("X", value)
+    raw = compose([f"{key}='{written}'"])
+    found = value_at(marked(raw, raw.get("variables", ())), key)
+    assert (found, reveal(found)) == ((written, used) if stored is None else (stored, stored))
+
+
+def test_a_changed_setting_is_noticed_though_it_is_not_stored(tmp_path, monkeypatch, capsys):
+    for level in ("easy", "hard"):
+        monkeypatch.setenv("LEVEL", level)
+        train(tmp_path / level, GIVEN[0], "env.kwargs.login=${oc.env:LEVEL}", "trainer.max_opts=2")
+    capsys.readouterr()
+    assert main(["report", str(tmp_path), "--json"]) == 0 and len(json.loads(capsys.readouterr().out)) == 2
+    with pytest.raises(InputError, match=r"LEVEL, which is now different.* variables\.LEVEL=null"):
+        border_hydra.resume(tmp_path / "easy", "trainer.max_opts=4", trust=True)
+    assert (
+        border_hydra.resume(
+            tmp_path / "easy", "trainer.max_opts=4 variables.LEVEL=null", trust=True
+        ).opt_steps
+        == 4
+    )
