@@ -1,11 +1,17 @@
 import sys
+from dataclasses import dataclass
 
 import pytest
 
+import border_hydra
+from border_hydra.agents.dqn import Dqn
 from border_hydra.commands.main import main
+from border_hydra.config.agents import DqnConfig
 from border_hydra.config.compose import compose
 from border_hydra.config.resolve import resolve
+from border_hydra.config.yaml_file import read_yaml
 from border_hydra.runs.folder import RunFolder
+from tests.training import tiny
 
 TINY = ["experiment=sac_pendulum", "debug=default", "network.units=[8]", "trainer.max_opts=3", "device=cpu"]
 CALLBACK = """
@@ -116,3 +122,27 @@ def test_weights_start_another_task_only_under_their_own_action_bounds(run, caps
         and "from [-2.0] to [2.0], and this task's go from [-20.0]" in capsys.readouterr().err
     )
     assert with_bounds(20.0, 2.0) == 0
+
+
+@dataclass(frozen=True)
+class Window:
+    steps: tuple[int, ...] = (1, 2)
+
+
+@dataclass(frozen=True)
+class PenalisedConfig(DqnConfig):
+    penalty: float = 0.1
+    window: Window = Window()
+
+
+class Penalised(Dqn):
+    config_class = PenalisedConfig
+
+
+def test_the_defaults_of_a_config_class_of_ones_own_are_saved(tmp_path):
+    given = tiny.overrides(*tiny.DQN, f"agent._target_={__name__}.Penalised", f"hydra.run.dir={tmp_path}")
+    for opts in (2, 4):
+        with border_hydra.build([*given, f"trainer.max_opts={opts}"], resume=True) as run:
+            run.fit()
+    saved = read_yaml(tmp_path / "config.yaml")["agent"]
+    assert (saved["penalty"], saved["window"], run.result.opt_steps) == (0.1, {"steps": [1, 2]}, 4)

@@ -83,7 +83,7 @@ def test_the_code_gets_it_and_no_file_does(tmp_path, monkeypatch):
 
 def test_an_error_that_holds_it_is_stored_without_it(tmp_path, caplog):
     result = train(tmp_path, *GIVEN, "env.kwargs.fails=true")
-    assert "${oc.env:SIM_TOKEN} has expired" in result.error
+    assert "<the value of SIM_TOKEN> has expired" in result.error
     assert not leaks(tmp_path) and SECRET not in caplog.text
 
 
@@ -114,6 +114,15 @@ def test_only_what_is_plainly_no_secret_is_recorded(key, written, value, stored,
     raw = compose([f"{key}='{written}'"])
     found = value_at(marked(raw, raw.get("variables", ())), key)
     assert (found, reveal(found)) == ((written, used) if stored is None else (stored, stored))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("env.kwargs", "{login: me}"), ("env.wrappers", "[{header: me}]")]
+)
+def test_a_whole_section_from_a_variable_is_refused(key, value, monkeypatch):
+    monkeypatch.setenv("X", value)
+    with pytest.raises(InputError, match="computed from the environment variable X"):
+        compose([f"{key}='${{oc.decode:${{oc.env:X}}}}'"])
 
 
 def test_a_changed_setting_is_noticed_though_it_is_not_stored(tmp_path, monkeypatch, capsys):

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,13 +30,15 @@ def test_inductor_compiles_once_for_any_seed_and_rate():
     assert (counters["inductor"]["fxgraph_cache_hit"], counters["inductor"]["fxgraph_cache_miss"]) == (1, 0)
 
 
-class Drawing(Toy):
+class Reinterpreting(Toy):
     def actor_loss(self, batch, noise):
-        return super().actor_loss(batch._replace(obs=batch.obs + 0 * torch.randn(3)), noise)
+        return super().actor_loss(batch._replace(obs=batch.obs.view(torch.int32).view(torch.float32)), noise)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("cls", "threads", "reason"), [(Drawing, 1, "randn"), (Toy, 2, "several threads")])
+@pytest.mark.parametrize(
+    ("cls", "threads", "reason"), [(Reinterpreting, 1, "uses a tensor as"), (Toy, 2, "several threads")]
+)
 def test_what_is_not_native_goes_to_inductor(cls, threads, reason, graphs, caplog):
     caplog.set_level("INFO", "border_hydra")
     with repeatable_torch(threads):
@@ -85,19 +88,15 @@ class Unreduced(Toy):
         return Loss(self.act(batch.obs))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("cls", "words"),
-    [(Misshapen, r"\(at .*test_compiler.py:\d+\)"), (Unreduced, r"shape \(6, 2\). Take its mean")],
-)
-def test_a_fault_in_a_loss_is_named(cls, words, capfd):
-    with pytest.raises(InputError, match=words):
-        bound([toy(cls=cls)], compile=True)
-    assert "Traceback" not in capfd.readouterr().err
+def test_a_fault_in_a_loss_is_named(caplog):
+    with pytest.raises(InputError, match=r"shape \(6, 2\). Take its mean"):
+        bound([toy(cls=Unreduced)], compile=True)
+    assert bound([toy(cls=Misshapen)], compile=True).compiler is None
+    assert re.search(r"\(at .*test_compiler.py:\d+\)", caplog.text)
 
 
 def test_a_short_run_does_not_wait_for_inductor():
-    assert bound([toy(cls=Drawing)], compile="native").compiler is None
+    assert bound([toy(cls=Reinterpreting)], compile="native").compiler is None
 
 
 def test_building_performs_no_update():

@@ -3,7 +3,8 @@
 import itertools
 import random
 import time
-from dataclasses import replace
+from collections import ChainMap, UserDict
+from dataclasses import astuple, dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -81,6 +82,8 @@ OWN = {
     "new attribute": lambda agent, value: setattr(agent, "inherited", value),
     "dictionary": lambda agent, value: agent.table["inner"].update(weight=value),
     "list": lambda agent, value: agent.terms.append(value),
+    "mapping": lambda agent, value: agent.mapping.update(weight=value),
+    "dataclass": lambda agent, value: setattr(agent.gains, "unnamed", value),
     "array": lambda agent, value: agent.array.fill(value),
     "tensor": lambda agent, value: agent.loose.data.fill_(value),
     "closure": lambda agent, value: agent.put(value),
@@ -100,6 +103,11 @@ KEPT_COMPILED = {
 CHANGES = SHARED | OWN | KEPT_COMPILED
 
 
+@dataclass
+class Gains:
+    unnamed: float = 0.0
+
+
 class Changing(Dqn):
     """Its loss reads a value of every kind, and its hook makes the changes in `script`."""
 
@@ -110,11 +118,13 @@ class Changing(Dqn):
         self.plain, self.table, self.terms = 0.0, {"inner": {"weight": 0.0}}, [0.0]
         self.array, self.loose = np.zeros(1), torch.zeros(())
         self.get, self.put = closure()
+        self.mapping, self.gains = ChainMap(UserDict(weight=0.0)), Gains()
         self.scalar("beta", 0.0)
 
     def critic_loss(self, batch, noise):
         weight = WEIGHT + SETTINGS.weight + self.inherited + self.plain + self.table["inner"]["weight"]
         weight = weight + sum(self.terms) + float(self.array[0]) + self.get() + self.loose + self.beta
+        weight = weight + self.mapping["weight"] + sum(astuple(self.gains))
         loss = super().critic_loss(batch, noise)
         penalty = (weight + 1) * Reversed.apply(self.qnet(batch.obs) - 1).square().mean()
         return replace(loss, value=loss.value + penalty)
@@ -294,6 +304,26 @@ def test_scalars_that_a_hook_has_changed_are_in_the_checkpoint_and_the_policy(tm
     assert cut == whole
     policy = border_hydra.load_policy(tmp_path / "cut", "last", trust=True)
     assert (policy(np.zeros(4)), policy.agent.updates, policy.agent.push) == (1, 40, 1)
+
+
+class Keeping(Dqn):
+    def __init__(self, config, spaces):
+        super().__init__(config, spaces)
+        self.root, self._private, self.vector, self.array = np.sqrt(1.0), 1, torch.ones(2), np.ones(1)
+        self.word, self.table = "a", {1: (1.0, "a")}
+
+    def on_train_start(self):
+        self.root, self._private, self.vector, self.array = np.sqrt(4.0), 2, torch.zeros(3), np.zeros(2)
+        self.word, self.table[1] = "b", (2.0, "b")
+        self.huber = nn.HuberLoss(delta=2.0)
+
+
+def test_so_is_any_plain_data_on_the_agent(tmp_path):
+    train(tmp_path, *DQN, f"agent._target_={__name__}.Keeping")
+    agent = border_hydra.load_policy(tmp_path, "last", trust=True).agent
+    assert (agent.root, agent._private, agent.word, agent.table) == (2, 2, "b", {1: (2.0, "b")})
+    assert (agent.vector.tolist(), agent.array.tolist()) == ([0, 0, 0], [0, 0])
+    assert isinstance(agent.array, np.ndarray)
 
 
 class FirstDiverges(Dqn):

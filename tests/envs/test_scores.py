@@ -70,6 +70,8 @@ def test_an_on_policy_agent_is_also_scored_with_its_actions_sampled(tmp_path):
     assert sampled.score == greedy["eval/sampled_return"]
     for name, actions in (("greedy", 1), ("sampled", 2)):
         assert len(set(border_hydra.load_policy(tmp_path / name).batch(np.zeros((40, 1))))) == actions
+    export = ["export", str(tmp_path / "sampled"), "--format=numpy", f"--out={tmp_path / 'shipped'}"]
+    assert (main(export), main([*export, "--deterministic"])) == (2, 0)
 
 
 def test_eval_plays_other_episodes_than_those_that_picked_the_weights(tmp_path, capsys):
@@ -110,6 +112,16 @@ def test_and_so_does_one_in_a_table(tmp_path):
     )
     with pytest.raises(InputError, match=r"column 'observations': entry 1 is about 1\.5e"):
         train(tmp_path / "run", "agent=bc", f"dataset.source={tmp_path}/log.npz")
+
+
+class BootstrapOnTimeLimit(gym.Wrapper):
+    pass
+
+
+def test_a_wrapper_that_is_only_named_like_a_time_limit_leaves_the_registered_one():
+    env = make_env(EnvConfig("Pendulum-v1", wrappers=({"_target_": f"{__name__}.BootstrapOnTimeLimit"},)))
+    env.reset(seed=0)
+    assert [env.step([0.0])[3] for _ in range(200)][-1]
 
 
 def test_a_longer_time_limit_among_the_wrappers_holds():

@@ -70,6 +70,7 @@ def test_a_diverged_run_counts_as_the_worst_and_a_lost_one_not_at_all(runs, caps
     assert list(groups[0]["beats"].values()) == [0.6]
     means = border_hydra.load_results(runs).runs.query("counted").groupby("name")["score"].mean()
     assert means.to_dict() == {"steady": 50, "lucky": 46}
+    assert border_hydra.load_results(runs).runs.query("name == 'hopeless'")["score"].isna().all()
 
 
 def test_its_curve_falls_and_a_setting_with_no_survivor_keeps_its_column(runs):

@@ -109,7 +109,7 @@ def test_a_number_can_be_picked_as_a_name_shows_it(tmp_path, report):
 
 
 @pytest.mark.slow
-def test_an_order_fixes_columns_and_colours_and_a_manuscript_is_left_alone(tmp_path, capsys):
+def test_an_order_fixes_columns_and_colours_and_a_manuscript_is_left_alone(tmp_path):
     two_by_two(tmp_path / "runs")
     out, given = tmp_path / "out", [str(tmp_path / "runs"), "--out", str(tmp_path / "out")]
     assert main([*given, "--where", "task=CartPole-v1", "--order", "Gone", "DQN", "SAC"]) == 0
@@ -117,9 +117,9 @@ def test_an_order_fixes_columns_and_colours_and_a_manuscript_is_left_alone(tmp_p
     drawn = (out / "paper/curves.svg").read_text()
     assert [colour.lower() in drawn for colour in COLOURS[:4]] == [False, True, True, False]
     (out / "paper/paper.tex").write_text("my manuscript")
-    assert main(given) == 0
+    with pytest.raises(InputError, match="is not as a report wrote it"):
+        main(given)
     assert (out / "paper/paper.tex").read_text() == "my manuscript"
-    assert "is not a report's" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

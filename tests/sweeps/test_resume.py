@@ -158,10 +158,10 @@ def test_a_dataset_that_all_jobs_share_can_move_and_is_found_from_elsewhere(tmp_
 
 
 @pytest.mark.slow
-def test_one_budget_for_jobs_that_had_their_own_is_pointed_out(tmp_path, caplog):
+def test_one_budget_for_jobs_that_had_their_own_is_refused(tmp_path, capsys):
     assert sweep(tmp_path, "trainer.max_opts=1,2") == 0
-    assert resume(tmp_path, "trainer.max_opts=3") == 0
-    assert "The jobs differed in trainer.max_opts" in caplog.text
+    assert resume(tmp_path, "trainer.max_opts=3") == 2
+    assert "jobs differ in trainer.max_opts" in capsys.readouterr().err
 
 
 def test_an_option_file_that_a_sweep_folder_brings_needs_trust(tmp_path, monkeypatch, capsys):

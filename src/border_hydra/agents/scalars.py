@@ -1,17 +1,23 @@
-"""An agent's settings that are no weights: the buffers of `self.scalar`, and plain numbers on its modules.
+"""An agent's settings that are no weights: the buffers of `self.scalar`, and plain data on its modules.
 
 They come from the config, but a hook may change them, and then they are saved too.
 """
 
+import ast
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
+import numpy as np
+import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
 from border_hydra.errors import InputError
 
 _DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
-_LIGHTNINGS = {"training", "prepare_data_per_node", "allow_zero_length_dataloader_with_multiple_devices"}
+_LIGHTNINGS = vars(pl.LightningModule()).keys()
+_LITERAL = ":literal"  # ends the name of text or a container, which is stored as the bytes of its repr
 
 
 class Scalars:
@@ -19,46 +25,64 @@ class Scalars:
 
     def __init__(self, agent: nn.Module) -> None:
         self._agent = agent
+        self._modules = [path for path, _ in agent.named_modules()]  # a hook's own are not there on loading
         self._configured = self._values()
 
     def changed(self) -> dict[str, Tensor]:
-        configured, values = self._configured, self._values()
-        return {n: v.cpu() for n, v in values.items() if n not in configured or not _same(v, configured[n])}
+        return {name: value.cpu() for name, value in _differing(self._values(), self._configured).items()}
 
     def load(self, changed: dict[str, Tensor]) -> None:
         """Set these, and all others back to their configured values."""
-        for name, value in (self._configured | changed).items():
-            path, _, attribute = name.rpartition(".")
+        for name, value in _differing(self._configured | changed, self._values()).items():
+            path, _, attribute = name.removesuffix(_LITERAL).rpartition(".")
             try:
                 module = self._agent.get_submodule(path)
-                if isinstance(old := getattr(module, attribute, None), Tensor):
-                    if attribute not in dict(module.named_parameters(recurse=False)):
-                        old.copy_(value)
-                elif old is None or type(old) in _DTYPES:
-                    setattr(module, attribute, value.item() if _is_number(value) else value)
-            except (AttributeError, RuntimeError) as error:
+                old = getattr(module, attribute, None)
+                if name.endswith(_LITERAL):
+                    setattr(module, attribute, ast.literal_eval(value.numpy().tobytes().decode()))
+                elif isinstance(old, Tensor) and old.shape == value.shape:
+                    old.detach().copy_(value)
+                else:
+                    setattr(module, attribute, _like(old, value))
+            except (AttributeError, RuntimeError, TypeError, ValueError, SyntaxError) as error:
                 raise InputError(f"The saved value of {name} does not fit the agent: {error}") from error
 
     def _values(self) -> dict[str, Tensor]:
         saved = self._agent.state_dict()
         buffers = {name: buffer for name, buffer in self._agent.named_buffers() if name not in saved}
-        return {name: t.detach().clone() for name, t in (buffers | dict(self._numbers())).items()}
+        return {
+            name: tensor.detach().clone()
+            for name, tensor in (buffers | dict(self._attributes())).items()
+            if name.rpartition(".")[0] in self._modules
+        }
 
-    def _numbers(self) -> Iterator[tuple[str, Tensor]]:
+    def _attributes(self) -> Iterator[tuple[str, Tensor]]:
+        registered = set(map(id, (*self._agent.parameters(), *self._agent.buffers())))
         for path, module in self._agent.named_modules():
             for attribute, value in vars(module).items():
-                if attribute.startswith("_") or attribute in _LIGHTNINGS:
+                if attribute in _LIGHTNINGS or id(value) in registered:
                     continue
                 name = f"{path}.{attribute}" if path else attribute
-                if isinstance(value, Tensor) and value.ndim == 0:
+                if isinstance(value, Tensor):
                     yield name, value
-                elif isinstance(value, float) or (type(value) in _DTYPES and abs(value) < 2**63):
-                    yield name, torch.tensor(value, dtype=_DTYPES.get(type(value), torch.float64))
+                elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+                    yield name, torch.from_numpy(np.array(value))
+                elif type(value) is float or (type(value) in _DTYPES and abs(value) < 2**63):
+                    yield name, torch.tensor(value, dtype=_DTYPES[type(value)])
+                elif type(value) in (str, list, tuple, dict):
+                    with suppress(ValueError, SyntaxError):  # it holds more than numbers and text
+                        ast.literal_eval(text := repr(value))
+                        yield name + _LITERAL, torch.tensor(list(text.encode()), dtype=torch.uint8)
 
 
-def _is_number(value: Tensor) -> bool:
-    return value.ndim == 0 and value.dtype in _DTYPES.values()
+def _differing(values: dict[str, Tensor], others: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {n: v for n, v in values.items() if n not in others or not torch.equal(v.cpu(), others[n].cpu())}
 
 
-def _same(one: Tensor, other: Tensor) -> bool:
-    return torch.equal(one.cpu(), other.cpu())
+def _like(old: Any, value: Tensor) -> Any:
+    """The value as a NumPy array, a number or a tensor, whichever the attribute held."""
+    if isinstance(old, np.ndarray | np.generic):
+        return value.numpy().copy()[()]
+    if isinstance(old, Tensor):
+        return value.to(old.device)
+    return value.item() if value.ndim == 0 else value

@@ -6,6 +6,7 @@ from pathlib import Path
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.folders import add_config_dirs
 from border_hydra.config.trust import POLICY
+from border_hydra.errors import InputError
 from border_hydra.interop.output import check_free
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
@@ -23,6 +24,9 @@ def _parser() -> argparse.ArgumentParser:
         help="a new file (onnx) or folder; for numpy, NAME.npz writes that and NAME.py instead",
     )
     parser.add_argument("--weights", choices=["best", "last"], default="best")
+    parser.add_argument(
+        "--deterministic", action="store_true", help="even if the run was scored with its actions sampled"
+    )
     add_code_options(parser)
     return parser
 
@@ -32,7 +36,12 @@ def main(argv: list[str]) -> int:
     run, out = RunFolder(args.run), args.out.expanduser()
     add_config_dirs(args.config_dir)
     # These refuse before the wait for torch.
-    run.read_config(args.trust, POLICY)
+    evaluation = run.read_config(args.trust, POLICY).get("evaluation") or {}
+    if evaluation.get("deterministic") is False and not args.deterministic:
+        raise InputError(
+            f"{run.path} was scored with its actions sampled, and an export acts deterministically, which "
+            "may score far less. Use load_policy, or add --deterministic."
+        )
     weights = run.weights_dir(args.weights)
     check_free(out, folder=args.format != "onnx")
 
@@ -64,7 +73,5 @@ def main(argv: list[str]) -> int:
                 "The export takes the wrappers' output, and carries the statistics of their "
                 "NormalizeObservation."
             )
-        if not policy.config.evaluation.deterministic:
-            log.info("The export is the deterministic policy, where the run scored the sampled one.")
     print(f"Wrote {' and '.join(map(str, written))}")
     return 0

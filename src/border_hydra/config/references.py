@@ -52,7 +52,9 @@ class _Resolver:
         self.read = []
         value = section[name]
         hidden = [each for each in dict.fromkeys(self.read) if not is_plain(each, key)]
-        if hidden and (isinstance(value, DictConfig) or not _is_setting(key)):
+        if hidden and _is_setting(key) and _has_keys(_plain(value)):  # such as all of env.kwargs
+            raise _computed(key, hidden[0])
+        if hidden and not _is_setting(key):
             return self._as_reference(section, name, key, hidden)
         if isinstance(value, DictConfig):
             return {inner: self.stored(value, inner, f"{key}.{inner!s}") for inner in value}
@@ -70,10 +72,19 @@ class _Resolver:
             if reference(hidden[0]) in candidate and reveal(Reference(candidate)) == real:
                 self.kept.update(hidden)
                 return candidate
-        raise InputError(
-            f"{key} is computed from the environment variable {hidden[0]}, which may be a secret and so "
-            f"cannot be saved. Pass {reference(hidden[0])} as it is; or, if it is no secret, its value."
-        )
+        raise _computed(key, hidden[0])
+
+
+def _computed(key: str, variable: str) -> InputError:
+    return InputError(
+        f"{key} is computed from the environment variable {variable}, which may be a secret and so cannot be "
+        f"saved. Give {reference(variable)} as it is to the one key that needs it; or, if it is no secret, "
+        "its value."
+    )
+
+
+def _has_keys(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_has_keys, value)))
 
 
 def _is_setting(key: str) -> bool:

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from border_hydra.config.agents import REGISTRY
@@ -10,7 +12,7 @@ from border_hydra.config.checks import ADAMW_FIELDS
 from border_hydra.config.parse import default_of, dotted_keys, join, part_types, same_word
 from border_hydra.config.parts import NetworkConfig, OptimizerConfig
 from border_hydra.config.patches import SHARED
-from border_hydra.config.run import RunConfig
+from border_hydra.config.run import AgentConfig, RunConfig
 from border_hydra.config.values import UNLEARNED
 
 
@@ -76,3 +78,22 @@ def _filled(cls: type, section: Mapping[str, Any]) -> dict[str, Any]:
         elif isinstance(value, Mapping) or (value is None and default is not None):
             result[name] = _filled(part, value or {})
     return result
+
+
+def with_own_defaults(raw: dict[str, Any], agent: AgentConfig) -> dict[str, Any]:
+    """Write out the fields that a config class of the user's own adds, as its defaults may change later."""
+    return raw | {"agent": _own_fields(agent, raw["agent"])}
+
+
+def _own_fields(part: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    ours = (cls for cls in type(part).__mro__ if cls.__module__.startswith("border_hydra."))
+    built_in, written = getattr(next(ours, None), "__dataclass_fields__", ()), dict(given)
+    for name in (field.name for field in dataclasses.fields(part) if field.name not in built_in):
+        value = getattr(part, name)
+        if dataclasses.is_dataclass(value):
+            inner = given.get(name) or {}
+            written |= {name: own} if isinstance(inner, dict) and (own := _own_fields(value, inner)) else {}
+        elif name not in given:
+            with suppress(TypeError):  # it is no plain data
+                written[name] = json.loads(json.dumps(value))
+    return written

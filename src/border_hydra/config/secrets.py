@@ -78,9 +78,9 @@ def reveal(data: Any) -> Any:
 
 
 def redact(text: str) -> str:
-    """The text with the reference in place of each value that has been revealed."""
+    """The text with its variable's name in place of each value that has been revealed."""
     for value in sorted(_revealed, key=len, reverse=True):
-        text = text.replace(value, reference(_revealed[value]))
+        text = text.replace(value, f"<the value of {_revealed[value]}>")
     return text
 
 
@@ -104,8 +104,8 @@ def check_variables(variables: Mapping[str, Any]) -> None:
         ):
             raise InputError(
                 f"This run depends on the environment variable {name}, which is now "
-                f"{'different' if name in os.environ else 'unset'}. Export it as it was, or go on with it as "
-                f"it is: variables.{name}=null"
+                f"{'different' if name in os.environ else 'unset'}. Export it as it was. If the run can do "
+                f"without that value, add variables.{name}=null"
             )
 
 

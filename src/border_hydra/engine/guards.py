@@ -11,9 +11,10 @@ import dis
 import functools
 import inspect
 import sys
-from collections import deque
+from collections import ChainMap, OrderedDict, UserDict, UserList, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import is_dataclass
 from enum import Enum
 from types import (
     CodeType,
@@ -176,8 +177,15 @@ class Guards:
             raise Unguardable(f"uses {name}, a {type(value).__name__} whose state cannot be watched")
 
     def _visit_object(self, value: Any, snapshot: Snapshot) -> None:
-        if hasattr(value, "__dict__") and type(value).__module__ != "collections":
+        if hasattr(value, "__dict__") and type(value) is not OrderedDict:
             self._add_namespace(value, snapshot)
+            # The standard library and `match` read these without their names in the user's code.
+            if isinstance(value, UserDict | UserList | ChainMap) or (
+                is_dataclass(value) and _is_own_class(value)
+            ):
+                self._add_names(set(vars(value)))
+            elif _is_own_class(value):
+                self._add_names(set(getattr(value, "__match_args__", ())))
         self._visit("its class", type(value), self.shared)
 
     def _visit_function(self, function: FunctionType, snapshot: Snapshot) -> None:
@@ -211,6 +219,10 @@ def _package(module: Any) -> str:
 
 def _is_own_package(package: str) -> bool:
     return not (package in _PURE or package in sys.stdlib_module_names or package in _LIGHTNING)
+
+
+def _is_own_class(value: Any) -> bool:
+    return _is_own_package(_package(type(value).__module__))
 
 
 def _is_own(frame: FrameType) -> bool:

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from border_hydra.agents import acting
 from border_hydra.agents.base import Agent, Tensors
+from border_hydra.engine.compilers import explain
 from border_hydra.engine.guards import Guards, Unguardable
 from border_hydra.engine.inputs import blank, explore_layout, noise_of
 from border_hydra.engine.losses import Losses
@@ -38,8 +39,10 @@ def why_not_traceable(agents: list[Agent], inputs: Tensors, guards: Guards) -> s
                 notes.append(_try(agent, inputs, guards if not notes or guards.saw_own_code else None))
     except Unguardable as cause:
         reason = str(cause)
+    except InputError:
+        raise
     except Exception as error:  # it may wait for a hook; if not, the first update reports it
-        reason = f"raises {type(error).__name__} before training"
+        reason = f"fails before training: {explain(error)}"
     own, shared = guards.own.changed(), guards.shared.changed()
     guards.own.restore()
     guards.shared.restore()

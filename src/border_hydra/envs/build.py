@@ -71,7 +71,8 @@ def exited(config: EnvConfig, stop: SystemExit) -> RuntimeError:
 
 
 def _has_time_limit(config: EnvConfig) -> bool:
-    return any(str(entry.get("_target_")).endswith("TimeLimit") for entry in config.wrappers)
+    targets = (locate(str(entry.get("_target_")), "env.wrappers") for entry in config.wrappers)
+    return any(isinstance(target, type) and issubclass(target, TimeLimit) for target in targets)
 
 
 def check_limit_is_reached(env: gym.Env, config: EnvConfig) -> None:

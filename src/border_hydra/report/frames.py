@@ -25,12 +25,11 @@ def load(folders: Sequence[Path]) -> Results:
     runs, unreadable = read_runs(folders)
     for reason in unreadable:
         warnings.warn(f"Left out: {reason}", stacklevel=3)
-    runs = with_diverged_as_worst(runs)
-    groups = group_runs(runs)
+    groups = group_runs(with_diverged_as_worst(runs))
     names = {run: group.name for group in groups for run in group.runs}
     counted = {run for group in groups for own in group.counted.values() for run in own}
     rows, points = [], []
-    for run in runs:
+    for run in sorted(names, key=lambda run: run.path):
         whose = (str(run.path), names[run], task_of(run.config), run.config.get("seed"))
         own = dict(zip(_WHOSE, whose, strict=True))
         outcome = {"status": run.status, "counted": run in counted, "score": run.score}

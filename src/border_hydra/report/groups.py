@@ -217,10 +217,9 @@ def _sort_out(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], 
         task = labels.task_of(run.config)
         outcome = repr((task, [run.config.get(key) for key in labels.SEED_KEYS], run.score))
         if run.status == "failed" and not (run.diverged and run.score is not None and has_survivor):
-            cause, how = (
-                (run.error or "").strip().partition("\n")[0],
-                "diverged" if run.diverged else "failed",
-            )
+            cause, how = (run.error or "").strip().partition("\n")[0], "failed"
+            if run.diverged:  # the worst score, which it was given, is another run's
+                run, how = replace(run, eval_return=None, eval_normalized=None, other_score=None), "diverged"
             left_out.append((run, f"{how}: {cause}" if cause else how))
         elif run.score is None:
             left_out.append((run, f"{run.status}, with no evaluation"))

@@ -48,8 +48,8 @@ def close(sweep: Sweep) -> int:
     done = set(ENDED) if sweep.manifest.study and scored else {"finished"}
     if signum is None and set(counts) <= done:
         return 0
-    if signum is None and set(counts) <= {"finished", "refused"}:  # a resume would meet the same refusal
-        return 1 if counts["finished"] else 2
+    if signum is None and all(o.status in ("finished", "refused") or o.diverged for o in outcomes):
+        return 2 if set(counts) == {"refused"} else 1  # a resume would end in the same way
     log.info("Continue with: %s", sweep.resume_command)
     return 1 if signum is None else 128 + signum
 

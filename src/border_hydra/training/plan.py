@@ -10,7 +10,7 @@ from border_hydra.config.paths import pin_paths
 from border_hydra.config.raw import value_at
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import changed_keys, check_changes, keeping_warmup, with_stored
-from border_hydra.config.schema import with_defaults
+from border_hydra.config.schema import with_defaults, with_own_defaults
 from border_hydra.config.trust import check_links
 from border_hydra.errors import InputError
 from border_hydra.runs import migrate
@@ -94,6 +94,7 @@ def plan_resume(
 def plan_continued(job: Job) -> Plan:
     """For the run in the job's folder, whose config may differ only in what a resume can change."""
     stored, asked = _read(job.run_dir, job.trust, job.raw), pin_paths(job.raw)
+    stored, asked = (with_own_defaults(raw, job.config.agent) for raw in (stored, asked))
     asked["vars"] = stored.get("vars", {})  # what they change shows in the keys that refer to them
     if "variables" in stored:
         asked["variables"] = stored["variables"] | {

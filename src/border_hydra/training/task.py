@@ -10,6 +10,7 @@ from border_hydra.agents.fitting import check_keeps_to_data, report_idle_keys, s
 from border_hydra.config.checks import check_trainable
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.run import RunConfig
+from border_hydra.config.schema import with_own_defaults
 from border_hydra.config.secrets import referenced, unmarked, with_variables
 from border_hydra.data.datasets import (
     Dataset,
@@ -38,7 +39,7 @@ class Task:
 
     def pin(self, raw: dict[str, Any]) -> dict[str, Any]:
         """The config as a run folder keeps it: naming its environment, and usable from any directory."""
-        raw = pin_paths(raw)
+        raw = with_own_defaults(pin_paths(raw), self.config.agent)
         if self.config.env.id is not None and not (raw.get("env") or {}).get("id"):
             section = self.config.env.as_section()
             raw = with_variables(raw | {"env": unmarked(section)}, referenced(section))

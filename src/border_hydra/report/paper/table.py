@@ -71,7 +71,7 @@ def _caption(comparison: Comparison, totals: bool) -> str:
     )
     caption += how_scaled(comparison) if totals else ""
     if diverged := [f"{method.n_diverged} of {method.name}" for method in methods if method.n_diverged]:
-        caption += f" Runs that diverged count as the worst score on their task: {', '.join(diverged)}."
+        caption += f" Runs that diverged count as the worst on their task: {', '.join(diverged)}."
     if len(comparison.shown) < len(methods):
         caption += f" These are the first {len(comparison.shown)} of {len(methods)} methods."
     return caption
