@@ -10,9 +10,9 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
+from border_hydra.buffers.replay import make_replay
 from border_hydra.config.run import BufferConfig
-from border_hydra.data.replay import make_replay
-from border_hydra.envs.pool import Transition
+from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
 from border_hydra.runs.state_file import write_state
 

@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 
 from border_hydra.config.run import DatasetConfig
-from border_hydra.data.datasets import load_dataset
+from border_hydra.datasets.load import load_dataset
 from border_hydra.envs.spaces import Spaces
 
 OBS_DIM, ACTION_DIM, EPISODE_STEPS = 17, 6, 1000  # HalfCheetah's

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from border_hydra.buffers.replay import make_replay, replay_bytes
 from border_hydra.config.run import BufferConfig, EnvConfig, PerConfig
-from border_hydra.data.replay import make_replay, replay_bytes
-from border_hydra.envs.pool import EnvPool
+from border_hydra.envs.copies.pool import EnvPool
 from border_hydra.envs.probe import env_spaces
 
 

@@ -19,7 +19,7 @@ import pyarrow.parquet
 from benchmarks.dataset_load import resident
 from benchmarks.markdown import table
 from border_hydra.config.run import DatasetConfig
-from border_hydra.data.datasets import load_dataset
+from border_hydra.datasets.load import load_dataset
 
 OBS_DIM, EPISODE_STEPS = 8, 200
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.yaml_file import dump_yaml
 
 SEEDS = 10

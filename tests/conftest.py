@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from border_hydra.config.folders import ADDED_DIRS
+from border_hydra.config.compose.folders import ADDED_DIRS
 from border_hydra.training.hardware import repeatable_torch
 
 
@@ -79,7 +79,7 @@ def no_structured_trace(monkeypatch):
 @pytest.fixture
 def stacking(monkeypatch):
     """Stack packs of two and three eagerly too."""
-    monkeypatch.setattr("border_hydra.engine.cpu.FEWEST_STACKED_EAGERLY", 2)
+    monkeypatch.setattr("border_hydra.engine.backends.cpu.FEWEST_STACKED_EAGERLY", 2)
 
 
 @pytest.fixture
@@ -91,5 +91,5 @@ def graphs(monkeypatch):
         seen.append(graph)
         return graph
 
-    monkeypatch.setattr("border_hydra.engine.inductor.lower", keep)
+    monkeypatch.setattr("border_hydra.engine.backends.inductor.lower", keep)
     return seen

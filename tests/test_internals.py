@@ -9,7 +9,7 @@ import torch
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 
 from border_hydra import torch_internals
-from border_hydra.training import lightning_internals
+from border_hydra.training.lightning import internals
 
 SOURCE = Path(__file__).parents[1] / "src"
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
@@ -36,13 +36,13 @@ def test_lightnings_counters_and_options_are_where_we_look():
     module.automatic_optimization = False
     trainer.strategy.connect(module)
     trainer.training = True
-    lightning_internals.set_counters(trainer, updates=7, epochs=3)
-    lightning_internals.set_batch_index(trainer, 5)
+    internals.set_counters(trainer, updates=7, epochs=3)
+    internals.set_batch_index(trainer, 5)
     assert (trainer.global_step, trainer.current_epoch, trainer.fit_loop.batch_idx) == (7, 3, 4)
     assert trainer._logger_connector.should_update_logs
-    assert lightning_internals.detects_anomalies(trainer) and not lightning_internals.in_hook(module)
+    assert internals.detects_anomalies(trainer) and not internals.in_hook(module)
     callbacks = EarlyStopping("x"), EarlyStopping("x", check_on_train_epoch_end=False), ModelCheckpoint()
-    assert [bool(lightning_internals.idle_option(each)) for each in callbacks] == [False, True, False]
+    assert [bool(internals.idle_option(each)) for each in callbacks] == [False, True, False]
 
 
 def test_lightning_reads_no_batch_ahead_and_can_be_left_at_an_epochs_end():
@@ -67,7 +67,7 @@ def test_lightning_reads_no_batch_ahead_and_can_be_left_at_an_epochs_end():
             seen.append(f"step {batch}")
 
         def on_train_epoch_end(self):
-            raise lightning_internals.LeaveFit
+            raise internals.LeaveFit
 
         def on_train_end(self):
             seen.append("end")

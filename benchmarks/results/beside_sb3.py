@@ -14,7 +14,7 @@ from benchmarks.results.online import preset_scores
 from benchmarks.results.protocol import MARKS, WATCH_INTERVAL, read_result, write_result
 from benchmarks.results.runs import claim, config_of, env_steps_of, run_peer
 from benchmarks.results.summary import Estimate, each
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 
 ROWS = ("dqn_cartpole", "dqn_acrobot", "sac_pendulum")
 SEEDS = range(5)

@@ -20,7 +20,7 @@ from benchmarks.results.protocol import read_result, write_result
 from benchmarks.results.runs import claim, command, run_peer
 from benchmarks.results.summary import number
 from benchmarks.speed.contender import environment
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 
 ROWS = ("small-mdp", "icu-sepsis", "pendulum")
 POLICIES, LOGS, GAMMA = 12, 5, 0.99

@@ -7,7 +7,7 @@ from benchmarks.markdown import table
 from benchmarks.results.protocol import MARKS
 from benchmarks.results.runs import env_steps_of, train_and_score
 from benchmarks.results.summary import Estimate, each, verdict
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 
 SEEDS = {
     "dqn_cartpole": 10,

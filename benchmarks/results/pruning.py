@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.markdown import table
 from benchmarks.results.runs import claim, command, train_and_score
 from benchmarks.results.summary import Estimate
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import SweepFolder
 

@@ -11,7 +11,7 @@ from benchmarks.peers import ENVIRONMENTS, ROOT, install
 from benchmarks.results.protocol import final_episodes, mean_return, read_result, write_result
 from benchmarks.speed.contender import environment
 from border_hydra.commands.main import main
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.config.run import RunConfig
 from border_hydra.envs import build

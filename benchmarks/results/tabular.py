@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from border_hydra.data.transitions import Transitions
+from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.spaces import Spaces
-from border_hydra.estimate.estimator import Estimate, Estimator
+from border_hydra.fqe.estimator import Estimate, Estimator
 
 
 @dataclass(frozen=True)

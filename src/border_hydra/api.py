@@ -10,26 +10,26 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import DictConfig
 
 from border_hydra import supplied
-from border_hydra.config.compose import compose_run, from_config
-from border_hydra.config.folders import add_config_dirs
+from border_hydra.config.compose.composer import compose_run, from_config
+from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.parse import parse
 from border_hydra.config.run import EnvConfig
 from border_hydra.config.secrets import marked
 from border_hydra.config.trust import ENVIRONMENT
 from border_hydra.errors import InputError, require
+from border_hydra.jobs.hydra_job import run_as_job
+from border_hydra.jobs.plan import plan_continued, plan_new
+from border_hydra.jobs.result import RunResult
+from border_hydra.jobs.train import built, new_job, reported, resume_run, run_new
 from border_hydra.runs.console import configure_logging, log
 from border_hydra.runs.folder import RunFolder
-from border_hydra.runs.hydra_job import run_as_job
-from border_hydra.training import jobs
-from border_hydra.training.plan import plan_continued, plan_new
-from border_hydra.training.result import RunResult
 
 if TYPE_CHECKING:
     import gymnasium as gym
 
-    from border_hydra.agents.policy import Policy
+    from border_hydra.agents.core.policy import Policy
+    from border_hydra.jobs.build import BuiltRun
     from border_hydra.report.frames import Results
-    from border_hydra.training.builder import BuiltRun
 
 Config = Sequence[str] | str | DictConfig
 
@@ -53,8 +53,8 @@ def train(
     with _supplying(env, dataset):
         folders, names = add_config_dirs(config_dirs), _naming(env, dataset)
         if isinstance(overrides, DictConfig):
-            return _checked(jobs.run_new(*from_config(overrides, names), trust))
-        return _checked(run_as_job([*_words(overrides), *names], folders, partial(jobs.run_new, trust=trust)))
+            return _checked(run_new(*from_config(overrides, names), trust))
+        return _checked(run_as_job([*_words(overrides), *names], folders, partial(run_new, trust=trust)))
 
 
 def resume(
@@ -73,7 +73,7 @@ def resume(
         if value is not None and name not in needed:
             raise InputError(f"The {name} of {run_dir} did not come from Python. Leave out {name}=.")
     with _supplying(env, dataset):
-        return _checked(jobs.resume_run(run_dir, _words(overrides), trust))
+        return _checked(resume_run(run_dir, _words(overrides), trust))
 
 
 @contextmanager
@@ -92,14 +92,14 @@ def build(
     """
     with ExitStack() as stack:
         stack.enter_context(_supplying(env, dataset))
-        job = stack.enter_context(jobs.new_job(*_compose(cfg, config_dirs, env, dataset), trust))
+        job = stack.enter_context(new_job(*_compose(cfg, config_dirs, env, dataset), trust))
         plan = plan_continued(job) if resume and RunFolder(job.run_dir).holds_run() else plan_new(job)
-        run = stack.enter_context(jobs.built(plan))
+        run = stack.enter_context(built(plan))
         yield run
     if not run.fitted:
         log.info("The run was not fitted, so nothing was trained or written.")
         return
-    _checked(jobs.reported(plan, run.members))
+    _checked(reported(plan, run.members))
 
 
 def load_results(folder: str | Path | Sequence[str | Path], *more: str | Path) -> "Results":

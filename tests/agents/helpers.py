@@ -7,7 +7,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from border_hydra.agents import Batch
-from border_hydra.agents.build import build_agent
+from border_hydra.agents.core.build import build_agent
 from border_hydra.config.resolve import resolve
 from border_hydra.envs.spaces import Spaces
 

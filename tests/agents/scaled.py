@@ -2,7 +2,7 @@
 
 import torch
 
-from border_hydra.envs.actions import Vector
+from border_hydra.envs.spaces.actions import Vector
 
 
 def rescaled(spaces):

@@ -7,7 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from border_hydra.agents import Batch
-from border_hydra.agents.weights import load_weights, save_weights
+from border_hydra.agents.core.weights import load_weights, save_weights
 from border_hydra.engine.members import map_members
 from border_hydra.envs.spaces import Spaces
 from border_hydra.torch_internals import one_dnn

@@ -11,12 +11,12 @@ from torch import nn
 
 import border_hydra
 from border_hydra.agents import Acted, DataSpec, Derived, Field, Loss, Next
+from border_hydra.buffers.replay import make_replay
+from border_hydra.buffers.rollout import Rollout
 from border_hydra.commands.main import main
 from border_hydra.config.agents import SacConfig
 from border_hydra.config.run import BufferConfig
-from border_hydra.data.on_policy import Rollout
-from border_hydra.data.replay import make_replay
-from border_hydra.envs.pool import Transition
+from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from tests.agents import declared

@@ -6,7 +6,7 @@ import torch
 from scipy.special import softmax
 
 import border_hydra
-from border_hydra.agents.batch import batch_type
+from border_hydra.agents.core.batch import batch_type
 from tests.agents.helpers import DISCRETE, make_agent, make_batch, shaken
 from tests.training.tiny import train
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import border_hydra
-from border_hydra.agents.losses import mean_preserving_loss, quantile_huber_loss
+from border_hydra.agents.core.losses import mean_preserving_loss, quantile_huber_loss
 
 
 class Wager(gym.Env):

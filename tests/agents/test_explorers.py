@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from border_hydra.agents.explorers import build_explorer
+from border_hydra.agents.core.explorers import build_explorer
 from border_hydra.config.agents import Explorer
 
 Q = torch.tensor([0.0, 1.5, 1.0])

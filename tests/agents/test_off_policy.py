@@ -12,9 +12,9 @@ from torch.testing import assert_close
 
 import border_hydra
 from benchmarks.peers import ROOT, install
-from border_hydra.agents.build import build_agent
+from border_hydra.agents.core.build import build_agent
 from border_hydra.commands.main import main
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError

@@ -7,12 +7,13 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import border_hydra
-from border_hydra.agents.batch import batch_type
+from border_hydra.agents.core.batch import batch_type
+from border_hydra.buffers.pack_sampler import pack_sampler
+from border_hydra.buffers.replay import make_replay
+from border_hydra.buffers.spec import DataSpec, ReturnToGo
 from border_hydra.config.run import BufferConfig
-from border_hydra.data.replay import make_replay, pack_sampler
-from border_hydra.data.spec import DataSpec, ReturnToGo
-from border_hydra.data.transitions import Transitions
-from border_hydra.envs.pool import Transition
+from border_hydra.datasets.transitions import Transitions
+from border_hydra.envs.copies.pool import Transition
 from border_hydra.errors import InputError
 from tests.agents.helpers import CONTINUOUS, DISCRETE, HIGH, LOW, make_agent, make_batch, make_noise, mlp
 from tests.agents.test_losses import ROWS, close, qvals, run, squashed_sample

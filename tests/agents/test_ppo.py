@@ -12,8 +12,8 @@ from torch.testing import assert_close
 
 import border_hydra
 from benchmarks.peers import ROOT, install
-from border_hydra.agents.batch import batch_type
-from border_hydra.config.compose import compose
+from border_hydra.agents.core.batch import batch_type
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError

@@ -7,7 +7,7 @@ import torch
 from torch.distributions import AffineTransform, Normal, TanhTransform, TransformedDistribution
 
 import border_hydra
-from border_hydra.agents.scaling import Scaling
+from border_hydra.agents.core.scaling import Scaling
 from border_hydra.commands.main import main
 from border_hydra.config.parts import ActionLimit, ActorConfig, NetworkConfig
 from border_hydra.config.yaml_file import dump_yaml, read_yaml

@@ -3,7 +3,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
-from border_hydra.agents.weights import load_weights, save_weights
+from border_hydra.agents.core.weights import load_weights, save_weights
 from border_hydra.errors import InputError
 from tests.agents.helpers import CONTINUOUS, DISCRETE, make_agent
 

@@ -6,18 +6,18 @@ import minari
 import numpy as np
 import pytest
 
-from border_hydra.agents.build import build_agent
-from border_hydra.agents.weights import save_weights
+from border_hydra.agents.core.build import build_agent
+from border_hydra.agents.core.weights import save_weights
 from border_hydra.commands.collect import main
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.resolve import resolve
-from border_hydra.data.datasets import describe_dataset
+from border_hydra.datasets.load import describe_dataset
 from border_hydra.envs.probe import env_spaces
 from border_hydra.errors import InputError, NonFiniteError
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.policy import load_policy
 from tests.agents.scaled import fill_statistics, normalised
-from tests.data.samples import config, load
+from tests.datasets.samples import config, load
 
 
 def make_run(path, env, kind="sac", scaled=False):

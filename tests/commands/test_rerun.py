@@ -7,7 +7,7 @@ import border_hydra
 from border_hydra.agents.dqn import Dqn
 from border_hydra.commands.main import main
 from border_hydra.config.agents import DqnConfig
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.config.yaml_file import read_yaml
 from border_hydra.runs.folder import RunFolder

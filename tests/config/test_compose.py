@@ -3,14 +3,14 @@ import sys
 import pytest
 from hydra.types import RunMode
 
-from border_hydra.config.compose import (
+from border_hydra.config.compose.composer import (
     apply_overrides,
     compose,
     compose_run,
     hydra_app,
 )
-from border_hydra.config.overrides import normalize_overrides, parse_override
-from border_hydra.config.raw import to_raw
+from border_hydra.config.compose.overrides import normalize_overrides, parse_override
+from border_hydra.config.compose.raw import to_raw
 from border_hydra.config.resolve import resolve
 from border_hydra.errors import InputError
 

@@ -4,8 +4,8 @@ import gymnasium
 import pytest
 
 from border_hydra.config.agents import REGISTRY
-from border_hydra.config.compose import compose
-from border_hydra.config.folders import CONF_DIR, group_options
+from border_hydra.config.compose.composer import compose
+from border_hydra.config.compose.folders import CONF_DIR, group_options
 from border_hydra.config.resolve import resolve
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 

@@ -38,7 +38,7 @@ def test_hydra_has_what_config_hydra_private_uses(name):
 
 def test_ray_starts_its_dashboard_where_sweeps_ray_instance_stops_it():
     pytest.importorskip("ray")
-    from border_hydra.sweeps.ray_instance import DASHBOARD_STARTER
+    from border_hydra.sweeps.launch.ray_instance import DASHBOARD_STARTER
 
     assert callable(pkgutil.resolve_name(DASHBOARD_STARTER))
     assert f"{DASHBOARD_STARTER}(" in inspect.getsource(pkgutil.resolve_name("ray._private.node"))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from border_hydra.config.agents import AgentConfig
-from border_hydra.config.compose import apply_overrides, compose
+from border_hydra.config.compose.composer import apply_overrides, compose
 from border_hydra.config.parts import ActorConfig, MultiCriticConfig, NetworkConfig, OptimizerConfig
 from border_hydra.config.resolve import resolve
 from border_hydra.errors import InputError

@@ -8,14 +8,14 @@ import pytest
 
 from border_hydra.commands.main import main
 from border_hydra.config.agents import REGISTRY, DqnConfig, Registration
-from border_hydra.config.compose import apply_overrides, compose
-from border_hydra.config.folders import group_options
+from border_hydra.config.compose.composer import apply_overrides, compose
+from border_hydra.config.compose.folders import group_options
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import check_changes, overridden
 from border_hydra.errors import InputError
+from border_hydra.jobs.train import Job
 from border_hydra.runs.folder import RunFolder
-from border_hydra.training.jobs import Job
 from tests.release.test_folders import FIXTURES
 from tests.sweeps.helpers import TINY, summary
 
@@ -23,7 +23,7 @@ SGD = ["optimizer._target_=torch.optim.SGD", "optimizer.kwargs.momentum=0.9"]
 
 
 def test_the_registry_the_classes_and_the_files_agree():
-    from border_hydra.agents.build import AGENTS
+    from border_hydra.agents.core.build import AGENTS
 
     assert sorted([*REGISTRY, "awac_clamp", "droq", "redq", "rlpd", "simba"]) == group_options()["agent"]
     assert {kind: cls.config_class for kind, cls in AGENTS.items()} == {

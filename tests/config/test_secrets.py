@@ -9,8 +9,8 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 import border_hydra
 from border_hydra.commands.main import main
-from border_hydra.config.compose import compose
-from border_hydra.config.raw import value_at
+from border_hydra.config.compose.composer import compose
+from border_hydra.config.compose.raw import value_at
 from border_hydra.config.secrets import marked, reveal
 from border_hydra.errors import InputError
 from tests.training.tiny import overrides, train

@@ -2,7 +2,7 @@
 
 import pytest
 
-from border_hydra.agents.build import AGENTS
+from border_hydra.agents.core.build import AGENTS
 from tests.engine.toy import (
     assert_explores_plainly,
     assert_same_bits,

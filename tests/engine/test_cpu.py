@@ -3,7 +3,7 @@ import sys
 import pytest
 import torch
 
-from border_hydra.engine import cpu
+from border_hydra.engine.backends import cpu
 from tests.engine.toy import assert_trains_plainly, bound, real_agents, run, unequal_toys
 
 TOY_WORK = 6 * (20 + 12 + 8)  # its batch size, and its three layers' parameters

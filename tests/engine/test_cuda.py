@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from border_hydra.agents.build import AGENTS
+from border_hydra.agents.core.build import AGENTS
 from border_hydra.engine.inputs import MAX_IN_FLIGHT, Inputs
 from border_hydra.training.hardware import repeatable_torch
 from tests.engine.toy import (

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from border_hydra.agents.base import Batch, Phase, Target
+from border_hydra.agents.core.base import Batch, Phase, Target
 from border_hydra.config.parts import OptimizerConfig
-from border_hydra.engine import Engine, cpu
+from border_hydra.engine import Engine
+from border_hydra.engine.backends import cpu
 from border_hydra.errors import InputError
 from tests.engine.toy import (
     Toy,

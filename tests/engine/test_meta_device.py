@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from border_hydra.agents.build import AGENTS
+from border_hydra.agents.core.build import AGENTS
 from border_hydra.engine import Engine
 from border_hydra.engine.inputs import Inputs
 from border_hydra.torch_internals import TorchDispatchMode, pytree

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map
 
-from border_hydra.agents.base import Agent, Group, Loss, Noise, Phase, Target
-from border_hydra.agents.batch import batch_type
-from border_hydra.agents.build import build_agent
+from border_hydra.agents.core.base import Agent, Group, Loss, Noise, Phase, Target
+from border_hydra.agents.core.batch import batch_type
+from border_hydra.agents.core.build import build_agent
 from border_hydra.config.agents import AgentConfig
 from border_hydra.config.parts import OptimizerConfig
 from border_hydra.config.resolve import resolve

@@ -11,15 +11,15 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch.testing import assert_close
 
 import border_hydra
-from border_hydra.agents.batch import batch_type
+from border_hydra.agents.core.batch import batch_type
+from border_hydra.agents.core.explorers import build_explorer
 from border_hydra.agents.dqn import Dqn
-from border_hydra.agents.explorers import build_explorer
+from border_hydra.buffers.replay import make_replay
+from border_hydra.buffers.spec import DataSpec
 from border_hydra.commands.main import main
 from border_hydra.config.agents import Explorer
 from border_hydra.config.run import BufferConfig
-from border_hydra.data.replay import make_replay
-from border_hydra.data.spec import DataSpec
-from border_hydra.envs.pool import Transition
+from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from tests.agents.helpers import DISCRETE, make_agent, make_batch, make_noise, shaken

@@ -14,7 +14,7 @@ import pytest
 
 from border_hydra.config.run import EnvConfig
 from border_hydra.envs.build import make_env
-from border_hydra.envs.pool import EnvPool
+from border_hydra.envs.copies.pool import EnvPool
 from border_hydra.envs.probe import env_spaces
 from border_hydra.errors import InputError, NonFiniteError
 from tests.envs.odd_tasks import odd, wrapper
@@ -210,7 +210,7 @@ def test_a_stuck_worker_exits_when_its_parent_is_killed():
     script = """
 import numpy as np
 from border_hydra.envs.probe import env_spaces
-from border_hydra.envs.pool import EnvPool
+from border_hydra.envs.copies.pool import EnvPool
 from tests.envs.odd_tasks import odd
 
 config = odd(kwargs={"fault": "hang"}, vector="subprocess")

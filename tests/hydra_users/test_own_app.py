@@ -11,11 +11,11 @@ from hydra.core.hydra_config import HydraConfig
 
 import border_hydra
 from border_hydra.commands.main import main
-from border_hydra.config.compose import compose, from_config
+from border_hydra.config.compose.composer import compose, from_config
 from border_hydra.config.resolve import resolve
 from border_hydra.config.yaml_file import read_yaml
 from border_hydra.errors import InputError
-from border_hydra.runs.seats import Seat
+from border_hydra.runs.gpu_assignment import Seat
 from tests.sweeps.helpers import TINY, fault, statuses, summary, weights
 
 APP = """

@@ -13,7 +13,7 @@ import pytest
 
 import border_hydra
 from border_hydra.commands.main import main
-from border_hydra.config.folders import ADDED_DIRS
+from border_hydra.config.compose.folders import ADDED_DIRS
 from border_hydra.errors import InputError
 from tests.sweeps.helpers import TINY, summary
 

@@ -14,7 +14,7 @@ from hydra.core.utils import JobRuntime
 
 import border_hydra
 from border_hydra.commands.main import main
-from border_hydra.config.compose import compose_run
+from border_hydra.config.compose.composer import compose_run
 from border_hydra.config.yaml_file import read_yaml
 from border_hydra.errors import InputError
 from tests.hydra_users.hooks import events, notes, surroundings

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from border_hydra.agents.base import Agent
+from border_hydra.agents.core.base import Agent
 
 
 class Deterministic(Agent):

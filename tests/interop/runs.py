@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from border_hydra.agents.build import build_agent
-from border_hydra.agents.weights import save_weights
+from border_hydra.agents.core.build import build_agent
+from border_hydra.agents.core.weights import save_weights
 from border_hydra.config.resolve import resolve
 from border_hydra.envs.spaces import Spaces
 from border_hydra.runs.folder import RunFolder

@@ -12,10 +12,10 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 
-from border_hydra.agents.build import build_agent
+from border_hydra.agents.core.build import build_agent
 from border_hydra.commands.main import main
 from border_hydra.config.agents import AwacConfig
-from border_hydra.config.compose import apply_overrides, compose
+from border_hydra.config.compose.composer import apply_overrides, compose
 from border_hydra.config.resolve import resolve
 from border_hydra.config.run import BufferConfig, PerConfig, TrainerConfig
 from border_hydra.envs.build import make_env

@@ -11,9 +11,9 @@ from torch.optim.lr_scheduler import MultiStepLR, OneCycleLR, ReduceLROnPlateau,
 
 import border_hydra
 from border_hydra.agents.dqn import Dqn
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.errors import InputError
-from border_hydra.training.jobs import Job, resume_run, run_pack
+from border_hydra.jobs.train import Job, resume_run, run_pack
 from tests.lightning_users.helpers import EVERY_FIVE, agent, fit, own, script_returns
 from tests.training.tiny import (
     DQN,

@@ -11,9 +11,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import border_hydra
 from border_hydra.agents import Loss, Phase
 from border_hydra.agents.dqn import Dqn
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.errors import InputError
-from border_hydra.training.jobs import Job, run_pack
+from border_hydra.jobs.train import Job, run_pack
 from tests.lightning_users.helpers import EVERY_FIVE, LINEAR, agent, linear_rate, own, script_returns, stock
 from tests.training.tiny import DQN, SAC, interrupted_and_resumed, overrides, rows, train
 

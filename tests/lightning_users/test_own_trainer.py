@@ -13,9 +13,9 @@ import border_hydra
 from border_hydra.agents.dqn import Dqn
 from border_hydra.commands.main import main
 from border_hydra.config.agents import DqnConfig
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.errors import InputError
-from border_hydra.training.jobs import Job, run_pack
+from border_hydra.jobs.train import Job, run_pack
 from tests.agents.helpers import DISCRETE, EXAMPLES
 from tests.lightning_users.helpers import EVERY_FIVE, fit, script_returns
 from tests.training.tiny import (

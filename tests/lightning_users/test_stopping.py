@@ -6,7 +6,7 @@ import pytest
 import pytorch_lightning as pl
 
 from border_hydra.errors import InputError
-from border_hydra.training.jobs import resume_run
+from border_hydra.jobs.train import resume_run
 from tests.lightning_users.helpers import EVERY_FIVE, fit, own, script_returns, stock
 from tests.training.tiny import (
     DQN,

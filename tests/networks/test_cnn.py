@@ -11,12 +11,12 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import border_hydra
-from border_hydra.agents.fitting import spaces_for_agent
+from border_hydra.agents.core.fitting import spaces_for_agent
+from border_hydra.buffers.stores import make_store, store_bytes
 from border_hydra.commands.main import main
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.parts import NetworkConfig
 from border_hydra.config.resolve import resolve
-from border_hydra.data.replay.stores import make_store, store_bytes
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.networks import build_network

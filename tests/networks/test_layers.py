@@ -12,16 +12,16 @@ from torch.testing import assert_close
 
 from border_hydra.agents.crossq import CrossQ
 from border_hydra.agents.sac import Sac
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.parts import MultiCriticConfig, NetworkConfig
 from border_hydra.config.resolve import resolve
 from border_hydra.errors import InputError
+from border_hydra.jobs.memory import needs
 from border_hydra.networks import MultiCritic, build_network
 from border_hydra.networks.layers import BatchRenorm, Dropout
 from border_hydra.networks.mlp import StackedMlp
 from border_hydra.networks.torch_layers import make_pure
 from border_hydra.networks.training_layer import updating
-from border_hydra.training.memory import needs
 from tests.agents.helpers import CONTINUOUS, shaken
 from tests.training.tiny import DQN, PPO, SAC, interrupted_and_resumed, train
 

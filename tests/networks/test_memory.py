@@ -15,7 +15,7 @@ import border_hydra
 from border_hydra.commands.main import main
 from border_hydra.config.parts import NetworkConfig
 from border_hydra.config.run import DatasetConfig
-from border_hydra.data.datasets import load_dataset
+from border_hydra.datasets.load import load_dataset
 from border_hydra.errors import InputError
 from border_hydra.networks.memory import Memory
 from tests.agents.helpers import shaken

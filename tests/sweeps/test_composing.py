@@ -9,10 +9,10 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
-from border_hydra.config.compose import compose, hydra_app, raw_in
-from border_hydra.config.hydra_private import StockLoader
+from border_hydra.config.compose.composer import compose, hydra_app, raw_in
+from border_hydra.config.compose.hydra_private import StockLoader
+from border_hydra.config.compose.raw import as_written, resolving
 from border_hydra.config.paths import pin_paths
-from border_hydra.config.raw import as_written, resolving
 from border_hydra.config.yaml_file import dump_yaml
 from border_hydra.errors import InputError
 from border_hydra.runs.migrate import stamped

@@ -9,11 +9,11 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from border_hydra.engine.resident import room, share
+from border_hydra.engine.device_replay import room, share
 from border_hydra.errors import InputError
-from border_hydra.runs import seats
+from border_hydra.runs import gpu_assignment
+from border_hydra.runs.gpu_assignment import Seat, Seating, local_seating
 from border_hydra.runs.machine import cores
-from border_hydra.runs.seats import Seat, Seating, local_seating
 from border_hydra.training.hardware import choose_device, on_device
 from tests.sweeps.helpers import TINY, USER, command, summary
 
@@ -37,13 +37,16 @@ def test_five_workers_take_two_gpus_in_turn_and_divide_half_of_each(name):
 
 
 def test_a_run_alone_has_the_first_gpu_and_half_its_memory():
-    assert (choose_device("auto", 4, seats.current()), share(600, 4, seats.current())) == ("cuda:0", 300)
+    assert (choose_device("auto", 4, gpu_assignment.current()), share(600, 4, gpu_assignment.current())) == (
+        "cuda:0",
+        300,
+    )
 
 
 def test_a_named_gpu_is_obeyed_and_shared_by_all():
     with local_seating(3, ["auto", "cuda:1"]) as seating, seating.seated():
-        assert choose_device("cuda:1", 4, seats.current()) == "cuda:1"
-        assert share(600, 4, seats.current()) == 100
+        assert choose_device("cuda:1", 4, gpu_assignment.current()) == "cuda:1"
+        assert share(600, 4, gpu_assignment.current()) == 100
 
 
 def test_without_that_gpu_only_auto_falls_back():
@@ -55,7 +58,7 @@ def test_without_that_gpu_only_auto_falls_back():
 
 HOLDER = """
 import pathlib, sys
-from border_hydra.runs.seats import Seating, current
+from border_hydra.runs.gpu_assignment import Seating, current
 with Seating(2, True, pathlib.Path(sys.argv[1])).seated():
     print(current().number, flush=True)
     input()
@@ -63,7 +66,7 @@ with Seating(2, True, pathlib.Path(sys.argv[1])).seated():
 
 
 def test_a_killed_workers_seat_goes_to_the_next_and_a_live_worker_keeps_its_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(seats, "_latest", 0)
+    monkeypatch.setattr(gpu_assignment, "_latest", 0)
     with ExitStack() as stack:
 
         def worker():
@@ -75,7 +78,7 @@ def test_a_killed_workers_seat_goes_to_the_next_and_a_live_worker_keeps_its_own(
 
         def ours():
             with Seating(2, True, tmp_path).seated():
-                return seats.current().number
+                return gpu_assignment.current().number
 
         first, number = worker()
         assert (number, ours()) == (0, 1)
@@ -83,7 +86,7 @@ def test_a_killed_workers_seat_goes_to_the_next_and_a_live_worker_keeps_its_own(
         first.wait()
         assert ours() == 1
         assert [worker()[1] for _ in range(3)] == [0, 1, 2]
-    assert seats.current() == Seat()
+    assert gpu_assignment.current() == Seat()
 
 
 def notes(tmp_path, *arguments, env=None):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from border_hydra.sweeps import launchers
+from border_hydra.sweeps.launch import launchers
 from border_hydra.sweeps.multirun import open_sweep
 from tests.sweeps.helpers import TINY, all_weights, command, fault, statuses, summary, sweep
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load
 
-from border_hydra.config.compose import compose
-from border_hydra.sweeps.packing import WORKER_BYTES, plan_packs
-from border_hydra.training.jobs import Job, member_bytes
+from border_hydra.config.compose.composer import compose
+from border_hydra.jobs.train import Job, member_bytes
+from border_hydra.sweeps.launch.packing import WORKER_BYTES, plan_packs
 from tests.sweeps.helpers import TINY, USER, all_weights, command, fault, resume, statuses, summary, sweep
 
 PLENTY = 2**40

@@ -8,7 +8,7 @@ import pytest
 
 from border_hydra.commands.main import main
 from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome, StudySettings, SweepFolder
-from border_hydra.sweeps.pruning import Judge
+from border_hydra.sweeps.study.pruning import Judge
 from tests.sweeps.helpers import TINY, USER, command, resume, statuses, summary, sweep, weights
 
 STUDY = [

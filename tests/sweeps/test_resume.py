@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from border_hydra.config.folders import CONF_DIR
+from border_hydra.config.compose.folders import CONF_DIR
 from border_hydra.config.yaml_file import read_yaml
 from tests.sweeps.helpers import all_weights, fault, resume, statuses, summary, sweep, weights
 from tests.training.tiny import write_dataset

@@ -180,7 +180,7 @@ def test_a_study_outlasts_a_job_that_is_killed_and_ends_when_all_are_cancelled(s
 
 HEAD = """
 import pathlib, sys
-from border_hydra.sweeps.ray_instance import start_ray
+from border_hydra.sweeps.launch.ray_instance import start_ray
 start_ray({}, 1)
 import ray
 pathlib.Path("partial").write_text(ray.get_runtime_context().gcs_address)

@@ -9,7 +9,7 @@ import pytest
 
 from border_hydra.commands.main import main
 from border_hydra.runs.folder import RunFolder
-from border_hydra.sweeps import display
+from border_hydra.sweeps import progress
 from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome, SweepFolder
 from tests.report.made_up import write_run
 from tests.sweeps.helpers import sweep
@@ -122,11 +122,11 @@ def test_it_imports_no_torch(tmp_path):
 
 
 def test_the_display_sums_up_the_folder(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(display, "LINE_SECONDS", 0.01)
+    monkeypatch.setattr(progress, "LINE_SECONDS", 0.01)
     caplog.set_level("INFO", "border_hydra")
     folder, manifest = half_done(tmp_path)
     with RunFolder(tmp_path / "1").locked():
-        shown, deadline = display.Display(folder, manifest), time.monotonic() + 30
+        shown, deadline = progress.Display(folder, manifest), time.monotonic() + 30
         while not caplog.messages and time.monotonic() < deadline:
             time.sleep(0.01)
         shown.close()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from border_hydra.commands.main import main
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.config.yaml_file import read_yaml
 from border_hydra.sweeps.multirun import open_sweep
@@ -93,9 +93,9 @@ def test_without_optuna_the_error_gives_the_install_command(tmp_path, monkeypatc
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["dqn", "iqn", "sac", "awac", "iql", "bc"])
 def test_each_agents_space_holds_its_own_keys_with_legal_ends(agent):
-    from border_hydra.config.compose import apply_overrides
-    from border_hydra.config.overrides import parse_override
-    from border_hydra.sweeps.space import distribution, extremes
+    from border_hydra.config.compose.composer import apply_overrides
+    from border_hydra.config.compose.overrides import parse_override
+    from border_hydra.sweeps.study.space import distribution, extremes
 
     with open_sweep([f"+search={agent}"], []) as opened:
         params = dict(opened.cfg.hydra.sweeper.params)

@@ -15,7 +15,7 @@ from tests.training.tiny import outcome, overrides
 
 # Each process is forked from one that has imported Lightning already, which saves seconds per kill.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["border_hydra.training.builder", "tests.training.kills"])
+CONTEXT.set_forkserver_preload(["border_hydra.jobs.build", "tests.training.kills"])
 PATIENCE = 900  # seconds
 
 

@@ -4,7 +4,7 @@ import pytest
 import pytorch_lightning as pl
 
 from border_hydra.agents.dqn import Dqn
-from border_hydra.training.lightning_internals import BatchLoop
+from border_hydra.training.lightning.internals import BatchLoop
 from tests.training.tiny import DQN, outcome, train
 
 SEEN = []

@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from border_hydra.commands.main import main
-from border_hydra.config.compose import compose
-from border_hydra.config.folders import group_options
+from border_hydra.config.compose.composer import compose
+from border_hydra.config.compose.folders import group_options
 from border_hydra.config.parts import OptimizerConfig, parts_of
 from border_hydra.config.resolve import resolve
-from border_hydra.training.jobs import resume_run
+from border_hydra.jobs.train import resume_run
 from tests.training.tiny import DQN, SAC, interrupted_and_resumed, overrides, rows, summary, train, weights
 
 TO_ZERO = ("optimizer.schedule=linear", "optimizer.final_lr_scale=0", "trainer.flush_record_interval=1")

@@ -8,9 +8,9 @@ import pytest
 import pytorch_lightning as pl
 
 from border_hydra.errors import InputError
+from border_hydra.jobs.memory import available_bytes
+from border_hydra.jobs.train import resume_run
 from border_hydra.runs import checkpoints
-from border_hydra.training.jobs import resume_run
-from border_hydra.training.memory import available_bytes
 from tests.training.tiny import DQN, FAULTY, SAC, outcome, summary, train, weights
 
 

@@ -7,7 +7,7 @@ import pytest
 import border_hydra
 from border_hydra.commands.main import main
 from border_hydra.errors import InputError
-from border_hydra.training.jobs import resume_run
+from border_hydra.jobs.train import resume_run
 from tests.agents import declared
 from tests.envs.goal_tasks import BITS, TRAIL, Trail, wrapped
 from tests.training.tiny import PPO, interrupted_and_resumed, outcome, overrides, rows, train, weights

@@ -7,11 +7,11 @@ import pytorch_lightning as pl
 import torch
 
 import border_hydra
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
+from border_hydra.jobs.train import resume_run
 from border_hydra.training.hardware import choose_compile, repeatable_torch, wanted_device
-from border_hydra.training.jobs import resume_run
 from tests.agents.helpers import CONTINUOUS
 from tests.training.tiny import DQN, UNSCALED, as_format_1, outcome, overrides, summary, train
 

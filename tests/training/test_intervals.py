@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.runs import checkpoints
 from tests.training import tiny

@@ -14,7 +14,7 @@ import pytorch_lightning as pl
 
 from border_hydra.commands.main import main
 from border_hydra.errors import InputError
-from border_hydra.training.jobs import resume_run
+from border_hydra.jobs.train import resume_run
 from tests.training.tiny import DQN, INTERRUPT, Interrupt, outcome, overrides, steps, summary, train
 
 

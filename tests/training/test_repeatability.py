@@ -7,9 +7,9 @@ import torch
 
 from border_hydra.agents.sac import Sac
 from border_hydra.config.agents import SacConfig
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.errors import InputError
-from border_hydra.training.jobs import Job, run_pack
+from border_hydra.jobs.train import Job, run_pack
 from tests.training.tiny import DQN, SAC, outcome, overrides, rows, summary, train, weights
 
 

@@ -6,11 +6,11 @@ import pytest
 import pytorch_lightning as pl
 import torch
 
-from border_hydra.config.compose import compose
-from border_hydra.config.folders import add_config_dirs
+from border_hydra.config.compose.composer import compose
+from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.errors import InputError
+from border_hydra.jobs.train import Job, resume_run, run_pack
 from border_hydra.runs import checkpoints
-from border_hydra.training.jobs import Job, resume_run, run_pack
 from tests.training.tiny import (
     DQN,
     FAULTY,

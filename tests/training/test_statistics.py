@@ -10,12 +10,12 @@ from gymnasium.spaces import Box, Discrete
 
 import border_hydra
 from border_hydra.agents import Batch
-from border_hydra.agents.scaling import Scaling
+from border_hydra.agents.core.scaling import Scaling
 from border_hydra.commands.main import main
 from border_hydra.config.agents import SacConfig
 from border_hydra.config.run import EnvConfig, RunConfig
-from border_hydra.data.moments import Moments
-from border_hydra.envs.pool import Transition
+from border_hydra.datasets.moments import Moments
+from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.wrapper_statistics import load, pooled
 from border_hydra.errors import InputError

@@ -10,9 +10,9 @@ import numpy as np
 import pytorch_lightning as pl
 from safetensors.numpy import load_file
 
-from border_hydra.config.compose import compose_config, hydra_app
-from border_hydra.config.raw import to_raw, translated_errors
-from border_hydra.training.jobs import Job, resume_run, run_job
+from border_hydra.config.compose.composer import compose_config, hydra_app
+from border_hydra.config.compose.raw import to_raw, translated_errors
+from border_hydra.jobs.train import Job, resume_run, run_job
 
 BASE = {
     "logger": "none",

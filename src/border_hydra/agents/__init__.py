@@ -1,9 +1,9 @@
 """The agents, each written as its losses, and what an agent of the user's own is made from."""
 
-from border_hydra.agents.base import Acted, Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
-from border_hydra.agents.losses import td_loss
+from border_hydra.agents.core.base import Acted, Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
+from border_hydra.agents.core.losses import td_loss
 from border_hydra.agents.parts import actor_group, critic_group, critic_target, on_features
-from border_hydra.data.spec import DataSpec, Derived, Field, Next
+from border_hydra.buffers.spec import DataSpec, Derived, Field, Next
 
 __all__ = [
     "Acted",

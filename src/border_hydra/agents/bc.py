@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from border_hydra.agents.base import Agent, Batch, Group, Loss, Phase, Tensors
-from border_hydra.agents.statistics import parameter_statistics
+from border_hydra.agents.core.base import Agent, Batch, Group, Loss, Phase, Tensors
+from border_hydra.agents.core.statistics import parameter_statistics
 from border_hydra.config.agents import BcConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError

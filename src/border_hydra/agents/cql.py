@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Batch, Loss, Noise, Tensors
-from border_hydra.agents.losses import td_loss, with_penalty
+from border_hydra.agents.core.base import Batch, Loss, Noise, Tensors
+from border_hydra.agents.core.losses import td_loss, with_penalty
 from border_hydra.agents.sac import Sac
+from border_hydra.buffers.spec import DataSpec, ReturnToGo
 from border_hydra.config.agents import CqlConfig
-from border_hydra.data.spec import DataSpec, ReturnToGo
 from border_hydra.envs.spaces import Spaces
 
 

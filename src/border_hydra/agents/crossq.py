@@ -4,9 +4,9 @@ import logging
 
 import torch
 
-from border_hydra.agents.base import Agent, Batch, Loss, Phase, Tensors
-from border_hydra.agents.entropy import SoftActor
-from border_hydra.agents.losses import td_loss
+from border_hydra.agents.core.base import Agent, Batch, Loss, Phase, Tensors
+from border_hydra.agents.core.entropy import SoftActor
+from border_hydra.agents.core.losses import td_loss
 from border_hydra.config.agents import CrossQConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import MultiCritic

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Batch, Loss, Noise, Phase, Target, Tensors
-from border_hydra.agents.explorers import build_explorer
-from border_hydra.agents.losses import td_loss, with_penalty
+from border_hydra.agents.core.base import Agent, Batch, Loss, Noise, Phase, Target, Tensors
+from border_hydra.agents.core.explorers import build_explorer
+from border_hydra.agents.core.losses import td_loss, with_penalty
 from border_hydra.agents.parts import critic_group, critic_target
 from border_hydra.config.agents import CqlConfig
 from border_hydra.envs.spaces import Spaces

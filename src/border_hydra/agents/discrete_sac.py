@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
-from border_hydra.agents.entropy import EntropyCoefficient
-from border_hydra.agents.losses import td_loss
+from border_hydra.agents.core.base import Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
+from border_hydra.agents.core.entropy import EntropyCoefficient
+from border_hydra.agents.core.losses import td_loss
 from border_hydra.agents.parts import critic_group, critic_target, on_features
 from border_hydra.config.agents import SacConfig
 from border_hydra.envs.spaces import Spaces

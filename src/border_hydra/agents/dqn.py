@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
-from border_hydra.agents.explorers import build_explorer
-from border_hydra.agents.losses import td_loss
-from border_hydra.agents.statistics import parameter_statistics
+from border_hydra.agents.core.base import Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
+from border_hydra.agents.core.explorers import build_explorer
+from border_hydra.agents.core.losses import td_loss
+from border_hydra.agents.core.statistics import parameter_statistics
 from border_hydra.config.agents import DqnConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import frozen_copy, named_weights

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Batch, Group, Loss, Phase, Target, Tensors
-from border_hydra.agents.losses import advantage_weights, expectile_loss, td_loss
+from border_hydra.agents.core.base import Agent, Batch, Group, Loss, Phase, Target, Tensors
+from border_hydra.agents.core.losses import advantage_weights, expectile_loss, td_loss
 from border_hydra.agents.parts import GaussianActing, critic_target, on_features
 from border_hydra.config.agents import IqlConfig
 from border_hydra.envs.spaces import Spaces

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
-from border_hydra.agents.explorers import build_explorer
-from border_hydra.agents.losses import mean_preserving_loss, quantile_huber_loss
+from border_hydra.agents.core.base import Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
+from border_hydra.agents.core.explorers import build_explorer
+from border_hydra.agents.core.losses import mean_preserving_loss, quantile_huber_loss
 from border_hydra.config.agents import IqnConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import frozen_copy, named_weights

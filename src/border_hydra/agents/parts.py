@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Batch, Group, Loss, Noise, Phase, Target, Tensors
+from border_hydra.agents.core.base import Batch, Group, Loss, Noise, Phase, Target, Tensors
 from border_hydra.networks import DeterministicActor, GaussianActor, MultiCritic, SharedEncoder
 
 LossFunction = Callable[[Batch, Tensors], Loss]

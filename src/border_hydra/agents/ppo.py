@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Acted, Agent, Group, Loss, Noise, Phase, Tensors
-from border_hydra.agents.losses import generalized_advantages
+from border_hydra.agents.core.base import Acted, Agent, Group, Loss, Noise, Phase, Tensors
+from border_hydra.agents.core.losses import generalized_advantages
+from border_hydra.buffers.spec import DataSpec, Derived
 from border_hydra.config.agents import PpoConfig
-from border_hydra.data.spec import DataSpec, Derived
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks.actor_critic import ActorCritic
 

@@ -2,9 +2,9 @@
 
 import torch
 
-from border_hydra.agents.base import Agent, Batch, Loss, Phase, Target, Tensors
-from border_hydra.agents.entropy import SoftActor
-from border_hydra.agents.losses import td_loss
+from border_hydra.agents.core.base import Agent, Batch, Loss, Phase, Target, Tensors
+from border_hydra.agents.core.entropy import SoftActor
+from border_hydra.agents.core.losses import td_loss
 from border_hydra.agents.parts import critic_target
 from border_hydra.config.agents import SacConfig
 from border_hydra.envs.spaces import Spaces

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Batch, Loss, Noise, Phase, Target, Tensors
-from border_hydra.agents.losses import td_loss
+from border_hydra.agents.core.base import Agent, Batch, Loss, Noise, Phase, Target, Tensors
+from border_hydra.agents.core.losses import td_loss
 from border_hydra.agents.parts import ActorAndCritics, critic_target
 from border_hydra.config.agents import Td3Config
 from border_hydra.envs.spaces import Spaces

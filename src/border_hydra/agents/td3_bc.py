@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from border_hydra.agents.base import Batch, Loss, Tensors
+from border_hydra.agents.core.base import Batch, Loss, Tensors
 from border_hydra.agents.td3 import Td3
+from border_hydra.buffers.spec import DataSpec, Next
 from border_hydra.config.agents import RebracConfig, Td3BcConfig
-from border_hydra.data.spec import DataSpec, Next
 from border_hydra.envs.spaces import Spaces
 
 

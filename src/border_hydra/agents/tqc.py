@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Batch, Loss, Phase, Target, Tensors
-from border_hydra.agents.entropy import SoftActor
-from border_hydra.agents.losses import mean_preserving_loss, quantile_huber_loss
+from border_hydra.agents.core.base import Agent, Batch, Loss, Phase, Target, Tensors
+from border_hydra.agents.core.entropy import SoftActor
+from border_hydra.agents.core.losses import mean_preserving_loss, quantile_huber_loss
 from border_hydra.agents.parts import critic_target
 from border_hydra.config.agents import TqcConfig
 from border_hydra.envs.spaces import Spaces

@@ -11,9 +11,9 @@ from pathlib import Path
 from statistics import fmean
 
 from border_hydra.commands.options import add_code_options
-from border_hydra.config.folders import ADDED_DIRS, add_config_dirs
+from border_hydra.config.compose.folders import ADDED_DIRS, add_config_dirs
 from border_hydra.errors import InputError
-from border_hydra.interop.output import check_free, new_folder
+from border_hydra.export.output import check_free, new_folder
 from border_hydra.readable import show_number
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training.signals import handling
@@ -68,8 +68,8 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
     import numpy as np
     from tqdm import tqdm
 
-    from border_hydra.data.minari_writer import check_extra, write_minari
-    from border_hydra.data.rollouts import Actor, Episode, play
+    from border_hydra.datasets.formats.minari_writer import check_extra, write_minari
+    from border_hydra.datasets.play import Actor, Episode, play
     from border_hydra.envs import wrapper_statistics
     from border_hydra.envs.build import make_env
     from border_hydra.envs.spaces import Spaces

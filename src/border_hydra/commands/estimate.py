@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from border_hydra.commands.options import add_code_options
-from border_hydra.config.folders import add_config_dirs
+from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number, show_numbers
 from border_hydra.runs.console import log, stdout_to_stderr
 
 if TYPE_CHECKING:
-    from border_hydra.estimate.runs import Group
+    from border_hydra.fqe.runs import Group
 
 _NO_ESTIMATE = dict.fromkeys(("estimate", "ci_low", "ci_high"))
 
@@ -47,7 +47,7 @@ def main(argv: list[str]) -> int:
     for why in unreadable:
         log.warning(f"Left out: {why}")
 
-    from border_hydra.estimate.runs import estimate_runs
+    from border_hydra.fqe.runs import estimate_runs
     from border_hydra.training.hardware import repeatable_torch
 
     paths = [run.path for run in runs]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.checks import MAX_EPISODES
-from border_hydra.config.folders import add_config_dirs
+from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.trust import ENVIRONMENT, POLICY, check_links
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number, show_numbers
@@ -52,8 +52,8 @@ def main(argv: list[str]) -> int:
 
     from border_hydra.config.score import normalized_score
     from border_hydra.envs import wrapper_statistics
+    from border_hydra.envs.checks import fitted_to_habits
     from border_hydra.envs.evaluate import Evaluator
-    from border_hydra.envs.manners import fitted_to_habits
     from border_hydra.runs.policy import load_policy
     from border_hydra.training.hardware import repeatable_torch
     from border_hydra.training.task import configured_reference

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from border_hydra.commands.options import add_code_options
-from border_hydra.config.folders import add_config_dirs
+from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.trust import POLICY
 from border_hydra.errors import InputError
-from border_hydra.interop.output import check_free
+from border_hydra.export.output import check_free
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 
@@ -53,8 +53,8 @@ def main(argv: list[str]) -> int:
         written = [out]
     else:
         from border_hydra.envs import wrapper_statistics
-        from border_hydra.interop.numpy_export import export_numpy
-        from border_hydra.interop.onnx_export import export_onnx
+        from border_hydra.export.numpy_export import export_numpy
+        from border_hydra.export.onnx_export import export_onnx
         from border_hydra.runs.policy import load_deployed_policy
 
         policy, statistics = (

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
-from border_hydra.config.folders import group_options
+from border_hydra.config.compose.folders import group_options
 
 COMMANDS = {
     "rerun": ("RUN [-m] [OVERRIDES]", "a new run or sweep from that run's config.yaml"),

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from border_hydra.errors import InputError, require
-from border_hydra.runs.finding import Found
+from border_hydra.runs.discovery import Found
 
 
 def main(argv: list[str]) -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from border_hydra.commands.options import add_code_options
 from border_hydra.commands.train import train
-from border_hydra.config.folders import add_config_dirs
+from border_hydra.config.compose.folders import add_config_dirs
 
 
 def main(argv: list[str]) -> int:
@@ -24,8 +24,8 @@ def main(argv: list[str]) -> int:
     add_code_options(parser)
     args = parser.parse_intermixed_args(argv)
 
-    from border_hydra.config.overrides import key_of
-    from border_hydra.config.saved import for_new_task, overrides_for_new_run
+    from border_hydra.config.compose.overrides import key_of
+    from border_hydra.config.compose.saved import for_new_task, overrides_for_new_run
     from border_hydra.config.trust import check_trusted
     from border_hydra.runs.folder import RunFolder
 

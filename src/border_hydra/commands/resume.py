@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from border_hydra.commands.options import add_code_options
-from border_hydra.config.folders import add_config_dirs
+from border_hydra.config.compose.folders import add_config_dirs
+from border_hydra.jobs.train import resume_run
 from border_hydra.sweeps.resume import is_sweep, resume_sweep
-from border_hydra.training.jobs import resume_run
 
 
 def main(argv: list[str]) -> int:

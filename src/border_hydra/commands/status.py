@@ -12,11 +12,11 @@ from tqdm import tqdm
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number
 from border_hydra.runs.console import aligned, printable, shell_path
-from border_hydra.runs.finding import Found
+from border_hydra.runs.discovery import Found
 from border_hydra.runs.folder import MANIFEST, RunFolder
-from border_hydra.runs.standing import Standing, date_of, standing_of
-from border_hydra.sweeps import standing
+from border_hydra.runs.status import Standing, date_of, standing_of
 from border_hydra.sweeps.folder import SweepFolder, own_overrides
+from border_hydra.sweeps.status import runs_of, share_done, tally
 
 _HEADER = ("started", "status", "progress", "opts/s", "left", "score", "folder")
 
@@ -36,7 +36,7 @@ class _Sweep:
         return cls(
             folder.path,
             alive,
-            [standing.runs_of(folder, job, alive, bool(manifest.amendments)) for job in manifest.jobs],
+            [runs_of(folder, job, alive, bool(manifest.amendments)) for job in manifest.jobs],
             manifest.undrawn,
             own_overrides(manifest.jobs),
         )
@@ -47,7 +47,7 @@ class _Sweep:
 
     def rows(self) -> list[list[str]]:
         """Its own, and then one for each job that is not waiting."""
-        runs, share = self.runs, standing.share_done(self.jobs, self.undrawn)
+        runs, share = self.runs, share_done(self.jobs, self.undrawn)
         dates = [run.started for run in runs if run.started]
         started = min(dates, default=date_of((self.path / MANIFEST).stat().st_mtime))
         status = "running" if self.alive else "ended" if share == 1 else "stopped"
@@ -60,7 +60,7 @@ class _Sweep:
         )
         pace = sum(paces) / max(len(self.jobs) + self.undrawn, 1)
         left = tqdm.format_interval((1 - share) / pace) if pace else "-"
-        about = f"{shell_path(self.path)} (sweep: {standing.tally(self.jobs, self.undrawn, self.alive)})"
+        about = f"{shell_path(self.path)} (sweep: {tally(self.jobs, self.undrawn, self.alive)})"
         own = [_minute(started), status, f"{share:.0%}", "-", left, "-", about]
         return [own] + [
             _row(run, f"  {run.run.relative_to(self.path)}  {words}".rstrip())

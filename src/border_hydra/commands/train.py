@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from border_hydra.commands.help import help_text
 from border_hydra.commands.options import add_code_options
-from border_hydra.config.folders import PRIMARY, add_config_dirs
+from border_hydra.config.compose.folders import PRIMARY, add_config_dirs
 from border_hydra.errors import InputError
 
 _SWEEP_GROUPS = ("search=", "hydra/launcher=", "hydra/sweeper=")
@@ -49,8 +49,8 @@ def train(args: argparse.Namespace, config_dirs: list[Path], saved: dict[str, An
 
         return run_sweep(args.overrides, config_dirs, saved, args.trust)
 
-    from border_hydra.runs.hydra_job import run_as_job
-    from border_hydra.training.jobs import run_new
+    from border_hydra.jobs.hydra_job import run_as_job
+    from border_hydra.jobs.train import run_new
 
     for override in args.overrides:
         if override.lstrip("+").startswith(_SWEEP_GROUPS):
@@ -87,9 +87,9 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
 def _show(args: argparse.Namespace, config_dirs: list[Path]) -> None:
     from omegaconf import OmegaConf
 
-    from border_hydra.config.compose import compose_config, hydra_app, output_dir, raw_in
-    from border_hydra.config.overrides import path_override
-    from border_hydra.config.raw import resolving, translated_errors
+    from border_hydra.config.compose.composer import compose_config, hydra_app, output_dir, raw_in
+    from border_hydra.config.compose.overrides import path_override
+    from border_hydra.config.compose.raw import resolving, translated_errors
     from border_hydra.config.resolve import resolve
 
     with hydra_app(config_dirs) as hydra, translated_errors(args.overrides):
@@ -112,7 +112,7 @@ def _complete(request: list[str], config_dirs: list[Path]) -> None:
     from hydra.core.utils import env_override
     from hydra.errors import HydraException
 
-    from border_hydra.config.compose import hydra_app
+    from border_hydra.config.compose.composer import hydra_app
 
     if len(request) != 1 or not re.fullmatch(r"(install|uninstall|query)=(bash|zsh|fish)", request[0]):
         raise InputError(

@@ -62,7 +62,7 @@ def _agent_class(agent: Mapping[str, Any]) -> tuple[type[AgentConfig], str | Non
         cls = getattr(locate(str(target), "agent._target_"), "config_class", None)
         if not (isinstance(cls, type) and issubclass(cls, AgentConfig)):
             raise InputError(
-                f"agent._target_={target} is not an agent. Subclass border_hydra.agents.base.Agent."
+                f"agent._target_={target} is not an agent. Subclass border_hydra.agents.core.base.Agent."
             )
         return cls, str(target)
     kind = str(agent.get("kind")).lower()

@@ -4,8 +4,8 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from border_hydra.config.compose import apply_overrides
-from border_hydra.config.raw import Raw, value_at, with_value
+from border_hydra.config.compose.composer import apply_overrides
+from border_hydra.config.compose.raw import Raw, value_at, with_value
 from border_hydra.config.resolve import resolve
 from border_hydra.config.schema import marks, with_defaults
 from border_hydra.errors import InputError

@@ -65,7 +65,7 @@ class AgentConfig:
         """Raise `InputError` if this agent's settings cannot go with the rest of the config."""
 
     def idle_keys(self, run: "RunConfig") -> Iterator[Idle]:
-        """What this agent does not read as it is configured. See `config/cautions.py`."""
+        """What this agent does not read as it is configured. See `config/unused_keys.py`."""
         yield from ()
 
     def idle_with(self, actions: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from omegaconf import OmegaConf
 
-from border_hydra.config.raw import escaped
+from border_hydra.config.compose.raw import escaped
 from border_hydra.config.secrets import redact, reveal
 from border_hydra.config.trust import locate
 from border_hydra.errors import InputError

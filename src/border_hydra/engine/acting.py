@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from border_hydra.agents import acting
-from border_hydra.agents.base import Agent, Tensors
-from border_hydra.data.spec import Arrays, DataSpec
-from border_hydra.engine.compilers import Call, Compiler, explain, tracing
-from border_hydra.engine.inductor import compile_calls
+from border_hydra.agents.core import acting
+from border_hydra.agents.core.base import Agent, Tensors
+from border_hydra.buffers.spec import Arrays, DataSpec
+from border_hydra.engine.backends.compilers import Call, Compiler, explain, tracing
+from border_hydra.engine.backends.inductor import compile_calls
+from border_hydra.engine.backends.native import compile_members
 from border_hydra.engine.inputs import Inputs, NoiseDraws, explore_layout, noise_of
 from border_hydra.engine.members import map_members
-from border_hydra.engine.native import compile_members
 from border_hydra.engine.weights import Weights
 
 log = logging.getLogger("border_hydra")

@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Tensors
-from border_hydra.agents.scalars import Scalars
-from border_hydra.data.spec import Arrays
+from border_hydra.agents.core.base import Agent, Tensors
+from border_hydra.agents.core.scalars import Scalars
+from border_hydra.buffers.spec import Arrays
 from border_hydra.engine.acting import Exploration
-from border_hydra.engine.compilers import Compiler, Setting
-from border_hydra.engine.guards import Guards
+from border_hydra.engine.backends.compilers import Compiler, Setting
+from border_hydra.engine.backends.eager import GradientHook
+from border_hydra.engine.guards.guards import Guards
+from border_hydra.engine.guards.rebinding import Bindings
+from border_hydra.engine.guards.trial import IN_A_BUFFER, shared_by_members, why_not_traceable
 from border_hydra.engine.inputs import Inputs, NoiseDraws, batch_layout, blank, noise_layout
 from border_hydra.engine.losses import Losses
+from border_hydra.engine.metrics import Reports
 from border_hydra.engine.optimizers import MOMENTS, Stepper, make_steppers
-from border_hydra.engine.plain import GradientHook
 from border_hydra.engine.program import Program
-from border_hydra.engine.rebinding import Bindings
-from border_hydra.engine.reports import Reports
 from border_hydra.engine.targets import SoftUpdate
-from border_hydra.engine.trial import IN_A_BUFFER, shared_by_members, why_not_traceable
 from border_hydra.engine.update import Operands
 from border_hydra.engine.weights import Weights
 from border_hydra.errors import InputError

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Noise, Tensors
-from border_hydra.data.spec import Field
+from border_hydra.agents.core.base import Agent, Noise, Tensors
+from border_hydra.buffers.spec import Field
 
 Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]  # of one member's tensors
 

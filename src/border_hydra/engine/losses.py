@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Noise, Phase, Tensors
-from border_hydra.agents.batch import batch_type
+from border_hydra.agents.core.base import Agent, Noise, Phase, Tensors
+from border_hydra.agents.core.batch import batch_type
 from border_hydra.engine.inputs import noise_of
 from border_hydra.errors import InputError
 from border_hydra.networks.training_layer import Draw, layers_of, updating

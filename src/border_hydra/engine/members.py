@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from border_hydra.agents.base import Agent, Tensors
+from border_hydra.agents.core.base import Agent, Tensors
 
 PerMember = Callable[[Agent, Tensors], Any]
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Tensors
+from border_hydra.agents.core.base import Agent, Tensors
 from border_hydra.engine.weights import Weights, columns, padded, unpack
 from border_hydra.errors import InputError
 from border_hydra.optimizer import Adam, Coefficients, adam_step, clip_scale

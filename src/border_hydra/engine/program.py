@@ -8,13 +8,13 @@ from itertools import combinations
 from operator import itemgetter
 from typing import Literal
 
-from border_hydra.agents.base import Agent, Phase, Tensors
-from border_hydra.engine.compilers import Call, Compiler, Setting, candidates, explain, tracing
-from border_hydra.engine.cpu import DenormalsFlushed, chunk_size
-from border_hydra.engine.inductor import compile_calls
-from border_hydra.engine.native import Varying, compile_members
+from border_hydra.agents.core.base import Agent, Phase, Tensors
+from border_hydra.engine.backends.compilers import Call, Compiler, Setting, candidates, explain, tracing
+from border_hydra.engine.backends.cpu import DenormalsFlushed, chunk_size
+from border_hydra.engine.backends.eager import GradientHook, PlainUpdate
+from border_hydra.engine.backends.inductor import compile_calls
+from border_hydra.engine.backends.native import Varying, compile_members
 from border_hydra.engine.optimizers import Stepper
-from border_hydra.engine.plain import GradientHook, PlainUpdate
 from border_hydra.engine.update import Operands, Update
 from border_hydra.engine.weights import Weights
 from border_hydra.errors import InputError

@@ -6,8 +6,8 @@ from functools import partial
 
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Target, Tensors
-from border_hydra.engine.native import Unsupported, compile_members
+from border_hydra.agents.core.base import Agent, Target, Tensors
+from border_hydra.engine.backends.native import Unsupported, compile_members
 from border_hydra.engine.weights import Weights
 from border_hydra.errors import InputError
 from border_hydra.networks.training_layer import layers_of

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Tensors
+from border_hydra.agents.core.base import Agent, Tensors
 from border_hydra.engine.losses import SKIP, Losses, write_buffers
 from border_hydra.engine.members import map_members, only
 from border_hydra.engine.optimizers import Stepper, unless

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from border_hydra.agents.base import Agent, Tensors
-from border_hydra.engine.pages import Pages
+from border_hydra.agents.core.base import Agent, Tensors
+from border_hydra.engine.backends.pages import Pages
 from border_hydra.errors import InputError
 
 # Floats in 64 bytes. BLAS rounds differently by alignment, so every view starts where a fresh tensor would.

@@ -20,7 +20,7 @@ from border_hydra.config.secrets import redact, reveal
 from border_hydra.config.targets import instantiate
 from border_hydra.config.trust import locate
 from border_hydra.envs import wrapper_statistics
-from border_hydra.envs.leases import Lease
+from border_hydra.envs.copies.exclusive import Lease
 from border_hydra.envs.registry import extra_for, find_spec
 from border_hydra.envs.video import cannot_render, prepare_rendering
 from border_hydra.envs.wrapper_arguments import as_annotated

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from border_hydra.config.run import EnvConfig, EvaluationConfig
-from border_hydra.envs.runner import Runner
+from border_hydra.envs.copies.runner import Runner
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.video import check_recordable, recording
 from border_hydra.envs.wrapper_statistics import Statistics

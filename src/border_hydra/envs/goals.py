@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from border_hydra.envs.goal_info import SUCCESS_KEYS, Kept, KeptInfo, WatchedInfo
-from border_hydra.envs.observations import outline
+from border_hydra.envs.spaces.observations import outline
 from border_hydra.envs.wrapper_state import layers
 from border_hydra.envs.wrappers import Tap, names_of_wrappers
 from border_hydra.errors import InputError, NonFiniteError

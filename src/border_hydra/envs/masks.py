@@ -9,9 +9,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 
-from border_hydra.envs.actions import Vector
-from border_hydra.envs.observations import MASK_KEY
-from border_hydra.envs.spaces import MaskSource, Spaces
+from border_hydra.envs.spaces.actions import Vector
+from border_hydra.envs.spaces.observations import MASK_KEY
+from border_hydra.envs.spaces.spaces import MaskSource, Spaces
 from border_hydra.envs.wrapper_state import layers
 from border_hydra.envs.wrappers import Passive, StepResult, names_of_wrappers
 from border_hydra.errors import InputError

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from border_hydra.envs.observations import Leaf, spelled
+from border_hydra.envs.spaces.observations import Leaf, spelled
 from border_hydra.errors import InputError
 
 _LARGE = 2.0**16  # among smaller values, a simulator's jitter cannot be told from a faint signal

@@ -10,15 +10,15 @@ import gymnasium as gym
 import numpy as np
 
 from border_hydra.config.run import AtariConfig, EnvConfig
-from border_hydra.envs.actions import Vector
 from border_hydra.envs.build import BAD_ARGUMENT, check_limit_is_reached, make_env, reason
-from border_hydra.envs.generators import OwnGenerators
+from border_hydra.envs.copies.generators import OwnGenerators
+from border_hydra.envs.copies.runner import Runner, as_reward
 from border_hydra.envs.goals import CHECKED_STEPS
 from border_hydra.envs.masks import NAMES, WITHOUT, encode_mask, find_source, own_mask, read_mask
-from border_hydra.envs.observations import MASK_KEY, text_keys
 from border_hydra.envs.registry import extra_for, find_spec, is_known
-from border_hydra.envs.runner import Runner, as_reward
-from border_hydra.envs.spaces import MaskSource, Spaces
+from border_hydra.envs.spaces.actions import Vector
+from border_hydra.envs.spaces.observations import MASK_KEY, text_keys
+from border_hydra.envs.spaces.spaces import MaskSource, Spaces
 from border_hydra.envs.wrapper_state import layers
 from border_hydra.envs.wrappers import names_of_wrappers
 from border_hydra.errors import InputError

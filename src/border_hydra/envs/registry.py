@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from border_hydra import supplied
 from border_hydra.config.run import EnvConfig
-from border_hydra.envs.leases import KeptOpen
+from border_hydra.envs.copies.exclusive import KeptOpen
 from border_hydra.errors import InputError, did_you_mean, require
 
 ROBOTICS_PREFIXES = ("Fetch", "HandReach", "HandManipulate", "PointMaze", "AntMaze", "Adroit", "Franka")

@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from border_hydra.config.secrets import redact
-from border_hydra.envs.leases import KeptOpen, Lease
+from border_hydra.envs.copies.exclusive import KeptOpen, Lease
 from border_hydra.envs.wrappers import (
     FlagLostLives,
     ForgetLastAction,

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
-from border_hydra.envs.leases import KeptOpen, Lease
+from border_hydra.envs.copies.exclusive import KeptOpen, Lease
 
 LIFE_LOST = "life_lost"
 StepResult = tuple[Any, Any, bool, bool, dict[str, Any]]

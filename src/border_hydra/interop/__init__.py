@@ -1,1 +1,1 @@
-"""Border's files and policy export."""
+"""Reading and writing the files of Border, the Rust library."""

@@ -20,17 +20,17 @@ from border_hydra.config.agents import (
 from border_hydra.config.parts import ActionLimit, NetworkConfig, parts_of
 from border_hydra.config.run import RunConfig, TrainerConfig
 from border_hydra.envs import wrapper_statistics
-from border_hydra.envs.labels import Labels
-from border_hydra.envs.observations import spelled
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.labels import Labels
+from border_hydra.envs.spaces.observations import spelled
 from border_hydra.errors import InputError
+from border_hydra.export.output import new_folder
 from border_hydra.interop.border_atari import atari_note
 from border_hydra.interop.border_format import AGENT_FILE, BUFFER_FILE, STRUCTS, TRAINER_FILE
 from border_hydra.interop.border_inputs import FETCH_ORDER, sorted_keys
 from border_hydra.interop.border_tensors import reward_unit, save_border_weights
 from border_hydra.interop.border_weights import MLP2_NOTE
 from border_hydra.interop.border_writer import border_text
-from border_hydra.interop.output import new_folder
 from border_hydra.networks.action_limit import Limit
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.policy import load_policy, load_run_weights

@@ -17,7 +17,7 @@ from border_hydra.config.agents import (
     IqnConfig,
     SacConfig,
 )
-from border_hydra.config.compose import compose
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.parse import parse, same_word
 from border_hydra.config.parts import NetworkConfig, OptimizerConfig
 from border_hydra.config.run import BufferConfig, EvaluationConfig, TrainerConfig

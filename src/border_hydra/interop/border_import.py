@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from border_hydra.config.agents import ActorCriticConfig, IqnConfig
-from border_hydra.config.compose import apply_overrides
-from border_hydra.config.overrides import key_of
+from border_hydra.config.compose.composer import apply_overrides
+from border_hydra.config.compose.overrides import key_of
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.resolve import resolve
 from border_hydra.config.run import RunConfig
 from border_hydra.errors import InputError
+from border_hydra.export.output import check_free, new_folder
 from border_hydra.interop.border_atari import atari_note
 from border_hydra.interop.border_folder import read_border_folder
 from border_hydra.interop.border_weights import MLP2_NOTE, actor_kind, find_weights
-from border_hydra.interop.output import check_free, new_folder
 from border_hydra.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -75,8 +75,8 @@ def import_border(
 
 def _spaces(config: RunConfig, raw: dict[str, Any], weights: Path, trust: bool) -> "Spaces":
     """The spaces that the weights are for. A dataset's environment is written into `raw`, for `eval`."""
-    from border_hydra.data.datasets import describe_dataset
-    from border_hydra.data.minari_env import with_own_settings
+    from border_hydra.datasets.formats.minari_env import with_own_settings
+    from border_hydra.datasets.load import describe_dataset
     from border_hydra.envs.probe import env_spaces
 
     if config.env.id is not None:
@@ -102,8 +102,8 @@ def _write_weights(
     folders: dict[str, Path],
     input_order: Sequence[str] | None,
 ) -> None:
-    from border_hydra.agents.build import build_agent
-    from border_hydra.agents.weights import save_weights
+    from border_hydra.agents.core.build import build_agent
+    from border_hydra.agents.core.weights import save_weights
     from border_hydra.interop.border_inputs import check_order_is_known, input_columns
     from border_hydra.interop.border_tensors import load_border_weights
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from border_hydra.agents.base import Agent, Tensors
 from border_hydra.agents.bc import Bc
+from border_hydra.agents.core.base import Agent, Tensors
+from border_hydra.agents.core.weights import load_weights
 from border_hydra.agents.parts import GaussianActing
-from border_hydra.agents.weights import load_weights
 from border_hydra.networks.action_units import ActionUnits
 from border_hydra.networks.files import save_tensors
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from border_hydra.config.parts import ActionLimit
-from border_hydra.envs.actions import UNBOUNDED
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.actions import UNBOUNDED
 from border_hydra.errors import InputError
 from border_hydra.networks.action_units import ActionUnits
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from border_hydra.buffers.spec import Field
 from border_hydra.config.agents import PpoConfig
-from border_hydra.data.spec import Field
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.networks.build import build_network, initialize_orthogonally

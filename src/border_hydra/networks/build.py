@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from border_hydra.config.parts import NetworkConfig
-from border_hydra.envs.images import images_in
+from border_hydra.envs.spaces.images import images_in
 from border_hydra.errors import InputError
 from border_hydra.networks.atari_cnn import MIN_SIDE, AtariCnn, conv_features
 from border_hydra.networks.cnn import Cnn

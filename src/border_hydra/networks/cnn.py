@@ -9,8 +9,8 @@ from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from border_hydra.config.parts import NetworkConfig
-from border_hydra.envs.images import Image, images_in
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.images import Image, images_in
 from border_hydra.errors import InputError
 from border_hydra.networks.atari_cnn import MIN_SIDE
 from border_hydra.networks.files import named_weights

@@ -5,8 +5,8 @@ from typing import Final
 import torch
 from torch import Tensor, nn
 
-from border_hydra.envs.actions import Vector
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.actions import Vector
 from border_hydra.networks.action_units import ActionUnits
 from border_hydra.networks.actor import HALF_LOG_2PI
 

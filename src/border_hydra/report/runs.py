@@ -20,7 +20,7 @@ from border_hydra.errors import InputError
 from border_hydra.report.labels import agent_name
 from border_hydra.runs import migrate
 from border_hydra.runs.console import printable
-from border_hydra.runs.finding import Found
+from border_hydra.runs.discovery import Found
 from border_hydra.runs.folder import RunFolder
 
 AXES = ("env_steps", "opt_steps", "time/wall_s")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from border_hydra.config.overrides import normalize_overrides, parse_override
+from border_hydra.config.compose.overrides import normalize_overrides, parse_override
 from border_hydra.errors import InputError, did_you_mean
 from border_hydra.report import labels
 from border_hydra.report.runs import Run, canonical

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from border_hydra.config.folders import add_config_dirs
+from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.trust import check_trusted, for_building, names_other_code, needs_trust
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.errors import InputError, machine_cause

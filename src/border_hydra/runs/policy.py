@@ -4,11 +4,11 @@ from pathlib import Path
 
 import torch
 
-from border_hydra.agents.base import Agent, Tensors
-from border_hydra.agents.build import build_agent
-from border_hydra.agents.policy import Policy
-from border_hydra.agents.scalars import Scalars
-from border_hydra.agents.weights import SCALARS, load_weights
+from border_hydra.agents.core.base import Agent, Tensors
+from border_hydra.agents.core.build import build_agent
+from border_hydra.agents.core.policy import Policy
+from border_hydra.agents.core.scalars import Scalars
+from border_hydra.agents.core.weights import SCALARS, load_weights
 from border_hydra.config.resolve import resolve
 from border_hydra.config.trust import ENVIRONMENT, POLICY
 from border_hydra.envs import wrapper_statistics

@@ -17,7 +17,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from border_hydra.config.compose import apply_overrides
+from border_hydra.config.compose.composer import apply_overrides
 from border_hydra.config.parse import parse
 from border_hydra.config.resuming import keeping_warmup
 from border_hydra.config.score import RETURN, sign_of

@@ -9,7 +9,7 @@ from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, RangeSweep
 
-from border_hydra.config.raw import translated_errors
+from border_hydra.config.compose.raw import translated_errors
 from border_hydra.errors import InputError
 
 MAX_JOBS = 10_000

@@ -13,16 +13,16 @@ from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from border_hydra.config.compose import compose_config, hydra_app
-from border_hydra.config.folders import PRIMARY
-from border_hydra.config.hydra_private import Callbacks
-from border_hydra.config.raw import Raw, as_written, translated_errors
+from border_hydra.config.compose.composer import compose_config, hydra_app
+from border_hydra.config.compose.folders import PRIMARY
+from border_hydra.config.compose.hydra_private import Callbacks
+from border_hydra.config.compose.raw import Raw, as_written, translated_errors
 from border_hydra.errors import InputError
 from border_hydra.runs.console import configure_logging, log
-from border_hydra.sweeps import launchers
-from border_hydra.sweeps.closing import close
-from border_hydra.sweeps.composed import ComposedJob
+from border_hydra.sweeps.composer import ComposedJob
 from border_hydra.sweeps.grid import grid, parse_sweep
+from border_hydra.sweeps.launch import launchers
+from border_hydra.sweeps.summary import close
 from border_hydra.sweeps.sweep import Sweep
 
 PROGRESS_SECONDS = 5

@@ -13,20 +13,20 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from border_hydra.config.overrides import parse_override
+from border_hydra.config.compose.overrides import parse_override
 from border_hydra.config.score import RETURN, sign_of
 from border_hydra.config.yaml_file import dump_yaml
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number
 from border_hydra.runs.atomic import write_atomic
 from border_hydra.runs.console import configure_logging, log, shell_path
-from border_hydra.runs.seats import Seating, local_seating
-from border_hydra.sweeps.hydra_jobs import HydraJobs
-from border_hydra.sweeps.packing import WORKER_BYTES, PackSettings
-from border_hydra.sweeps.pool import Death, in_workers
-from border_hydra.sweeps.search import Search, study_settings
+from border_hydra.runs.gpu_assignment import Seating, local_seating
+from border_hydra.sweeps.launch.hydra_jobs import HydraJobs
+from border_hydra.sweeps.launch.packing import WORKER_BYTES, PackSettings
+from border_hydra.sweeps.launch.pool import Death, in_workers
+from border_hydra.sweeps.launch.worker import as_worker
 from border_hydra.sweeps.stopping import StopFile, stop_on_signal, stop_run_when
-from border_hydra.sweeps.worker import as_worker
+from border_hydra.sweeps.study.search import Search, study_settings
 
 RESULTS = "optimization_results.yaml"  # as Hydra's own Optuna sweeper names it
 

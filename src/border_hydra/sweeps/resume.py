@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from border_hydra.config.compose import apply_overrides
-from border_hydra.config.overrides import key_of, normalize_overrides, parse_override, path_override
+from border_hydra.config.compose.composer import apply_overrides
+from border_hydra.config.compose.overrides import key_of, normalize_overrides, parse_override, path_override
+from border_hydra.config.compose.raw import Raw, translated_errors, value_at
 from border_hydra.config.paths import absolute
-from border_hydra.config.raw import Raw, translated_errors, value_at
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import changed_keys, overridden
 from border_hydra.config.schema import affects_learning, marks
 from border_hydra.errors import InputError
+from border_hydra.jobs import resume
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import MANIFEST, RunFolder
-from border_hydra.sweeps import launchers
-from border_hydra.sweeps.closing import close
 from border_hydra.sweeps.folder import SweepFolder
+from border_hydra.sweeps.launch import launchers
 from border_hydra.sweeps.multirun import open_sweep
-from border_hydra.sweeps.study import continue_study
+from border_hydra.sweeps.study.study import continue_study
+from border_hydra.sweeps.summary import close
 from border_hydra.sweeps.sweep import Sweep
 from border_hydra.sweeps.trust import check_sweep_trusted
-from border_hydra.training import resuming
 
 FOR_LAUNCHER = ("hydra/launcher=", "hydra.launcher.")
 FOR_STUDY = ("hydra.sweeper.n_trials=", "hydra.sweeper.n_jobs=")
@@ -83,7 +83,7 @@ def _amend(sweep: Sweep, overrides: list[str]) -> None:
         resolve(raw)
         if overrides and folder.has_begun(job):
             summaries = [RunFolder(run).read_summary() for run in folder.runs_of(job)]
-            resuming.nothing_left(summaries, raw, raw, folder.run_dir(job))  # refuses a spent budget
+            resume.nothing_left(summaries, raw, raw, folder.run_dir(job))  # refuses a spent budget
     if overrides and manifest.jobs:
         # An earlier override stays unless the new ones undo it, as a budget in other units does.
         holding = [

@@ -10,24 +10,24 @@ from pathlib import Path
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from border_hydra.config.cautions import Caution, cautions
-from border_hydra.config.compose import is_chosen, output_dir
-from border_hydra.config.raw import Raw
+from border_hydra.config.compose.composer import is_chosen, output_dir
+from border_hydra.config.compose.raw import Raw
 from border_hydra.config.resolve import resolve
 from border_hydra.config.run import RunConfig
 from border_hydra.config.trust import check_trusted
+from border_hydra.config.unused_keys import Caution, cautions
 from border_hydra.errors import InputError
 from border_hydra.runs.console import log, shell_path
 from border_hydra.runs.folder import MANIFEST, RunFolder, check_not_within_a_save, new_output_dir
 from border_hydra.runs.migrate import FORMAT_VERSION
-from border_hydra.sweeps import launchers
-from border_hydra.sweeps.composed import ComposedJob, Composer
-from border_hydra.sweeps.dispatch import Dispatcher, pin_folder
-from border_hydra.sweeps.display import Display
+from border_hydra.sweeps.composer import ComposedJob, Composer
 from border_hydra.sweeps.folder import BASE, JobRecord, Manifest, Outcome, SweepFolder
-from border_hydra.sweeps.hydra_jobs import MAX_NESTED
-from border_hydra.sweeps.packing import PackSettings, plan_packs
-from border_hydra.sweeps.runner import JobRunner
+from border_hydra.sweeps.launch import launchers
+from border_hydra.sweeps.launch.dispatch import Dispatcher, pin_folder
+from border_hydra.sweeps.launch.hydra_jobs import MAX_NESTED
+from border_hydra.sweeps.launch.packing import PackSettings, plan_packs
+from border_hydra.sweeps.launch.runner import JobRunner
+from border_hydra.sweeps.progress import Display
 from border_hydra.sweeps.stopping import StopFile, stop_on_signal
 from border_hydra.sweeps.trust import resume_command
 

@@ -4,8 +4,8 @@ from border_hydra.config.trust import check_links, check_trusted
 from border_hydra.errors import InputError
 from border_hydra.runs.console import shell_path
 from border_hydra.runs.folder import MANIFEST
-from border_hydra.sweeps import launchers
 from border_hydra.sweeps.folder import Manifest, SweepFolder
+from border_hydra.sweeps.launch import launchers
 
 
 def check_sweep_trusted(folder: SweepFolder, manifest: Manifest) -> None:

@@ -1,1 +1,1 @@
-"""The engine, the callbacks and putting a run together."""
+"""A run in progress: its members, collection, the loop and the callbacks."""

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from border_hydra.data.spec import Arrays, mask_fields
+from border_hydra.buffers.spec import Arrays, mask_fields
 from border_hydra.engine import Engine
 from border_hydra.errors import NonFiniteError
 from border_hydra.training.clock import Clock

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from border_hydra.agents.base import Agent
-from border_hydra.agents.build import build_agent
+from border_hydra.agents.core.base import Agent
+from border_hydra.agents.core.build import build_agent
 from border_hydra.config.run import RunConfig
-from border_hydra.engine.compilers import Compiler, Setting
-from border_hydra.engine.native import toolchain
+from border_hydra.engine.backends.compilers import Compiler, Setting
+from border_hydra.engine.backends.native import toolchain
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
-from border_hydra.runs import seats
+from border_hydra.runs import gpu_assignment
 
 # A first compile costs seconds, or tens with Inductor, and saves milliseconds per update and member.
 _UPDATES_WORTH_COMPILING = 2_000
@@ -45,7 +45,7 @@ def wanted_device(config: RunConfig, spaces: Spaces, members: int, earlier: Mapp
     return "auto" if is_worth_a_gpu(config, build_agent(config, spaces, 0), members) else "cpu"
 
 
-def choose_device(name: str, gpus: int, seat: seats.Seat) -> str:
+def choose_device(name: str, gpus: int, seat: gpu_assignment.Seat) -> str:
     if name == "cpu" or (name == "auto" and gpus == 0):
         return "cpu"
     named = name.partition(":")[2]
@@ -58,7 +58,7 @@ def choose_device(name: str, gpus: int, seat: seats.Seat) -> str:
 def on_device(name: str) -> Iterator[str]:
     """This process's device for that value of `device`. A bare "cuda" in the user's code means it too."""
     gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
-    device = choose_device(name, gpus, seats.current())
+    device = choose_device(name, gpus, gpu_assignment.current())
     with nullcontext() if device == "cpu" else torch.cuda.device(device):
         yield device
 

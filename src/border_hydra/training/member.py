@@ -12,18 +12,18 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from border_hydra.agents.batch import batch_type
-from border_hydra.agents.build import build_agent
-from border_hydra.agents.scalars import Scalars
-from border_hydra.agents.weights import file_names, save_weights
+from border_hydra.agents.core.batch import batch_type
+from border_hydra.agents.core.build import build_agent
+from border_hydra.agents.core.scalars import Scalars
+from border_hydra.agents.core.weights import file_names, save_weights
+from border_hydra.buffers.hindsight import Hindsight
+from border_hydra.buffers.source import make_source
+from border_hydra.buffers.spec import Arrays, Derived
 from border_hydra.config.run import RunConfig
 from border_hydra.config.secrets import redact
-from border_hydra.data.replay import Hindsight
-from border_hydra.data.source import make_source
-from border_hydra.data.spec import Arrays, Derived
 from border_hydra.envs import wrapper_statistics
+from border_hydra.envs.copies.pool import EnvPool, Transition
 from border_hydra.envs.goals import Verdicts
-from border_hydra.envs.pool import EnvPool, Transition
 from border_hydra.errors import InputError, NonFiniteError, machine_cause
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder

@@ -5,11 +5,11 @@ from typing import Any
 
 from pytorch_lightning.utilities.types import LRSchedulerConfig
 
-from border_hydra.agents.base import Agent
+from border_hydra.agents.core.base import Agent
 from border_hydra.errors import InputError
 from border_hydra.runs.state_file import State, check_storable
 from border_hydra.schedule import drop_decay, has_schedule
-from border_hydra.training.lightning_internals import parse_optimizers
+from border_hydra.training.lightning.internals import parse_optimizers
 
 
 class Optimizers:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from border_hydra.config.score import RETURN, sign_of
-from border_hydra.estimate.estimator import Estimate
+from border_hydra.fqe.estimator import Estimate
 from border_hydra.runs.atomic import remove_folder
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.metrics import MetricsFile

@@ -7,17 +7,17 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
-from border_hydra.agents.base import Agent
-from border_hydra.data.replay import pack_sampler
+from border_hydra.agents.core.base import Agent
+from border_hydra.buffers.pack_sampler import pack_sampler
 from border_hydra.engine import Engine
-from border_hydra.engine.resident import keep_on_device
+from border_hydra.engine.device_replay import keep_on_device
 from border_hydra.errors import NonFiniteError
 from border_hydra.runs.console import log
 from border_hydra.training import signals
-from border_hydra.training.agent_hooks import AgentHooks
 from border_hydra.training.clock import Clock
-from border_hydra.training.lightning_internals import step_counter
-from border_hydra.training.logs import Logs
+from border_hydra.training.lightning.agent_hooks import AgentHooks
+from border_hydra.training.lightning.internals import step_counter
+from border_hydra.training.lightning.logs import Logs
 from border_hydra.training.member import Member, Status
 from border_hydra.training.task import Task
 

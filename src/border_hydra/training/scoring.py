@@ -4,9 +4,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from border_hydra.config.score import ESTIMATE, RETURN
-from border_hydra.data.transitions import concatenate
+from border_hydra.datasets.transitions import concatenate
 from border_hydra.errors import InputError, did_you_mean
-from border_hydra.estimate.estimator import Estimator, check_estimable
+from border_hydra.fqe.estimator import Estimator, check_estimable
 from border_hydra.training.task import Task
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from border_hydra.agents.scaling import LIMIT, Scaling
+from border_hydra.agents.core.scaling import LIMIT, Scaling
 from border_hydra.config.run import RunConfig
-from border_hydra.data.datasets import Dataset
-from border_hydra.data.moments import Moments
-from border_hydra.envs.actions import UNBOUNDED
-from border_hydra.envs.pool import Transition
+from border_hydra.datasets.load import Dataset
+from border_hydra.datasets.moments import Moments
+from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.actions import UNBOUNDED
 from border_hydra.runs.state_file import State
 
 LARGEST_RETURN = 5.0  # in the networks' units

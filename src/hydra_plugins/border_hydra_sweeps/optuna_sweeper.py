@@ -23,7 +23,7 @@ class OptunaSweeper(Sweeper):
     def sweep(self, arguments: list[str]) -> None:
         from border_hydra.sweeps.multirun import SweepLauncher
         from border_hydra.sweeps.own_app import run_study
-        from border_hydra.sweeps.study import start_study
+        from border_hydra.sweeps.study.study import start_study
 
         if isinstance(self.launcher, SweepLauncher):
             start_study(self.launcher.sweep, self.settings, arguments)

@@ -21,11 +21,11 @@ class PackedLauncher(Launcher):
         self.config = config
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        from border_hydra.sweeps.hydra_jobs import HydraJobs
+        from border_hydra.sweeps.launch.hydra_jobs import HydraJobs
+        from border_hydra.sweeps.launch.packed import launch_packs
+        from border_hydra.sweeps.launch.packing import PackSettings
+        from border_hydra.sweeps.launch.runner import JobRunner
         from border_hydra.sweeps.own_app import launch_jobs
-        from border_hydra.sweeps.packed import launch_packs
-        from border_hydra.sweeps.packing import PackSettings
-        from border_hydra.sweeps.runner import JobRunner
 
         settings, hydra = PackSettings.of(self.settings), HydraJobs(self.hydra_context, self.config)
         if isinstance(self.task_function, JobRunner):

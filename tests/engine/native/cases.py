@@ -2,7 +2,7 @@
 
 import torch
 
-from border_hydra.engine.native import compile_members
+from border_hydra.engine.backends.native import compile_members
 
 
 def native_and_eager(cases):

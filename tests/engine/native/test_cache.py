@@ -13,8 +13,8 @@ import pytest
 import torch
 
 from border_hydra.config.parts import OptimizerConfig
-from border_hydra.engine.compilers import explain
-from border_hydra.engine.native import Varying, cache, compile_members
+from border_hydra.engine.backends.compilers import explain
+from border_hydra.engine.backends.native import Varying, cache, compile_members
 from tests.engine.toy import assert_trains_plainly, toy, unequal_toys
 
 X = torch.tensor([[1.0, -2.0, 3.0]])

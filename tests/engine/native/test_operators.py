@@ -8,10 +8,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from border_hydra.engine.native import compile_members
-from border_hydra.engine.native.fusion import fuse, without_repeats, without_unused
-from border_hydra.engine.native.steps import Product, TorchCall, Unsupported
-from border_hydra.engine.native.trace import trace
+from border_hydra.engine.backends.native import compile_members
+from border_hydra.engine.backends.native.fusion import fuse, without_repeats, without_unused
+from border_hydra.engine.backends.native.steps import Product, TorchCall, Unsupported
+from border_hydra.engine.backends.native.trace import trace
 from tests.engine.native.cases import assert_as_in_pytorch, with_gradients
 
 GENERATOR = torch.Generator().manual_seed(0)

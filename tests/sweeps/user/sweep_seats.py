@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 
-from border_hydra.engine.resident import share
-from border_hydra.runs import seats
+from border_hydra.engine.device_replay import share
+from border_hydra.runs import gpu_assignment
 from border_hydra.training.hardware import choose_device
 
 
@@ -19,7 +19,7 @@ class Note(pl.Callback):
         self.file = Path(folder, f"{seed}.json")
 
     def on_train_start(self, trainer, module):
-        seat = seats.current()
+        seat = gpu_assignment.current()
         note = {
             "pid": os.getpid(),
             "of_two": choose_device("auto", 2, seat),

@@ -12,7 +12,7 @@ from border_hydra.training.callbacks.evaluate import Evaluate
 from border_hydra.training.callbacks.records import FlushRecords
 from border_hydra.training.callbacks.save import Save
 from border_hydra.training.callbacks.schedulers import step_schedulers
-from border_hydra.training.lightning_internals import LeaveFit
+from border_hydra.training.lightning.internals import LeaveFit
 from border_hydra.training.run import Run
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from border_hydra.agents.policy import Policy
+from border_hydra.agents.core.policy import Policy
+from border_hydra.buffers.replay import dataset_batch
 from border_hydra.config.score import ESTIMATE, RETURN, normalized_score
-from border_hydra.data.replay import dataset_batch
-from border_hydra.data.transitions import Transitions
+from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.evaluate import Evaluator
 from border_hydra.training.callbacks.base import RunCallback
 from border_hydra.training.member import Member

@@ -5,16 +5,16 @@ from typing import Any
 
 from border_hydra.config.score import sign_of
 from border_hydra.training.callbacks.base import RunCallback
-from border_hydra.training.plan import Judge
+from border_hydra.training.pruner import Pruner
 from border_hydra.training.run import Run
 
 
 class Prune(RunCallback):
     last = True
 
-    def __init__(self, run: Run, judge: Judge) -> None:
+    def __init__(self, run: Run, pruner: Pruner) -> None:
         super().__init__(run)
-        self._judge = judge
+        self._pruner = pruner
 
     def on_update_end(self, *_: Any) -> None:
         run, clock, metric = self.run, self.run.clock, self.run.config.evaluation.score
@@ -26,7 +26,7 @@ class Prune(RunCallback):
             path: sign_of(metric) * member.recorder.evaluation.get(metric, math.nan)
             for path, member in members.items()
         }
-        for path in self._judge((clock.updates, clock.env_steps), scores, run.finished):
+        for path in self._pruner((clock.updates, clock.env_steps), scores, run.finished):
             run.dismiss(members[path], "pruned")
 
     on_idle_env_step = on_update_end

@@ -10,10 +10,10 @@ import pytorch_lightning as pl
 
 from border_hydra.runs import checkpoints
 from border_hydra.runs.state_file import State
-from border_hydra.training.agent_hooks import overrides
-from border_hydra.training.callback_states import CallbackStates
 from border_hydra.training.callbacks.base import RunCallback
-from border_hydra.training.lightning_internals import set_counters
+from border_hydra.training.lightning.agent_hooks import overrides
+from border_hydra.training.lightning.callback_states import CallbackStates
+from border_hydra.training.lightning.internals import set_counters
 from border_hydra.training.run import Run
 
 

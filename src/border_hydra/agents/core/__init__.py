@@ -1,0 +1,1 @@
+"""What all agents share: the base class, batches, scaling, the policy and the weight files."""

@@ -1,0 +1,125 @@
+"""Fitting an agent to a task: how it takes the actions, the images and the masks, or why it cannot."""
+
+import logging
+import math
+from dataclasses import replace
+
+from border_hydra.agents.core.acting import takes_masks
+from border_hydra.agents.core.base import Agent
+from border_hydra.config.agents import REGISTRY
+from border_hydra.config.parts import NetworkConfig, parts_of, with_parts
+from border_hydra.config.run import AgentConfig, RunConfig
+from border_hydra.config.trust import locate
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.actions import Choices
+from border_hydra.envs.spaces.images import find_images
+from border_hydra.errors import InputError
+
+log = logging.getLogger("border_hydra")
+
+MOST_COMBINATIONS = 1_024
+_NO_MASK = "its act and explore have no argument `mask`. Add it, or set action_masks=false."
+
+
+def agent_class(config: RunConfig, spaces: Spaces) -> type[Agent]:
+    name = config.agent_target
+    if name is None:
+        entry = REGISTRY[config.agent.kind]
+        name = entry.discrete if entry.discrete and spaces.discrete else entry.agent
+    cls = locate(name, "agent._target_")
+    if not (isinstance(cls, type) and issubclass(cls, Agent)):
+        raise InputError(
+            f"agent._target_={config.agent_target} is not an agent. "
+            "Name a subclass of border_hydra.agents.Agent."
+        )
+    return cls
+
+
+def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
+    spaces = spaces.but(combined=_combines(config, spaces))
+    kinds = {network.kind for network in _built_in_networks(config.agent)}
+    # An agent or a network of the user's own may count on the flat vector that an Mlp takes.
+    networks = parts_of(config.agent, NetworkConfig)
+    all_auto = not config.agent_target and all(each.kind == "auto" and not each._target_ for each in networks)
+    if not spaces.pixels and ("cnn" in kinds or all_auto):
+        spaces = spaces.but(image_leaves=find_images(spaces.leaves, insist="cnn" in kinds))
+    masks = spaces.masks or ("observation" if config.action_masks and spaces.mask_columns else None)
+    if masks and not takes_masks(agent_class(config, spaces)):
+        raise InputError(
+            f"The task has action masks, but {_name(config)} would take invalid actions: {_NO_MASK}"
+        )
+    if masks and config.env.action_repeat > 1:
+        raise InputError(
+            f"env.action_repeat={config.env.action_repeat} would repeat actions that a mask has since ruled "
+            "out. Set it to 1, or action_masks=false."
+        )
+    return spaces.but(masks=masks)
+
+
+def check_keeps_to_data(config: RunConfig, spaces: Spaces) -> None:
+    """Refuse an agent that cannot be kept from the actions that its data lacks."""
+    if not spaces.held:
+        return
+    lacks = f"The data holds {len(spaces.held)} of the {spaces.action_dim} options of {spaces.action}"
+    if not takes_masks(agent_class(config, spaces)):
+        raise InputError(f"{lacks}, but {_name(config)} would take the others: {_NO_MASK}")
+    log.info(f"{lacks}, and the policy takes only those.")
+
+
+def config_for_spaces(config: RunConfig, spaces: Spaces) -> AgentConfig:
+    """The agent's config, with `network.kind=auto` decided."""
+    takes, kind = config.agent.actions, spaces.actions.kind
+    if kind not in takes:
+        raise InputError(
+            f"{_name(config)} needs {' or '.join(takes)} actions, but {config.env.id or 'the dataset'} has "
+            f"{spaces.action}. Try agent={_fitting(config, kind)}."
+        )
+    if not spaces.images and any(network.kind == "cnn" for network in _built_in_networks(config.agent)):
+        raise InputError(f"network=cnn finds no image or grid in {spaces.observation}. Try network=mlp.")
+
+    def decided(network: NetworkConfig) -> NetworkConfig:
+        convolves = spaces.images and network._target_ is None
+        return replace(network, kind="cnn" if convolves else "mlp") if network.kind == "auto" else network
+
+    return with_parts(config.agent, NetworkConfig, decided)
+
+
+def report_idle_keys(config: RunConfig, spaces: Spaces) -> None:
+    """Those that only the spaces show to be idle."""
+    for key in config.agent.idle_with(spaces.actions.kind):
+        log.info(f"{key} has no effect: the actions are {spaces.action}.")
+    for name in ("image_features", "random_shift"):
+        automatic = (network for network in _built_in_networks(config.agent) if network.kind == "auto")
+        if not spaces.images and any(
+            getattr(each, name) != getattr(NetworkConfig, name) for each in automatic
+        ):
+            log.info(f"network.{name} has no effect: no part of the observation is taken for an image.")
+
+
+def _built_in_networks(config: AgentConfig) -> list[NetworkConfig]:
+    return [network for network in parts_of(config, NetworkConfig) if network._target_ is None]
+
+
+def _combines(config: RunConfig, spaces: Spaces) -> bool:
+    """An agent that makes one choice is given every combination of a many-part action's options."""
+    actions, takes = spaces.actions, config.agent.actions
+    if not isinstance(actions, Choices) or actions.kind in takes or "discrete" not in takes:
+        return False
+    if (count := math.prod(actions.sizes)) > MOST_COMBINATIONS:
+        raise InputError(
+            f"{_name(config)} would need a value for each of the {count:,} combinations of {spaces.action}, "
+            f"and takes {MOST_COMBINATIONS:,} at most. Try agent={_fitting(config, actions.kind)}."
+        )
+    return True
+
+
+def _name(config: RunConfig) -> str:
+    return f"agent._target_={config.agent_target}" if config.agent_target else f"agent={config.agent.kind}"
+
+
+def _fitting(config: RunConfig, kind: str) -> str:
+    if kind == "multi_discrete":
+        return "ppo" if config.dataset.source is None else "bc"
+    if kind == "discrete":
+        return "dqn" if config.dataset.source is None else "cql" if config.online else "cql or agent=bc"
+    return "sac" if config.online else "iql"

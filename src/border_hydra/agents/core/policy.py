@@ -1,0 +1,162 @@
+"""An agent as a function from the environment's observations to its actions."""
+
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from border_hydra.agents.core import acting
+from border_hydra.agents.core.base import Agent
+from border_hydra.config.run import RunConfig
+from border_hydra.envs.masks import NAMES, encode_mask
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.labels import Labels, numbered
+from border_hydra.envs.wrapper_statistics import Normalizer
+from border_hydra.errors import InputError
+
+
+class Policy:
+    """Observations and actions are the environment's own, except in `act`."""
+
+    def __init__(self, agent: Agent, spaces: Spaces, config: RunConfig, env_steps: int = 0) -> None:
+        """`env_steps` is how far the run has got, which sets how much it explores."""
+        self.agent = agent
+        self.spaces = spaces
+        self.config = config
+        self._spec = agent.data_spec()
+        self._device = next(agent.parameters()).device
+        self._env_steps = torch.tensor(float(env_steps), device=self._device)
+        self._rng = np.random.default_rng(config.seed)
+        self._state: dict[str, Tensor] = {}
+        self.normalizer: Normalizer | None = None  # in the place of a `NormalizeObservation`
+
+    def __call__(self, obs: Any, deterministic: bool | None = None, mask: Any = None) -> Any:
+        """The action for one observation, ready for `env.step`.
+
+        If not deterministic, it is drawn as in training. By default, as the run was evaluated.
+        """
+        encoded = self._prepared(self._encode(obs)[None])
+        masks = self._encode_masks(None if mask is None else [mask], encoded)
+        space, action = self.spaces.action, self.act(encoded, deterministic, masks=masks)[0]
+        return space.labels[int(action)] if isinstance(space, Labels) else self.spaces.decode_action(action)
+
+    def batch(self, observations: Any, deterministic: bool | None = None, mask: Any = None) -> np.ndarray:
+        """The actions for a list of observations, or for those that a vector environment has stacked."""
+        encoded = self._prepared(self._encode_many(observations))
+        actions = self.act(encoded, deterministic, masks=self._encode_masks(mask, encoded))
+        if isinstance(self.spaces.action, Labels):
+            return np.array(self.spaces.action.labels)[actions]
+        decoded = np.array(
+            [self.spaces.decode_action(action) for action in actions], self.spaces.action.dtype
+        )
+        return decoded.reshape(len(actions), *(self.spaces.action.shape or ()))
+
+    def q_values(self, obs: Any, action: Any = None) -> Any:
+        """One observation's value for each discrete action, or for the given action, in the env's rewards."""
+        actions, dataset = self.spaces.actions, self.config.dataset
+        discrete = actions.kind != "continuous"
+        if action is None and not discrete:
+            raise InputError(f"The actions are {self.spaces.action}, so name one: q_values(obs, action).")
+        if action is not None and isinstance(self.spaces.action, Labels):
+            action = self.spaces.action.places(action, "The action")
+        if discrete and action is not None and not self.spaces.action.contains(action):
+            raise InputError(f"The action {action!r} is not in {self.spaces.action}.")
+        encoded = self._tensor(self._prepared(self._encode(obs)[None]))
+        chosen = None if action is None else actions.encode([action])
+        with torch.no_grad():
+            given = () if discrete or chosen is None else (self._tensor(chosen),)
+            scaling = self.agent.scaling
+            values = scaling.value(self.agent.q_values(scaling.obs(encoded), *given))[0].cpu().numpy()
+        if dataset.reward_shift and self.config.agent.discount < 1:
+            values = values - dataset.reward_shift / (1 - self.config.agent.discount)
+        values = values / dataset.reward_scale
+        if (held := self.spaces.within_data(None)) is not None:  # nothing was learned of the others
+            values = np.where(held, values, -np.inf)
+        if chosen is None:
+            return values
+        return float(values[chosen[0]] if discrete else values)
+
+    def reset(self, seed: int | None = None, *, rows: Any = None) -> None:
+        """Begin new episodes, in all of a batch or in its `rows`. `seed` restarts the sampling."""
+        if isinstance(seed, Sized):
+            raise InputError("reset's first argument is a seed. For part of a batch, call reset(rows=...).")
+        self._state = {} if rows is None else {name: tensor.clone() for name, tensor in self._state.items()}
+        for tensor in self._state.values():
+            tensor[rows] = 0
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def keep(self, rows: list[int]) -> None:
+        """Go on with only these rows of the last batch."""
+        self._state = {name: tensor[rows] for name, tensor in self._state.items()}
+
+    def act(
+        self, encoded: np.ndarray, deterministic: bool | None = None, *, masks: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Encoded actions for a batch of encoded observations."""
+        if isinstance(deterministic, Sized):
+            raise InputError("The policy's second argument is deterministic. Give a mask by name: mask=...")
+        spec, count, obs = self._spec, len(encoded), self._tensor(encoded)
+        state = self._state or {name: self._tensor(field.zeros(count)) for name, field in spec.state.items()}
+        if any(len(tensor) != count for tensor in state.values()):
+            raise InputError(
+                f"The policy remembers another number of episodes than these {count}. Call policy.reset()."
+            )
+        mask = None if masks is None else self._tensor(masks)
+        with torch.no_grad():
+            if self.config.evaluation.deterministic if deterministic is None else deterministic:
+                acted = acting.act(self.agent, spec, obs, state, mask)
+            else:
+                wanted = self.agent.explore_noise()
+                noise = {name: self._tensor(each.draw(self._rng, count)) for name, each in wanted.items()}
+                acted = acting.explore(self.agent, spec, obs, noise, self._env_steps, state, mask)
+        self._state = acted.state
+        return acted.action.cpu().numpy()
+
+    def _encode_masks(self, given: Any, encoded: np.ndarray) -> np.ndarray | None:
+        spaces = self.spaces
+        if given is None:
+            if spaces.masks == "observation":
+                return spaces.allowed(spaces.masks_in(encoded))
+            if spaces.masks:
+                raise InputError(
+                    "This policy was trained with action masks, and has learned nothing of invalid actions. "
+                    f"Call policy(obs, mask=...) with the environment's {NAMES[spaces.masks]}."
+                )
+            return None
+        if spaces.actions.kind == "continuous" or not acting.takes_masks(type(self.agent)):
+            raise InputError(f"{type(self.agent).__name__} takes no mask for the actions {spaces.action}.")
+        masks = np.array([encode_mask(mask, spaces) for mask in given]).reshape(-1, sum(spaces.options.sizes))
+        if len(masks) != len(encoded):
+            raise InputError(
+                f"There are {len(masks)} masks for {len(encoded)} observations. Give one for each."
+            )
+        if not masks.any(axis=1).all():
+            raise InputError("The mask allows no action. It must be true or 1 for each valid one.")
+        return spaces.allowed(masks.astype(bool))
+
+    def _prepared(self, encoded: np.ndarray) -> np.ndarray:
+        if encoded.dtype.kind == "f" and not np.isfinite(encoded).all():
+            row, entry = np.argwhere(~np.isfinite(encoded))[0][:2]
+            where = f"Observation {row}" if len(encoded) > 1 else "The observation"
+            raise InputError(f"{where} has {encoded[row, entry]} at index {entry}, so it has no action.")
+        return self.normalizer(encoded) if self.normalizer else encoded
+
+    def _encode(self, obs: Any) -> np.ndarray:
+        return self.spaces.encode_obs(numbered(obs, self.spaces.observation, self.spaces.columns))
+
+    def _encode_many(self, observations: Any) -> np.ndarray:
+        spaces = self.spaces
+        if hasattr(observations, "columns") and spaces.columns:  # a DataFrame
+            observations = {name: np.asarray(observations[name]) for name in observations.columns}
+        if isinstance(observations, Mapping) or (
+            isinstance(observations, tuple) and spaces.observation.shape is None and not spaces.columns
+        ):
+            return spaces.encode_obs_batch(numbered(observations, spaces.observation, spaces.columns))
+        rows = [self._encode(obs) for obs in observations]
+        return np.array(rows, self.spaces.obs_dtype).reshape(len(rows), *self.spaces.obs_shape)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=self._device)

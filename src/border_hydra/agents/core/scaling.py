@@ -1,0 +1,80 @@
+"""Between the task's units and the networks'. `jobs/scaling.py` decides what a run scales.
+
+No constant here has a unit, so a task in other units gives the networks the same numbers.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from border_hydra.agents.core.batch import Batch
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.actions import UNBOUNDED
+from border_hydra.networks.action_units import ActionUnits
+
+LIMIT = 10.0  # of a scaled observation
+
+
+class Scaling(nn.Module):
+    """Every agent has one, as `scaling`. `training/statistics.py` fills the buffers.
+
+    A scale of 0 belongs to something that has not varied yet. Actions stay in the task's units up to the
+    networks: the built-in actors and critics convert them, and `actions` does that for any other.
+    """
+
+    obs_mean: Tensor
+    obs_scale: Tensor
+    obs_count: Tensor  # `UNBOUNDED` for statistics that stay as they are
+    obs_limit: Tensor
+    return_mean: Tensor
+    return_scale: Tensor
+    return_count: Tensor
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        self.of_obs = spaces.standardized or spaces.scaled_bytes
+        self.of_rewards, self.clips_rewards = spaces.scaled_rewards, spaces.clipped
+        self.actions = ActionUnits(spaces)
+        if spaces.standardized:
+            self._add_statistics("obs", spaces.obs_shape)
+            self.register_buffer("obs_limit", torch.tensor(LIMIT))
+        elif spaces.scaled_bytes:
+            divisors = torch.tensor(spaces.byte_divisors(), dtype=torch.float32)
+            for name, value in {"mean": 0 * divisors, "scale": divisors, "limit": UNBOUNDED}.items():
+                self.register_buffer(f"obs_{name}", torch.as_tensor(value), persistent=False)
+        if spaces.scaled_rewards:
+            self._add_statistics("return", ())
+
+    def obs(self, obs: Tensor) -> Tensor:
+        return self._standardized(obs)[0]
+
+    def obs_divisor(self) -> Tensor:
+        """Infinite for a column that has not varied, which so contributes nothing."""
+        return torch.where(self.obs_scale > 0, self.obs_scale, torch.inf)
+
+    def reward(self, reward: Tensor) -> Tensor:
+        """A reward or a return, in the networks' units. Subtracting a mean would change the task."""
+        if not self.of_rewards:
+            return reward
+        return reward / torch.where(self.return_scale > 0, self.return_scale, 1.0)
+
+    def value(self, value: Tensor) -> Tensor:
+        """A network's value, in the units of the rewards."""
+        return value * self.return_scale if self.of_rewards else value
+
+    def batch(self, batch: Batch, in_rewards: tuple[str, ...] = ()) -> Batch:
+        """The batch as a loss gets it. `in_rewards` names further fields that hold rewards or returns."""
+        scaled = {name: self.reward(getattr(batch, name)) for name in ("reward", *in_rewards)}
+        if self.of_rewards and self.clips_rewards:
+            scaled["reward"] = scaled["reward"].clamp(-LIMIT, LIMIT)
+        obs, next_obs = self._standardized(batch.obs, batch.next_obs)
+        return batch._replace(obs=obs, next_obs=next_obs, **scaled)
+
+    def _standardized(self, *observations: Tensor) -> list[Tensor]:
+        if not self.of_obs:
+            return list(observations)
+        mean, divisor, low, high = self.obs_mean, self.obs_divisor(), -self.obs_limit, self.obs_limit
+        return [((obs - mean) / divisor).clamp(low, high) for obs in observations]
+
+    def _add_statistics(self, name: str, shape: tuple[int, ...]) -> None:
+        for part, own in (("mean", shape), ("scale", shape), ("count", ())):
+            self.register_buffer(f"{name}_{part}", torch.zeros(tuple(own)))

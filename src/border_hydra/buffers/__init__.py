@@ -1,0 +1,1 @@
+"""Where collected steps are kept and batches are sampled: replay, hindsight replay and rollouts."""

@@ -1,0 +1,116 @@
+"""The steps taken since the last opt, for agents that learn from their current policy alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from border_hydra.buffers.spec import HAS_NEXT, Arrays, DataSpec, Derived, Next, ReturnToGo
+from border_hydra.datasets.transitions import blocks
+from border_hydra.envs.copies.pool import Transition
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+
+
+class Rollout:
+    """Batches go through its rows in a random order, which is drawn again once all have been used."""
+
+    prioritized = False
+
+    def __init__(
+        self,
+        spec: DataSpec,
+        spaces: Spaces,
+        rows: int,
+        n_envs: int,
+        rng: np.random.Generator,
+        derive: Callable[[Derived, Arrays], np.ndarray],
+    ) -> None:
+        self._spec, self._rows, self._n_envs, self._rng, self._derive = spec, rows, n_envs, rng, derive
+        self._columns = {name: field.zeros(rows) for name, field in spec.fields(spaces).items()}
+        self._columns["steps"].fill(1)
+        self._columns["weight"].fill(1)
+        self._added = 0
+        self._unused: np.ndarray | None = None  # None until the derived fields are up to date
+
+    def __len__(self) -> int:
+        return min(self._added, self._rows)
+
+    def add(self, transition: Transition) -> None:
+        values = {
+            "obs": transition.obs,
+            "action": transition.action,
+            "reward": transition.reward,
+            "next_obs": transition.next_obs,
+            "continues": not transition.terminated,
+            "ends": transition.terminated or transition.truncated,
+            **(transition.extras or {}),
+        }
+        for name, value in values.items():
+            self._columns[name][self._added % self._rows] = value
+        self._added += 1
+        self._unused = None
+
+    def end_episodes(self) -> None:
+        latest = np.arange(max(self._added - self._n_envs, 0), self._added)
+        self._columns["ends"][latest % self._rows] = 1
+
+    def sample_into(self, out: Arrays, opt_steps: int) -> None:
+        if self._unused is None:
+            self._fill_derived()
+        size = len(out["reward"])
+        if self._unused is None or not len(self._unused):
+            self._unused = self._shuffled(size)
+        rows, self._unused = self._unused[:size], self._unused[size:]
+        for name, array in out.items():
+            self._columns[name].take(rows, 0, array, "clip")
+
+    def update_priorities(self, errors: np.ndarray) -> None:
+        """Every row is used equally often."""
+
+    def state_dict(self, contents: bool = True) -> dict[str, Any]:
+        """Always with its contents, which are few, and which a half-done opt needs."""
+        rng = self._rng.bit_generator.state
+        return {"rng": rng, "added": self._added, "unused": self._unused, "columns": self._columns}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state, self._added = state["rng"], state["added"]
+        self._unused = None if state["unused"] is None else np.array(state["unused"])
+        for name, column in self._columns.items():
+            column[...] = state["columns"][name]
+
+    def _shuffled(self, batch_size: int) -> np.ndarray:
+        """The rows of an epoch's batches, one after another."""
+        length = self._spec.sequence
+        runs = np.arange(self._rows).reshape(-1, length, self._n_envs).swapaxes(1, 2).reshape(-1, length)
+        return (
+            runs[self._rng.permutation(len(runs))]
+            .reshape(-1, batch_size // length, length)
+            .swapaxes(1, 2)
+            .ravel()
+        )
+
+    def _fill_derived(self) -> None:
+        by_step = {name: c.reshape(-1, self._n_envs, *c.shape[1:]) for name, c in self._columns.items()}
+        goes_on = by_step["ends"] == 0
+        goes_on[-1] = False
+        if HAS_NEXT in by_step:
+            by_step[HAS_NEXT][...] = goes_on
+        for name, how in self._spec.derived.items():
+            column = by_step[name]
+            if isinstance(how, Next):
+                column[...] = by_step[how.of]
+                column[goes_on] = np.roll(by_step[how.of], -1, axis=0)[goes_on]
+            elif isinstance(how, ReturnToGo):
+                column.fill(-np.inf)
+            elif how.by_row:
+                for rows in blocks(self._columns["obs"]):
+                    self._fill(name, how, {each: values[rows] for each, values in self._columns.items()})
+            else:
+                self._fill(name, how, by_step)
+
+    def _fill(self, name: str, how: Derived, part: Arrays) -> None:
+        values = self._derive(how, part)
+        if values.shape != part[name].shape:
+            raise InputError(f"The derived field {name} has shape {values.shape}, not {part[name].shape}.")
+        part[name][...] = values

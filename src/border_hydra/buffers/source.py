@@ -1,0 +1,116 @@
+"""Where a member's transitions go, and its batches come from."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from border_hydra.buffers.hindsight import Hindsight, Judge
+from border_hydra.buffers.replay import make_replay
+from border_hydra.buffers.rollout import Rollout
+from border_hydra.buffers.spec import Arrays, DataSpec, Derived
+from border_hydra.config.run import RunConfig
+from border_hydra.datasets.transitions import Transitions
+from border_hydra.envs.copies.pool import Transition
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+
+
+class Source(Protocol):
+    prioritized: bool
+
+    def __len__(self) -> int: ...
+
+    def add(self, transition: Transition) -> None: ...
+
+    def end_episodes(self) -> None:
+        """What is added next does not follow what came before."""
+
+    def sample_into(self, out: Arrays, opt_steps: int) -> None:
+        """Fill arrays named as a batch's fields."""
+
+    def update_priorities(self, errors: np.ndarray) -> None: ...
+
+    def state_dict(self, contents: bool = True) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+def make_source(
+    config: RunConfig,
+    spec: DataSpec,
+    spaces: Spaces,
+    rng: np.random.Generator,
+    dataset: Transitions | None,
+    derive: Callable[[Derived, Arrays], np.ndarray],
+    judge: Judge,
+) -> Source:
+    """The source that an agent declared, once the config is known to suit it."""
+    _check_fit(config, spec, spaces)
+    if spec.source == "rollout":
+        return Rollout(spec, spaces, config.trainer.opt_interval, config.env.n_envs, rng, derive)
+    replay = make_replay(
+        config.buffer,
+        spaces,
+        rng=rng,
+        gamma=config.agent.discount,
+        n_envs=config.env.n_envs,
+        dataset=dataset,
+        online=config.online,
+        spec=spec,
+        from_dataset=config.dataset_rows_per_batch,
+    )
+    if her := config.buffer.her_config:
+        return Hindsight(replay, her.share, spaces, config.env.n_envs, config.dataset.reward_scale, judge)
+    return replay
+
+
+def _check_fit(config: RunConfig, spec: DataSpec, spaces: Spaces) -> None:
+    spec.fields(spaces)
+    agent, trainer = config.agent_target or config.agent.kind, config.trainer
+    rollout = spec.source == "rollout"
+    if not rollout and spec.source != "replay":
+        raise InputError(f"{agent} declares source={spec.source!r}. It must be 'replay' or 'rollout'.")
+    if config.dataset.source is not None and (rollout or spec.kept):
+        needs = "its own latest steps" if rollout else f"its own {', '.join(spec.kept)}"
+        raise InputError(f"{agent} learns from {needs}, which no dataset holds. Set dataset.source=null.")
+    if spec.stored and trainer.warmup_period and trainer.warmup_actions != "policy":
+        raise InputError(
+            f"{agent} stores {', '.join(spec.stored)} with each action, which random actions do not have. "
+            "Set trainer.warmup_actions=policy."
+        )
+    if not rollout:
+        if name := next((name for name, how in spec.derived.items() if isinstance(how, Derived)), None):
+            raise InputError(f"{agent} derives {name} from a whole rollout. Declare source='rollout'.")
+        if spec.sequence > 1:
+            raise InputError(
+                f"{agent} learns from sequences, which need a rollout. Declare source='rollout'."
+            )
+        if config.buffer.her_config and (names := [*spec.kept, *spec.following]):
+            raise InputError(
+                f"{agent} learns from its own {', '.join(names)}, which buffer=her cannot recompute for "
+                "another goal. Set buffer=uniform."
+            )
+        return
+    if spec.returns:
+        raise InputError(
+            f"{agent} derives {', '.join(spec.returns)} from a dataset. Declare source='replay'."
+        )
+    if config.buffer.n_step > 1 or config.buffer.per_config or config.buffer.her_config:
+        raise InputError(f"{agent} learns from rollouts, not replay. Set buffer=uniform buffer.n_step=1.")
+    for key, part in (("env.n_envs", config.env.n_envs), ("agent.batch_size", config.agent.batch_size)):
+        if trainer.opt_interval % part:
+            raise InputError(
+                f"{agent} learns from rollouts of trainer.opt_interval={trainer.opt_interval} steps, which "
+                f"{key}={part} does not divide. Make the interval a multiple of it."
+            )
+    longest = math.gcd(config.agent.batch_size, trainer.opt_interval // config.env.n_envs)
+    if longest % spec.sequence:
+        enough = next((n for n in range(spec.sequence, longest) if longest % n == 0), longest)
+        raise InputError(
+            f"{agent} learns from sequences of {spec.sequence} steps, which must divide both "
+            f"agent.batch_size={config.agent.batch_size} and the {trainer.opt_interval // config.env.n_envs} "
+            f"steps that each environment takes in a rollout. Change those, or set "
+            f"agent.sequence_length={enough}."
+        )

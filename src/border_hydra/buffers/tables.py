@@ -1,0 +1,219 @@
+"""Where a buffer's rows are kept, and how n-step transitions are read from them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from border_hydra.buffers.spec import HAS_NEXT, Arrays, Field
+from border_hydra.buffers.stores import make_store
+from border_hydra.datasets.transitions import Transitions
+from border_hydra.envs.copies.pool import Transition
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+
+NO_ROW = -1
+
+
+class Table(Protocol):
+    action: np.ndarray
+    reward: np.ndarray
+    continues: np.ndarray
+    kept: Arrays  # the masks, and the columns that the agent declared
+
+    def successors(self, rows: np.ndarray) -> np.ndarray:
+        """The row of each one's next step in its episode, or NO_ROW."""
+
+    def read_obs(self, rows: np.ndarray, last_rows: np.ndarray, out: Arrays) -> None:
+        """Fill `obs` from `rows` and `next_obs` from `last_rows`."""
+
+
+def gather(
+    table: Table, rows: np.ndarray, discounts: np.ndarray, following: Mapping[str, str], out: Arrays
+) -> None:
+    """reward = Σ γᵏ·rₖ over up to n steps: fewer at an episode's end and at the newest row.
+
+    `discounts` holds γ¹ … γⁿ⁻¹, each for all rows or row by row.
+    """
+    # With mode="raise", NumPy fills a temporary array first.
+    table.action.take(rows, 0, out["action"], "clip")
+    table.reward.take(rows, 0, out["reward"], "clip")
+    last = rows
+    if len(discounts):
+        reward, steps = out["reward"], out["steps"]
+        steps[:] = 1.0
+        for discount in discounts:
+            after = table.successors(last)
+            goes_on = after != NO_ROW
+            last = np.where(goes_on, after, last)
+            reward += discount * table.reward[last] * goes_on
+            steps += goes_on
+    table.continues.take(last, 0, out["continues"], "clip")
+    for name, column in table.kept.items():
+        column.take(last if name == "next_mask" else rows, 0, out[name], "clip")
+    if following:
+        _gather_following(table, last, following, out)
+    if "row" in out:
+        out["row"][...], out["last_row"][...] = rows, last
+    else:
+        table.read_obs(rows, last, out)
+
+
+def _gather_following(table: Table, last: np.ndarray, following: Mapping[str, str], out: Arrays) -> None:
+    """Where no step follows, the last one's own values stand in, which are at least finite and in range."""
+    after = table.successors(last)
+    out[HAS_NEXT][...] = after != NO_ROW
+    after = np.where(after != NO_ROW, after, last)
+    columns = {"action": table.action, "reward": table.reward, **table.kept}
+    for name, of in following.items():
+        _take(columns[of], after, out[name])
+
+
+def _take(column: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    if column.flags.c_contiguous and column.dtype == out.dtype:
+        column.take(rows, 0, out, "clip")
+    else:  # `take` would copy the whole column first
+        out[...] = column[rows]
+
+
+class DatasetTable:
+    """A dataset's own arrays, which the members of a pack can share."""
+
+    def __init__(self, data: Transitions, returns: Mapping[str, float] | None = None) -> None:
+        """`returns` has the discount of each `ReturnToGo`."""
+        self._data = data
+        self.action, self.reward = data.action, data.reward
+        self.kept: Arrays = {
+            n: masks for n in ("mask", "next_mask") if (masks := getattr(data, n)) is not None
+        }
+        self.continues = np.logical_not(data.terminated).astype(np.float32)
+        self._ends = np.logical_or(data.terminated, data.truncated)
+        self._ends[-1:] = True
+        for name, gamma in (returns or {}).items():
+            # Left out, the steps after a timeout would make a return of negative rewards too high.
+            worst = min(float(data.reward.min()), 0.0) / max(1 - gamma, 1e-12)
+            self.kept[name] = data.returns_to_go(gamma, worst).astype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def successors(self, rows: np.ndarray) -> np.ndarray:
+        return np.where(self._ends[rows], NO_ROW, rows + 1)
+
+    def read_obs(self, rows: np.ndarray, last_rows: np.ndarray, out: Arrays) -> None:
+        _take(self._data.obs, rows, out["obs"])
+        _take(self._data.next_obs, last_rows, out["next_obs"])
+
+
+class RingTable:
+    """The latest `capacity` transitions.
+
+    Each row links to its successor once that arrives. A successor is newer, so it is overwritten later, and
+    a link can never cross the write position or lead into another environment's episode.
+    """
+
+    def __init__(self, capacity: int, spaces: Spaces, n_envs: int, kept: Mapping[str, Field]) -> None:
+        self.size = 0
+        self._capacity, self.added = capacity, 0
+        self._open = [NO_ROW] * n_envs  # per environment, the serial number of the row awaiting a successor
+        self.action: np.ndarray = np.zeros((capacity, *spaces.actions.shape), spaces.actions.dtype)
+        self.kept = {name: field.zeros(capacity) for name, field in kept.items()}
+        self.reward: np.ndarray = np.zeros(capacity, np.float32)
+        self.continues: np.ndarray = np.zeros(capacity, np.float32)
+        self.successor = np.zeros(capacity, np.int64)
+        self.store = make_store(capacity, spaces)
+
+    def add(self, transition: Transition) -> int:
+        env, obs, action, reward, next_obs, terminated, truncated, _, extras, _ = transition
+        serial, capacity = self.added, self._capacity
+        row = serial % capacity
+        self.store.write(row, env, obs, next_obs)
+        self.action[row] = action
+        self.reward[row] = reward
+        self.continues[row] = 0.0 if terminated else 1.0
+        if extras:
+            for name, value in extras.items():
+                self.kept[name][row] = value
+        self.successor[row] = NO_ROW
+        previous = self._open[env]
+        if previous != NO_ROW and serial - previous < capacity:
+            self.successor[previous % capacity] = row
+        self._open[env] = NO_ROW if terminated or truncated else serial
+        self.added = serial + 1
+        if serial < capacity:
+            self.size = serial + 1
+        return row
+
+    def end_episodes(self) -> None:
+        self._open = [NO_ROW] * len(self._open)
+
+    def successors(self, rows: np.ndarray) -> np.ndarray:
+        return self.successor[rows]
+
+    def read_obs(self, rows: np.ndarray, last_rows: np.ndarray, out: Arrays) -> None:
+        self.store.read(rows, last_rows, out["obs"], out["next_obs"])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "capacity": self._capacity,
+            "added": self.added,
+            "open": list(self._open),
+            "observations": self.store.state_dict(self.size),
+            **{name: column[: self.size] for name, column in self._columns().items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any] | None) -> None:
+        """None empties the table."""
+        if state is None:
+            self.size = self.added = 0
+            self.end_episodes()
+            self.store.load_state_dict(None)
+            return
+        if state["capacity"] != self._capacity:
+            raise InputError(
+                f"buffer.capacity={self._capacity} cannot continue a run that had {state['capacity']}. "
+                "Keep its value, or start a new run."
+            )
+        self.added, self._open = state["added"], list(state["open"])
+        self.size = min(self.added, self._capacity)
+        for name, column in self._columns().items():
+            column[: self.size] = state[name]
+        self.store.load_state_dict(state["observations"])
+
+    def _columns(self) -> Arrays:
+        return {
+            "action": self.action,
+            "reward": self.reward,
+            "continues": self.continues,
+            "successor": self.successor,
+            **{f"kept/{name}": column for name, column in self.kept.items()},
+        }
+
+
+class Rings:
+    """Tables of one capacity, end to end. Their columns move into shared arrays, and become views."""
+
+    def __init__(self, rings: Sequence[RingTable]) -> None:
+        self._capacity = capacity = len(rings[0].reward)
+
+        def join(owners: Sequence[dict[str, Any]], name: str) -> np.ndarray:
+            first = owners[0][name]
+            whole = np.zeros((len(rings), *first.shape), first.dtype)
+            for ring, owner, own in zip(rings, owners, whole, strict=True):
+                own[: ring.size] = owner[name][: ring.size]
+                owner[name] = own
+            return whole.reshape(len(rings) * capacity, *first.shape[1:])
+
+        tables, stores = [vars(ring) for ring in rings], [vars(ring.store) for ring in rings]
+        self.action, self.reward = join(tables, "action"), join(tables, "reward")
+        self.continues, self._successor = join(tables, "continues"), join(tables, "successor")
+        self._obs, self._next_obs = join(stores, "obs"), join(stores, "next_obs")
+        self.kept = {name: join([ring.kept for ring in rings], name) for name in rings[0].kept}
+
+    def successors(self, rows: np.ndarray) -> np.ndarray:
+        own = self._successor[rows]
+        return np.where(own == NO_ROW, NO_ROW, own + rows - rows % self._capacity)
+
+    def read_obs(self, rows: np.ndarray, last_rows: np.ndarray, out: Arrays) -> None:
+        self._obs.take(rows, 0, out["obs"], "clip")
+        self._next_obs.take(last_rows, 0, out["next_obs"], "clip")

@@ -1,0 +1,69 @@
+"""What setting one key implies for the values that a config has inherited."""
+
+from collections.abc import Collection
+from typing import Any
+
+from omegaconf import DictConfig, open_dict
+
+from border_hydra.config.checks import ADAMW_FIELDS
+from border_hydra.config.compose.folders import CONF_DIR
+from border_hydra.config.compose.raw import as_written, value_at
+from border_hydra.config.yaml_file import read_yaml
+
+DEFAULT_ENV = "CartPole-v1"
+# Each pair says one thing in two units, so giving one replaces the other.
+ALTERNATIVES = (("max_opts", "max_env_steps"), ("eval_interval", "eval_env_interval"))
+
+
+def apply_implications(cfg: DictConfig, given: Collection[str], written: Collection[str] = ()) -> None:
+    """Clear the inherited values that the overrides' keys, `given`, replace.
+
+    `written` are the keys that the user's own files set.
+    """
+    trainer, optimizer, env = (_section(cfg, name) for name in ("trainer", "optimizer", "env"))
+    with open_dict(cfg):
+        for name, other in (pair for both in ALTERNATIVES for pair in (both, both[::-1])):
+            if f"trainer.{name}" in given and f"trainer.{other}" not in given and trainer.get(name):
+                cfg.trainer[other] = None
+        alone = "env.exclusive" in given and env.get("exclusive") is True
+        if (
+            alone
+            and "env.n_envs" not in {*given, *written}
+            and env.get("n_envs") in _stock("agent", "env.n_envs")
+        ):
+            cfg.env.n_envs = 1
+        switched = "optimizer.kind" in given
+        if switched and optimizer.get("_target_") and "optimizer._target_" not in given:
+            cfg.optimizer._target_ = optimizer["_target_"] = None
+            if not any(key.startswith("optimizer.kwargs") for key in given):
+                cfg.optimizer.kwargs = {}
+        for name in ADAMW_FIELDS:
+            key = f"optimizer.{name}"
+            to_adam = switched and str(optimizer.get("kind")).lower() == "adam"
+            stock = (
+                key not in written
+                and optimizer.get("_target_")
+                and optimizer.get(name) in _stock("optimizer", name)
+            )
+            if name in optimizer and key not in given and (to_adam or stock):
+                del cfg.optimizer[name]
+
+
+def default_env(cfg: DictConfig) -> None:
+    """An environment left unnamed is the dataset's, or else the default one."""
+    unset = _section(cfg, "env").get("id") is None and _section(cfg, "dataset").get("source") is None
+    if unset and isinstance(cfg.get("env"), DictConfig):
+        with open_dict(cfg):
+            cfg.env.id = DEFAULT_ENV
+
+
+def _stock(group: str, key: str) -> list[Any]:
+    """The values that the group's built-in options give a key."""
+    values = (value_at(read_yaml(path), key) for path in (CONF_DIR / group).glob("*.yaml"))
+    return [value for value in values if value is not None]
+
+
+def _section(cfg: DictConfig, name: str) -> dict[str, Any]:
+    """Without resolving, since an interpolation may need what only a job has."""
+    node = cfg.get(name)
+    return as_written(node) if isinstance(node, DictConfig) else {}

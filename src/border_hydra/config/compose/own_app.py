@@ -1,0 +1,94 @@
+"""Configs that the user's own Hydra composed, whose loader has none of this project's rules."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from border_hydra.config.compose.folders import add_config_dirs
+from border_hydra.config.compose.hydra_private import StockLoader, recorded_search_path
+from border_hydra.config.compose.implications import ALTERNATIVES, apply_implications, default_env
+from border_hydra.config.compose.loader import ProjectLoader
+from border_hydra.config.compose.overrides import key_of
+from border_hydra.config.compose.raw import Raw, as_written, value_at
+from border_hydra.errors import InputError
+
+_ABSENT = object()
+
+
+def with_our_rules(cfg: DictConfig, running: Any, later: Sequence[str] = ()) -> tuple[DictConfig, set[str]]:
+    """A copy as the command line would have composed it, with what the program has changed in it since.
+
+    `running` is the `hydra` section of the job that this is called in, if any. `later` are the overrides
+    that will be laid on the copy. The keys that either's overrides set come back with it.
+    """
+    hydra = cfg.hydra if "hydra" in cfg else running
+    result = copy.deepcopy(cfg)
+    OmegaConf.set_readonly(result, False)
+    given = {key_of(override) for override in as_written(hydra.overrides.task)} if hydra else set()
+    if hydra and (both := _composed_both_ways(hydra)):
+        held = {key: value for key, value in as_written(cfg).items() if key != "hydra"}
+        rebased = _rebased(held, *both)
+        with open_dict(result):
+            for key in held:
+                if rebased.get(key, _ABSENT) != held[key]:
+                    del result[key]
+                    if key in rebased:
+                        result[key] = rebased[key]
+        if value_at(held, "optimizer._target_") != value_at(both[0], "optimizer._target_"):
+            apply_implications(result, (), given)  # the program chose the class
+    else:
+        apply_implications(result, given)
+        _check_one_unit(result, given | set(map(key_of, later)))
+    given |= set(map(key_of, later))
+    if "env.id" not in given and "dataset.source" not in map(key_of, later):
+        default_env(result)
+    return result, given
+
+
+def _composed_both_ways(hydra: Any) -> tuple[Raw, Raw] | None:
+    """What Hydra's loader and ours make of the job's overrides. None if ours cannot compose that app."""
+    sources = hydra.runtime.config_sources
+    add_config_dirs(source.path for source in sources if source.provider == "command-line")
+    overrides = as_written(hydra.overrides.hydra) + as_written(hydra.overrides.task)
+    path = recorded_search_path(sources)
+    try:
+        stock, ours = (
+            as_written(loader.load_configuration(hydra.job.config_name, overrides, RunMode.RUN))
+            for loader in (StockLoader(path), _WithoutDefaultEnv(search_path=path))
+        )
+    except (HydraException, ValueError):
+        return None
+    return stock, ours
+
+
+class _WithoutDefaultEnv(ProjectLoader):
+    """The program may have set a dataset since, whose environment is then the run's."""
+
+    def complete(self, cfg: DictConfig, given: set[str]) -> None:
+        super().complete(cfg, given | {"env.id"})
+
+
+def _rebased(held: Any, stock: Any, ours: Any) -> Any:
+    """`ours`, except where `held` departs from `stock`."""
+    if held == stock:
+        return ours
+    if not all(isinstance(each, dict) for each in (held, stock, ours)):
+        return held
+    values = {key: _rebased(*(each.get(key, _ABSENT) for each in (held, stock, ours))) for key in held | ours}
+    return {key: value for key, value in values.items() if value is not _ABSENT}
+
+
+def _check_one_unit(cfg: DictConfig, given: set[str]) -> None:
+    """`hydra.compose` does not tell which keys were overridden, so neither can replace the other."""
+    trainer = as_written(cfg).get("trainer")
+    for opts, env_steps in ALTERNATIVES if isinstance(trainer, dict) else ():
+        if trainer.get(opts) and trainer.get(env_steps) and f"trainer.{opts}" not in given:
+            raise InputError(
+                f"trainer.{opts}={trainer[opts]} is set beside trainer.{env_steps}={trainer[env_steps]}, and "
+                f"hydra.compose does not tell which you gave. Set the other to null, or pass "
+                "return_hydra_config=True."
+            )

@@ -1,0 +1,145 @@
+"""Settings that will not do what they seem to.
+
+One that asks for something which the run would not do is refused. One that tunes something which the run
+does not have, such as the warm-up of an offline run, is only mentioned.
+"""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from border_hydra.config.compose.raw import Raw, value_at
+from border_hydra.config.parts import ActionLimit, NetworkConfig, OptimizerConfig, parts_of
+from border_hydra.config.resolve import resolve
+from border_hydra.config.run import OFFLINE, Idle, RunConfig
+from border_hydra.config.schema import with_defaults
+from border_hydra.config.score import ESTIMATE
+from border_hydra.errors import InputError
+
+log = logging.getLogger("border_hydra")
+
+_COLLECTING = (
+    *("trainer.max_env_steps", "trainer.opt_interval", "trainer.warmup_period", "trainer.warmup_actions"),
+    *("env.n_envs", "env.vector", "env.info_keys", "buffer.capacity", "agent.explorer"),
+    "env.normalize_obs",
+)
+_MLP = ("units", "activation", "layer_norm", "activation_out", "dropout", "batch_renorm")
+_OF_METHODS = ("critic.q_config.dropout", "critic.q_config.layer_norm")  # without which DroQ is not DroQ
+_OF_DATA = ("online", "share", "holdout")
+
+
+# What these ask for takes another key as well, which the user may have forgotten.
+_REQUESTS = (
+    *(f"dataset.{name}" for name in _OF_DATA),
+    *("init.weights", "optimizer.schedule_opts", "optimizer.final_lr_scale", "actor.action_limit"),
+    *("network.renorm_warmup", "network.memory_size", "network.random_shift", "logger.tracking_uri"),
+    *("network.dropout", "network.batch_renorm", "agent"),
+)
+
+
+class Caution(NamedTuple):
+    key: str
+    text: str
+    refused: bool = False
+
+
+def check(raw: Raw, given: Collection[str]) -> None:
+    try:
+        config = resolve(raw)
+    except InputError:  # whoever trains it refuses it
+        return
+    found = cautions(raw, config, given)
+    if refusal := next((each.text for each in found if each.refused), None):
+        raise InputError(refusal)
+    for each in found:
+        log.info("%s", each.text)
+
+
+def cautions(raw: Raw, config: RunConfig, given: Collection[str]) -> list[Caution]:
+    """`given` are the keys that the user set. A preset sets keys for every way in which it can be used."""
+    found = []
+    trainer = config.trainer
+    if config.planned_opts == 0:
+        text = (
+            f"trainer.max_env_steps={trainer.max_env_steps} ends before the first opt, with "
+            f"trainer.warmup_period={trainer.warmup_period} and trainer.opt_interval={trainer.opt_interval}, "
+            "so nothing is learned. Raise the budget, or lower those."
+        )
+        found.append(Caution("trainer.max_env_steps", text, refused=True))
+    if not config.online and config.agent.kind in ("dqn", "iqn") and config.agent_target is None:
+        text = (
+            f"Offline, agent={config.agent.kind} overrates the actions that the data seldom takes, and often "
+            "fails. Try agent=cql or agent=bc."
+        )
+        found.append(Caution("agent", text))
+    defaults = with_defaults(_variants(raw))
+    keys = sorted({*given, *(f"dataset.{name}" for name in _OF_DATA), *_OF_METHODS})
+    reasons: dict[str, str] = {}
+    for idle, reason in (*_idle(config), *config.agent.idle_keys(config)):
+        for key in (key for key in keys if _is_among(key, idle)):
+            reasons.setdefault(key, reason)
+    for key, reason in reasons.items():
+        value = value_at(raw, key)
+        if value is not None and value != value_at(defaults, key):
+            shown = str(value).lower() if isinstance(value, bool) else value
+            refused = key in given and _is_among(key, _REQUESTS) and reason != OFFLINE
+            found.append(Caution(key, f"{key}={shown} has no effect: {reason}.", refused))
+    return found
+
+
+def _is_among(key: str, names: Iterable[str]) -> bool:
+    return any(f"{key}.".startswith(f"{name}.") for name in names)
+
+
+def _idle(config: RunConfig) -> Iterator[Idle]:
+    if config.dataset.source is None:
+        unused = [f"dataset.{name}" for name in (*_OF_DATA, "normalize_obs", "columns")]
+        yield unused, "it is for a dataset, and dataset.source is not set"
+    if not config.online:
+        yield _COLLECTING, OFFLINE
+        yield ["dataset.share"], "an offline run's batches are all the dataset's. Set dataset.online=true"
+    measured_by = config.dataset.reward_shift or config.init.run or getattr(config.agent, "clip_reward", None)
+    if config.env.normalize_reward and config.dataset.reward_scale > 0 and not measured_by:
+        yield ["dataset.reward_scale"], "rewards are scaled in any case, unless env.normalize_reward=false"
+    if config.init.run is None:
+        yield ["init.weights"], "init.run is not set"
+    if config.evaluation.episodes == 0:
+        unused = [f"evaluation.{name}" for name in ("seed", "epsilon", "video")]
+        yield unused, "evaluation.episodes=0 turns evaluation off"
+    if config.evaluation.score != ESTIMATE:
+        yield ["evaluation.gamma", "evaluation.updates"], f"it is for evaluation.score={ESTIMATE}"
+    if config.logger.kind not in ("mlflow", "none"):
+        yield ["logger.tracking_uri"], "it is for logger=mlflow"
+
+    optimizers, networks = parts_of(config.agent, OptimizerConfig), parts_of(config.agent, NetworkConfig)
+    if all(optimizer.schedule == "constant" for optimizer in optimizers):
+        fix = "optimizer.schedule is constant. Set it to linear or cosine"
+        yield ["optimizer.schedule_opts", "optimizer.final_lr_scale"], fix
+    if not any(network.kind != "atari_cnn" and network._target_ is None for network in networks):
+        sections = ("network", "critic.q_config", "actor.policy_config")
+        yield (
+            [f"{section}.{name}" for section in sections for name in _MLP],
+            "no part of this agent is the built-in MLP",
+        )
+    if not any(network.batch_renorm for network in networks):
+        yield ["network.renorm_warmup"], "it is for network.batch_renorm=true"
+    if all(network.kind == "simba" for network in networks):
+        yield ["network.layer_norm"], "network=simba always normalises"
+    if not any(network.kind == "atari_cnn" for network in networks):
+        yield ["network.skip_linear"], "it is for network=atari_cnn"
+    if not any(network.kind in ("cnn", "auto") and network._target_ is None for network in networks):
+        yield ["network.image_features", "network.random_shift"], "it is for network=cnn"
+    if all(network.memory == "none" for network in networks):
+        yield ["network.memory_size", "agent.sequence_length"], "network.memory is not set"
+    for limit in parts_of(config.agent, ActionLimit):
+        if limit.kind == "clamp":
+            yield ["actor.action_limit.action_scale"], "it is for actor.action_limit=tanh"
+        elif limit.action_scale is not None:
+            bounds = ["actor.action_limit.action_min", "actor.action_limit.action_max"]
+            yield bounds, "actor.action_limit.action_scale takes its place"
+
+
+def _variants(raw: Raw) -> Raw:
+    """The config's sections with nothing in them but what chooses their fields."""
+    sections = {name: section for name, section in raw.items() if isinstance(section, dict)}
+    return {name: {k: v for k, v in section.items() if k == "kind"} for name, section in sections.items()}

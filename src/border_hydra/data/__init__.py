@@ -1,1 +1,0 @@
-"""Replay buffers, dataset readers and the dataset writer."""

@@ -1,0 +1,1 @@
+"""Loading offline data as transitions, and collecting new datasets."""

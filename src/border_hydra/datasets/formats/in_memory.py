@@ -1,0 +1,65 @@
+"""A dataset that came from Python: a dictionary of arrays, or a DataFrame."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from border_hydra.datasets.tables.columns import Column
+from border_hydra.datasets.tables.table import Table
+from border_hydra.datasets.tables.text import NO_VALUE, Text
+from border_hydra.errors import InputError
+
+
+@dataclass(frozen=True)
+class InMemory:
+    name: str
+    columns: Any  # a mapping, or something with `columns` and `[]`
+
+    def __str__(self) -> str:
+        return self.name
+
+    def table(self) -> Table:
+        columns, is_frame = self.columns, not isinstance(self.columns, Mapping)
+        keys = list(getattr(columns, "column_names", columns.columns) if is_frame else columns)
+        by_name = {str(key): key for key in keys}
+
+        def groups() -> dict[str, Table]:
+            nested = (key for key in keys if not is_frame and isinstance(columns[key], Mapping))
+            return {str(key): InMemory(f"{self}, group {key}", columns[key]).table() for key in nested}
+
+        def read(name: str, _: bool) -> Any:
+            return _arrays(Column(self.name, name, columns[by_name[name]]))
+
+        return Table(self.name, [str(key) for key in keys], read, flat=is_frame, groups=groups)
+
+
+def _arrays(column: Column) -> Any:
+    values = column.values
+    if isinstance(values, Mapping):
+        return {
+            key: _arrays(Column(column.where, f"{column.name}/{key}", part)) for key, part in values.items()
+        }
+    if hasattr(values, "isna") and (gaps := np.asarray(values.isna())).any():
+        raise column.error(NO_VALUE, int(np.argwhere(gaps)[0, 0]))
+    if str(getattr(values, "dtype", "")) == "category":
+        return Text.of(np.asarray(values).astype(str), declared=True)
+    try:
+        array = np.asarray(values)
+        if array.dtype != object or not array.size:
+            return array
+        cells = array.tolist()
+        if gap := [row for row, cell in enumerate(cells) if cell is None][:1]:
+            raise column.error(NO_VALUE, gap[0])
+        if isinstance(cells[0], Mapping):  # a cell holds a whole observation
+            parts = {key: [cell[key] for cell in cells] for key in cells[0]}
+            return _arrays(Column(column.where, column.name, parts))
+        array = np.array(cells)
+    except InputError:
+        raise
+    except (TypeError, ValueError, KeyError, RuntimeError) as error:
+        raise column.error(f"is not one array ({error}). Give every row the same shape.") from error
+    if array.ndim == 1 and array.dtype.kind in "OU":  # text, or what prints as a time, a number or an id
+        return Text.of(array.astype(str))
+    return array

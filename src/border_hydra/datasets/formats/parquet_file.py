@@ -1,0 +1,85 @@
+"""Parquet files, read a column at a time, so that the whole table is never in memory beside the result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from border_hydra.datasets.tables.columns import Column
+from border_hydra.datasets.tables.table import Table
+from border_hydra.datasets.tables.text import NO_VALUE, Refusal, Text, joined
+from border_hydra.errors import InputError, require
+
+_BATCH_ROWS = 2**16
+
+
+def read_parquet(path: Path) -> Table:
+    arrow, parquet = (require(name, "datasets", f"Reading {path}") for name in ("pyarrow", "pyarrow.parquet"))
+
+    @contextmanager
+    def opened() -> Iterator[Any]:
+        try:
+            with parquet.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=2**20) as file:
+                yield file
+        except (OSError, arrow.ArrowException) as error:
+            raise InputError(f"{path} cannot be read as Parquet: {error}. Fetch the file again.") from error
+
+    def read(name: str, _: bool) -> Any:
+        column, pieces, start = Column(str(path), name, None), [], 0
+
+        def refuse(problem: str, row: int) -> InputError:
+            return column.error(problem, start + row)
+
+        with opened() as file:
+            for batch in file.iter_batches(_BATCH_ROWS, columns=[name], use_threads=False):
+                pieces.append(_converted(batch.column(name), refuse))
+                start += len(batch)
+        try:
+            return joined(pieces) if pieces else np.empty(0)
+        except ValueError as error:
+            raise column.error("holds lists of several lengths. Give every row the same number.") from error
+        finally:
+            pieces.clear()
+            arrow.default_memory_pool().release_unused()
+
+    metadata = None
+    with opened() as file:
+        metadata, names = file.metadata, file.schema_arrow.names
+    return Table(str(path), names, read, flat=True, file_rows=[metadata.num_rows])
+
+
+def _converted(cells: Any, refuse: Refusal) -> Any:
+    from pyarrow import types
+
+    kind = cells.type
+    if cells.null_count:
+        raise refuse(NO_VALUE, cells.is_null().index(True).as_py())
+    if types.is_struct(kind):
+        return {
+            field.name: _converted(part, refuse) for field, part in zip(kind, cells.flatten(), strict=True)
+        }
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        return _lists(cells, refuse)
+    if declared := types.is_dictionary(kind):
+        cells = cells.dictionary_decode()  # which drops the categories that no row has
+    if "string" in str(cells.type):
+        coded = cells.dictionary_encode()
+        return Text.tidied(coded.indices.to_numpy(), coded.dictionary.to_pylist(), declared)
+    values = (cells.cast("float64") if types.is_decimal(kind) else cells).to_numpy(zero_copy_only=False)
+    return values if values.dtype != object else Text.of(values.astype(str))  # a UUID, for one
+
+
+def _lists(cells: Any, refuse: Refusal) -> Any:
+    from pyarrow import compute
+
+    lengths = compute.list_value_length(cells).to_numpy()
+    width = int(lengths[0])
+    if (odd := np.flatnonzero((lengths != width) | (lengths == 0))).size:
+        found = lengths[odd[0]]
+        raise refuse(f"holds {found} values, and others {width}." if found else NO_VALUE, int(odd[0]))
+    values = _converted(cells.flatten(), lambda problem, row: refuse(problem, row // width))
+    if not isinstance(values, np.ndarray):
+        raise refuse("holds a list of something other than numbers. Give each part a column.", 0)
+    return values.reshape(len(cells), width, *values.shape[1:])

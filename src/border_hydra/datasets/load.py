@@ -1,0 +1,240 @@
+"""From `dataset.*` to transitions that are ready for training."""
+
+import hashlib
+import logging
+import math
+import re
+import zlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from border_hydra import supplied
+from border_hydra.config.run import ColumnsConfig, DatasetConfig, EnvConfig
+from border_hydra.datasets.formats.array_file import check_self_contained
+from border_hydra.datasets.formats.files import logs_in
+from border_hydra.datasets.formats.in_memory import InMemory
+from border_hydra.datasets.formats.minari_atari import check_frame_skip
+from border_hydra.datasets.formats.minari_env import dataset_env
+from border_hydra.datasets.formats.minari_reader import HDF5_FILE, MinariFolder, find_local, holds_minari
+from border_hydra.datasets.inferred_spaces import infer_spaces
+from border_hydra.datasets.masks import held_actions, with_masks, within_held
+from border_hydra.datasets.moments import Moments
+from border_hydra.datasets.tables.table_file import read_table
+from border_hydra.datasets.transitions import Transitions, concatenate
+from border_hydra.envs.build import make_env
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError, did_you_mean
+
+log = logging.getLogger("border_hydra")
+
+MINARI_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
+HOLDOUT_SEED = 0  # not the run's: every seed and every job of a sweep is judged on the same episodes
+
+Source = MinariFolder | Path | InMemory
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    env: EnvConfig | None
+    spaces: Spaces | None
+    reference: tuple[float, float] | None  # the returns that score 0 and 100
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Transitions
+    held_out: Transitions | None
+    spaces: Spaces
+    fingerprint: str
+    _returns: dict[float, Moments] = field(default_factory=dict)
+
+    @cached_property
+    def obs_moments(self) -> Moments:
+        return Moments.of(self.train.obs)
+
+    def return_moments(self, gamma: float) -> Moments:
+        """Of the training rows' discounted returns. A pack's members ask for the same ones."""
+        if gamma not in self._returns:
+            self._returns[gamma] = Moments.of(self.train.returns_to_go(gamma))
+        return self._returns[gamma]
+
+
+def describe_dataset(config: DatasetConfig, trust: bool, *, want_env: bool = True) -> DatasetInfo:
+    """What the metadata says, from the first source that says it. No transition is read.
+
+    Pass `want_env=False` when the run has an `env.id`: a dataset's unused environment needs no trust.
+    """
+    check_trusted_files(config, trust)
+    folders = [source for source in _find_sources(config) if isinstance(source, MinariFolder)]
+    env = _first_env(folders, trust) if want_env else None
+    return DatasetInfo(env, _recorded_spaces(folders), _reference(config, folders))
+
+
+def check_trusted_files(config: DatasetConfig, trust: bool) -> None:
+    """Without trust, reading the dataset must read no other file."""
+    for source in () if trust else _find_sources(config):
+        path = source.path / HDF5_FILE if isinstance(source, MinariFolder) else source
+        if isinstance(path, Path) and path.is_file():
+            check_self_contained(path)
+
+
+def load_dataset(config: DatasetConfig, spaces: Spaces | None, env: EnvConfig | None = None) -> Dataset:
+    """Read, check and split. `env` gives the time limit to a file that marks no timeouts."""
+    sources = _find_sources(config)
+    spaces = spaces or spaces_without_env(config)
+    if config.columns != ColumnsConfig() and all(isinstance(source, MinariFolder) for source in sources):
+        log.info("dataset.columns has no effect: a Minari dataset names its own.")
+    whole = concatenate([_read(source, config.columns, spaces, env) for source in sources])
+    fingerprint = _fingerprint(whole)
+    _rescale_rewards(whole.reward, config)
+    train, held_out = _hold_out(whole, config.holdout)
+    return _masked(Dataset(train, held_out, spaces, fingerprint))
+
+
+def kept_to_its_actions(dataset: Dataset) -> Dataset:
+    """With spaces and masks that rule out the discrete actions that no training row takes."""
+    held = held_actions(dataset.train, dataset.spaces)
+    return _masked(replace(dataset, spaces=dataset.spaces.but(held=held)))
+
+
+def _masked(dataset: Dataset) -> Dataset:
+    if not dataset.spaces.held:
+        return dataset
+    train, held_out = dataset.train, dataset.held_out
+    return replace(
+        dataset,
+        train=within_held(train, dataset.spaces),
+        held_out=held_out and within_held(held_out, dataset.spaces),
+    )
+
+
+def _find_sources(config: DatasetConfig) -> list[Source]:
+    names = [config.source] if isinstance(config.source, str) else list(config.source or ())
+    if not names or not all(names):
+        raise InputError("dataset.source is empty. Give a Minari id, a folder or a file.")
+    try:
+        return [_find_source(name) for name in names]
+    except OSError as error:
+        raise InputError(f"dataset.source cannot be opened: {error}.") from error
+
+
+def _find_source(name: str) -> Source:
+    if supplied.is_supplied(name):
+        return InMemory(name, supplied.find("dataset", name))
+    path = Path(name).expanduser()
+    if path.name in (HDF5_FILE, "metadata.json") and holds_minari(path.parent):
+        return MinariFolder(path.parent)
+    if path.is_file():
+        return path
+    for folder in (path / "data", path):
+        if holds_minari(folder):
+            return MinariFolder(folder)
+    if path.is_dir():
+        if logs_in(path):
+            return path
+        raise InputError(
+            f"dataset.source={name} is a folder with no data/metadata.json, as Minari's have, and no CSV, "
+            "TSV or Parquet file. Name HDF5 or NPZ files one by one: dataset.source=[A,B,...]. "
+            "`border-hydra collect` makes a dataset from a run."
+        )
+    if MINARI_ID.fullmatch(name):
+        return find_local(name)
+    nearest = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
+    raise InputError(
+        f"dataset.source={name} does not exist.{nearest} Give a data file, a folder or a Minari id (NAME-v0)."
+    )
+
+
+def _first_env(folders: list[MinariFolder], trust: bool) -> EnvConfig | None:
+    for folder in folders:
+        with folder.refusing_damage():
+            if env := dataset_env(folder.metadata, folder.metadata_path, trust):
+                return env
+    return None
+
+
+def _recorded_spaces(folders: list[MinariFolder]) -> Spaces | None:
+    return next((Spaces(*pair) for folder in folders if (pair := folder.gym_spaces())), None)
+
+
+def spaces_without_env(config: DatasetConfig, compact: bool = False) -> Spaces:
+    sources = _find_sources(config)
+    folders = [source for source in sources if isinstance(source, MinariFolder)]
+    if recorded := _recorded_spaces(folders):
+        return recorded
+    if folders:
+        raise InputError(f"{folders[0].metadata_path} records no spaces. Give the environment with env.id.")
+    tables = [source for source in sources if not isinstance(source, MinariFolder)]
+    return infer_spaces(tables, config.columns, compact)
+
+
+def _reference(config: DatasetConfig, folders: list[MinariFolder]) -> tuple[float, float] | None:
+    recorded = next((pair for folder in folders if None not in (pair := folder.reference())), (None, None))
+    low = recorded[0] if config.ref_min_score is None else config.ref_min_score
+    high = recorded[1] if config.ref_max_score is None else config.ref_max_score
+    if low is None and high is None:
+        return None
+    if low is None or high is None or not 0 < high - low < math.inf:
+        raise InputError(
+            f"The reference scores are {low} and {high}. Set dataset.ref_min_score and "
+            "dataset.ref_max_score, the first below the second."
+        )
+    return low, high
+
+
+def _read(source: Source, columns: ColumnsConfig, spaces: Spaces, env: EnvConfig | None) -> Transitions:
+    if isinstance(source, MinariFolder):
+        path, data = str(source.path), source.read(spaces)
+        if env is not None and env.id is not None:
+            with source.refusing_damage():
+                check_frame_skip(source.metadata, env, path)
+    else:
+        path, data = str(source), read_table(source, columns, spaces, lambda: _time_limit(env))
+    if spaces.actions.kind == "continuous":
+        outside = (data.action < spaces.action_low) | (data.action > spaces.action_high)
+        if outside.any():
+            count = np.count_nonzero(outside.any(axis=1))
+            log.warning("%s: %d of %d actions are outside %s.", path, count, len(data), spaces.action)
+    return with_masks(data, spaces, path) if spaces.masks else data
+
+
+def _time_limit(config: EnvConfig | None) -> int | None:
+    if config is None:
+        return None
+    limit = config.max_episode_steps
+    if limit is None and config.id is not None:
+        with make_env(config) as env:
+            limit = env.spec.max_episode_steps if env.spec else None
+    return math.ceil(limit / config.action_repeat) if limit else None
+
+
+def _fingerprint(data: Transitions) -> str:
+    """Of the content alone, so a dataset may move or change format. CRC-32 keeps up with the disk."""
+    sums = [(array.shape, zlib.crc32(array.data)) for array in data.arrays()]
+    return hashlib.sha256(repr(sums).encode()).hexdigest()[:32]
+
+
+def _rescale_rewards(reward: np.ndarray, config: DatasetConfig) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        reward[:] = reward.astype(np.float64) * config.reward_scale + config.reward_shift
+    if not np.isfinite(reward).all():
+        raise InputError(
+            f"dataset.reward_scale={config.reward_scale} and dataset.reward_shift={config.reward_shift} "
+            "take rewards beyond float32. Choose smaller values."
+        )
+
+
+def _hold_out(data: Transitions, share: float) -> tuple[Transitions, Transitions | None]:
+    if share == 0:
+        return data, None
+    lengths = np.diff(np.flatnonzero(data.truncated), prepend=-1)
+    if len(lengths) == 1:
+        log.warning("dataset.holdout=%s holds nothing out: the dataset is a single episode.", share)
+        return data, None
+    count = min(max(1, round(share * len(lengths))), len(lengths) - 1)
+    held = np.repeat(np.random.default_rng(HOLDOUT_SEED).permutation(len(lengths)) < count, lengths)
+    held_out = data.select(held)
+    return data.compact(~held), held_out

@@ -1,0 +1,40 @@
+"""The mean, variance and extremes of each column of some values, in doubles."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from border_hydra.datasets.transitions import blocks
+
+
+class Moments(NamedTuple):
+    size: float
+    mean: np.ndarray
+    var: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Moments":
+        """A column of equal float32 values has a variance of exactly 0, as doubles hold their sum."""
+        return functools.reduce(cls.merged, (cls._of_block(values[rows]) for rows in blocks(values)))
+
+    @classmethod
+    def _of_block(cls, values: np.ndarray) -> "Moments":
+        values, size = values.astype(np.float64), len(values)
+        mean = values.sum(0) / size
+        return cls(size, mean, np.square(values - mean).sum(0) / size, values.min(0), values.max(0))
+
+    def merged(self, other: "Moments") -> "Moments":
+        """By the formula of Chan et al. (1979) for the variance of two samples together."""
+        if not self.size:
+            return other
+        share, gap = other.size / (self.size + other.size), other.mean - self.mean
+        return Moments(
+            self.size + other.size,
+            self.mean + share * gap,
+            self.var + share * (other.var - self.var + (1 - share) * gap**2),
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )

@@ -1,0 +1,168 @@
+"""Which columns of a table fill which role: by `dataset.columns`, or by their usual names."""
+
+import difflib
+import re
+from collections.abc import Collection, Sequence
+
+from border_hydra.config.run import ColumnsConfig
+from border_hydra.datasets.tables.table import Table
+from border_hydra.envs.spaces.labels import tidy
+from border_hydra.errors import InputError, did_you_mean
+
+Chosen = dict[str, tuple[str, ...]]
+
+# Of two spellings in one file, the earlier is read.
+SPELLINGS = {
+    "obs": ("observations", "observation", "obs", "states", "state"),
+    "action": ("actions", "action", "acts", "act"),
+    "reward": ("rewards", "reward", "rews", "rew"),
+    "next_obs": ("next_observations", "next_observation", "next_obs", "next_states", "next_state"),
+    "terminated": ("terminals", "terminal", "terminations", "termination", "terminated"),
+    "truncated": ("timeouts", "timeout", "truncations", "truncation", "truncated"),
+    "done": ("dones", "done"),
+}
+ORDERING = {
+    "episode": ("episode", "episodes", "episode_id", "episode_ids", "episode_index", "trajectory_id"),
+    "step": ("step", "timestep", "time_step", "step_id", "step_index"),
+    "start": ("episode_starts", "episode_start", "is_first"),
+}
+KEYS = {
+    "obs": "observations",
+    "action": "actions",
+    "reward": "rewards",
+    "terminated": "terminals",
+    "truncated": "timeouts",
+    "episode": "episode",
+    "step": "step",
+}
+FLAGS = ("terminated", "truncated", "done")
+_ROLES = {word: role for role, words in SPELLINGS.items() for word in words}
+# Other tools' names, with only their letters and digits: RLlib's new_obs, Gym's TimeLimit.truncated.
+_STEMS = {
+    "next_obs": r"(next|new)(obs|state)|(obs|observation|state)s?(next|2|tp1)$",
+    "truncated": r"trunc|timeout|timelimit",
+    "terminated": r"termin(?!al(obs|state))|^terms?$",
+    "done": r"done",
+}
+# These may be measurements, such as a temperature, so they order nothing unless they are named.
+_TIMES = ("time", "timestamp", "datetime", "date", "t", "steps", "timesteps")
+_SHOWN = 30
+
+
+def named(table: Table, *words: str) -> str | None:
+    """The table's name for the first of these that it has. Case counts only where it tells two apart."""
+    for word in words:
+        alike = [name for name in table.names if tidy(name).lower() == tidy(word).lower()]
+        found = [name for name in alike if name == word] or alike
+        if len(found) > 1 and table.flat:
+            raise InputError(f"{table.where}: {len(found)} columns are called '{word}'. Rename all but one.")
+        if found:
+            return found[-1]
+    return None
+
+
+def given(config: ColumnsConfig) -> Chosen:
+    names = {role: getattr(config, key) for role, key in KEYS.items()}
+    return {role: (name,) if isinstance(name, str) else name for role, name in names.items() if name}
+
+
+def choose(table: Table, config: ColumnsConfig) -> Chosen:
+    """The names to read for each role that the table fills."""
+    chosen = {role: tuple(_needed(table, role, name) for name in own) for role, own in given(config).items()}
+    taken = {name for names in chosen.values() for name in names}
+    for role, words in SPELLINGS.items():
+        if role not in chosen and (names := _usual(table, role, words)) and taken.isdisjoint(names):
+            chosen[role] = names
+    for role in ("obs", "action", "reward"):
+        if role not in chosen:
+            raise missing(table, role)
+    _pair_next(table, chosen)
+    # Arrays that flag their ends have always been read in their order, whatever else the file holds.
+    if not (table.arrays and chosen.keys() & {"terminated", "done"}) or "episode" in chosen:
+        for role, words in ORDERING.items():
+            # With no ids, a step that restarts cannot order the rows.
+            usable = {"step": "episode" in chosen, "start": "episode" not in chosen}.get(role, True)
+            if usable and role not in chosen and (name := named(table, *words)):
+                chosen[role] = (name,)
+    return chosen
+
+
+def missing(table: Table, role: str, other: str = "", advice: str = "") -> InputError:
+    usual, *others = words = (*SPELLINGS[role], *SPELLINGS.get(other, ()))
+    example = "[NAME,NAME,...]" if role == "obs" else "NAME"
+    hint = table.find_header(words) or f" Name it with dataset.columns.{KEYS[role]}={example}{advice}."
+    return InputError(
+        f"{table.where}: column '{usual}' is missing (it may also be called {', '.join(others)}).{hint} "
+        f"The file has: {_listing(table.names)}."
+    )
+
+
+def unread(table: Table, chosen: Chosen) -> list[str]:
+    """A warning for each column that was probably meant to be read."""
+    taken, filled = {name for names in chosen.values() for name in names}, set(chosen)
+    if {"terminated", "truncated"} <= filled:
+        filled.add("done")  # it would add nothing
+    spare = sorted((name for name in table.names if name not in taken), key=len, reverse=True)
+    advice = {
+        name: f"If it means '{SPELLINGS[role][0]}', rename it so."
+        for role, name in {_likely_role(name): name for name in spare}.items()
+        if role and role not in filled
+    }
+    if "next_obs" not in chosen and (some := [name for own in chosen["obs"] if (name := _next(table, own))]):
+        advice[some[0]] = "Every column of the observation needs its next value, or none is used."
+    if "episode" not in chosen and (name := named(table, *ORDERING["episode"])):
+        advice[name] = f"If it tells episodes apart, set dataset.columns.episode={name}."
+    times = (named(table, word) for word in (*ORDERING["step"], *_TIMES))
+    unsorted = "step" not in chosen and (table.flat or "episode" in chosen)
+    if unsorted and (name := next((name for name in times if name in spare), None)):
+        advice[name] = f"Rows are taken in the file's order. To sort them, set dataset.columns.step={name}."
+    return [f"{table.where}: column '{name}' is not read. {text}" for name, text in advice.items()]
+
+
+def _needed(table: Table, role: str, name: str) -> str:
+    if found := named(table, name):
+        return found
+    hint = table.find_header([name]) or did_you_mean(name, table.names)
+    raise InputError(
+        f"{table.where}: column '{name}' is missing, which dataset.columns.{KEYS[role]} names.{hint} "
+        f"The file has: {_listing(table.names)}."
+    )
+
+
+def _usual(table: Table, role: str, words: Sequence[str]) -> tuple[str, ...]:
+    """One column of such a name, or in a flat table a numbered set: obs_0, obs_1 and so on."""
+    countable = table.names if table.flat and role in ("obs", "action", "next_obs") else ()
+    for word in words:
+        if name := named(table, word):
+            return (name,)
+        matches = (re.fullmatch(rf"{word}[_.]?(\d+)", name, re.IGNORECASE) for name in countable)
+        if numbered := sorted((int(match[1]), match[0]) for match in matches if match):
+            return tuple(_needed(table, role, name) for _, name in numbered)
+    return ()
+
+
+def _pair_next(table: Table, chosen: Chosen) -> None:
+    """Next observations are those of the chosen columns, which a usual name need not be."""
+    obs, usual = chosen["obs"], _usual(table, "obs", SPELLINGS["obs"])
+    if obs == usual and ("next_obs" in chosen or table.arrays):
+        return
+    if len(paired := tuple(name for own in obs if (name := _next(table, own)))) == len(obs):
+        chosen["next_obs"] = paired
+    elif usual or len(obs) > 1:
+        chosen.pop("next_obs", None)
+
+
+def _next(table: Table, name: str) -> str | None:
+    return named(table, f"next_{name}", f"{name}_next")
+
+
+def _listing(names: Collection[str]) -> str:
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return ", ".join(name[:60] for name in list(names)[:_SHOWN]) + more or "nothing"
+
+
+def _likely_role(name: str) -> str | None:
+    bare = re.sub(r"[\W_]", "", name.lower())
+    if role := next((role for role, stem in _STEMS.items() if re.search(stem, bare)), None):
+        return role
+    return next((_ROLES[word] for word in difflib.get_close_matches(bare, _ROLES, 1, cutoff=0.8)), None)

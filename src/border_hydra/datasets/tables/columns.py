@@ -1,0 +1,254 @@
+"""A dataset's column, checked against a space and encoded. Every refusal names file, column and row."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from border_hydra.datasets.tables.table import Place
+from border_hydra.datasets.tables.text import Text
+from border_hydra.datasets.transitions import blocks
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.labels import Labels
+from border_hydra.errors import InputError
+
+log = logging.getLogger("border_hydra")
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Column:
+    where: str  # the file, and for Minari the episode
+    name: str
+    values: Any  # an array, `Text` or an unread HDF5 dataset; or a dict or tuple of these, nested at will
+    place: Place | None = None
+    listed: tuple[str, ...] = ()  # the names of the table's columns, if it is several of them side by side
+
+    def located(self, row: int) -> tuple[str, str]:
+        return self.place(row) if self.place else (self.where, f"row {row}")
+
+    def error(self, problem: str, row: int | None = None) -> InputError:
+        if row is None:
+            return InputError(f"{self.where}: column '{self.name}' {problem}")
+        where, at = self.located(row)
+        return InputError(f"{where}: column '{self.name}', {at} {problem}")
+
+    def parts(self) -> dict[str, "Column"]:
+        """The columns directly below a dictionary or tuple; none below an array."""
+        if isinstance(self.values, dict):
+            named = {str(key).removeprefix("_index_"): part for key, part in self.values.items()}
+        elif isinstance(self.values, tuple):
+            named = {str(index): part for index, part in enumerate(self.values)}
+        else:
+            named = {}
+        names = self.listed or [f"{self.name}/{key}" for key in named]
+        return {
+            key: Column(self.where, name, part, self.place)
+            for name, (key, part) in zip(names, named.items(), strict=True)
+        }
+
+    def leaves(self) -> Iterator["Column"]:
+        if parts := self.parts():
+            for part in parts.values():
+                yield from part.leaves()
+        elif not getattr(self.values, "shape", None):
+            raise self.error("is not an array. Save one row for each step.")
+        else:
+            yield self
+
+    def arranged(self, keys: Sequence[str]) -> "Column":
+        """Listed columns in the order that a run's weights know, if they are the same ones."""
+        return self._only(keys) if self.listed and set(keys) == set(self.values) else self
+
+    def shown_by(self, space: gym.Space) -> "Column":
+        """Without the keys that a wrapper has dropped: all but the space's, or all but its one array."""
+        if not isinstance(self.values, dict):
+            return self
+        parts = self.parts()
+        if isinstance(space, gym.spaces.Dict):
+            if not set(keys := [str(key) for key in space.spaces]) <= parts.keys():
+                self._check_keys(keys)
+            kept = {str(key): parts[str(key)].shown_by(part).values for key, part in space.spaces.items()}
+            return replace(self._only(keys) if self.listed else self, values=kept)
+        if isinstance(space, gym.spaces.Box) and not self.listed:
+            arrays = [part for part in parts.values() if getattr(part.values, "shape", None)]
+            fitting = [part for part in arrays if part.values.shape[1:] == space.shape]
+            if len(fitting) == 1 and fitting[0].values.dtype == space.dtype:
+                return fitting[0]
+        return self
+
+    def names(self) -> set[str]:
+        """Of everything at the ends of its branches, whether it holds numbers or not."""
+        return {name for part in self.parts().values() for name in part.names()} or {self.name}
+
+    def __len__(self) -> int:
+        return len(next(self.leaves()).values)
+
+    def check_length(self, rows: int, reason: str) -> None:
+        for leaf in self.leaves():
+            if (found := len(leaf.values)) != rows:
+                raise leaf.error(
+                    f"has {found} rows, but {reason}: the lengths part at row {min(found, rows)}."
+                )
+
+    def observations(self, spaces: Spaces, places: np.ndarray | None = None) -> np.ndarray:
+        """`places` says where each row goes."""
+        out = np.empty((len(self), *spaces.obs_shape), spaces.obs_dtype)
+        return self._encode(out, places, spaces.observation, spaces.encode_obs_batch)
+
+    def actions(self, spaces: Spaces, places: np.ndarray | None = None) -> np.ndarray:
+        single = isinstance(spaces.action, gym.spaces.Discrete)
+        if single and not self.parts() and self.values.shape[1:] == (spaces.action_dim,) != (1,):
+            raise self.error(
+                f"has {spaces.action_dim} numbers in each row, which looks one-hot, but {spaces.action} "
+                "needs each action's id. Save actions.argmax(axis=1)."
+            )
+        out = np.empty((len(self), *spaces.actions.shape), spaces.actions.dtype)
+        return self._encode(out, places, spaces.action, spaces.encode_action_batch, action=True)
+
+    def rewards(self) -> np.ndarray:
+        return self.scalars().astype(np.float32)
+
+    def flags(self) -> np.ndarray:
+        values = self.scalars()
+        self._refuse((values != 0) & (values != 1), values, 0, "but a flag is 0 or 1.")
+        return values.astype(bool)
+
+    def scalars(self) -> np.ndarray:
+        if self.parts() or math.prod(self.values.shape[1:]) != 1:
+            found = "is a group" if self.parts() else f"has shape {self.values.shape}"
+            raise self.error(f"{found}, but needs one number in each row: shape (N,) or (N, 1).")
+        return self._finite_rows(slice(0, None)).reshape(-1)
+
+    def _encode(
+        self,
+        out: np.ndarray,
+        places: np.ndarray | None,
+        space: gym.Space,
+        encode: Callable[[Any], np.ndarray],
+        action: bool = False,
+    ) -> np.ndarray:
+        # Blocks follow HDF5's chunks: a compressed chunk that two blocks shared would be unpacked twice.
+        chunk_rows = max((getattr(leaf.values, "chunks", None) or (1,))[0] for leaf in self.leaves())
+        for block in blocks(out, multiple_of=chunk_rows):
+            out[block if places is None else places[block]] = encode(self._read(block, space, action))
+        return out
+
+    def _read(self, block: slice, space: gym.Space, action: bool = False) -> Any:
+        """Some rows, arranged as a batch of the space's values."""
+        parts = self.parts()
+        if isinstance(space, gym.spaces.Dict):
+            self._check_keys([str(key) for key in space.spaces])
+            return {key: parts[str(key)]._read(block, subspace) for key, subspace in space.spaces.items()}
+        if self.listed:
+            return self._side_by_side(block, space, action)
+        if isinstance(space, gym.spaces.Tuple):
+            self._check_keys([str(index) for index in range(len(space))])
+            return tuple(parts[str(i)]._read(block, subspace) for i, subspace in enumerate(space.spaces))
+        if parts:
+            raise self.error(f"has the keys {sorted(parts)}, but the environment has {space}. {_WRONG_ENV}")
+
+        shape, found = space.shape or (), self.values.shape[1:]
+        if [size for size in found if size != 1] != [size for size in shape if size != 1]:
+            raise self.error(f"has shape {found}, but the environment's is {shape}. {_WRONG_ENV}", 0)
+        if isinstance(space, Labels):
+            return self._label_places(block, space)
+        return self._within(self._finite_rows(block).reshape(-1, *shape), block, space, action)
+
+    def _side_by_side(self, block: slice, space: gym.Space, action: bool) -> Any:
+        leaves = list(self.leaves())
+        if isinstance(space, gym.spaces.Tuple) and len(space) == len(leaves):
+            return tuple(leaf._read(block, part) for leaf, part in zip(leaves, space.spaces, strict=True))
+        width = sum(math.prod(leaf.values.shape[1:]) for leaf in leaves)
+        if space.shape is None or width != math.prod(space.shape):
+            raise self.error(f"has {width} numbers in each row, but the run needs {space}. {_WRONG_COLUMNS}")
+        values = np.column_stack(
+            [leaf._finite_rows(block).reshape(block.stop - block.start, -1) for leaf in leaves]
+        )
+        return self._within(values.reshape(-1, *space.shape), block, space, action)
+
+    def _label_places(self, block: slice, space: Labels) -> np.ndarray:
+        if isinstance(self.values, Text):
+            labels, codes = self.values.labels, self.values.codes[block].reshape(-1)
+        else:
+            distinct, codes = np.unique(self._finite_rows(block).reshape(-1), return_inverse=True)
+            labels = distinct.tolist()
+        places = np.array([space.find(label) for label in labels], np.int64)[codes]
+        if places[row := int(places.argmin())] < 0:
+            problem = (
+                f"holds {labels[codes[row]]!r}, which is not in {space}. Repair it, or train from scratch."
+            )
+            raise self.error(problem, block.start + row)
+        return places
+
+    def _within(self, values: np.ndarray, block: slice, space: gym.Space, action: bool) -> np.ndarray:
+        limits = _whole_number_limits(space, action)
+        if limits is None or (isinstance(space, gym.spaces.Box) and values.dtype == np.uint8):
+            return values
+        outside = (values < limits[0]) | (values > limits[1]) | (values % 1 != 0)
+        self._refuse(outside, values, block.start, f"which is not in {space}. {_WRONG_ENV}")
+        return values.astype(space.dtype)
+
+    def _only(self, keys: Sequence[str]) -> "Column":
+        parts = self.parts()
+        return replace(
+            self, values={k: parts[k].values for k in keys}, listed=tuple(parts[k].name for k in keys)
+        )
+
+    def _check_keys(self, keys: list[str]) -> None:
+        if set(found := self.parts()) != set(keys):
+            has = f"has the keys {sorted(found)}" if found else "is one array"
+            raise self.error(f"{has}, but the environment has the keys {sorted(keys)}. {_WRONG_ENV}")
+
+    def _finite_rows(self, block: slice) -> np.ndarray:
+        if isinstance(self.values, Text):
+            label = self.values.labels[self.values.codes.flat[0]]
+            raise self.error(
+                f"holds {label!r}, but this run needs numbers there. Save it as an array of numbers.", 0
+            )
+        if self.values.dtype.kind not in "biuf":
+            raise self.error(f"holds {self.values.dtype} values. Save it as an array of numbers.")
+        try:
+            values = np.asarray(self.values[block])
+        except OSError as error:
+            raise self.error(f"cannot be read ({error}). Fetch the file again.", block.start) from error
+        # A NaN reaches both extremes and fails every comparison.
+        is_float = values.dtype.kind == "f"
+        if is_float and not -FLOAT32_MAX <= float(values.min()) <= float(values.max()) <= FLOAT32_MAX:
+            bad = ~(np.abs(values.astype(np.float64)) <= FLOAT32_MAX)
+            self._refuse(bad, values, block.start, "which is not a finite float32. Repair or remove the row.")
+        return values
+
+    def _refuse(self, bad: np.ndarray, values: np.ndarray, first_row: int, why: str) -> None:
+        if bad.any():
+            index = np.unravel_index(np.argmax(bad), bad.shape)
+            raise self.error(f"holds {values[index]}, {why}", first_row + int(index[0]))
+
+
+def warn_of_dropped_keys(whole: Column, space: gym.Space, path: str) -> None:
+    if dropped := sorted(whole.names() - whole.shown_by(space).names()):
+        log.warning(
+            "%s: the policy is not shown %s, which this run's observations lack.", path, ", ".join(dropped)
+        )
+
+
+_WRONG_ENV = "Check that env.id and every dataset.source are the same task."
+_WRONG_COLUMNS = "Check env.id and dataset.columns."
+
+
+def _whole_number_limits(space: gym.Space, action: bool) -> tuple[Any, Any] | None:
+    """The least and greatest value, for a space whose encoding would garble anything else."""
+    if isinstance(space, gym.spaces.Discrete):
+        return space.start, space.start + space.n - 1
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return space.start, space.start + space.nvec - 1
+    if isinstance(space, gym.spaces.MultiBinary) and action:  # an observation of this kind is taken as it is
+        return 0, 1
+    if isinstance(space, gym.spaces.Box) and space.dtype == np.uint8:
+        return 0, 255
+    return None

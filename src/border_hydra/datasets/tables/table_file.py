@@ -1,0 +1,78 @@
+"""From a table with a row for each step to transitions."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from border_hydra.config.run import ColumnsConfig
+from border_hydra.datasets.formats.in_memory import InMemory
+from border_hydra.datasets.tables.columns import warn_of_dropped_keys
+from border_hydra.datasets.tables.episode_ends import TimeLimit, episode_ends
+from border_hydra.datasets.tables.row_order import RowOrder, row_order
+from border_hydra.datasets.tables.steps import Steps, interpreted, open_steps
+from border_hydra.datasets.transitions import Transitions, blocks
+from border_hydra.envs.precision import check_precision, is_large
+from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
+
+log = logging.getLogger("border_hydra")
+
+
+def read_table(
+    source: Path | InMemory, config: ColumnsConfig, spaces: Spaces, time_limit: TimeLimit
+) -> Transitions:
+    with open_steps(source, config) as steps:
+        for note in steps.notes:
+            log.warning("%s", note)
+        order = row_order(steps.get("episode"), steps.get("step"))
+        reward = order.sorted(steps["reward"].rewards())
+        terminated, ended = episode_ends(steps, order, reward, time_limit)
+        obs = _observations(steps, "obs", spaces, order)
+        next_obs = _observations(steps, "next_obs", spaces, order) if "next_obs" in steps else None
+        action = steps["action"].actions(spaces, order.places)
+    del steps, order  # they hold a text file's cells
+    if next_obs is not None:
+        _mark_jumps(ended, obs, next_obs)
+        return Transitions(obs, action, reward, next_obs, terminated, ended)
+
+    next_obs = np.empty_like(obs)
+    next_obs[:-1] = obs[1:]
+    # Nothing bootstraps from a terminal step, so its own observation can stand in for the missing one.
+    np.copyto(next_obs, obs, where=terminated.reshape(-1, *[1] * (obs.ndim - 1)))
+    # A step that was cut off needs its successor, and the file does not have it.
+    cut_off = ended & ~terminated
+    if cut_off.all():
+        raise InputError(f"{source}: no row has a successor. Add a 'next_observations' column.")
+    if reward[cut_off].any() and not reward[~cut_off].any():
+        log.warning(
+            f"{source}: every reward lies on the last row of an episode that did not terminate, and such a "
+            "row is dropped for lack of a successor. Mark those rows in dataset.columns.terminals."
+        )
+    ended[:-1] |= cut_off[1:]
+    return Transitions(obs, action, reward, next_obs, terminated, ended).compact(~cut_off)
+
+
+def _observations(steps: Steps, role: str, spaces: Spaces, order: RowOrder) -> np.ndarray:
+    column = steps.readers[role]().arranged(spaces.columns)
+    if role == "obs":
+        warn_of_dropped_keys(column, spaces.observation, steps.where)
+    column = interpreted(column.shown_by(spaces.observation), role)
+    encoded = column.observations(spaces, order.places)
+    for leaf in column.leaves() if role == "obs" and len(column) else ():
+        if is_large(leaf.values[:1]) and leaf.name not in _labelled(spaces):
+            check_precision(leaf.values[:], f"{steps.where}, column '{leaf.name}'")
+    return encoded
+
+
+def _labelled(spaces: Spaces) -> set[str]:
+    """The columns that hold categories, whose ids may be large and close."""
+    return {str(leaf.path[-1]) for leaf in spaces.leaves if leaf.categories and leaf.path}
+
+
+def _mark_jumps(ended: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> None:
+    """End an episode wherever the next row does not start from this row's next observation."""
+    following = obs[1:]
+    for block in blocks(following):
+        differs = following[block] != next_obs[block]
+        ended[block] |= differs.reshape(len(differs), -1).any(axis=1)

@@ -1,0 +1,62 @@
+"""Compiles a function of one member's tensors to C++ for one thread of a CPU.
+
+`key.py` names the program, and `cache.py` has it or calls `build.py`. That traces the function into steps
+(`trace.py`), joins them into passes (`fusion.py`) and writes those out (`cpp.py`, `kernels.h`).
+"""
+
+import logging
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from border_hydra.engine.backends.native import cache
+from border_hydra.engine.backends.native.key import identify
+from border_hydra.engine.backends.native.program import Built, NativeProgram
+from border_hydra.engine.backends.native.steps import Unsupported, Varying
+from border_hydra.torch_internals import one_dnn, pytree
+
+__all__ = ["Unsupported", "Varying", "compile_members"]
+
+log = logging.getLogger("border_hydra")
+
+
+def compile_members(
+    function: Callable[[Any], dict[str, Tensor]],
+    operands: Any,
+    idle: Collection[int] = (),
+    announce: bool = False,
+) -> NativeProgram:
+    """A call of `function` on each member's rows of the operands, but for the members now in `idle`.
+
+    Operands and results have a leading axis of members, which is 1 long within the function.
+    """
+    leaves, structure = pytree.tree_flatten(operands)
+    if not leaves[0].is_cpu or torch.get_num_threads() > 1:
+        raise Unsupported("it runs on a GPU" if leaves[0].is_cuda else "it runs on several threads")
+    members = [[leaf[member : member + 1] for leaf in leaves] for member in range(len(leaves[0]))]
+    if not all(row.is_contiguous() for row in members[0]):
+        raise Unsupported("a member's tensor is not contiguous")
+
+    def flat(tensors: list[Tensor]) -> dict[str, Tensor]:
+        return function(pytree.tree_unflatten(tensors, structure))
+
+    def build() -> Built:
+        from border_hydra.engine.backends.native.build import build
+
+        again, seen = identify(flat, members[0])
+        if again != key or [each.data_ptr() for each in seen] != [each.data_ptr() for each in outside]:
+            raise Varying("it computes something else each time, as it does with np.random or a counter")
+        if announce:
+            log.info("Compiling the update. This takes a few seconds, once; compile=false skips it.")
+        built = build(flat, members[0], outside)
+        # PyTorch's kernels have met only tensors without data so far. One that fails must do so now.
+        NativeProgram(built, [[row.clone() for row in members[0]]], outside, ())()
+        return built
+
+    # oneDNN's LSTM has a workspace whose size cannot be traced. Without it, an LSTM is its products.
+    with one_dnn(False):
+        key, outside = identify(flat, members[0])
+        built = cache.fetch(key, build)
+    return NativeProgram(built, members, outside, idle)

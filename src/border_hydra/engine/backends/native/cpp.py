@@ -1,0 +1,122 @@
+"""One pass as the body of a C++ function, whose parameters point at its views."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import torch
+
+from border_hydra.engine.backends.native.fusion import Pass, squeezed
+from border_hydra.engine.backends.native.operators import C_TYPES
+from border_hydra.engine.backends.native.steps import Buffer, Loop, Product, View
+
+LANES = 16  # in the widest vector; kernels.h has the processor's own number
+PANEL = 4 * LANES  # the most columns that a product takes at a time
+_SIMD = "#pragma omp simd\n"
+
+
+class PassCode:
+    """`stored` are the buffers that outlive the pass. The others' elements stay in registers."""
+
+    def __init__(self, group: Pass, stored: Collection[Buffer]) -> None:
+        self.pointers: dict[tuple[Buffer, int], str] = {}  # by buffer and offset
+        self._stored = stored
+        head = group.steps[0]
+        loops = [step for step in group.steps if isinstance(step, Loop)]
+        if isinstance(head, Product):
+            self.body = self._product(head, loops)
+        elif loops[0].fold:
+            self.body = self._fold(loops[0])
+        else:
+            names = [f"i{axis}" for axis in range(len(loops[0].out.shape))]
+            order = _loop_order([view for view in group.views if view.buffer in stored] or group.views)
+            body = self._elements(loops, names, {})
+            self.body = _nest(order, loops[0].out.shape, body, _SIMD if group.shape else "")
+
+    def _pointer(self, view: View) -> str:
+        return self.pointers.setdefault((view.buffer, view.offset), f"p{len(self.pointers)}")
+
+    def _element(self, view: View, indices: Sequence[str]) -> str:
+        terms = [f"{index} * {stride}" for index, stride in zip(indices, view.strides, strict=True) if stride]
+        return f"{self._pointer(view)}[{' + '.join(terms) or 0}]"
+
+    def _elements(self, loops: Sequence[Loop], indices: Sequence[str], values: dict[View, str]) -> str:
+        """What the loops do at one index. `values` are elements that were computed already."""
+        lines: list[str] = []
+        written = list(values)
+
+        def declare(view: View, expression: str) -> None:
+            lines.append(f"{C_TYPES[view.buffer.dtype]} v{len(lines)} = {expression};")
+            values[view] = f"v{len(lines) - 1}"
+
+        for loop in loops:
+            for view in loop.inputs:
+                if view not in values:
+                    declare(view, self._element(view, indices))
+            declare(loop.out, loop.code.format(*(values[view] for view in loop.inputs)))
+            written.append(loop.out)
+        kept = [view for view in dict.fromkeys(written) if view.buffer in self._stored]
+        return "\n".join(lines + [f"{self._element(view, indices)} = {values[view]};" for view in kept])
+
+    def _fold(self, loop: Loop) -> str:
+        out, shape, kind = loop.out, loop.out.shape, C_TYPES[loop.out.buffer.dtype]
+        names, order = [f"i{axis}" for axis in range(len(shape))], _loop_order(loop.inputs)
+        kept = [axis for axis in order if out.strides[axis]]
+        folded = [axis for axis in order if axis not in kept]
+        target, source = self._element(out, names), self._element(loop.inputs[0], names)
+        value, first = loop.code.format(f"({kind}){source}"), "0"
+        if loop.fold != "add":
+            at_start = ["0" if axis in folded else name for axis, name in enumerate(names)]
+            first = self._element(loop.inputs[0], at_start)
+        total = "total" if order and order[-1] in folded else target
+        step = f"{total} = {loop.fold}({total}, {value});"
+        if loop.fold == "add":
+            step = f"{total} {'|=' if out.buffer.dtype == torch.bool else '+='} {value};"
+        if total == target:
+            return _nest(kept, shape, f"{target} = {first};", _SIMD) + _nest(order, shape, step, _SIMD)
+        simd = "#pragma omp simd reduction(+ : total)\n" if "+=" in step else ""
+        body = f"{kind} total = {first};\n{_nest(folded, shape, step, simd)}{target} = total;"
+        return _nest(kept, shape, body, "")
+
+    def _product(self, product: Product, loops: Sequence[Loop]) -> str:
+        """The loops finish each tile while it is in the first-level cache."""
+        a, b, out = product.a, product.b, product.out
+        indices = ["g", "(m + i)", "(n + j)"]
+        turned = [view.axes((0, 2, 1)) for view in (b, a, out)]
+        if _cycles(*turned) < _cycles(a, b, out):  # (AB)ᵀ = BᵀAᵀ
+            a, b, indices = turned[0], turned[1], ["g", "(n + j)", "(m + i)"]
+        indices = [index for index, n in zip(indices, out.shape, strict=True) if n > 1]
+        body = self._elements(loops, indices, {squeezed(out): "tile[i * PANEL + j]"})
+        sizes = ", ".join(map(str, (a.shape[1], b.shape[2], a.shape[2], *a.strides[1:], *b.strides[1:])))
+        factors = ", ".join(f"{self._pointer(view)} + g * {view.strides[0]}" for view in (a, b))
+        panel = self._pointer(View(Buffer(torch.float32, a.shape[2] * PANEL), 0, (), ()))
+        return (
+            f"for (long g = 0; g < {out.shape[0]}; g++) product<{sizes}>({factors}, {panel},\n"
+            "[=](float* tile, long m, long n, long rows, auto width) {\n"
+            f"for (long i = 0; i < rows; i++) {{\n{_SIMD}"
+            f"for (long j = 0; j < decltype(width)::value; j++) {{\n{body}\n}}\n}}\n}});\n"
+        )
+
+
+def _cycles(a: View, b: View, out: View) -> float:
+    """Roughly, with vectors along b's columns: the sums, laying b out for them, and storing the result."""
+    rows, inner, columns = *a.shape[1:], b.shape[2]
+    vectors = math.ceil(columns / LANES)
+    per_vector = 1 if b.strides[2] == 1 else 5 if b.strides[1] == 1 and inner >= LANES else LANES
+    stores = vectors if out.strides[2] == 1 and columns >= LANES else columns
+    return rows * inner * vectors / 2 + inner * vectors * per_vector + rows * stores
+
+
+def _loop_order(views: Sequence[View]) -> list[int]:
+    """Vectors run along the last axis, unless it is too short to fill one."""
+    shape = views[0].shape
+    if not shape or shape[-1] >= LANES:
+        return list(range(len(shape)))
+    inner = max(reversed(range(len(shape))), key=lambda axis: min(shape[axis], LANES))
+    return [*(axis for axis in range(len(shape)) if axis != inner), inner]
+
+
+def _nest(order: Sequence[int], shape: Sequence[int], body: str, before_last: str) -> str:
+    heads = [f"for (long i{axis} = 0; i{axis} < {shape[axis]}; i{axis}++) {{\n" for axis in order]
+    if heads:
+        heads[-1] = before_last + heads[-1]
+    return "".join(heads) + body + "\n" + "}\n" * len(heads)

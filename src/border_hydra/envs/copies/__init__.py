@@ -1,0 +1,1 @@
+"""Stepping many copies of an environment together, in this process or in workers."""

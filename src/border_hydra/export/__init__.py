@@ -1,0 +1,1 @@
+"""A policy as ONNX or as NumPy code."""

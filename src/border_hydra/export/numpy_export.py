@@ -1,0 +1,135 @@
+"""The policy as a list of NumPy steps, beside a copy of the module that runs them."""
+
+import json
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx
+
+from border_hydra.agents.core.policy import Policy
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.labels import Labels
+from border_hydra.envs.wrapper_statistics import Statistics
+from border_hydra.errors import InputError
+from border_hydra.export import numpy_policy
+from border_hydra.export.output import new_files, new_folder
+from border_hydra.export.traced_policy import TracedPolicy, quietly, trace_policy
+
+_SAME_AS = {
+    **dict.fromkeys(["view", "_unsafe_view"], "reshape"),
+    **dict.fromkeys(["mm", "bmm"], "matmul"),
+    **dict.fromkeys(["to", "_to_copy", "type_as", "clone", "contiguous", "detach", "alias"], "cast"),
+}
+_USE_ONNX = "Use --format onnx, which takes any network that can be traced."
+
+
+def export_numpy(policy: Policy, out: Path, statistics: Statistics | None = None) -> list[Path]:
+    """Write NAME.py and NAME.npz if `out` is one of the two, else a folder with policy.py and policy.npz."""
+    paired = out.suffix in (".py", ".npz")
+    module, weights = ((out if paired else out / "policy").with_suffix(end) for end in (".py", ".npz"))
+    with new_files(module, weights) if paired else new_folder(out) as staging:
+        traced = trace_policy(policy)
+        arrays, program = _translate(traced)
+        arrays |= {f"normalize_observation.{name}": values for name, values in (statistics or {}).items()}
+        np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program)))
+        try:
+            actions = numpy_policy.Policy(staging / weights.name)(**_nested_example(traced))
+        except (TypeError, ValueError) as error:  # a known operator with an option that ours lacks
+            raise InputError(f"The policy has no NumPy form: {error}. {_USE_ONNX}") from error
+        traced.check(actions, "NumPy")
+        if words := _words(traced, policy.spaces):
+            np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program | words)))
+        source = resources.files("border_hydra.interop") / "numpy_policy.py"
+        (staging / module.name).write_bytes(source.read_bytes())
+    return [module, weights]
+
+
+def _words(traced: TracedPolicy, spaces: Spaces) -> dict[str, Any]:
+    """The labels that stand for the graph's numbers, and the names of a table's columns."""
+    named = {"action": spaces.action} | {part.name: part.space for part in traced.inputs}
+    labels = {name: space.labels for name, space in named.items() if isinstance(space, Labels)}
+    return {"labels": labels, "columns": spaces.columns} if labels or spaces.columns else {}
+
+
+def _nested_example(traced: TracedPolicy) -> Any:
+    """The example's arrays, as `obs`, which is nested as an observation is, and any `mask`."""
+    root: dict[Any, Any] = {}
+    for part, array in zip(traced.inputs, traced.example, strict=False):
+        *parents, last = part.path
+        node = root
+        for key in parents:
+            node = node.setdefault(key, {})
+        node[last] = array
+    return root
+
+
+def _translate(traced: TracedPolicy) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays and the program. What does not depend on the observation is stored as its result."""
+    with quietly():  # with no decompositions, this only rewrites in-place operators as pure ones
+        module = traced.program.run_decompositions({}).module()
+    interpreter = fx.Interpreter(module, garbage_collect_values=False)
+    with torch.no_grad():
+        interpreter.run(*map(torch.from_numpy, traced.example), enable_io_processing=False)
+    outputs: Any = module.graph.output_node().args[0]
+    needed = set(outputs)
+    for node in reversed(module.graph.nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+
+    sources = module.graph.find_nodes(op="placeholder")
+    varying = set(sources)
+    arrays: dict[str, Any] = {}
+    steps = []
+
+    def encode(argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return [encode(item) for item in argument]
+        if isinstance(argument, fx.Node):
+            if argument not in varying:
+                arrays[f"_{argument.name}"] = torch.as_tensor(interpreter.env[argument]).detach().numpy()
+            return {"value": f"_{argument.name}"}
+        if argument is None or isinstance(argument, int | float | str):
+            return argument
+        raise InputError(f"The policy has no NumPy form: an operator is given {argument}. {_USE_ONNX}")
+
+    for node in module.graph.nodes:
+        if node not in needed or varying.isdisjoint(node.all_input_nodes):
+            continue
+        varying.add(node)
+        name = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
+        name = _SAME_AS.get(name, name)
+        if name not in numpy_policy.OPERATIONS:
+            raise InputError(f"The policy has no NumPy form: it uses PyTorch's {name}. {_USE_ONNX}")
+        args, kwargs = (node.args[:1], {}) if name == "cast" else (node.args, node.kwargs)
+        result = interpreter.env[node]
+        steps.append(
+            {
+                "value": f"_{node.name}",
+                "op": name,
+                "args": encode(args),
+                "kwargs": {key: encode(argument) for key, argument in kwargs.items()},
+                "dtype": str(result.dtype).removeprefix("torch.") if isinstance(result, Tensor) else None,
+            }
+        )
+
+    inputs = [
+        {
+            "value": f"_{node.name}",
+            "name": part.name,
+            "path": part.path,
+            "shape": part.shape,
+            "dtype": part.dtype,
+            "categories": part.categories,
+        }
+        for node, part in zip(sources, traced.inputs, strict=False)
+    ]
+    action, *renewed = (output["value"] for output in encode(outputs))
+    blanks = traced.example[len(inputs) :]
+    state = [
+        {"value": f"_{node.name}", "next": value, "shape": blank.shape[1:], "dtype": blank.dtype.name}
+        for node, value, blank in zip(sources[len(inputs) :], renewed, blanks, strict=True)
+    ]
+    return arrays, {"inputs": inputs, "state": state, "steps": steps, "output": action}

@@ -1,0 +1,216 @@
+"""The whole deterministic policy as one traced graph, from the environment's observation to its action."""
+
+import copy
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from torch import Tensor, nn
+
+from border_hydra.agents.core import acting
+from border_hydra.agents.core.policy import Policy
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.actions import Choices, Combination
+from border_hydra.envs.spaces.observations import MASK_KEY
+from border_hydra.envs.wrapper_statistics import Normalizer
+from border_hydra.errors import InputError
+
+NO_ACTION = torch.iinfo(torch.int64).min
+EXAMPLE_ROWS = 3  # tracing would take a batch size of 1 for a constant
+
+
+class Input(NamedTuple):
+    """One array of an observation: the whole of it, or an entry of a dictionary or tuple. Or the mask."""
+
+    path: tuple[Any, ...]
+    space: gym.Space
+    dtype: str
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.path))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(int, self.space.shape or ()))
+
+    @property
+    def categories(self) -> tuple[list[int], list[int]] | None:
+        """For each entry of a discrete observation, its first value and the one past its last."""
+        if not isinstance(space := self.space, Discrete | MultiDiscrete):
+            return None
+        start = np.ravel(space.start)
+        return start.tolist(), (
+            start + np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
+        ).tolist()
+
+
+class TracedPolicy(NamedTuple):
+    program: torch.export.ExportedProgram
+    inputs: list[Input]
+    state: list[str]  # the acting state, which follows the inputs and, renewed, the action
+    example: list[np.ndarray]  # a few observations, one array per input, and then a blank state
+    expected: np.ndarray  # the untraced policy's actions for them
+
+    def check(self, actions: np.ndarray, what: str) -> None:
+        """Refuse an export that acts differently on the example, as one of an impure `act` would."""
+        # Loose: this looks for a wrong graph, and samples of a wide space magnify rounding.
+        if actions.shape != self.expected.shape or not np.allclose(actions, self.expected, 1e-3, 1e-3):
+            raise InputError(
+                f"The {what} export does not act as the agent does, so it was not written. "
+                "The weights must be finite, and `act` must depend on them and the observation alone."
+            )
+
+
+def trace_policy(deployed: Policy, marks_invalid: bool = False) -> TracedPolicy:
+    """With `marks_invalid`, a row that has no action gets NaN, or `NO_ACTION` where actions are integers."""
+    agent, inputs = deployed.agent, list(_inputs(deployed.spaces))
+    policy = _WholePolicy(deployed, inputs, marks_invalid).eval()
+    state = agent.data_spec().state
+    example = [*map(_samples, inputs), *(field.zeros(EXAMPLE_ROWS) for field in state.values())]
+    tensors = [torch.from_numpy(array) for array in example]
+    batch = torch.export.Dim.DYNAMIC
+    with torch.no_grad(), quietly():
+        expected = policy(tensors)[0].numpy()
+        try:
+            program = torch.export.export(policy, (tensors,), dynamic_shapes=([{0: batch}] * len(tensors),))
+        except Exception as error:  # the user's code runs here, so anything can be raised
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"{type(agent).__name__}.act cannot be traced: {reason}\n"
+                "It and its networks must work at any batch size, and must not branch on a tensor's value "
+                "or call .item() or .numpy()."
+            ) from error
+    return TracedPolicy(program, inputs, list(state), example, expected)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Torch's exporters print half-traced graphs, and warn of packages that no policy needs."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def _inputs(spaces: Spaces) -> Iterator[Input]:
+    for leaf in spaces.leaves:
+        dtype = "int64" if leaf.categories else "uint8" if spaces.pixels else "float32"
+        yield Input(("obs", *leaf.path), leaf.space, dtype)
+    if spaces.masks not in (None, "observation"):
+        yield Input(("mask",), MultiBinary(sum(spaces.options.sizes)), "bool")
+
+
+def _samples(part: Input) -> np.ndarray:
+    shape = (EXAMPLE_ROWS, *part.shape)
+    if part.dtype == "float32":  # not the space's own samples: its bounds may be as wide as float32
+        return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+    if part.name == "mask":  # every second flag, so that each row allows something
+        return np.add.outer(np.arange(EXAMPLE_ROWS), np.arange(part.shape[0])) % min(2, part.shape[0]) == 0
+    space = copy.deepcopy(part.space)
+    space.seed(0)
+    return np.array([space.sample() for _ in range(EXAMPLE_ROWS)], part.dtype).reshape(shape)
+
+
+class _WholePolicy(nn.Module):
+    """`Spaces.encode_obs_batch`, `Agent.act` and `Spaces.decode_action`, all in torch."""
+
+    def __init__(self, policy: Policy, inputs: list[Input], marks_invalid: bool) -> None:
+        super().__init__()
+        self.agent = agent = policy.agent
+        self.spaces = spaces = policy.spaces
+        self.normalizer, self.marks_invalid = policy.normalizer, marks_invalid
+        self.inputs = inputs[: len(spaces.leaves)]
+        self.state_from = len(inputs)
+        self.spec = agent.data_spec()
+
+    def forward(self, arrays: list[Tensor]) -> list[Tensor]:
+        count, names = len(self.inputs), self.spec.state
+        obs = self._image(arrays[0]) if self.spaces.pixels else self._vector(arrays[:count])
+        state = dict(zip(names, arrays[self.state_from :], strict=True))
+        if self.normalizer:
+            obs = Normalizer(*(torch.tensor(each.tolist()) for each in self.normalizer))(obs)
+        action = self._decode(
+            (acted := acting.act(self.agent, self.spec, obs, state, self._mask(arrays))).action
+        )
+        if self.marks_invalid:
+            invalid = self._invalid(arrays).reshape(-1, *[1] * (action.ndim - 1))
+            action = action.masked_fill(invalid, torch.nan if action.is_floating_point() else NO_ACTION)
+        return [action, *(acted.state[name] for name in names)]
+
+    def _invalid(self, arrays: list[Tensor]) -> Tensor:
+        """For each row, whether it has a NaN, an infinity, an unknown category or an empty mask."""
+        flags = [torch.zeros(arrays[0].shape[0], 1, dtype=torch.bool)]
+        for part, array in zip(self.inputs, arrays, strict=False):
+            flat = array.reshape(-1, int(np.prod(part.shape)))
+            if part.categories:
+                start, stop = map(torch.tensor, part.categories)
+                flags.append((flat < start) | (flat >= stop))
+            elif flat.is_floating_point():
+                flags.append(~flat.isfinite())
+        if self.state_from > len(self.inputs):
+            flags.append(arrays[len(self.inputs)].float().amax(dim=1, keepdim=True) < 0.5)
+        return torch.cat(flags, 1).float().amax(dim=1) > 0.5
+
+    def _mask(self, arrays: list[Tensor]) -> Tensor | None:
+        """As `Spaces.allowed` makes it."""
+        spaces, actions = self.spaces, self.spaces.actions
+        if not spaces.masks:
+            return None
+        if spaces.masks == "observation":
+            own = (
+                array for part, array in zip(self.inputs, arrays, strict=False) if part.path[1] == MASK_KEY
+            )
+            flags = (torch.cat([array.unsqueeze(-1).flatten(1) for array in own], 1) > 0.5).float()
+        else:
+            flags = arrays[len(self.inputs)].float()
+        parts = flags.split(list(spaces.options.sizes), dim=1)
+        flags = torch.cat([part + 1 - part.amax(dim=1, keepdim=True) for part in parts], 1)
+        if isinstance(actions, Combination):
+            places = torch.tensor(actions.flags.ravel().tolist())
+            flags = flags.index_select(1, places).unflatten(1, actions.flags.shape).amin(dim=2)
+        return flags > 0.5
+
+    def _image(self, images: Tensor) -> Tensor:
+        if self.inputs[0].shape[-2:] != self.spaces.obs_shape[-2:]:  # channels come last
+            *leading, height, width, channels = range(images.dim())
+            images = images.permute(*leading, channels, height, width)
+        return images.reshape(-1, *self.spaces.obs_shape)
+
+    def _vector(self, arrays: list[Tensor]) -> Tensor:
+        columns = []
+        for part, array in zip(self.inputs, arrays, strict=True):
+            flat = array.reshape(-1, int(np.prod(part.shape)))
+            if not part.categories:
+                columns.append(flat)
+                continue
+            for i, (start, stop) in enumerate(zip(*part.categories, strict=True)):
+                columns.append((flat[:, i : i + 1] == torch.arange(start, stop)).float())
+        return torch.cat(columns, 1) if len(columns) > 1 else columns[0]
+
+    def _decode(self, action: Tensor) -> Tensor:
+        space, actions = self.spaces.action, self.spaces.actions
+        if isinstance(actions, Combination):
+            action, actions = torch.tensor(actions.options.tolist()).index_select(0, action), actions.parts
+        if isinstance(actions, Choices):
+            return (action + torch.tensor(actions.start)).reshape(-1, *space.shape or ())
+        if not isinstance(space, Box):
+            assert isinstance(space, Discrete)
+            return action + int(space.start)
+        action = action.reshape(-1, *space.shape)
+        if space.low.dtype.kind != "f":
+            action = action.round().long()
+        elif space.dtype == np.float64:  # a bound rounded to float32 can lie outside the space
+            action = action.double()
+        low, high = (torch.tensor(bound.tolist(), dtype=action.dtype) for bound in (space.low, space.high))
+        return torch.minimum(torch.maximum(action, low), high)

@@ -1,0 +1,1 @@
+"""Fitted Q evaluation: estimating a policy's return from a dataset alone."""

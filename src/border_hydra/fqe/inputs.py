@@ -1,0 +1,53 @@
+"""A dataset as the estimates see it: every observation and action as numbers of about unit size."""
+
+import numpy as np
+
+from border_hydra.datasets.transitions import Transitions, blocks
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.actions import Vector
+
+
+class Inputs:
+    def __init__(self, data: Transitions, spaces: Spaces) -> None:
+        self.data, self.actions = data, spaces.actions
+        self.starts = np.flatnonzero(np.append(True, (data.terminated | data.truncated)[:-1]))
+        self.lengths = np.diff(self.starts, append=len(data))
+        self.obs_width = data.obs.shape[1]
+        self.pair_width = self.obs_width + spaces.action_dim
+        self.width = self.pair_width + self.agreement(data.action[:1], data.action[:1]).shape[1]
+        self._obs_units = _units(data.obs)
+        self._action_units = _units(data.action) if isinstance(self.actions, Vector) else None
+
+    def obs(self, obs: np.ndarray) -> np.ndarray:
+        return (obs - self._obs_units[0]) / self._obs_units[1]
+
+    def action(self, action: np.ndarray) -> np.ndarray:
+        """Encoded actions with any leading axes. Each discrete part is one-hot."""
+        if isinstance(self.actions, Vector):
+            assert self._action_units
+            return (action - self._action_units[0]) / self._action_units[1]
+        parts = np.moveaxis(action, -1, 0) if self.actions.shape else [action]
+        hot = [
+            part[..., None] == np.arange(size) for part, size in zip(parts, self.actions.sizes, strict=True)
+        ]
+        return np.concatenate(hot, axis=-1, dtype=np.float32)
+
+    def agreement(self, action: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """For each discrete part of the action, whether it is the policy's own.
+
+        Told this, a network too small to learn each action's worth in each state still learns what the
+        policy's choices gain on average. Otherwise all policies' estimates shrink towards the data's return.
+        """
+        same = action == own
+        if isinstance(self.actions, Vector):
+            return same[..., :0]
+        return same if self.actions.shape else same[..., None]
+
+
+def _units(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A centre and a scale. A column of two values spans 1, since a rare category's deviation is tiny."""
+    mean, low, high = values.mean(axis=0, dtype=np.float64), values.min(axis=0), values.max(axis=0)
+    std = np.sqrt(sum(np.square(values[rows] - mean).sum(axis=0) for rows in blocks(values)) / len(values))
+    two = np.all([((values[rows] == low) | (values[rows] == high)).all(axis=0) for rows in blocks(values)], 0)
+    scale = np.where(two, high - low, std)
+    return mean.astype(np.float32), np.where(scale > 0, scale, 1).astype(np.float32)

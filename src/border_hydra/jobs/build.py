@@ -1,0 +1,132 @@
+"""Putting a run together. All that can refuse the user's input does so here, before anything is written."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+
+import pytorch_lightning as pl
+
+from border_hydra.engine import Engine
+from border_hydra.envs.evaluate import Evaluator
+from border_hydra.errors import InputError
+from border_hydra.jobs.folders import PackFolders
+from border_hydra.jobs.plan import Plan
+from border_hydra.jobs.result import RunResult, from_summary
+from border_hydra.jobs.start import Start
+from border_hydra.runs.folder import RunFolder
+from border_hydra.training import hardware, signals
+from border_hydra.training.callbacks.collect import Collect
+from border_hydra.training.callbacks.end import End
+from border_hydra.training.callbacks.evaluate import Evaluate
+from border_hydra.training.callbacks.progress import Progress
+from border_hydra.training.callbacks.prune import Prune
+from border_hydra.training.callbacks.records import FlushRecords, RecordAgentInfo, RecordComputeCost
+from border_hydra.training.callbacks.save import Save
+from border_hydra.training.callbacks.schedulers import StepSchedulers
+from border_hydra.training.clock import Clock
+from border_hydra.training.lightning.loader import Updates
+from border_hydra.training.lightning.trainer import make_trainer, quiet, user_callbacks
+from border_hydra.training.member import Member
+from border_hydra.training.run import Run
+from border_hydra.training.task import Task
+
+
+class BuiltRun:
+    """What `border_hydra.build` yields: fit `module` on `loader`, with `callbacks` among the Trainer's."""
+
+    def __init__(self, plan: Plan, run: Run, folders: PackFolders, evaluator: Evaluator | None) -> None:
+        users = user_callbacks(run.config.callbacks)
+        evaluate, cost, flush = Evaluate(run, evaluator), RecordComputeCost(run), FlushRecords(run)
+        save = Save(run, {"compute_cost": cost, **users}, folders.paths)
+        self._start = Start(run, plan, folders, save, evaluate.prefixes)
+        self._end = End(run, save, evaluate, flush)
+        self._plan, self._run, self._folders = plan, run, folders
+        self._signal: int | None = None
+        self.run_dir = (plan.parent or plan.jobs[plan.asked]).run_dir
+        self.module: pl.LightningModule = run.module
+        self.loader = Updates(run, bool(evaluate.prefixes))
+        self.callbacks: list[pl.Callback] = [
+            self._start,
+            self._end,
+            *([Collect(run)] if run.config.online else []),
+            RecordAgentInfo(run),
+            cost,
+            evaluate,
+            *users.values(),
+            StepSchedulers(run),
+            flush,
+            self._end.stop_members,
+            *([Prune(run, plan.oversight.judge)] if plan.oversight.judge else []),
+            save,
+            *([] if plan.oversight.quiet else [Progress(run)]),
+        ]
+
+    def trainer(self, *callbacks: pl.Callback) -> pl.Trainer:
+        """The command line's Trainer, with the config's `lightning` arguments and these further callbacks."""
+        run = self._run
+        trainer = make_trainer(run.config.lightning, [*self.callbacks, *callbacks], run.module, self.run_dir)
+        self._start.configured_trainer = trainer
+        return trainer
+
+    def fit(self) -> None:
+        """With that Trainer. Once training has begun, an error is the members' result and is not raised."""
+        with quiet():
+            trainer = self.trainer()
+            try:
+                trainer.fit(self.module, self.loader)
+            except (Exception, SystemExit):
+                if not self._folders.all_open:
+                    raise
+        if not self.fitted:
+            raise InputError(
+                f"Lightning ran no batch with lightning={self._run.config.lightning}. Raise the limit."
+            )
+
+    @property
+    def fitted(self) -> bool:
+        return self._folders.all_open
+
+    @property
+    def members(self) -> list[RunResult]:
+        if not self.fitted:
+            raise InputError("The run has no result yet. Call trainer.fit(run.module, run.loader) first.")
+        summaries = [member.summary(self._end.status) for member in self._run.members]
+        signal = self._signal or signals.requested()
+        return [
+            from_summary(path, each, signal)
+            for path, each in zip(self._folders.paths, summaries, strict=True)
+        ]
+
+    @property
+    def result(self) -> RunResult:
+        return self._plan.result(self.members)
+
+    def close(self) -> None:
+        self._signal = signals.requested()
+        self._folders.close(self._end.status)
+        for member in self._run.members:
+            del member.agent.loop
+
+
+@contextmanager
+def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
+    configs = [replace(job.config, env=task.config.env) for job in plan.jobs]  # it may be the dataset's
+    config, clock = configs[0], Clock()
+    with ExitStack() as stack:
+        folders = stack.enter_context(PackFolders(plan, task))
+        stack.enter_context(hardware.repeatable_torch(config.threads, config.cudnn_tf32))
+        wanted = hardware.wanted_device(config, task.spaces, len(configs), folders.earlier[0])
+        device = stack.enter_context(hardware.on_device(wanted))
+        members = [stack.enter_context(closing(Member(i, c, task, clock))) for i, c in enumerate(configs)]
+        for member in members if folders.position is None else ():
+            if config.init.run:
+                member.start_from(RunFolder(config.init.run), config.init.weights)
+            if task.dataset:
+                member.statistics.start_from(task.dataset)
+        compile = hardware.choose_compile(config, len(members), folders.earlier[0])
+        run = Run(members, Engine([member.agent for member in members], device, compile), task, clock)
+        evaluator = None
+        if config.env.id is not None and config.evaluation.episodes > 0:
+            evaluator = stack.enter_context(closing(Evaluator(config.env, config.evaluation, task.spaces)))
+            evaluator.open()
+        yield stack.enter_context(closing(BuiltRun(plan, run, folders, evaluator)))

@@ -1,0 +1,194 @@
+"""A pack's run folders: reading back what they hold, opening them for its members, and closing them."""
+
+import operator
+import os
+import shlex
+import time
+import uuid
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from border_hydra.config.compose.folders import ADDED_DIRS
+from border_hydra.errors import InputError
+from border_hydra.jobs.job import Job
+from border_hydra.jobs.plan import Plan
+from border_hydra.runs import checkpoints, migrate, provenance
+from border_hydra.runs.console import log
+from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.state_file import State
+from border_hydra.runs.status import date_of
+from border_hydra.runs.trackers import make_tracker, run_name
+from border_hydra.training.hardware import how_compiled
+from border_hydra.training.member import Member
+from border_hydra.training.recorder import Recorder
+from border_hydra.training.run import Run
+from border_hydra.training.task import Task
+
+
+class PackFolders:
+    """Every list here is in the members' order."""
+
+    def __init__(self, plan: Plan, task: Task) -> None:
+        jobs = plan.jobs
+        self.paths = [job.run_dir for job in jobs]
+        self.earlier: list[dict[str, Any]] = [{} for _ in jobs]  # the summaries from before a resume
+        self.position: checkpoints.Position | None = None  # of the checkpoint to go on from
+        self.states: dict[int, State] = {}  # in that checkpoint, of the members that had not failed
+        self.all_open = False
+        self._plan, self._task = plan, task
+        self._locks = ExitStack()
+        self._folders = [RunFolder(path) for path in self.paths]
+        self._real_paths = [os.path.realpath(path) for path in self.paths]
+        self._opened: list[Member] = []
+
+    def __enter__(self) -> "PackFolders":
+        """A resume locks and reads the folders at once. A new run touches them only when it starts."""
+        with self._locks:
+            if self._plan.resume:
+                self._lock()
+                self._read_back(self._task)
+            self._locks = self._locks.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._locks.close()
+
+    def claim(self) -> None:
+        if not self._plan.resume:
+            self._lock()
+            for folder in self._folders:
+                folder.check_unused()  # another process may have got here first
+
+    def _lock(self) -> None:
+        for folder in self._folders:
+            self._locks.enter_context(folder.locked())
+
+    def _read_back(self, task: Task) -> None:
+        self.earlier = [folder.read_summary() for folder in self._folders]
+        self.position, self.states = checkpoints.load_newest([folder.path for folder in self._folders])
+        self._check_none_missing()
+        for index, state in self.states.items():
+            self.states[index] = migrate.checkpoint(state, self._folders[index].stored_spaces(), task.spaces)
+        fingerprint = task.dataset.fingerprint if task.dataset else None
+        if any(state["dataset"] != fingerprint for state in self.states.values()):
+            raise InputError(
+                f"The data in {task.config.dataset.source} is not what this run was trained on. "
+                "Give the original with dataset.source=PATH, or start again with `border-hydra rerun`."
+            )
+
+    def _check_none_missing(self) -> None:
+        """Starting over takes a folder back to nothing, which is right only if it never had a checkpoint."""
+        saved = [
+            (path / "last").is_dir() or summary.get("status") in ("finished", "interrupted")
+            for path, summary in zip(self.paths, self.earlier, strict=True)
+        ]
+        # A member that stopped alone wrote its last/ with no checkpoint.
+        in_pack = [not summary.get("stopped_early") for summary in self.earlier]
+        if self.position is None and (all(saved) or any(map(operator.and_, saved, in_pack))):
+            bare = next((path for path in self.paths if not checkpoints.positions(path)), self.paths[0])
+            raise InputError(
+                f"{bare} had saved its progress, but checkpoints are missing from it or from its pack. "
+                "Nothing was changed. Put them back, delete the run and its pack to start over, "
+                "or train a new run from its weights: "
+                f"{RunFolder(bare).command('rerun')} {shlex.quote(f'init.run={bare}')}"
+            )
+        for index, state in self.states.items():
+            reached, summary = state["clock"]["opt_steps"], self.earlier[index]
+            if summary.get("status") in ("finished", "interrupted") and summary["opt_steps"] > reached:
+                log.warning(
+                    f"{self.paths[index]} goes back from opt {summary['opt_steps']:,} to its checkpoint's."
+                )
+
+    def open(self, run: Run, inexact: dict[int, list[str]]) -> None:
+        """Take the live members' folders back to the checkpoint, and give each member its recorder."""
+        pack_id = (self.earlier[0].get("pack") or {}).get("id") or uuid.uuid4().hex
+        if parent := self._plan.parent:
+            RunFolder(parent.run_dir).write_config(run.task.pin(parent.raw))
+        raws = [run.task.pin(job.raw) for job in self._plan.jobs]
+        facts = {m.index: self._facts(run, m, pack_id, inexact.get(m.index, [])) for m in run.live}
+        # config.yaml is what makes a folder a run, so it follows the summaries that tie the pack together.
+        for index, own in facts.items():
+            if self.position is None:  # or else they are there, and older weights may need them as they are
+                self._folders[index].write_spaces(run.task.spaces)
+            start = {"opt_steps": 0, "env_steps": 0} | self.earlier[index] | {"status": "running"}
+            self._folders[index].write_summary(start | own)
+        for folder, raw in zip(self._folders, raws, strict=True):
+            folder.stage_config(raw)
+        for folder in self._folders:
+            folder.adopt_staged_config()
+        for member in run.live:
+            index, folder = member.index, self._folders[member.index]
+            checkpoints.discard_after(folder.path, self.position)
+            group = facts[index]["group"]
+            tracker = make_tracker(
+                member.config.logger,
+                folder.path,
+                raws[index],
+                name=run_name(folder.path, group),
+                group=group,
+                state=self.earlier[index].get("tracker"),
+            )
+            state = self.states[index]["recorder"] if self.states else None
+            member.recorder = Recorder(
+                folder,
+                tracker,
+                run.clock,
+                facts[index],
+                state,
+                run.config.evaluation.score,
+                member.weight_files,
+            )
+            self._opened.append(member)
+            member.recorder.write_summary("running")
+        self.states = {}  # lets go of the mapped files
+        self.all_open = True
+
+    def close(self, status: str) -> None:
+        for member in self._opened:
+            recorder, summary = member.recorder, member.summary(status)
+            try:
+                recorder.close()
+                recorder.folder.write_summary(summary)
+            except OSError as error:
+                if member.status != "failed":
+                    member.fail(error)
+                    summary = member.summary(status)
+            best = None
+            with suppress(InputError):
+                best = recorder.folder.weights_dir("best")
+            recorder.tracker.finish(summary, summary["status"], best)
+        hints = [member.recorder.tracker.hint for member in self._opened if member.recorder.tracker.hint]
+        if hints:
+            log.info(hints[0])
+
+    @staticmethod
+    def _own_env(job: Job, earlier: dict[str, Any]) -> dict[str, Any] | None:
+        """A run on a dataset's `env` section as it was given, for a rerun on other data."""
+        if earlier:
+            return earlier.get("own_env")
+        return job.raw.get("env", {}) if job.config.dataset.source else None
+
+    def _facts(self, run: Run, member: Member, pack_id: str, inexact: list[str]) -> dict[str, Any]:
+        job, earlier = self._plan.jobs[member.index], self.earlier[member.index]
+        here = self._real_paths[member.index]
+        members = [os.path.relpath(path, here).replace(os.sep, "/") for path in self._real_paths]
+        return {
+            "seed": member.config.seed,
+            "started": earlier.get("started", date_of(time.time())),
+            "planned_opts": member.config.planned_opts,
+            "group": earlier.get("group", job.group),
+            "diverged": False,
+            "device": str(run.engine.device),
+            "threads": member.config.threads,
+            **how_compiled(run.engine.compiler),
+            "pack": {"size": len(members), "index": member.index, "id": pack_id, "members": members},
+            "inexact_resumes": [
+                *earlier.get("inexact_resumes", []),
+                *({"opt_steps": run.opt_steps, "reason": reason} for reason in inexact),
+            ],
+            "own_env": self._own_env(job, earlier),
+            "config_dirs": list(ADDED_DIRS),
+            "versions": provenance.versions(),
+            "git_commit": provenance.git_commit(Path.cwd()),
+        }

@@ -1,0 +1,163 @@
+"""Which jobs train together, in which folders, from the start or from where they stopped."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from border_hydra.config.compose.raw import value_at
+from border_hydra.config.paths import pin_paths
+from border_hydra.config.resolve import resolve
+from border_hydra.config.resuming import changed_keys, check_changes, keeping_warmup, with_stored
+from border_hydra.config.schema import with_defaults, with_own_defaults
+from border_hydra.config.trust import check_links
+from border_hydra.errors import InputError
+from border_hydra.jobs.job import Job
+from border_hydra.jobs.result import RunResult, over_seeds
+from border_hydra.jobs.resume import nothing_left
+from border_hydra.runs import migrate
+from border_hydra.runs.console import log
+from border_hydra.runs.folder import RunFolder
+from border_hydra.training.pruner import Pruner
+
+Raw = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Oversight:
+    """A sweep's part in its jobs."""
+
+    quiet: bool = False  # the sweep shows their progress and their results
+    judge: Pruner | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[Job]  # the pack's members
+    parent: Job | None = None  # the job with `n_seeds` that they come from
+    asked: int = 0  # without a parent, the member that was named
+    resume: bool = False
+    done: bool = False  # a resume that has nothing left to train
+    callbacks_changed: bool = False  # by this resume, which lifts a stop that they asked for
+    oversight: Oversight = Oversight()
+
+    def result(self, members: list[RunResult]) -> RunResult:
+        return over_seeds(self.parent.run_dir, members) if self.parent else members[self.asked]
+
+
+def plan_new(job: Job) -> Plan:
+    if job.config.n_seeds == 1:
+        return Plan([job])
+    RunFolder(job.run_dir).check_unused()
+    return Plan(job.seeds(), job)
+
+
+def plan_resume(
+    run_dir: str | Path, changed: Callable[[Raw], Raw], trust: bool, live: Raw | None = None
+) -> Plan:
+    """For a run, an `n_seeds` folder, or the pack that a run is a member of. `changed` edits each config."""
+    folder = RunFolder(run_dir)
+    raw = _read(folder.path, trust, live)
+    check_links(folder.path, trust or live is not None)
+    parent = None
+    if resolve(raw, training=False).n_seeds > 1:
+        parent = Job(keeping_warmup(raw, changed(raw)), folder.path, trust=trust)
+        paths = [job.run_dir for job in parent.seeds()]
+        begun = [member for member in map(RunFolder, paths) if member.holds_run()]
+        if begun:
+            _pack_folders(begun[0])  # refuses a pack that has lost a member
+        if not all(RunFolder(path).holds_run() for path in paths):  # it died before they had their configs
+            return Plan(parent.seeds(), parent, resume=True)
+    else:
+        paths = _pack_folders(folder)
+    raws = [_read(path, trust, live) for path in paths]
+    for path in paths:
+        check_links(path, trust or live is not None)
+    jobs = [
+        Job(keeping_warmup(own, changed(own)), path, trust=trust)
+        for own, path in zip(raws, paths, strict=True)
+    ]
+    summaries = [RunFolder(path).read_summary() for path in paths]
+    return Plan(
+        jobs,
+        parent,
+        asked=0 if parent else paths.index(folder.path),
+        resume=True,
+        done=nothing_left(summaries, raws[0], jobs[0].raw, folder.path),
+        callbacks_changed=resolve(raws[0]).callbacks != jobs[0].config.callbacks,
+    )
+
+
+def plan_continued(job: Job) -> Plan:
+    """For the run in the job's folder, whose config may differ only in what a resume can change."""
+    stored, asked = _read(job.run_dir, job.trust, job.raw), pin_paths(job.raw)
+    stored, asked = (with_own_defaults(raw, job.config.agent) for raw in (stored, asked))
+    asked["vars"] = stored.get("vars", {})  # what they change shows in the keys that refer to them
+    if "variables" in stored:
+        asked["variables"] = stored["variables"] | {
+            n: v for n, v in asked.get("variables", {}).items() if v is None
+        }
+    asked = _with_its_own_defaults(asked, stored, job.run_dir)
+    if value_at(asked, "trainer.warmup_period") is None:  # a resume may have fixed it
+        asked["trainer"] = asked["trainer"] | {"warmup_period": value_at(stored, "trainer.warmup_period")}
+    if job.config.dataset.source is not None:  # the folder also holds what the run took from its dataset
+        scores = {name: stored["dataset"].get(name) for name in ("ref_min_score", "ref_max_score")}
+        asked["dataset"] |= {} if job.config.dataset.ref_min_score is not None else scores
+        asked["env"] = asked["env"] if job.config.env.id else stored["env"]
+    check_changes(stored, asked)
+    return plan_resume(job.run_dir, lambda own: _with_changes(own, stored, asked), job.trust, job.raw)
+
+
+def _with_its_own_defaults(asked: Raw, stored: Raw, run_dir: Path) -> Raw:
+    """The program that began a run goes on with it, though a release has changed defaults since."""
+    recorded = [*run_dir.glob("spaces.json"), *run_dir.glob("seed-*/spaces.json")]
+    outdated = migrate.outdated_defaults(RunFolder(recorded[0].parent).stored_spaces()) if recorded else ()
+    keys = [key for key in changed_keys(with_defaults(stored), with_defaults(asked)) if key in outdated]
+    if keys:
+        log.info(f"The run keeps the values that it began with: {', '.join(keys)}.")
+    return with_stored(asked, stored, keys)
+
+
+def _read(run_dir: Path, trust: bool, live: Raw | None) -> Raw:
+    folder = RunFolder(run_dir)
+    return folder.read_config(trust) if trust or live is None else folder.read_config_like(live)
+
+
+def _with_changes(own: Any, stored: Any, asked: Any) -> Any:
+    """A member's config with just what `asked` changes in `stored`, since members may differ."""
+    if stored == asked:
+        return own
+    if not all(isinstance(each, dict) for each in (own, stored, asked)):
+        return asked
+    changed = {key: _with_changes(own.get(key), stored.get(key), value) for key, value in asked.items()}
+    return {key: value for key, value in (own | changed).items() if key in asked or key not in stored}
+
+
+def check_nothing_in_the_way(run_dir: Path) -> None:
+    if (run_dir / ".lock").exists() and (run_dir / "spaces.json").exists():
+        return  # left by a run that was killed before it wrote its config
+    for name in ("best", "last", "checkpoints", "metrics.jsonl", "summary.json", "spaces.json"):
+        if (run_dir / name).exists():
+            raise InputError(
+                f"{run_dir} already has {name}, which a run would overwrite. Choose another folder."
+            )
+
+
+def _pack_folders(folder: RunFolder) -> list[Path]:
+    """The folders of the run's pack, in their order."""
+    pack = folder.read_summary().get("pack") or {}
+    if pack.get("size", 1) == 1:
+        return [folder.path]
+    paths = [Path(os.path.normpath(folder.path.resolve() / relative)) for relative in pack["members"]]
+    paths[pack["index"]] = folder.path
+    for index, path in enumerate(paths):
+        theirs = RunFolder(path).read_summary().get("pack") or {}
+        if (theirs.get("id"), theirs.get("index")) != (pack["id"], index):
+            raise InputError(
+                f"{folder.path} was trained in a pack of {pack['size']} and resumes with it, "
+                f"but member {index} is not at {path}. Put it back there."
+            )
+        if not RunFolder(path).holds_run():
+            RunFolder(path).adopt_staged_config()
+    return paths

@@ -1,0 +1,73 @@
+"""What a new run scales, and by which range of actions. Its `Spaces` records that, for all that follows."""
+
+import numpy as np
+
+from border_hydra.config.parts import ActionLimit, parts_of
+from border_hydra.config.run import RunConfig
+from border_hydra.datasets.transitions import Transitions
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.actions import UNBOUNDED, Vector
+from border_hydra.runs.console import log
+
+_SLIM = 10  # data that spans this many times less than the bounds sets the units
+
+
+def with_scaling(config: RunConfig, spaces: Spaces, data: Transitions | None) -> Spaces:
+    standardized = config.normalizes_obs and not spaces.pixels
+    continuous = isinstance(spaces.actions, Vector)
+    return spaces.but(
+        standardized=standardized,
+        scaled_bytes=config.rescale and not standardized and bool((spaces.byte_divisors() != 1).any()),
+        scaled_rewards=config.env.normalize_reward,
+        clipped=config.env.clip_normalized,
+        action_range=_action_range(config, spaces, data) if config.rescale and continuous else None,
+    )
+
+
+def report_inherited(config: RunConfig, spaces: Spaces) -> None:
+    """Say where the scaling that came with `init.run` is not the one that the config asks for."""
+    asked = with_scaling(config, spaces, None)
+    parts = {
+        "observations": (spaces.standardized, asked.standardized),
+        "rewards": (spaces.scaled_rewards, asked.scaled_rewards),
+        "actions": (spaces.action_range is not None, asked.action_range is not None),
+    }
+    for name, (scaled, wanted) in parts.items():
+        if scaled != wanted:
+            log.info(f"The {name} are {'' if scaled else 'not '}scaled, as in init.run={config.init.run}.")
+    if asked.scaled_rewards and not spaces.scaled_rewards:
+        log.info("So give any entropy coefficient, inv_lambda or temperature in the task's rewards.")
+    if spaces.clipped and not asked.clipped:
+        log.info(f"env.clip_normalized=true holds, as in init.run={config.init.run}.")
+
+
+def report_missing_bounds(config: RunConfig, spaces: Spaces, has_data: bool) -> None:
+    limits = parts_of(config.agent, ActionLimit)
+    limited = any(None not in each.ends for each in limits)
+    if isinstance(spaces.actions, Vector) and limits and not (spaces.actions.bounded or limited):
+        log.info(
+            f"The actions, {spaces.action}, lack a bound, and are taken to be of "
+            f"{'the size of the data' if has_data else 'size 1'}. To limit them, give the space bounds, or "
+            "set actor.action_limit.action_min and .action_max."
+        )
+
+
+def _action_range(config: RunConfig, spaces: Spaces, data: Transitions | None) -> np.ndarray:
+    """The bounds; or the actor's limits, or the data's actions, where the bounds are far wider or missing."""
+    assert isinstance(spaces.actions, Vector)
+    ends, bounded = np.array(spaces.actions.unit_range()), spaces.actions.has_low & spaces.actions.has_high
+    limits = parts_of(config.agent, ActionLimit)
+    for least, most in (limit.ends for limit in limits):
+        start = np.maximum(spaces.action_low, -np.inf if least is None else least).astype(np.float64)
+        end = np.minimum(spaces.action_high, np.inf if most is None else most).astype(np.float64)
+        usable = (start > -UNBOUNDED) & (start < end) & (end < UNBOUNDED)
+        ends, bounded = np.where(usable, (start, end), ends), bounded | usable
+    if data is None:
+        return ends
+    start, end = data.action.min(0).astype(np.float64), data.action.max(0).astype(np.float64)
+    slim = np.where(bounded, (ends[1] - ends[0]) / _SLIM, np.inf)
+    width = end - start
+    narrow = (width > 0) & (width < slim)
+    if any(limit.kind == "tanh" for limit in limits):  # it acts between the bounds, which a critic then sees
+        width = np.where(bounded, slim, width)
+    return np.where(narrow, (start + end + np.array([-width, width])) / 2, ends)

@@ -1,0 +1,132 @@
+"""Starting and resuming jobs. Importing this imports no torch, so a config is checked before that wait."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from border_hydra import supplied
+from border_hydra.config.resolve import resolve
+from border_hydra.config.resuming import overridden
+from border_hydra.config.secrets import check_variables
+from border_hydra.errors import InputError
+from border_hydra.jobs.job import Job
+from border_hydra.jobs.plan import Oversight, Plan, check_nothing_in_the_way, plan_new, plan_resume
+from border_hydra.jobs.result import RunResult, closing_summary, from_summary
+from border_hydra.runs.console import configure_logging, forgiving_output, log
+from border_hydra.runs.folder import RunFolder, new_output_dir
+from border_hydra.runs.trackers import check_tracker
+from border_hydra.training import signals
+
+if TYPE_CHECKING:
+    from border_hydra.jobs.build import BuiltRun
+
+__all__ = ["Job", "RunResult", "member_bytes", "resume_run", "run_job", "run_new", "run_pack"]
+
+_ALONE = Oversight()
+
+
+def run_new(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> RunResult:
+    """Train a config, in a new folder under outputs/ unless one is given."""
+    with new_job(raw, run_dir, trust) as job:
+        return run_job(job)
+
+
+def run_job(job: Job, oversight: Oversight = _ALONE) -> RunResult:
+    """Train a job; with `n_seeds` above 1, as a pack in seed-N/ folders."""
+    plan = replace(plan_new(job), oversight=oversight)
+    return reported(plan, _train(plan))
+
+
+def run_pack(jobs: list[Job], oversight: Oversight = _ALONE) -> list[RunResult]:
+    """Train jobs of one `pack_key` and one seed each together."""
+    if len(jobs) == 1:
+        return [run_job(jobs[0], oversight)]
+    keys = {job.pack_key for job in jobs}
+    if len(keys) > 1 or any(job.config.n_seeds > 1 for job in jobs):
+        raise InputError(
+            "Jobs share a pack only if they have n_seeds=1 and differ in seeds and scalars alone."
+        )
+    return _train(Plan(jobs, oversight=oversight))
+
+
+def resume_run(
+    run_dir: str | Path, overrides: Sequence[str] = (), trust: bool = False, oversight: Oversight = _ALONE
+) -> RunResult:
+    """Continue a run, an `n_seeds` folder, or the pack that a run is a member of."""
+    configure_logging()
+    plan = replace(plan_resume(run_dir, lambda raw: overridden(raw, overrides), trust), oversight=oversight)
+    if not plan.done:
+        return reported(plan, _train(plan))
+    summaries = {job.run_dir: RunFolder(job.run_dir).read_summary() for job in plan.jobs}
+    if all(summary.get("status") == "pruned" for summary in summaries.values()):
+        log.info("Its study pruned it. To train it in full: %s", RunFolder(run_dir).command("rerun"))
+    elif all(summary.get("stopped_early") or summary.get("error") for summary in summaries.values()):
+        log.info("It was stopped early. To go on, change what stopped it, under `callbacks` or `lightning`.")
+    else:
+        log.info("Nothing is left to train. To go on, raise the budget: trainer.max_opts=N.")
+    return reported(plan, [from_summary(path, summary) for path, summary in summaries.items()])
+
+
+def member_bytes(raw: dict[str, Any]) -> int:
+    """The memory that one more member with this config adds to a pack."""
+    from border_hydra.jobs import memory, prepare
+
+    config, spaces, _ = prepare.describe(resolve(raw), trust=False)
+    return 0 if spaces is None else sum(memory.needs(config, spaces))
+
+
+@contextmanager
+def new_job(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> Iterator[Job]:
+    """A folder that was made for it is taken away again if nothing is written there."""
+    folder = run_dir or new_output_dir(resolve(raw).label)
+    try:
+        yield Job(raw, folder, trust=trust)
+    finally:
+        if run_dir is None:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@contextmanager
+def built(plan: Plan) -> Iterator["BuiltRun"]:
+    """The plan's run, ready to be fitted. What can be refused without torch is refused before its import."""
+    from border_hydra.jobs import memory, prepare
+
+    configure_logging()
+    with signals.graceful_stop(), forgiving_output():
+        for job in plan.jobs:
+            if not plan.resume:
+                RunFolder(job.run_dir).check_unused()
+                check_nothing_in_the_way(job.run_dir)
+            check_tracker(job.config.logger)
+            check_variables(job.config.variables)
+        first = plan.jobs[0]
+        resumed = RunFolder(first.run_dir) if plan.resume else None
+        shared = prepare.prepare(first.config, first.trust, resumed, len(plan.jobs))
+        memory.check_fits(first.config, shared.spaces, len(plan.jobs))
+
+        from border_hydra.jobs.build import build_run
+
+        with build_run(plan, shared) as run:
+            yield run
+
+
+def reported(plan: Plan, members: list[RunResult]) -> RunResult:
+    """The plan's result, after printing its closing summary."""
+    result, raw = plan.result(members), plan.jobs[0].raw
+    if plan.oversight.quiet:
+        return result
+    with forgiving_output():
+        print(
+            closing_summary(result, RunFolder(result.run_dir).needs_trust(), supplied.arguments(raw)),
+            flush=True,
+        )
+    return result
+
+
+def _train(plan: Plan) -> list[RunResult]:
+    with built(plan) as run:
+        run.fit()
+    return run.members

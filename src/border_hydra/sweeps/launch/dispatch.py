@@ -1,0 +1,138 @@
+"""Handing a sweep's jobs to its launcher."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from border_hydra.config.compose.overrides import path_override
+from border_hydra.config.compose.raw import as_written, escaped
+from border_hydra.runs.console import log
+from border_hydra.runs.gpu_assignment import Seating, local_seating
+from border_hydra.sweeps.folder import PackRecords
+from border_hydra.sweeps.launch import launchers
+from border_hydra.sweeps.launch.packing import PackSettings
+from border_hydra.sweeps.launch.ray_instance import is_private, ray_cpus, start_ray, stop_ray
+from border_hydra.sweeps.launch.runner import JobRunner
+from border_hydra.sweeps.stopping import StopFile
+
+
+def pin_folder(cfg: DictConfig, path: Path) -> None:
+    """Set `hydra.sweep.dir`, also for the jobs that are composed from this config."""
+    cfg.hydra.overrides.hydra.append(path_override("hydra.sweep.dir", path))
+    cfg.hydra.sweep.dir = escaped(str(path))
+
+
+class _UntilStopped(list[list[str]]):
+    """Jobs' overrides that end at a stop. A launcher composes, and makes a folder for, each that it takes."""
+
+    def __init__(self, overrides: Iterable[list[str]], stop: StopFile) -> None:
+        super().__init__(overrides)
+        self._stop = stop
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return takewhile(lambda _: self._stop.get() is None, super().__iter__())
+
+
+class Dispatcher:
+    def __init__(self, context: HydraContext, cfg: DictConfig, runner: JobRunner, devices: set[str]) -> None:
+        """`devices` are the jobs' values of `device`."""
+        self.devices = devices
+        self.name = launchers.name_of(cfg)
+        self.context = context
+        self.cfg = launchers.fitted(cfg, runner.threads)
+        # Launchers compose each job again where it runs.
+        pin_folder(self.cfg, runner.folder.path)
+        if not runner.recompose:
+            # These have done their work, and fit only a sweeper or launcher that `search=` or a preset chose.
+            spent = ("hydra.sweeper.", "hydra.launcher.")
+            given = self.cfg.hydra.overrides
+            given.hydra = [
+                text for text in as_written(given.hydra) if not text.lstrip("+~").startswith(spent)
+            ]
+        # With one job at a time, joblib starts no worker.
+        in_process = self.name == "basic" or (self.name == "joblib" and self.cfg.hydra.launcher.n_jobs == 1)
+        self.runner = replace(runner, in_process=in_process, requeues=self.name.startswith("submitit"))
+        self._cancelled: list[PackRecords] = []  # in Slurm's queue, before they ran
+
+    def run(self, packs: Sequence[PackRecords]) -> None:
+        # submitit's local executor starts all that it is given at once.
+        size = launchers.slots(self.runner.threads) if self.name == "submitit_local" else max(1, len(packs))
+        for start in range(0, len(packs), size):
+            self._run_batch(packs[start : start + size])
+
+    def _run_batch(self, packs: Sequence[PackRecords]) -> None:
+        """A process that dies ends joblib's and Ray's whole batch; find out whose it was and go on."""
+        folder = self.runner.folder
+        while packs and (error := self._launch(packs)) and self.runner.stop.get() is None:
+            lost = [
+                pack for pack in packs if not all(map(folder.reported, pack)) and pack not in self._cancelled
+            ]
+            suspects = [pack for pack in lost if folder.has_begun(pack[0])]
+            if self.name not in ("joblib", "ray") or len(packs) == 1 or not suspects:
+                if lost:
+                    log.error("The %s launcher lost jobs: %s", self.name, error)
+                for job in (job for pack in lost for job in pack if not folder.reported(job)):
+                    folder.write_outcome(job, folder.failure(job, f"{self.name} launcher: {error}"))
+                return
+            log.warning("A worker died (%s). The jobs that were running go on one at a time.", error)
+            for pack in suspects:
+                self._run_batch([pack])
+            packs = [pack for pack in lost if pack not in suspects]
+
+    def _launch(self, packs: Sequence[PackRecords]) -> str | None:
+        """Run the packs and wait for them. Returns what went wrong in the launcher itself."""
+        if self.runner.stop.get() is not None:
+            return None
+        first = packs[0][0].number
+        overrides = _UntilStopped((self.runner.overrides(pack[0]) for pack in packs), self.runner.stop)
+        try:
+            if self.name == "ray":
+                start_ray(self._ray("init"), self.runner.threads)
+            with self._seating(len(packs)) as seating, self._following(packs):
+                runner = replace(self.runner, packs=dict(enumerate(packs, first)), seating=seating)
+                launcher = Plugins.instance().instantiate_launcher(self.context, runner, self.cfg)
+                launcher.launch(overrides, initial_job_idx=first)
+        except Exception as error:
+            log.debug("The launcher raised", exc_info=True)
+            if self.name == "ray":
+                stop_ray()  # ends its other jobs, which hold their folders' locks
+            return f"{type(error).__name__}: {str(error).strip()}"
+        return None
+
+    def _following(self, packs: Sequence[PackRecords]) -> AbstractContextManager[None]:
+        if self.name != "submitit_slurm":
+            return nullcontext()
+        from border_hydra.sweeps.launch.slurm_queue import following
+
+        logs = self.cfg.hydra.launcher.submitit_folder
+        return following(self.runner.stop, logs, lambda place: self._cancelled.append(packs[place]))
+
+    def _seating(self, count: int) -> AbstractContextManager[Seating]:
+        """How the workers of `count` packs share the GPUs."""
+        launcher = self.cfg.hydra.launcher
+        if self.name == "packed":
+            workers = PackSettings.of(launcher).workers(self.runner.threads)
+        elif self.name == "joblib":
+            from joblib import effective_n_jobs
+
+            workers = effective_n_jobs(launcher.n_jobs)
+        elif self.name == "submitit_local":
+            workers = count
+        elif self.name == "ray" and (gpus := self._ray("remote").get("num_gpus")):
+            return nullcontext(Seating(min(count, max(1, int(1 / gpus)))))  # Ray shows each job its GPU
+        elif self.name == "ray" and is_private(self._ray("init")):
+            cpus = self._ray("remote")["num_cpus"]
+            workers = max(1, int(ray_cpus() / cpus)) if cpus else count
+        else:
+            return nullcontext(Seating())
+        return local_seating(min(workers, count), self.devices)
+
+    def _ray(self, section: str) -> Any:
+        return OmegaConf.to_container(self.cfg.hydra.launcher.ray[section], resolve=True)

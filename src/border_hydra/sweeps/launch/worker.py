@@ -1,0 +1,61 @@
+"""Setting up a process that a launcher started."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
+from typing import Any, TextIO, cast
+
+from border_hydra.config.compose.folders import add_config_dirs
+from border_hydra.runs.console import configure_logging, log
+from border_hydra.runs.gpu_assignment import Seating
+from border_hydra.training.signals import HANGUP, heeded
+
+
+class _NotATerminal:
+    """Jobs that share a terminal would draw their progress bars over each other, so they print lines."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def isatty(self) -> bool:
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def as_worker(cwd: Path, import_dirs: tuple[str, ...], label: str, seating: Seating) -> Iterator[None]:
+    """The sweep's working directory and imports, a seat, and log lines that say which job they are from."""
+    if cwd.is_dir():
+        os.chdir(cwd)
+    add_config_dirs(folder for folder in import_dirs if Path(folder).is_dir())
+    if threading.current_thread() is threading.main_thread():
+        # A terminal signals idle workers too, and joblib answers one's death by killing those still saving.
+        for signum in heeded((signal.SIGINT, HANGUP) if HANGUP else (signal.SIGINT,)):
+            signal.signal(signum, lambda signum, frame: None)
+    configure_logging()
+    with labelled(label), seating.seated(), redirect_stderr(cast(TextIO, _NotATerminal(sys.stderr))):
+        yield
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """For this thread's log lines. The sweep's display has another."""
+    thread = threading.get_ident()
+
+    def add_label(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            record.msg = f"[{label}] {record.msg}"
+        return True
+
+    log.addFilter(add_label)
+    try:
+        yield
+    finally:
+        log.removeFilter(add_label)

@@ -1,0 +1,69 @@
+"""How a sweep ends: a table of its jobs, what to type next, and the exit status."""
+
+import shlex
+from collections import Counter
+
+from border_hydra.config.checks import for_seeds
+from border_hydra.config.resolve import resolve
+from border_hydra.config.score import ESTIMATE, OF_LOSSES
+from border_hydra.readable import show_number
+from border_hydra.runs.console import aligned, log
+from border_hydra.runs.folder import RunFolder
+from border_hydra.sweeps.folder import JobRecord, Outcome, own_overrides
+from border_hydra.sweeps.status import ENDED
+from border_hydra.sweeps.sweep import Sweep
+
+MAX_CAUSE = 240
+
+
+def close(sweep: Sweep) -> int:
+    sweep.display.close()
+    jobs = sweep.manifest.jobs
+    outcomes = [sweep.folder.outcome(job) for job in jobs]
+    counts = Counter(outcome.status for outcome in outcomes)
+    print(table(jobs, outcomes))
+    print(", ".join(f"{count} {status}" for status, count in counts.items()) + f" in {sweep.shown_path}")
+    scored = [(o.score, job) for job, o in zip(jobs, outcomes, strict=True) if o.score is not None]
+    if sweep.manifest.study and scored:
+        sign = sweep.folder.score_sign(scored[0][1])
+        score, best = max(scored, key=lambda pair: sign * pair[0])
+        values = " ".join(f"{key}={value}" for key, value in best.params.items())
+        print(f"Best: job {best.number}, score {show_number(score, 6)}, with {values}")
+        config = resolve(sweep.folder.read_config(best))
+        if config.evaluation.score == ESTIMATE:
+            log.info("That is an estimate from the data. Its doubts are in the job's summary.json.")
+        elif sign < 0:
+            log.info(OF_LOSSES)
+        log.info(
+            "The best of many is partly luck. Confirm it: %s %s",
+            RunFolder(sweep.folder.run_dir(best)).command("rerun"),
+            shlex.join(for_seeds(config.seed + 1000, 5, config.env.exclusive)),
+        )
+    if counts["finished"]:
+        log.info("Compare the runs: border-hydra report %s", sweep.shown_path)
+
+    signum = sweep.stop.get()
+    sweep.stop.remove()
+    # A study explores, so some of its trials are expected to fail.
+    done = set(ENDED) if sweep.manifest.study and scored else {"finished"}
+    if signum is None and set(counts) <= done:
+        return 0
+    if signum is None and all(o.status in ("finished", "refused") or o.diverged for o in outcomes):
+        return 2 if set(counts) == {"refused"} else 1  # a resume would end in the same way
+    log.info("Continue with: %s", sweep.resume_command)
+    return 1 if signum is None else 128 + signum
+
+
+def table(jobs: tuple[JobRecord, ...], outcomes: list[Outcome]) -> str:
+    rows = [("job", "status", "score", "overrides", "cause" if any(o.cause for o in outcomes) else "")]
+    for job, outcome, own in zip(jobs, outcomes, own_overrides(jobs), strict=True):
+        score = "-" if outcome.score is None else show_number(outcome.score, 6)
+        rows.append((job.subdir, outcome.status, score, own, _shortened(outcome.cause or "")))
+    return aligned(rows)
+
+
+def _shortened(text: str) -> str:
+    """Both ends, since a traceback names its error last. The whole is in the job's record."""
+    text = " ".join(text.split())
+    half = MAX_CAUSE // 2
+    return text if len(text) <= MAX_CAUSE else f"{text[:half]} … {text[-half:]}"

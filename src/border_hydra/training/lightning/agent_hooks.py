@@ -1,0 +1,75 @@
+"""The Lightning hooks that an agent overrides. Lightning fits one module, and every member needs them."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from border_hydra.agents.core.base import Agent
+from border_hydra.training.lightning.logs import Logs
+from border_hydra.training.member import Member
+
+_HOOKS = (
+    *("setup", "on_fit_start", "on_train_start", "on_train_epoch_start"),
+    *("on_train_batch_start", "training_step", "on_train_batch_end"),
+    *("on_train_epoch_end", "on_train_end", "on_fit_end", "teardown"),
+)
+
+
+def overrides(thing: object, hook: str, base: type) -> bool:
+    own = getattr(thing, hook, None)
+    return own is not None and getattr(own, "__func__", own) is not getattr(base, hook, None)
+
+
+class AgentHooks:
+    """Puts a relay in place of each such hook of the first member's agent.
+
+    Where a hook calls `super()`, the next member's is called from within it, and the shared work is done
+    within the last. So in every member, what precedes `super()` precedes that work and the rest follows it.
+    """
+
+    def __init__(
+        self, members: list[Member], logs: Logs, settle: Callable[[], None], look: Callable[[bool], None]
+    ) -> None:
+        """`settle` completes a batch, and `look` is the engine's `follow_changes`."""
+        self.calling: str | None = None
+        self._members, self._logs, self._settle, self._look = members, logs, settle, look
+        self._waiting: deque[tuple[Member, Callable[[], Any]]] = deque()
+        self._results: list[Any] = []
+        module = members[0].agent
+        self.relayed = [hook for hook in _HOOKS if overrides(module, hook, Agent)]
+        for hook in self.relayed:
+            setattr(module, hook, self._relay(hook, [getattr(member.agent, hook) for member in members]))
+
+    def call_waiting(self, hook: str) -> None:
+        """From `super()`: call the members that are still waiting, if this is the hook being relayed."""
+        while self.calling == hook and self._waiting:
+            member, call = self._waiting.popleft()
+            with self._logs.speaking(member):
+                self._results.append(call())
+        if self.calling == hook:
+            self._check_members(True)
+
+    def _check_members(self, by_members: bool) -> None:
+        """In a pack, a callback may change what the members share, and their own hooks may not."""
+        if len(self._members) > 1:
+            self._look(by_members)
+
+    def _relay(self, hook: str, methods: list[Callable[..., Any]]) -> Callable[..., Any]:
+        def relay(*args: Any, **kwargs: Any) -> Any:
+            pairs = zip(self._members, methods, strict=True)
+            self._waiting = deque((m, partial(f, *args, **kwargs)) for m, f in pairs if m.status == "running")
+            self._check_members(False)
+            self.calling, self._results = hook, []
+            try:
+                self.call_waiting(hook)
+            finally:
+                self.calling = None
+            self._logs.show_means()
+            result = next((each for each in self._results if each is not None), None)
+            if hook == "on_train_batch_end":
+                self._settle()
+            return result
+
+        relay.__wrapped__ = methods[0]  # type: ignore[attr-defined]  # Lightning reads the signature
+        return relay

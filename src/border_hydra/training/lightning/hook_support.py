@@ -1,0 +1,73 @@
+"""Lightning's hooks on gradients, which need the eager update, and those that a run never calls."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pytorch_lightning as pl
+
+from border_hydra.agents.core.base import Agent
+from border_hydra.errors import InputError
+from border_hydra.training.lightning.agent_hooks import overrides
+from border_hydra.training.run import Run
+
+_ON_GRADIENTS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
+_VALIDATION = ("start", "end", "epoch_start", "epoch_end", "batch_start", "batch_end")
+_NEVER_CALLED = {
+    "An epoch ends at each evaluation: use on_train_epoch_end.": (
+        *(f"on_validation_{when}" for when in _VALIDATION),
+        *("validation_step", "val_dataloader"),
+    ),
+    "The engine takes the steps: use on_before_optimizer_step, or the optimizer's config.": (
+        *("backward", "optimizer_step", "optimizer_zero_grad"),
+        *("configure_gradient_clipping", "lr_scheduler_step"),
+    ),
+    "Batches come from the run's own data: use data_spec, or change the batch in a loss.": (
+        *("train_dataloader", "transfer_batch_to_device", "on_after_batch_transfer"),
+    ),
+    "A resume keeps an agent's buffers and a callback's state_dict.": ("on_load_checkpoint",),
+}
+
+
+class GradientHooks:
+    """Callbacks get the agent of the member whose gradients they are."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._overridden = list(_overridden(run, _ON_GRADIENTS))
+
+    @property
+    def first(self) -> str | None:
+        """The name of one that is in use."""
+        return next((f"{type(owner).__name__}.{hook}" for owner, hook in self._overridden), None)
+
+    def __call__(self, index: int, hook: str, *args: Any) -> None:
+        run, member = self._run, self._run.members[index]
+        if member.status != "running":
+            return
+        with run.logs.speaking(member):
+            for owner, name in self._overridden:
+                if name == hook and isinstance(owner, pl.Callback):
+                    getattr(owner, hook)(run.trainer, member.agent, *args)
+            getattr(member.agent, hook)(*args)
+
+
+def has_hooks(run: Run) -> bool:
+    """Whether any code that may change an agent runs during training: all but our own."""
+    owners = [*run.trainer.callbacks, *run.module.modules()]  # type: ignore[attr-defined]
+    return bool(run.agent_hooks.relayed) or any(
+        not type(owner).__module__.startswith(("border_hydra.", "torch.")) for owner in owners
+    )
+
+
+def check_hooks_are_called(run: Run) -> None:
+    for advice, hooks in _NEVER_CALLED.items():
+        for owner, hook in _overridden(run, hooks):
+            # Lightning's own classes have these for other uses than fitting.
+            if not getattr(owner, hook).__module__.startswith(("pytorch_lightning.", "border_hydra.")):
+                raise InputError(f"A run does not call {type(owner).__name__}.{hook}, so remove it. {advice}")
+
+
+def _overridden(run: Run, hooks: tuple[str, ...]) -> Iterator[tuple[Any, str]]:
+    callbacks = [(callback, pl.Callback) for callback in run.trainer.callbacks]  # type: ignore[attr-defined]
+    for owner, base in (*callbacks, (run.module, Agent)):
+        yield from ((owner, hook) for hook in hooks if hasattr(base, hook) and overrides(owner, hook, base))

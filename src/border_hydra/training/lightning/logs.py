@@ -1,0 +1,150 @@
+"""Between Lightning's logging and the members' records, in both directions."""
+
+import statistics
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+
+from border_hydra.agents.core.base import Agent
+from border_hydra.runs.state_file import State
+from border_hydra.training.clock import Clock
+from border_hydra.training.lightning.internals import in_hook
+from border_hydra.training.lightning.run_logger import RunLogger, is_number
+from border_hydra.training.member import Member
+
+
+class Logs:
+    trainer: pl.Trainer
+
+    def __init__(self, members: list[Member], clock: Clock) -> None:
+        self.muted = True  # until the folders are open, and while a resume repeats an epoch's start
+        self.speaker: Member | None = None  # the member whose code is running; None: a callback, for all
+        self._members, self._clock = members, clock
+        self._pending: dict[int, dict[str, float]] = {}  # by member
+        self._unshown: dict[str, tuple[dict[int, float], dict[str, Any]]] = {}  # by member, and the options
+        self._logged_at: dict[str, int] = {}  # the last update in which each name was logged
+        self._on_bar = {"eval/return"}
+        self._names: set[str] = {"epoch"}  # recorded from here, and so not again from Lightning
+
+    def speaking(self, member: Member | None) -> "_Speaking":
+        return _Speaking(self, member)
+
+    def log(self, agent: Agent, name: str, value: Any, options: dict[str, Any], in_batch: bool) -> None:
+        """`self.log`. Lightning would pass a value on at its own steps, and again when it is stale."""
+        if not is_number(value):  # a torchmetrics Metric, or a mistake for Lightning to name
+            return self._show(name, value, options)
+        own = next(member for member in self._members if member.agent is agent)
+        speaker = own if own.index else self.speaker
+        number = float(value.detach() if isinstance(value, torch.Tensor) else value)
+        on_epoch = in_batch and bool(options.get("on_epoch"))
+        on_step = not on_epoch or options.get("on_step") is not False
+        step_name, epoch_name = (f"{name}_step", f"{name}_epoch") if on_step and on_epoch else (name, name)
+        self._names |= {name, step_name}
+        if on_step:
+            shown = options | {"on_step": True, "on_epoch": False} if on_epoch else options
+            if speaker is None or len(self._members) == 1:
+                self._show(step_name, number, shown)
+            else:
+                self._unshown.setdefault(step_name, ({}, shown))[0][speaker.index] = number
+        if on_epoch and options.get("prog_bar"):
+            self._on_bar.add(epoch_name)
+        recorded = options.get("logger") is not False
+        for member in () if self.muted else self._audience(speaker):
+            member.recorder.latest[name] = member.recorder.latest[step_name] = number
+            if on_step and recorded:
+                self._pending.setdefault(member.index, {})[step_name] = number
+            if on_epoch:  # reduced here, since Lightning's totals are in no checkpoint and of no member
+                how = options.get("reduce_fx", "mean")
+                how, weight = getattr(how, "__name__", how).lower(), options.get("batch_size") or 1
+                member.recorder.over_epoch(epoch_name, number, how, weight, recorded)
+
+    def end_epoch(self) -> None:
+        """Record and show what was logged with `on_epoch`, and show the latest episodes."""
+        recorders = [member.recorder for member in self._audience(None)]
+        rows = [recorder.end_epoch() for recorder in recorders]
+        episodes = [{n: v for n, v in each.latest.items() if n.startswith("episode/")} for each in recorders]
+        self.publish(rows + episodes)
+        metrics = self.trainer.callback_metrics
+        for name in {name for row in rows for name in row if name.endswith("_epoch")}:
+            metrics[name.removesuffix("_epoch")] = metrics[name]
+
+    def show_means(self) -> None:
+        """Give Lightning the mean of what each member's own code has logged."""
+        while self._unshown:
+            name, (values, options) = self._unshown.popitem()
+            self._show(name, statistics.fmean(values.values()), options)
+
+    def flush(self, thin: bool = False) -> None:
+        """Write what was logged. With `thin`, a name logged at every update keeps to `log_every_n_steps`."""
+        if self._unshown:
+            self.show_means()
+        if not self._pending:
+            return
+        pending, self._pending = self._pending, {}
+        dropped: set[str] = set()
+        if thin:
+            now, every = self._clock.updates, self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+            names = {name for row in pending.values() for name in row}
+            if not every or now % every:
+                dropped = {name for name in names if self._logged_at.get(name) == now - 1}
+            self._logged_at |= dict.fromkeys(names, now)
+        for member in self._audience(None):
+            if row := {name: v for name, v in pending.get(member.index, {}).items() if name not in dropped}:
+                member.recorder.write(row)
+
+    def write(self, values: Mapping[str, float]) -> None:
+        """What a callback gave to `trainer.logger`."""
+        row = {name: value for name, value in values.items() if name not in self._names}
+        if row and not self.muted:
+            for member in self._audience(self.speaker):
+                member.recorder.write(row)
+
+    def publish(self, rows: Iterable[Mapping[str, float]]) -> None:
+        """Show the mean of the members' records to callbacks, and to loggers of the user's own."""
+        by_name: dict[str, list[float]] = {}
+        for row in rows:
+            for name, value in row.items():
+                by_name.setdefault(name, []).append(value)
+        means = {name: sum(values) / len(values) for name, values in by_name.items()}
+        self.trainer.callback_metrics.update({name: torch.tensor(mean) for name, mean in means.items()})
+        self.trainer.progress_bar_metrics.update({name: means[name] for name in self._on_bar & means.keys()})
+        for logger in self.trainer.loggers if means else ():
+            if type(logger) is not RunLogger:
+                step = max(self._clock.updates - 1, 0)  # Lightning's for the same update, so that rows join
+                logger.log_metrics(means | {"env_steps": self._clock.env_steps}, step=step)
+
+    def state_dict(self) -> State:
+        shown = {name: float(v) for name, v in self.trainer.callback_metrics.items() if is_number(v)}
+        return {"logged_at": self._logged_at, "callback_metrics": shown}
+
+    def load_state_dict(self, state: State) -> None:
+        self._logged_at = dict(state["logged_at"])
+        self.trainer.callback_metrics.update(
+            {n: torch.tensor(v) for n, v in state["callback_metrics"].items()}
+        )
+
+    def _audience(self, speaker: Member | None) -> list[Member]:
+        return [member for member in ([speaker] if speaker else self._members) if member.status == "running"]
+
+    def _show(self, name: str, value: Any, options: dict[str, Any]) -> None:
+        module = self._members[0].agent
+        if in_hook(module) or not is_number(value):
+            options = options | {"batch_size": options.get("batch_size") or 1}  # it cannot tell ours
+            pl.LightningModule.log(module, name, value, **options)
+        else:  # between batches, where Lightning takes no logs
+            self.publish([{name: value}])
+
+
+class _Speaking:
+    """A context in which logs are one member's. A class, as a generator would cost each update more."""
+
+    def __init__(self, logs: Logs, member: Member | None) -> None:
+        self._logs, self._member = logs, member
+
+    def __enter__(self) -> None:
+        self._before, self._logs.speaker = self._logs.speaker, self._member
+
+    def __exit__(self, *exception: object) -> None:
+        self._logs.speaker = self._before
