@@ -12,8 +12,8 @@ import numpy as np
 
 from border_hydra.buffers.replay import make_replay
 from border_hydra.config.run import BufferConfig
-from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.steps import Steps
 from border_hydra.runs.state_file import write_state
 
 ROWS, REPEATS = 1_000_000, 5
@@ -26,10 +26,11 @@ def peak_megabytes() -> float:
 def main() -> None:
     rng = np.random.default_rng(0)
     spaces = Spaces(gym.spaces.Box(-9, 9, (17,)), gym.spaces.Box(-1, 1, (6,)))
-    replay = make_replay(BufferConfig(capacity=ROWS), spaces, rng=rng, gamma=0.99)
+    replay = make_replay(BufferConfig(capacity=ROWS), spaces, rng=rng, gamma=0.99, n_envs=1000)
     obs = rng.random((1000, 17), np.float32)
-    for i in range(ROWS):
-        replay.add(Transition(0, obs[i % 999], obs[i % 997, :6], 1.0, obs[i % 999 + 1], False, False, None))
+    never = np.zeros(1000, bool)
+    for _ in range(ROWS // 1000):
+        replay.add(Steps(range(1000), obs, obs[:, :6], np.ones(1000), obs, never, never, {}, {}, []))
 
     with tempfile.TemporaryDirectory(dir=".") as name:
         folder, before = Path(name), peak_megabytes()

@@ -13,7 +13,7 @@ import numpy as np
 
 from border_hydra.buffers.replay import make_replay, replay_bytes
 from border_hydra.config.run import BufferConfig, EnvConfig, PerConfig
-from border_hydra.envs.copies.pool import EnvPool
+from border_hydra.envs.copies.copies import EnvCopies
 from border_hydra.envs.probe import env_spaces
 
 
@@ -36,13 +36,13 @@ def main() -> None:
     env, rng = EnvConfig(id=args.env), np.random.default_rng(0)
     config = BufferConfig(capacity=args.transitions, n_step=3, per_config=PerConfig())
     spaces, games = env_spaces(env), 0
-    with closing(EnvPool(env, spaces, rng)) as pool:
+    with closing(EnvCopies(env, spaces, rng)) as pool:
         before = resident_bytes()
         replay = make_replay(config, spaces, rng=rng, gamma=0.99)
         while len(replay) < args.transitions:
-            (transition,) = pool.step(spaces.random_action(rng)[None])
-            replay.add(transition)
-            games += transition.episode is not None
+            steps = pool.step(spaces.random_action(rng)[None])
+            replay.add(steps)
+            games += len(steps.episodes)
         sizes = {
             "resident": resident_bytes() - before,
             "checkpoint": array_bytes(replay.state_dict()),

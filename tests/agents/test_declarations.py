@@ -16,11 +16,11 @@ from border_hydra.buffers.rollout import Rollout
 from border_hydra.commands.main import main
 from border_hydra.config.agents import SacConfig
 from border_hydra.config.run import BufferConfig
-from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from tests.agents import declared
 from tests.engine.toy import bound, random_batch, run
+from tests.envs.transitions import Transition, block, random_blocks
 from tests.training.kills import kill_and_compare
 from tests.training.tiny import interrupted_and_resumed, rows, summary, train, write_dataset
 
@@ -140,8 +140,8 @@ def test_next_fields_agree_with_a_search(source, seed):
     else:
         store = Rollout(spec, SPACES, 16, n_envs, rng, None)
     steps = list(random_steps(rng, 48, n_envs))
-    for step in steps:
-        store.add(step)
+    for part in random_blocks(steps, rng):
+        store.add(block(*part))
 
     def after(n):
         return None if steps[n].terminated or steps[n].truncated or n + n_envs >= len(steps) else n + n_envs

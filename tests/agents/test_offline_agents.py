@@ -13,11 +13,11 @@ from border_hydra.buffers.replay import make_replay
 from border_hydra.buffers.spec import DataSpec, ReturnToGo
 from border_hydra.config.run import BufferConfig
 from border_hydra.datasets.transitions import Transitions
-from border_hydra.envs.copies.pool import Transition
 from border_hydra.errors import InputError
 from tests.agents.helpers import CONTINUOUS, DISCRETE, HIGH, LOW, make_agent, make_batch, make_noise, mlp
 from tests.agents.test_losses import ROWS, close, qvals, run, squashed_sample
 from tests.agents.test_off_policy import UNIT, InNumPy
+from tests.envs.transitions import Transition, block
 from tests.training import tiny
 
 TANH = {"action_limit": {"kind": "tanh"}}
@@ -117,7 +117,7 @@ def replay(gamma, online, **more):
 @pytest.mark.parametrize("from_dataset", [None, 100])
 def test_the_floor_is_the_datas_return_with_the_least_reward_after_a_timeout(from_dataset):
     source, out = replay(0.5, online=True, from_dataset=from_dataset)
-    source.add(Transition(0, np.full(4, 20), 0, 9.0, np.zeros(4), True, False, None, {}))
+    source.add(block(Transition(0, np.full(4, 20), 0, 9.0, np.zeros(4), True, False, None, {})))
     for _ in range(2):
         source.sample_into(out, 0)
         found = dict(zip((out["obs"][:, 0] // 4).tolist(), out["floor"].tolist(), strict=True))

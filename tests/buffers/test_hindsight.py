@@ -11,10 +11,11 @@ from border_hydra.buffers.hindsight import Hindsight
 from border_hydra.buffers.replay import make_replay
 from border_hydra.buffers.spec import DataSpec
 from border_hydra.config.run import BufferConfig, EnvConfig, PerConfig
-from border_hydra.envs.copies.pool import EnvPool
+from border_hydra.envs.copies.copies import EnvCopies
 from border_hydra.envs.probe import env_spaces
 from tests.envs.goal_tasks import BITS, CRASH, TRAIL, Trail
 from tests.envs.stored import stored
+from tests.envs.transitions import block, transitions
 
 GAMMA = 0.9
 PLACE, TAG, GOAL, GOAL_TAG = range(4)  # the first columns of Trail's observation
@@ -26,22 +27,22 @@ class Played:
     def __init__(self, env, seed, share, scale, shift, spaces, **buffer):
         self.env, self.share, self.scale, self.shift, self.buffer = env, share, scale, shift, buffer
         self.spaces, self.rng = spaces(env_spaces(env, masks=True)), np.random.default_rng(seed)
-        self.pool = EnvPool(env, self.spaces, np.random.default_rng(seed), goals=True)
+        self.pool = EnvCopies(env, self.spaces, np.random.default_rng(seed), goals=True)
         self.source, self.rows, self.pending, self.cuts = self.empty(), [], [], set()
 
     def empty(self):
         config, rng, n_envs = BufferConfig(**self.buffer), np.random.default_rng(0), self.env.n_envs
         replay = make_replay(config, self.spaces, rng=rng, gamma=GAMMA, n_envs=n_envs)
-        return Hindsight(replay, self.share, self.spaces, n_envs, self.scale, self.pool.judge)
+        return Hindsight(replay, self.share, self.spaces, n_envs, self.scale, self.pool.goal_rewards)
 
     def play(self, steps):
         for _ in range(steps):
             if not self.pending:
-                self.pending = self.pool.step(
-                    [self.spaces.random_action(self.rng, m) for m in self.pool.masks]
-                )
+                masks = [None] * self.env.n_envs if self.pool.masks is None else self.pool.masks
+                actions = [self.spaces.random_action(self.rng, mask) for mask in masks]
+                self.pending = transitions(self.pool.step(actions))
             self.rows.append(row := self.pending.pop(0))
-            self.source.add(row._replace(reward=row.reward * self.scale + self.shift))
+            self.source.add(block(row._replace(reward=row.reward * self.scale + self.shift)))
 
     def cut(self):
         self.source.end_episodes()
@@ -172,7 +173,7 @@ def test_a_goal_of_any_space_is_shown_as_the_environment_would_show_it(form, pla
 
     game = played(EnvConfig(BITS, {"form": form}), share=1.0, spaces=scaled, capacity=1, n_step=1)
     game.play(1)
-    batch, reached = game.sample(3), game.rows[0].goal["achieved"]
+    batch, reached = game.sample(3), game.rows[0].goal.achieved
     expected = game.spaces.encode_obs({"achieved_goal": reached, "desired_goal": reached})
     half = len(expected) // 2
     np.testing.assert_array_equal(expected[:half], game.rows[0].next_obs[:half])

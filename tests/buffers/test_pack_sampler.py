@@ -8,6 +8,7 @@ from border_hydra.buffers.replay import make_replay
 from border_hydra.buffers.spec import DataSpec, Field, Next
 from border_hydra.config.run import BufferConfig, PerConfig
 from tests.buffers.test_replay import as_dataset, spaces_for, stream
+from tests.envs.transitions import block
 
 SPACES = spaces_for("vector")
 GAMMAS = 0.9, 0.5, 0.99
@@ -38,7 +39,7 @@ def test_each_member_gets_the_batch_that_it_would_alone(n_step, online):
         for member in members if online else ():
             row = streams[member][step]
             for replay in (packed[member], alone[member]):
-                replay.add(row._replace(extras={"mark": np.float32(-row.action)}))
+                replay.add(block(row._replace(extras={"mark": np.float32(-row.action)})))
         sample = sample or pack_sampler(packed, ours)  # with rows in the buffers already
         sample(members)
         for member in members:

@@ -10,10 +10,10 @@ from border_hydra.buffers.priorities import SumTree
 from border_hydra.buffers.replay import make_replay, replay_bytes
 from border_hydra.config.run import BufferConfig, PerConfig
 from border_hydra.datasets.transitions import Transitions
-from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from tests.envs.stored import stored
+from tests.envs.transitions import Transition, block, random_blocks
 
 GAMMA = 0.9
 KINDS = ["vector", "stacked", "zero padded", "newest first", "stacked colour", "unstacked", "mostly still"]
@@ -107,8 +107,9 @@ def test_samples_match_the_slow_version(kind, seed):
     capacity, n_envs, n_step = [1, 2, 7, 12, 16, 25][seed], int(rng.integers(1, 4)), 1 + (seed + 1) % 5
     fields = {"capacity": capacity, "n_step": n_step, "per_config": PerConfig() if seed % 2 else None}
     replay, rows = build(kind, n_envs, **fields), stream(kind, 100, n_envs, seed)
-    for count, row in enumerate(rows, 1):
-        replay.add(row)
+    for part in random_blocks(rows, rng):
+        replay.add(block(*part))
+        count = part[-1].action + 1
         if rng.random() < 0.1:
             assert_holds(replay, [rows[:count][-capacity:]], n_step, kind)
         if rng.random() < 0.05:
@@ -123,7 +124,7 @@ def test_end_episodes_keeps_returns_from_bridging(kind):
     replay = build(kind, 2, n_step=3, capacity=20)
     for rows in parts:
         for row in rows:
-            replay.add(row)
+            replay.add(block(row))
         replay.end_episodes()
     assert_holds(replay, parts, 3, kind)
 
@@ -135,7 +136,7 @@ def test_a_dataset_stays_while_collected_rows_wrap_around(kind, per):
     replay = build(kind, dataset=as_dataset(data), capacity=8, n_step=3, per_config=per)
     assert_holds(replay, [data], 3, kind)
     for row in rows:
-        replay.add(row)
+        replay.add(block(row))
     assert_holds(replay, [data, rows[-8:]], 3, kind)
     replay.load_state_dict(stored(replay.state_dict(contents=False)))
     assert_holds(replay, [data], 3, kind)
@@ -155,12 +156,12 @@ def test_offline_shares_the_dataset_and_never_saves_it():
 def test_a_state_without_contents_loads_as_an_empty_buffer(kind):
     replay, rows = build(kind, capacity=9, n_step=2, per_config=PerConfig()), stream(kind, 20, ending=0)
     for row in rows[:15]:
-        replay.add(row)
+        replay.add(block(row))
     replay.load_state_dict(stored(replay.state_dict(contents=False)))
     with pytest.raises(RuntimeError, match="empty"):
         sample(replay, 1, kind)
     for row in rows[15:]:
-        replay.add(row)
+        replay.add(block(row))
     assert_holds(replay, [rows[15:]], 2, kind)
 
 
@@ -171,7 +172,7 @@ def test_a_loaded_buffer_continues_bit_for_bit(kind, per, stop):
     def train(replay, rows):
         batches = []
         for row in rows:
-            replay.add(row)
+            replay.add(block(row))
             batches.append(sample(replay, 4, kind, row.action))
             replay.update_priorities(batches[-1]["reward"] * 3)
         return batches
@@ -196,7 +197,7 @@ def test_priorities_match_the_papers_formulas(normalize, capacity):
     replay, rng = build(capacity=capacity, per_config=per), np.random.default_rng(capacity)
     priority, largest = {}, 1.0  # by serial number
     for step, row in enumerate(stream("vector", 400)):
-        replay.add(row)
+        replay.add(block(row))
         priority[step] = largest
         priority.pop(step - capacity, None)
         batch = sample(replay, 6, opt_steps=step)
@@ -217,9 +218,9 @@ def test_priorities_match_the_papers_formulas(normalize, capacity):
 def test_errors_that_are_not_finite_or_are_out_of_date_are_ignored():
     replay, rows = build(capacity=3, per_config=PerConfig(alpha=1)), stream("vector", 4)
     for row in rows[:3]:
-        replay.add(row)
+        replay.add(block(row))
     assert sample(replay, 3)["action"].tolist() == [0, 1, 2]
-    replay.add(rows[3])  # replaces row 0
+    replay.add(block(rows[3]))  # replaces row 0
     replay.update_priorities(np.float32([50, np.nan, 2]))
     assert np.bincount(sample(replay, 400)["action"]).tolist() == pytest.approx([0, 100, 200, 100], abs=1)
 
@@ -245,7 +246,7 @@ def test_memory_per_transition_and_its_estimate(kind):
     try:
         replay = build(kind, 2, side=84, **fields)
         for serial in range(4000):
-            replay.add(next(sources[serial % 2])._replace(action=0))
+            replay.add(block(next(sources[serial % 2])._replace(action=0)))
         del sources
         full = tracemalloc.get_traced_memory()[0]
         state = replay.state_dict()
@@ -263,7 +264,7 @@ def test_a_fixed_part_of_each_batch_is_the_datasets_whatever_the_sizes(split, gi
     data, rows = stream("vector", given, seed=1), stream("vector", collected, 2, first=given)
     replay = build(n_envs=2, dataset=as_dataset(data), split=split, capacity=15, n_step=3)
     for row in rows:
-        replay.add(row)
+        replay.add(block(row))
     batch, parts = sample(replay, 600), (data, rows[-15:])
     for part, serials in zip(parts, np.split(batch["action"], [split]), strict=True):
         own = {row.action for row in part}

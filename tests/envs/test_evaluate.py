@@ -19,7 +19,9 @@ def evaluator(config, **fields):
 
 
 def player(act):
-    return SimpleNamespace(act=lambda obs, *_: act(obs), reset=lambda seed: None, keep=lambda rows: None)
+    return SimpleNamespace(
+        act=lambda obs, *_, masks=None: act(obs), reset=lambda seed: None, keep=lambda rows: None
+    )
 
 
 @player

@@ -19,12 +19,12 @@ from border_hydra.buffers.spec import DataSpec
 from border_hydra.commands.main import main
 from border_hydra.config.agents import Explorer
 from border_hydra.config.run import BufferConfig
-from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from tests.agents.helpers import DISCRETE, make_agent, make_batch, make_noise, shaken
 from tests.envs import masked_task
 from tests.envs.masked_task import BEST, ENV, RANDOM, Jobs
+from tests.envs.transitions import Transition, block
 from tests.training.tiny import PPO, interrupted_and_resumed, train
 
 AGENTS = {"dqn": ("agent=dqn",), "iqn": ("agent=iqn",), "sac": ("agent=sac",), "ppo": PPO}
@@ -114,7 +114,9 @@ def test_an_n_step_rows_next_mask_is_that_of_its_next_observation():
     replay = make_replay(BufferConfig(capacity=5, n_step=3), spaces, rng=np.random.default_rng(0), gamma=1)
     for t in range(7):
         masks = {"mask": flags[t], "next_mask": flags[t + 1]}
-        replay.add(Transition(0, np.float32([t]), t, 0.0, np.float32([t + 1]), False, False, None, masks))
+        replay.add(
+            block(Transition(0, np.float32([t]), t, 0.0, np.float32([t + 1]), False, False, None, masks))
+        )
     batch = {name: field.zeros(40) for name, field in DataSpec().fields(spaces).items()}
     replay.sample_into(batch, 0)
     assert batch["steps"].max() == 3

@@ -1,7 +1,8 @@
 """Folders that releases wrote. Never regenerate them: a new format gets a folder of its own.
 
 Each has continued.json, with what its own release reached from them, and most have acted.json, with how its
-policies acted. format-1-early lacks the keys and fields that format 1 gained on its way.
+policies acted. format-1-early lacks the keys and fields that format 1 gained on its way. The runs of
+format-1-copies were saved in the middle of a block of steps.
 """
 
 import hashlib

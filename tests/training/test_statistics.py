@@ -15,11 +15,11 @@ from border_hydra.commands.main import main
 from border_hydra.config.agents import SacConfig
 from border_hydra.config.run import EnvConfig, RunConfig
 from border_hydra.datasets.moments import Moments
-from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.wrapper_statistics import load, pooled
 from border_hydra.errors import InputError
 from border_hydra.training.statistics import Statistics, obs_units
+from tests.envs.transitions import Transition, block
 from tests.training.tiny import (
     DQN,
     PPO,
@@ -68,7 +68,7 @@ def test_the_statistics_are_those_of_all_observations_and_discounted_returns():
     obs, returns, episodes = rng.normal([0, 50, -3], [1, 2, 20], (3000, 3)), [], [[], []]
     for step, row in enumerate(obs):
         env, reward, (terminated, truncated) = step % 2, rng.normal(2), rng.random(2) < 0.05
-        statistics.add(Transition(env, row, None, reward, row, terminated, truncated, None))
+        statistics.add(block(Transition(env, row, None, reward, row, terminated, truncated, None)))
         episodes[env].append(reward)
         returns.append(np.polyval(episodes[env], 0.9))
         if terminated or truncated:
@@ -87,7 +87,7 @@ def test_a_rare_value_widens_the_scale_unless_it_is_to_be_clipped(clipped, rare,
     scaling, statistics = following(2, clipped=clipped)
     for step in range(10_000):
         row, reward = np.float32([4e-8, 3 * (step == 9_000)]), -1e6 * (step == 9_999)
-        statistics.add(Transition(0, row, None, reward, row, True, False, None))
+        statistics.add(block(Transition(0, row, None, reward, row, True, False, None)))
         statistics.publish_if_stale()  # at once for the loss, which the next batch may hold
     obs = torch.tensor([[123.0, 3], [0, 1.5]])
     batch = scaling.batch(Batch(obs, None, torch.tensor([-1e6, 0]), obs, None, None, None))

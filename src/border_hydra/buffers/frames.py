@@ -26,7 +26,11 @@ class FrameStore:
         self._slots = np.full((capacity, 2, self._channels), UNUSED, np.int32)  # of obs and of next_obs
         self._clear()
 
-    def write(self, row: int, env: int, obs: np.ndarray, next_obs: np.ndarray) -> None:
+    def write(self, rows: slice, copies: range, obs: np.ndarray, next_obs: np.ndarray) -> None:
+        for offset, env in enumerate(copies):
+            self._write_row(rows.start + offset, env, obs[offset], next_obs[offset])
+
+    def _write_row(self, row: int, env: int, obs: np.ndarray, next_obs: np.ndarray) -> None:
         previous = self._latest.get(env, ([], []))
         first = self._keep(obs, *previous)
         second = self._keep(next_obs, *first)

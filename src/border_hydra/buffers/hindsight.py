@@ -1,7 +1,7 @@
 """Hindsight experience replay (Andrychowicz et al. 2017), with goals from a row's own future."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -10,12 +10,9 @@ import numpy as np
 from border_hydra.buffers.goal_table import GoalTable
 from border_hydra.buffers.replay import Replay
 from border_hydra.buffers.spec import Arrays
-from border_hydra.envs.copies.pool import Transition
-from border_hydra.envs.goal_info import Kept
-from border_hydra.envs.goals import DESIRED, GoalStep, Verdicts, goal_space
+from border_hydra.envs.goals import DESIRED, GoalQuery, GoalRewards, GoalStep, goal_space
 from border_hydra.envs.spaces import Spaces
-
-Judge = Callable[[np.ndarray, np.ndarray, Sequence[Kept] | None], Verdicts]
+from border_hydra.envs.steps import Steps
 
 
 class _SeenEndings:
@@ -42,10 +39,17 @@ class Hindsight:
     """Draws rows as `replay` does. With the chance `share`, each gets a goal that it went on to achieve."""
 
     def __init__(
-        self, replay: Replay, share: float, spaces: Spaces, n_envs: int, reward_scale: float, judge: Judge
+        self,
+        replay: Replay,
+        share: float,
+        spaces: Spaces,
+        n_envs: int,
+        reward_scale: float,
+        goal_rewards: Callable[[GoalQuery], GoalRewards],
     ) -> None:
         """`reward_scale` is what the rewards that are added have been multiplied by."""
-        self._replay, self._share, self._scale, self._judge = replay, share, reward_scale, judge
+        self._replay, self._share, self._scale = replay, share, reward_scale
+        self._goal_rewards = goal_rewards
         self.prioritized = replay.prioritized
         (self._ring,) = replay.tables
         self._table = GoalTable(replay.capacity, goal_space(spaces.observation, None), n_envs)
@@ -58,30 +62,25 @@ class Hindsight:
     def __len__(self) -> int:
         return len(self._replay)
 
-    def add(self, transition: Transition) -> None:
-        assert transition.goal is not None
-        step = GoalStep(**transition.goal)
-        self._replay.add(transition)
-        self._endings.add(step, transition.terminated)
-        self._table.add(
-            transition.env,
-            step,
-            rest=transition.reward - self._scale * step.reward,
-            fatal=transition.terminated and not step.ended,
-            last=transition.terminated or transition.truncated,
-        )
+    def add(self, steps: Steps) -> None:
+        self._replay.add(steps)
+        rows = zip(steps.goals, steps.reward.tolist(), steps.terminated.tolist(), steps.ended(), strict=True)
+        for copy, (goal, reward, terminated, ended) in zip(steps.copies, rows, strict=True):
+            self._endings.add(goal, terminated)
+            rest, fatal = reward - self._scale * goal.reward, terminated and not goal.ended
+            self._table.add(copy, goal, rest, fatal, last=ended)
 
-    def as_learned(self, transition: Transition) -> Transition:
-        """The latest transition for running statistics, whose goals must be spread as a batch's are.
+    def with_relabelled_goals(self, steps: Steps) -> Steps:
+        """Return the steps that were just added, with as many goals replaced as in a batch.
 
-        A task's own goals may never vary in an entry, where a relabelled one would then be ignored.
+        The running statistics need that. A task's own goals may never vary in some entry, and the scaling
+        would then hide that entry of a relabelled goal.
         """
-        count = self._replay.collected
-        if transition.goal is None or int(count * self._share) == int((count - 1) * self._share):
-            return transition
-        obs = transition.obs.copy()
-        obs[self._columns] = self._goal.encode_obs({DESIRED: transition.goal["achieved"]})
-        return transition._replace(obs=obs)
+        obs, first = steps.obs.copy(), self._replay.collected - len(steps.copies)
+        for row, goal in enumerate(steps.goals):
+            if int((first + row + 1) * self._share) != int((first + row) * self._share):
+                obs[row, self._columns] = self._goal.encode_obs({DESIRED: goal.achieved})
+        return steps._replace(obs=obs)
 
     def end_episodes(self) -> None:
         self._replay.end_episodes()
@@ -114,7 +113,9 @@ class Hindsight:
             if k and not len(going := going[~terminal[going] & (left[going] >= k)]):
                 break
             last[going] = now = table.later(rows[going], k)
-            rewards, ended = self._judge(table.achieved[now], goals[going], table.infos(now))
+            rewards, ended = self._goal_rewards(
+                GoalQuery(table.achieved[now], goals[going], table.infos(now))
+            )
             reward[going] += discount * (self._scale * rewards + table.rest[now])
             terminal[going] = ended | self._endings.ends(rewards) | table.fatal[now]
             steps[going] += 1

@@ -72,9 +72,9 @@ class Priorities:
         self._tree = SumTree(slots)
         self.load_state_dict(None, filled)
 
-    def admit(self, row: int) -> None:
-        self._tree.leaves[row] = self._largest
-        self._admitted.add(row)  # the tree catches up at the next draw, in one pass
+    def admit(self, rows: np.ndarray) -> None:
+        self._tree.leaves[rows] = self._largest
+        self._admitted.update(rows.tolist())  # the tree catches up at the next draw, in one pass
 
     def draw(self, shares: np.ndarray, opt_steps: int, weight: np.ndarray) -> np.ndarray:
         """One row from each of len(shares) equal parts of the total, and their importance weights."""

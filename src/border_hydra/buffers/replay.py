@@ -12,8 +12,8 @@ from border_hydra.buffers.stores import store_bytes
 from border_hydra.buffers.tables import DatasetTable, RingTable, Table, gather
 from border_hydra.config.run import BufferConfig
 from border_hydra.datasets.transitions import Transitions
-from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError
 
 
@@ -48,12 +48,13 @@ class Replay:
     def __len__(self) -> int:
         return self.dataset_rows + (0 if self._ring is None else self._ring.size)
 
-    def add(self, transition: Transition) -> None:
+    def add(self, steps: Steps) -> None:
         if self._ring is None:
             raise RuntimeError("An offline buffer holds its dataset alone.")
-        row = self._ring.add(transition)
+        before = self._ring.added
+        self._ring.add(steps)
         if self._priorities is not None:
-            self._priorities.admit(self.dataset_rows + row)
+            self._priorities.admit(self.rows_since(before))
 
     def end_episodes(self) -> None:
         """What is added next does not follow what came before, so no n-step return may join them."""
@@ -160,7 +161,8 @@ def make_replay(
     spec = spec or DataSpec()
     if dataset is None and not online:
         raise InputError("An offline run needs data. Set dataset.source.")
-    ring = RingTable(config.capacity, spaces, n_envs, spec.kept | mask_fields(spaces)) if online else None
+    kept, linked = spec.kept | mask_fields(spaces), config.n_step > 1 or bool(spec.following)
+    ring = RingTable(config.capacity, spaces, n_envs, kept, linked) if online else None
     table = None if dataset is None else DatasetTable(dataset, spec.returns)
     return Replay(config, rng, gamma, table, ring, spec, from_dataset)
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from border_hydra.buffers.spec import HAS_NEXT, Arrays, DataSpec, Derived, Next, ReturnToGo
 from border_hydra.datasets.transitions import blocks
-from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError
 
 
@@ -36,19 +36,20 @@ class Rollout:
     def __len__(self) -> int:
         return min(self._added, self._rows)
 
-    def add(self, transition: Transition) -> None:
+    def add(self, steps: Steps) -> None:
         values = {
-            "obs": transition.obs,
-            "action": transition.action,
-            "reward": transition.reward,
-            "next_obs": transition.next_obs,
-            "continues": not transition.terminated,
-            "ends": transition.terminated or transition.truncated,
-            **(transition.extras or {}),
+            "obs": steps.obs,
+            "action": steps.action,
+            "reward": steps.reward,
+            "next_obs": steps.next_obs,
+            "continues": ~steps.terminated,
+            "ends": steps.terminated | steps.truncated,
+            **steps.extras,
         }
-        for name, value in values.items():
-            self._columns[name][self._added % self._rows] = value
-        self._added += 1
+        start = self._added % self._rows  # a rollout holds whole blocks, so none reaches past its end
+        for name, block in values.items():
+            self._columns[name][start : start + len(block)] = block
+        self._added += len(steps.copies)
         self._unused = None
 
     def end_episodes(self) -> None:

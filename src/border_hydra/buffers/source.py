@@ -6,14 +6,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from border_hydra.buffers.hindsight import Hindsight, Judge
+from border_hydra.buffers.hindsight import Hindsight
 from border_hydra.buffers.replay import make_replay
 from border_hydra.buffers.rollout import Rollout
 from border_hydra.buffers.spec import Arrays, DataSpec, Derived
 from border_hydra.config.run import RunConfig
 from border_hydra.datasets.transitions import Transitions
-from border_hydra.envs.copies.pool import Transition
+from border_hydra.envs.goals import GoalQuery, GoalRewards
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError
 
 
@@ -22,7 +23,7 @@ class Source(Protocol):
 
     def __len__(self) -> int: ...
 
-    def add(self, transition: Transition) -> None: ...
+    def add(self, steps: Steps) -> None: ...
 
     def end_episodes(self) -> None:
         """What is added next does not follow what came before."""
@@ -44,7 +45,7 @@ def make_source(
     rng: np.random.Generator,
     dataset: Transitions | None,
     derive: Callable[[Derived, Arrays], np.ndarray],
-    judge: Judge,
+    goal_rewards: Callable[[GoalQuery], GoalRewards],
 ) -> Source:
     """The source that an agent declared, once the config is known to suit it."""
     _check_fit(config, spec, spaces)
@@ -62,7 +63,9 @@ def make_source(
         from_dataset=config.dataset_rows_per_batch,
     )
     if her := config.buffer.her_config:
-        return Hindsight(replay, her.share, spaces, config.env.n_envs, config.dataset.reward_scale, judge)
+        return Hindsight(
+            replay, her.share, spaces, config.env.n_envs, config.dataset.reward_scale, goal_rewards
+        )
     return replay
 
 

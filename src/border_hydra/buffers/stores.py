@@ -15,9 +15,9 @@ class VectorStore:
         self.obs = np.zeros((capacity, *shape), np.float32)
         self.next_obs = np.zeros((capacity, *shape), np.float32)
 
-    def write(self, row: int, env: int, obs: np.ndarray, next_obs: np.ndarray) -> None:
-        self.obs[row] = obs
-        self.next_obs[row] = next_obs
+    def write(self, rows: slice, copies: range, obs: np.ndarray, next_obs: np.ndarray) -> None:
+        self.obs[rows] = obs
+        self.next_obs[rows] = next_obs
 
     def read(self, rows: np.ndarray, last_rows: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> None:
         self.obs.take(rows, 0, obs, "clip")
@@ -41,11 +41,12 @@ class MixedStore:
         self._rest = np.delete(np.arange(width), np.r_[tuple(image.columns for image in self._images)])
         self._vectors = VectorStore(capacity, self._rest.shape)
 
-    def write(self, row: int, env: int, obs: np.ndarray, next_obs: np.ndarray) -> None:
-        self._vectors.write(row, env, obs[self._rest], next_obs[self._rest])
+    def write(self, rows: slice, copies: range, obs: np.ndarray, next_obs: np.ndarray) -> None:
+        self._vectors.write(rows, copies, obs[:, self._rest], next_obs[:, self._rest])
         both = np.rint(np.stack([obs, next_obs]))
         for image, frames in zip(self._images, self._frames, strict=True):
-            frames.write(row, env, *both[:, image.columns].astype(np.uint8).reshape(2, *_frames_of(image)))
+            pixels = both[..., image.columns].astype(np.uint8).reshape(2, len(obs), *_frames_of(image))
+            frames.write(rows, copies, *pixels)
 
     def read(self, rows: np.ndarray, last_rows: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> None:
         obs[:, self._rest], next_obs[:, self._rest] = (

@@ -8,8 +8,8 @@ import numpy as np
 from border_hydra.buffers.spec import HAS_NEXT, Arrays, Field
 from border_hydra.buffers.stores import make_store
 from border_hydra.datasets.transitions import Transitions
-from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError
 
 NO_ROW = -1
@@ -112,8 +112,11 @@ class RingTable:
     a link can never cross the write position or lead into another environment's episode.
     """
 
-    def __init__(self, capacity: int, spaces: Spaces, n_envs: int, kept: Mapping[str, Field]) -> None:
-        self.size = 0
+    def __init__(
+        self, capacity: int, spaces: Spaces, n_envs: int, kept: Mapping[str, Field], linked: bool
+    ) -> None:
+        """Rows are `linked` only if batches need more than one step."""
+        self.size, self._linked = 0, linked
         self._capacity, self.added = capacity, 0
         self._open = [NO_ROW] * n_envs  # per environment, the serial number of the row awaiting a successor
         self.action: np.ndarray = np.zeros((capacity, *spaces.actions.shape), spaces.actions.dtype)
@@ -123,26 +126,34 @@ class RingTable:
         self.successor = np.zeros(capacity, np.int64)
         self.store = make_store(capacity, spaces)
 
-    def add(self, transition: Transition) -> int:
-        env, obs, action, reward, next_obs, terminated, truncated, _, extras, _ = transition
-        serial, capacity = self.added, self._capacity
-        row = serial % capacity
-        self.store.write(row, env, obs, next_obs)
-        self.action[row] = action
-        self.reward[row] = reward
-        self.continues[row] = 0.0 if terminated else 1.0
-        if extras:
-            for name, value in extras.items():
-                self.kept[name][row] = value
-        self.successor[row] = NO_ROW
-        previous = self._open[env]
-        if previous != NO_ROW and serial - previous < capacity:
-            self.successor[previous % capacity] = row
-        self._open[env] = NO_ROW if terminated or truncated else serial
-        self.added = serial + 1
-        if serial < capacity:
-            self.size = serial + 1
-        return row
+    def add(self, steps: Steps) -> None:
+        copies, capacity = steps.copies, self._capacity
+        start = self.added % capacity
+        if start + len(copies) > capacity:  # the block reaches past the ring's end
+            split = copies.start + capacity - start
+            self.add(steps.of_copies(copies.start, split))
+            self.add(steps.of_copies(split, copies.stop))
+            return
+        rows = slice(start, start + len(copies))
+        self.store.write(rows, copies, steps.obs, steps.next_obs)
+        self.action[rows] = steps.action
+        self.reward[rows] = steps.reward
+        self.continues[rows] = ~steps.terminated
+        for name, values in steps.extras.items():
+            self.kept[name][rows] = values
+        if self._linked:
+            self._link(rows, steps)
+        self.added += len(copies)
+        self.size = min(self.added, capacity)
+
+    def _link(self, rows: slice, steps: Steps) -> None:
+        """Make each new row the successor of its copy's previous one, if that is still in the ring."""
+        self.successor[rows] = NO_ROW
+        capacity, newest = self._capacity, self.added + len(steps.copies) - 1
+        for serial, (copy, ended) in enumerate(zip(steps.copies, steps.ended(), strict=True), self.added):
+            previous, self._open[copy] = self._open[copy], NO_ROW if ended else serial
+            if previous != NO_ROW and newest - previous < capacity:
+                self.successor[previous % capacity] = serial % capacity
 
     def end_episodes(self) -> None:
         self._open = [NO_ROW] * len(self._open)

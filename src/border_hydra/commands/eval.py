@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
 
     from border_hydra.config.score import normalized_score
     from border_hydra.envs import wrapper_statistics
-    from border_hydra.envs.checks import fitted_to_habits
+    from border_hydra.envs.checks import exclusive_if_shared
     from border_hydra.envs.evaluate import Evaluator
     from border_hydra.runs.policy import load_policy
     from border_hydra.training.hardware import repeatable_torch
@@ -61,7 +61,7 @@ def main(argv: list[str]) -> int:
     with stdout_to_stderr():
         policy = load_policy(args.run, args.weights, args.trust)
         config = policy.config
-        env = fitted_to_habits(config.env, policy.spaces, several=True)
+        env = exclusive_if_shared(config.env, policy.spaces, several=True)
     # best/ was picked on the run's own episodes, so its score on those is partly luck.
     fresh = config.evaluation.seed + config.evaluation.episodes
     evaluation = dataclasses.replace(

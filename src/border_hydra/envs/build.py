@@ -65,8 +65,8 @@ def make_env(config: EnvConfig, *, training: bool = False, render: bool = False)
     return env
 
 
-def exited(config: EnvConfig, stop: SystemExit) -> RuntimeError:
-    """For an environment's `sys.exit()`, which would end the whole process, and perhaps with status 0."""
+def exit_error(config: EnvConfig, stop: SystemExit) -> RuntimeError:
+    """Return the error for an environment's `sys.exit()`, which would end the process as if all were well."""
     return RuntimeError(f"{config.id} called sys.exit({'' if stop.code is None else repr(stop.code)}).")
 
 
@@ -112,7 +112,7 @@ def _new_instance(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> g
     except InputError:
         raise
     except SystemExit as stop:
-        raise exited(config, stop) from stop
+        raise exit_error(config, stop) from stop
     except (ImportError, gym.error.DependencyNotInstalled) as error:
         if extra := extra_for(spec):
             raise missing_extra(extra, f"env.id={config.id}") from error

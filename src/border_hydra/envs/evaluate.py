@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from border_hydra.config.run import EnvConfig, EvaluationConfig
-from border_hydra.envs.copies.runner import Runner
+from border_hydra.envs import wrapper_statistics
+from border_hydra.envs.copies.instance import Instance, masks_of, step_all
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.video import check_recordable, recording
 from border_hydra.envs.wrapper_statistics import Statistics
@@ -29,7 +30,7 @@ class Player(Protocol):
     ) -> np.ndarray: ...
 
     def keep(self, rows: list[int]) -> None:
-        """The episodes of the other rows have ended."""
+        """Keep the memory of these rows alone, as the other episodes have ended."""
 
 
 class Evaluator:
@@ -37,25 +38,25 @@ class Evaluator:
 
     def __init__(self, env: EnvConfig, evaluation: EvaluationConfig, spaces: Spaces) -> None:
         self._env, self._evaluation, self._spaces = env, evaluation, spaces
-        self._runners: list[Runner] = []
+        self._instances: list[Instance] = []
         self._width = 1 if env.exclusive else WIDEST_BATCH
-        self._camera: Runner | None = None
+        self._camera: Instance | None = None
         self.statistics: Statistics = {}  # for a `NormalizeObservation` among the wrappers
         self.distinct = 0  # how many of the latest episodes differed from each other
         self._checksums: set[int] = set()
-        self._as_built: dict[Runner, list[Any]] = {}
+        self._as_built: dict[Instance, list[Any]] = {}
         if evaluation.video and evaluation.episodes:
             self._open_camera()  # so that a video that cannot be made is refused before training
 
     def open(self) -> None:
         """Build the environments. A run does so at its start, to learn in time if they cannot be."""
-        while len(self._runners) < min(self._evaluation.episodes, self._width):
-            self._runners.append(self._build(self._evaluation.max_episode_steps, len(self._runners)))
+        while len(self._instances) < min(self._evaluation.episodes, self._width):
+            self._instances.append(self._build(self._evaluation.max_episode_steps, len(self._instances)))
 
     def run(
         self, player: Player, video: Path | None = None, deterministic: bool = True
     ) -> list[dict[str, float]]:
-        """One summary per episode.
+        """Play the episodes, and return a summary of each.
 
         `evaluation.epsilon` is applied here. A video plays the first episodes again, so it changes no score.
         """
@@ -63,13 +64,13 @@ class Evaluator:
         camera = self._open_camera() if video is not None and total else None
         width = self._width
         if self._env.exclusive:  # built anew, as training has changed the layers that they share
-            stale, self._runners = self._runners, []
+            stale, self._instances = self._instances, []
             self.open()
-            for runner in stale:
-                del self._as_built[runner]
-                runner.close()
+            for instance in stale:
+                del self._as_built[instance]
+                instance.close()
         self.open()
-        if total and not self.statistics and self._runners[0].statistics():
+        if total and not self.statistics and wrapper_statistics.read(self._instances[0].env):
             raise InputError(
                 "These weights come without the statistics of NormalizeObservation, so no score would be "
                 "theirs. Remove it from env.wrappers, as the agent scales observations itself, or set "
@@ -78,7 +79,7 @@ class Evaluator:
         self._checksums = set()
         episodes = []
         for first in range(0, total, width):
-            episodes += self._play(player, self._runners[: total - first], first, deterministic)
+            episodes += self._play(player, self._instances[: total - first], first, deterministic)
         self.distinct = len(self._checksums)
         if camera is not None and video is not None:
             with recording(camera.env, video) as append_frame:
@@ -87,19 +88,19 @@ class Evaluator:
         return episodes
 
     def close(self) -> None:
-        for runner in self._as_built:
-            runner.close()
-        self._runners, self._camera, self._as_built = [], None, {}
+        for instance in self._as_built:
+            instance.close()
+        self._instances, self._camera, self._as_built = [], None, {}
 
-    def _build(self, step_limit: int, place: int = 0, render: bool = False) -> Runner:
+    def _build(self, step_limit: int, place: int = 0, render: bool = False) -> Instance:
         seed = self._evaluation.seed + place
-        runner = Runner(
+        instance = Instance(
             self._env, self._spaces, training=False, render=render, step_limit=step_limit, seed=seed
         )
-        self._as_built[runner] = runner.wrappers.capture()
-        return runner
+        self._as_built[instance] = instance.wrappers.capture()
+        return instance
 
-    def _open_camera(self) -> Runner:
+    def _open_camera(self) -> Instance:
         if self._camera is None:
             camera = self._build(min(self._evaluation.max_episode_steps, VIDEO_STEPS), render=True)
             camera.reset(self._evaluation.seed)
@@ -110,36 +111,32 @@ class Evaluator:
     def _play(
         self,
         player: Player,
-        runners: Sequence[Runner],
+        instances: Sequence[Instance],
         first: int,
         deterministic: bool,
         watch: Callable[[], None] = lambda: None,
     ) -> list[dict[str, float]]:
-        epsilon = self._evaluation.epsilon
-        seeds = [self._evaluation.seed + first + offset for offset in range(len(runners))]
-        rngs = [np.random.default_rng([seed, 1]) for seed in seeds]  # another stream than the reset's
-        playing, finished = {}, {}
-        for index, runner in enumerate(runners):
-            runner.wrappers.restore(self._as_built[runner])
-            runner.use_statistics(self.statistics, frozen=True)
-            playing[index] = runner.reset(seeds[index])
-        player.reset(None if deterministic else seeds[0] + _SAMPLING_SEEDS)
+        """Play one episode in each instance, numbered from `first`. `watch` is called at every step."""
+        seeds = {each: self._evaluation.seed + first + offset for offset, each in enumerate(instances)}
+        rngs = {each: np.random.default_rng([seed, 1]) for each, seed in seeds.items()}  # not the reset's
+        for instance, seed in seeds.items():
+            instance.wrappers.restore(self._as_built[instance])
+            wrapper_statistics.install(instance.env, self.statistics, frozen=True)
+            instance.reset(seed)
+        player.reset(None if deterministic else seeds[instances[0]] + _SAMPLING_SEEDS)
         watch()
+        playing, epsilon = list(instances), self._evaluation.epsilon
         while playing:
-            indices, obs = list(playing), np.stack(list(playing.values()))
-            masks = {"masks": np.array([runners[i].mask() for i in indices])} if self._spaces.masks else {}
-            actions = np.asarray(player.act(obs, deterministic, **masks))
-            for index, action in zip(indices, actions, strict=True):
-                if epsilon and rngs[index].random() < epsilon:
-                    valid = self._spaces.within_data(runners[index].mask())
-                    action = self._spaces.random_action(rngs[index], valid)
-                step = runners[index].step(action)
-                playing[index] = step.next_obs
-                if step.episode is not None:
-                    finished[index] = step.episode
-                    self._checksums.add(runners[index].checksum)
-                    del playing[index]
-            if len(playing) < len(indices):
-                player.keep([row for row, index in enumerate(indices) if index in playing])
+            obs = np.array([instance.obs for instance in playing])
+            actions = np.array(player.act(obs, deterministic, masks=masks_of(playing)))
+            for row, instance in enumerate(playing if epsilon else ()):
+                if rngs[instance].random() < epsilon:
+                    valid = self._spaces.within_data(instance.mask)
+                    actions[row] = self._spaces.random_action(rngs[instance], valid)
+            if ended := step_all(playing, actions, self._spaces).episodes:
+                going_on = [row for row in range(len(playing)) if row not in ended]
+                playing = [playing[row] for row in going_on]
+                player.keep(going_on)
             watch()
-        return [finished[index] for index in range(len(runners))]
+        self._checksums |= {instance.checksum for instance in instances}
+        return [instance.episode for instance in instances if instance.episode]

@@ -35,12 +35,17 @@ class GoalStep(NamedTuple):
     info: Kept
 
 
-class Verdicts(NamedTuple):
+class GoalQuery(NamedTuple):
+    """Pairs of goals whose rewards are wanted, and what was kept of their steps' infos."""
+
+    achieved: np.ndarray
+    desired: np.ndarray
+    infos: Sequence[Kept] | None
+
+
+class GoalRewards(NamedTuple):
     rewards: np.ndarray
     ended: np.ndarray
-
-
-Question = tuple[np.ndarray, np.ndarray, Sequence[Kept] | None]  # achieved goals, desired goals, infos
 
 
 def goal_space(observation: gym.Space, name: str | None) -> gym.Space:
@@ -139,7 +144,7 @@ class GoalTask:
 
     def begin(self, obs: Any) -> None:
         self._goal = self._array(obs[DESIRED])
-        self._first: tuple[Question, Verdicts] | None = None
+        self._first: tuple[GoalQuery, GoalRewards] | None = None
 
     def follow(self, obs: Any, reward: float, terminated: bool, info: dict[str, Any]) -> GoalStep:
         achieved, goal, earlier = self._array(obs[ACHIEVED]), self._array(obs[DESIRED]), self._goal
@@ -154,7 +159,9 @@ class GoalTask:
         best, _ = self._ask(achieved, achieved, watched)  # a success may read more of the info
         if self._checks_left:
             self._checks_left -= 1
-            self._check_pure((np.array([achieved] * 2), np.array([goal, achieved]), [watched.read] * 2))
+            self._check_pure(
+                GoalQuery(np.array([achieved] * 2), np.array([goal, achieved]), [watched.read] * 2)
+            )
         if ended and not terminated:
             raise InputError(
                 f"buffer=her: compute_terminated of {self._name} is true at a step that did not terminate. "
@@ -170,11 +177,11 @@ class GoalTask:
         success = next((info[key] for key in SUCCESS_KEYS if key in info), own >= best)
         return GoalStep(achieved, own, ended, bool(success), watched.read)
 
-    def judge(self, achieved: np.ndarray, goals: np.ndarray, infos: Sequence[Kept] | None) -> Verdicts:
-        rewards = self._reward.many(achieved, goals, infos)
+    def rewards(self, query: GoalQuery) -> GoalRewards:
+        rewards = self._reward.many(*query)
         self._check_finite(float(rewards.sum()))
-        ended = self._rule.many(achieved, goals, infos) if self._rule else np.zeros(len(goals), bool)
-        return Verdicts(rewards, ended)
+        ended = self._rule.many(*query) if self._rule else np.zeros(len(rewards), bool)
+        return GoalRewards(rewards, ended)
 
     def close(self) -> None:
         if self._outer:  # the environment may be the user's own object
@@ -204,12 +211,12 @@ class GoalTask:
                 f"compute_reward of {self._name} gave {reward} for a goal that was achieved."
             )
 
-    def _check_pure(self, question: Question) -> None:
-        """The episode's first question must get the same answer at later steps, and draw nothing."""
+    def _check_pure(self, query: GoalQuery) -> None:
+        """The episode's first query must get the same answer at later steps, and draw nothing."""
         generator = self._env.np_random.bit_generator
         state = generator.state
-        self._first = self._first or (question, self.judge(*question))
-        repeats = np.allclose(self.judge(*self._first[0]), self._first[1])
+        self._first = self._first or (query, self.rewards(query))
+        repeats = np.allclose(self.rewards(self._first[0]), self._first[1])
         if not repeats or str(generator.state) != str(state):
             raise InputError(
                 f"buffer=her: compute_reward or compute_terminated of {self._name} "

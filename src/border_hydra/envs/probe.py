@@ -12,7 +12,7 @@ import numpy as np
 from border_hydra.config.run import AtariConfig, EnvConfig
 from border_hydra.envs.build import BAD_ARGUMENT, check_limit_is_reached, make_env, reason
 from border_hydra.envs.copies.generators import OwnGenerators
-from border_hydra.envs.copies.runner import Runner, as_reward
+from border_hydra.envs.copies.instance import Instance, as_reward, step_all
 from border_hydra.envs.goals import CHECKED_STEPS
 from border_hydra.envs.masks import NAMES, WITHOUT, encode_mask, find_source, own_mask, read_mask
 from border_hydra.envs.registry import extra_for, find_spec, is_known
@@ -76,17 +76,17 @@ def _only_clips(wrapper: gym.ActionWrapper, inner: gym.Space) -> bool:
 def try_steps(config: EnvConfig, spaces: Spaces, goals: bool) -> None:
     """Take a few steps of training's environment, in which faults of its masks or goals should show."""
     rng = np.random.default_rng(0)
-    with closing(Runner(config, spaces, training=True, goals=goals)) as runner:
-        if runner.goals and not runner.goals.tells_endings:
+    with closing(Instance(config, spaces, training=True, goals=goals)) as instance:
+        if instance.goals and not instance.goals.tells_endings:
             log.info(
                 f"{config.id} has no compute_terminated. If it ends on success, relabelled steps will too, "
                 "from its first success on."
             )
         try:
-            runner.reset(0)
+            instance.reset(0)
             for step in range(0 if config.exclusive else CHECKED_STEPS):
-                if runner.step(spaces.random_action(rng, runner.mask())).episode is not None:
-                    runner.reset(step + 1)
+                if step_all([instance], spaces.random_action(rng, instance.mask)[None], spaces).episodes:
+                    instance.reset(step + 1)
         except InputError:
             raise
         except Exception:  # the run meets the same fault, and gives its context

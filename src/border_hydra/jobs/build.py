@@ -15,7 +15,6 @@ from border_hydra.jobs.result import RunResult, from_summary
 from border_hydra.jobs.start import Start
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training import hardware, signals
-from border_hydra.training.callbacks.collect import Collect
 from border_hydra.training.callbacks.end import End
 from border_hydra.training.callbacks.evaluate import Evaluate
 from border_hydra.training.callbacks.progress import Progress
@@ -48,7 +47,6 @@ class BuiltRun:
         self.callbacks: list[pl.Callback] = [
             self._start,
             self._end,
-            *([Collect(run)] if run.config.online else []),
             RecordAgentInfo(run),
             cost,
             evaluate,

@@ -14,7 +14,8 @@ from border_hydra.datasets.load import (
     load_dataset,
     spaces_without_env,
 )
-from border_hydra.envs.checks import fitted_to_habits
+from border_hydra.envs.checks import exclusive_if_shared
+from border_hydra.envs.copies.workers import worker_count
 from border_hydra.envs.probe import env_spaces, try_steps
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
@@ -103,7 +104,8 @@ def _check_action_bounds(run: RunFolder, stored: Spaces, now: Spaces) -> None:
 
 def _with_instances_that_work(config: RunConfig, spaces: Spaces, members: int) -> RunConfig:
     copies = config.env.n_envs * members * (config.online and config.env.vector == "sync")
-    env = fitted_to_habits(config.env, spaces, several=copies + config.evaluation.episodes > 1)
+    share_workers = config.online and config.env.n_envs > worker_count(config.env.n_envs)
+    env = exclusive_if_shared(config.env, spaces, share_workers or copies + config.evaluation.episodes > 1)
     if env is config.env:
         return config
     if members > 1:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from border_hydra.envs.spaces import Spaces
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 VERSION_KEY = "format_version"
 
 Data = dict[str, Any]
@@ -128,8 +128,30 @@ def weights(file: Path, read: Callable[[Path], Data], stored_spaces: Data, now: 
 
 
 def checkpoint(stored: Data, stored_spaces: Data, now: "Spaces") -> Data:
-    if VERSION_KEY in stored:
-        return stored
+    version = stored.get(VERSION_KEY, 1)
+    stored = _checkpoint_of_format_1(stored, stored_spaces, now) if version == 1 else stored
+    if version < 4:
+        stored = stored | {"member": stored["member"] | {"pending": _as_block(stored["member"]["pending"])}}
+    return stored
+
+
+def _as_block(transitions: list[Data]) -> Data | None:
+    """Before format 4, the steps that waited to be stored were a list of single transitions."""
+    import numpy as np
+
+    if not transitions:
+        return None
+    arrays = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
+    extras = transitions[0].get("extras") or {}
+    return {name: np.array([each[name] for each in transitions]) for name in arrays} | {
+        "copies": [transitions[0]["env"], transitions[-1]["env"] + 1],
+        "extras": {name: np.array([each["extras"][name] for each in transitions]) for name in extras},
+        "episodes": [[each["env"], each["episode"]] for each in transitions if each["episode"]],
+        "goals": [each["goal"] for each in transitions if each.get("goal")],
+    }
+
+
+def _checkpoint_of_format_1(stored: Data, stored_spaces: Data, now: "Spaces") -> Data:
     clock = {"refill_until": 0, "epochs": [0, "running", stored["clock"]["updates"]]} | stored["clock"]
     member = {"acting_state": {}, "optimizers": {"schedulers": [], "seen": []}} | stored["member"]
     member["statistics"] = _statistics(member.get("statistics"), stored_spaces)

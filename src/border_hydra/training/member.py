@@ -3,11 +3,10 @@
 import copy
 import math
 import traceback
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -22,8 +21,9 @@ from border_hydra.buffers.spec import Arrays, Derived
 from border_hydra.config.run import RunConfig
 from border_hydra.config.secrets import redact
 from border_hydra.envs import wrapper_statistics
-from border_hydra.envs.copies.pool import EnvPool, Transition
-from border_hydra.envs.goals import Verdicts
+from border_hydra.envs.copies.copies import EnvCopies
+from border_hydra.envs.goals import GoalQuery, GoalRewards
+from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError, NonFiniteError, machine_cause
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
@@ -63,13 +63,12 @@ class Member:
             self._stream(_REPLAY, config.buffer.seed),
             task.dataset.train if task.dataset else None,
         )
-        self.source = make_source(config, self.spec, task.spaces, rng, data, self._derive, self._judge)
+        self.source = make_source(config, self.spec, task.spaces, rng, data, self._derive, self._goal_rewards)
         self._largest_reward = None if data is None or config.online else float(np.abs(data.reward).max())
         self._hindsight = self.source if isinstance(self.source, Hindsight) else None
         goals = self._hindsight is not None
-        self.envs = EnvPool(config.env, task.spaces, self._stream(_ENV), goals) if config.online else None
-        # Copies step together, but their transitions count one by one, so intervals keep their meaning.
-        self.pending: deque[Transition] = deque()
+        self.envs = EnvCopies(config.env, task.spaces, self._stream(_ENV), goals) if config.online else None
+        self.pending: Steps | None = None  # the latest block of steps, until all of it has been stored
 
     def watch_targets(self, mean: float) -> None:
         """Offline, nothing else shows a critic that has run away. The margin is for an entropy bonus."""
@@ -95,11 +94,11 @@ class Member:
             values = derived.function(self.agent.scaling.batch(given, self.spec.in_rewards))
         return np.asarray(values.cpu())
 
-    def _judge(self, *arguments: Any) -> Verdicts:
+    def _goal_rewards(self, query: GoalQuery) -> GoalRewards:
         assert self.envs
-        verdicts, dataset = self.envs.judge(*arguments), self.config.dataset
-        self.statistics.widen_for(verdicts[0] * dataset.reward_scale + dataset.reward_shift)
-        return verdicts
+        answer, dataset = self.envs.goal_rewards(query), self.config.dataset
+        self.statistics.widen_for(answer.rewards * dataset.reward_scale + dataset.reward_shift)
+        return answer
 
     def warmup_actions(self, count: int) -> list[np.ndarray]:
         """Random actions for the first `count` copies of the environment."""
@@ -108,7 +107,8 @@ class Member:
             # Drawn again at each step, so that a checkpoint needs nothing more.
             rng = self._stream(_EXPLORE, self._clock.env_steps // self.config.env.n_envs // _HELD_STEPS)
         assert self.envs
-        return [self.agent.spaces.random_action(rng, mask) for mask in self.envs.masks[:count]]
+        masks = [None] * count if self.envs.masks is None else self.envs.masks[:count]
+        return [self.agent.spaces.random_action(rng, mask) for mask in masks]
 
     def wrapper_statistics(self) -> wrapper_statistics.Statistics:
         return self.envs.statistics() if self.envs else {}
@@ -125,17 +125,41 @@ class Member:
         if self.envs:
             self.envs.start_from(wrapper_statistics.load(run.weights_dir(weights)))
 
-    def store_next_transition(self) -> None:
-        transition = self.pending.popleft()
-        dataset = self.config.dataset
+    def step_envs(self, chosen: Arrays) -> None:
+        """Step every copy with the `action` that was chosen. The block then waits to be stored."""
+        assert self.envs
+        steps, spec = self.envs.step(chosen["action"]), self.spec
+        if spec.stored or spec.state:
+            steps.extras.update({name: chosen[name] for name in spec.stored} | self.acting_state)
+            self.acting_state = {name: chosen[name] for name in spec.state}
+            for values in self.acting_state.values():
+                values[steps.terminated | steps.truncated] = 0
+        self.pending = steps
+
+    def store(self, start: int, stop: int) -> None:
+        """Hand these copies' rows of the waiting block to the buffer, the statistics and the records."""
+        assert self.pending
+        steps, dataset = self.pending.of_copies(start, stop), self.config.dataset
         if dataset.reward_scale != 1 or dataset.reward_shift != 0:
-            reward = transition.reward * dataset.reward_scale + dataset.reward_shift
-            transition = transition._replace(reward=reward)
-        self.source.add(transition)
-        hindsight = self._hindsight
-        self.statistics.add(transition if hindsight is None else hindsight.as_learned(transition))
-        if transition.episode is not None:
-            self.recorder.episode(transition.episode)
+            steps = steps._replace(reward=steps.reward * dataset.reward_scale + dataset.reward_shift)
+        self.source.add(steps)
+        self.statistics.add(
+            steps if self._hindsight is None else self._hindsight.with_relabelled_goals(steps)
+        )
+        for index, episode in steps.episodes.items():
+            self.recorder.episode(episode, self._clock.env_steps + index - start + 1)
+        if stop == self.pending.copies.stop:
+            self.pending = None
+
+    def publish_statistics(self) -> None:
+        """Copy the running statistics into the agent before an opt.
+
+        On-policy agents keep the old observation statistics until they have learned from the rollout.
+        """
+        if self.spec.source == "rollout":
+            self.statistics.publish_returns()
+        else:
+            self.statistics.publish_if_stale()
 
     @contextmanager
     def lending_env(self) -> Iterator[None]:
@@ -202,7 +226,7 @@ class Member:
             "with_buffer": with_buffer or self.spec.source == "rollout",
             "replay": self.source.state_dict(contents=with_buffer),
             "envs": self.envs.state_dict() if self.envs else None,
-            "pending": [transition._asdict() for transition in self.pending],
+            "pending": self.pending and self.pending.state_dict(),
             "acting_state": self.acting_state,
             "optimizers": self.optimizers.state_dict(),
             "statistics": self.statistics.state_dict(),
@@ -213,7 +237,7 @@ class Member:
         self.explore_rng.bit_generator.state = state["explore_rng"]
         self.update_rng.bit_generator.state = state["update_rng"]
         self.source.load_state_dict(state["replay"])
-        self.pending = deque(Transition(**copy.deepcopy(fields)) for fields in state["pending"])
+        self.pending = state["pending"] and Steps.from_state_dict(copy.deepcopy(state["pending"]))
         self.acting_state |= {name: np.array(v) for name, v in state["acting_state"].items()}
         self.optimizers.load_state_dict(state["optimizers"])
         self.statistics.load_state_dict(state["statistics"])
@@ -235,5 +259,6 @@ class Member:
     def _cut_episodes(self) -> None:
         self.source.end_episodes()
         self.statistics.end_episodes()
-        self.pending = deque(transition._replace(truncated=True) for transition in self.pending)
+        if self.pending:
+            self.pending = self.pending._replace(truncated=np.ones_like(self.pending.truncated))
         self.acting_state = {name: np.zeros_like(values) for name, values in self.acting_state.items()}

@@ -53,7 +53,9 @@ class Recorder:
 
     def write(self, values: dict[str, float]) -> None:
         """Write one record at once."""
-        row = self._clock.stamp() | {name: float(value) for name, value in values.items()}
+        self._write_row(self._clock.stamp() | {name: float(value) for name, value in values.items()})
+
+    def _write_row(self, row: dict[str, float]) -> None:
         self.latest |= row
         self._metrics.append(row)
         self.tracker.log(row)
@@ -93,9 +95,11 @@ class Recorder:
             self.write(row)
         return row
 
-    def episode(self, episode: dict[str, float]) -> None:
+    def episode(self, episode: dict[str, float], env_steps: int) -> None:
+        """Record a training episode that ended at that env step."""
         self.episode_return = episode["return"]
-        self.write({f"episode/{name}": value for name, value in episode.items()})
+        values = {f"episode/{name}": value for name, value in episode.items()}
+        self._write_row(self._clock.stamp() | {"env_steps": env_steps} | values)
 
     def evaluated(self, values: dict[str, float], save_weights: Callable[[str], None]) -> None:
         """Record an evaluation, and keep the weights if they are the best so far."""

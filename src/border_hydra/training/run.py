@@ -1,5 +1,6 @@
 """A run in progress: its counters, its members, the steps of an update, and when it ends."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from border_hydra.errors import NonFiniteError
 from border_hydra.runs.console import log
 from border_hydra.training import signals
 from border_hydra.training.clock import Clock
+from border_hydra.training.collector import Collector
 from border_hydra.training.lightning.agent_hooks import AgentHooks
 from border_hydra.training.lightning.internals import step_counter
 from border_hydra.training.lightning.logs import Logs
@@ -43,7 +45,6 @@ class Run:
         self.module = members[0].agent  # the one that Lightning fits
         self.logs = Logs(members, clock)
         self.agent_hooks = AgentHooks(members, self.logs, self.settle, engine.follow_changes)
-        self.update_due = False  # set by `on_collect` once the environments have taken an opt's steps
         self.undo_repeats: Callable[[], None] | None = None
         self._left: list[str] = []  # the steps of this batch that are still to come
         self._updates_per_opt = self.config.agent.n_updates_per_opt
@@ -55,6 +56,7 @@ class Run:
         self._resident = keep_on_device(engine, sources)
         self._sample_all = None if self._resident else pack_sampler(sources, engine.stacked_batches)
         self._batches = (self._resident or engine).batches
+        self._collector = Collector(members, engine, clock) if self.config.online else None
         self._hooks: dict[str, list[Callable[..., None]]] = {}
         self._warned_of_skip = False
         for member in members:
@@ -64,6 +66,8 @@ class Run:
     def attach(self, trainer: pl.Trainer) -> None:
         self.trainer = self.logs.trainer = trainer
         self._set_global_step = step_counter(trainer)
+        watchers = (type(each) for each in trainer.callbacks if hasattr(each, "on_idle_env_step"))  # type: ignore[attr-defined]
+        self._user_watches_steps = any(not each.__module__.startswith("border_hydra.") for each in watchers)
         for member in self.members:
             member.agent.trainer = trainer
 
@@ -149,12 +153,35 @@ class Run:
         if self.epoch_over:
             return False
         refilling = self.clock.env_steps < self.clock.refill_until
-        self.update_due = not (refilling or (self.between_opts and self.config.online))
-        if not self.update_due:
-            self.call("on_collect")
-        if self.update_due:
-            self._left = ["on_update_end", "end_update", "update"]
-        return self.update_due
+        if self._collector and (self.between_opts or refilling) and not self._collect(self._collector):
+            return False
+        self._left = ["on_update_end", "end_update", "update"]
+        return True
+
+    def _collect(self, collector: Collector) -> bool:
+        """Step the environments until an opt is due. Returns False if the epoch ends first."""
+        clock, trainer = self.clock, self.config.trainer
+        due = max(clock.env_steps + 1, trainer.warmup_period, clock.refill_until)
+        if self.between_opts:
+            due += -due % trainer.opt_interval
+        while True:
+            collector.collect(self.live, due if due == clock.env_steps + 1 else min(due, self._next_pause()))
+            if not self.live:
+                return False
+            if clock.env_steps == due:
+                for member in self.live:
+                    member.publish_statistics()
+                return True
+            self.call("on_idle_env_step")
+            if self.epoch_over:
+                return False
+
+    def _next_pause(self) -> int:
+        """Return the next env step at which a callback must be called, or at which the budget ends."""
+        now, trainer = self.clock.env_steps, self.config.trainer
+        every = 1 if self._user_watches_steps else trainer.eval_env_interval or sys.maxsize
+        budget = trainer.max_env_steps or 0
+        return min(now + every - now % every, budget if budget > now else sys.maxsize)
 
     def update(self) -> None:
         self.agent_hooks.call_waiting("training_step")

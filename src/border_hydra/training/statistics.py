@@ -11,9 +11,9 @@ from border_hydra.agents.core.scaling import LIMIT, Scaling
 from border_hydra.config.run import RunConfig
 from border_hydra.datasets.load import Dataset
 from border_hydra.datasets.moments import Moments
-from border_hydra.envs.copies.pool import Transition
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import UNBOUNDED
+from border_hydra.envs.steps import Steps
 from border_hydra.runs.state_file import State
 
 LARGEST_RETURN = 5.0  # in the networks' units
@@ -47,11 +47,15 @@ def return_units(spaces: Spaces, seen: Moments) -> MeanAndScale:
 class _Running:
     """The moments of all values so far. They go on from the buffers, which `init.run` may have filled."""
 
-    def __init__(self, scaling: Scaling, name: str, units: Callable[[Moments], MeanAndScale]) -> None:
+    def __init__(
+        self, scaling: Scaling, name: str, units: Callable[[Moments], MeanAndScale], n_envs: int
+    ) -> None:
         self._buffers = [scaling.get_buffer(f"{name}_{part}") for part in ("mean", "scale", "count")]
         self._units = units
         self._total: Moments | None = None
-        self._waiting: list[Any] = []
+        self._waiting: list[Any] = []  # blocks of values
+        # They are merged at fixed counts, so that rounding does not depend on how the steps were split.
+        self._room = self._merge_every = max(_STALE_STEPS, n_envs)
         self._unpublished = 0
 
     @property
@@ -65,10 +69,16 @@ class _Running:
     def stale(self) -> bool:
         return self._unpublished >= min(_STALE_STEPS, max(self.total.size * _STALE_SHARE, 1))
 
-    def add(self, value: Any) -> None:
-        self._waiting.append(value)
-        self._unpublished += 1
-        if len(self._waiting) >= _STALE_STEPS:
+    def add(self, values: np.ndarray | list[float]) -> None:
+        if len(values) > self._room:
+            split = self._room
+            self.add(values[:split])
+            self.add(values[split:])
+            return
+        self._waiting.append(values)
+        self._unpublished += len(values)
+        self._room -= len(values)
+        if not self._room:
             self._merge()
 
     def start_from(self, data: Moments) -> None:
@@ -88,16 +98,19 @@ class _Running:
 
     def state_dict(self) -> State:
         total = self._total and [np.asarray(each) for each in self._total]
-        return {"total": total, "waiting": np.array(self._waiting), "unpublished": self._unpublished}
+        waiting = np.concatenate(self._waiting or [[]])
+        return {"total": total, "waiting": waiting, "unpublished": self._unpublished}
 
     def load_state_dict(self, state: State) -> None:
         size, *rest = state["total"] or [None]
         self._total = None if size is None else Moments(float(size), *map(np.array, rest))
-        self._waiting, self._unpublished = list(np.array(state["waiting"])), state["unpublished"]
+        self._waiting = [np.array(state["waiting"])] if len(state["waiting"]) else []
+        self._room, self._unpublished = self._merge_every - len(state["waiting"]), state["unpublished"]
 
     def _merge(self) -> None:
         if self._waiting:
-            self._total, self._waiting = self.total.merged(Moments.of(np.array(self._waiting))), []
+            self._total, self._waiting = self.total.merged(Moments.of(np.concatenate(self._waiting))), []
+            self._room = self._merge_every
 
 
 class Statistics:
@@ -107,8 +120,9 @@ class Statistics:
         self._scaling, self._spaces, self._config = scaling, spaces, config
         self._gamma, self._so_far = config.agent.discount, [0.0] * config.env.n_envs  # each episode's return
         self._obs = self._running_obs() if spaces.standardized and config.env.normalize_obs else None
-        of_returns = spaces.scaled_rewards and config.env.normalize_reward
-        self._returns = _Running(scaling, "return", partial(return_units, spaces)) if of_returns else None
+        self._returns = None
+        if spaces.scaled_rewards and config.env.normalize_reward:
+            self._returns = _Running(scaling, "return", partial(return_units, spaces), config.env.n_envs)
         # A return beyond the bound would be far too large for the published scale, which then cannot wait.
         self._bound, self._outgrown = 0.0, False
 
@@ -118,20 +132,23 @@ class Statistics:
         if self._returns:
             self._returns.start_from(dataset.return_moments(self._gamma))
 
-    def add(self, transition: Transition) -> None:
+    def add(self, steps: Steps) -> None:
         if self._obs:
-            self._obs.add(transition.obs)
-        if self._returns:
-            total = self._gamma * self._so_far[transition.env] + transition.reward
-            self._so_far[transition.env] = 0.0 if transition.terminated or transition.truncated else total
-            self._returns.add(total)
-            if abs(total) > self._bound:
-                self._outgrown = True
+            self._obs.add(steps.obs)
+        if self._returns:  # in lists, which cost a single copy far less than arrays
+            copies, gamma = slice(steps.copies.start, steps.copies.stop), self._gamma
+            rewards = zip(self._so_far[copies], steps.reward.tolist(), strict=True)
+            returns = [gamma * so_far + reward for so_far, reward in rewards]
+            self._returns.add(returns)
+            self._outgrown |= max(map(abs, returns)) > self._bound
+            self._so_far[copies] = [
+                0.0 if end else so_far for so_far, end in zip(returns, steps.ended(), strict=True)
+            ]
 
     def widen_for(self, rewards: np.ndarray) -> None:
         """Take in rewards that no step has paid, as those of relabelled goals, if they outgrow the scale."""
         if self._returns and (largest := float(np.abs(rewards).max())) > self._bound:
-            self._returns.add(largest)
+            self._returns.add([largest])
             self.publish_returns()
 
     def end_episodes(self) -> None:
@@ -166,4 +183,4 @@ class Statistics:
                 running.load_state_dict(own)
 
     def _running_obs(self) -> _Running:
-        return _Running(self._scaling, "obs", partial(obs_units, self._spaces))
+        return _Running(self._scaling, "obs", partial(obs_units, self._spaces), self._config.env.n_envs)

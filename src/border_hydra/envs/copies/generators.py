@@ -48,16 +48,3 @@ def _raw_state(generator: Any) -> bytes | None:
     if type(generator) is not np.random.MT19937:
         return None
     return ctypes.string_at(generator.ctypes.state_address, 625 * 4)
-
-
-class SharedGenerators:
-    """For environments that are known to leave the global generators alone."""
-
-    def seed(self, seed: int) -> None:
-        pass
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *exception: object) -> None:
-        pass

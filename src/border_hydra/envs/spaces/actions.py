@@ -1,7 +1,7 @@
 """Action spaces, each with the arrays that agents use for it."""
 
 import math
-from operator import le
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -14,11 +14,26 @@ UNBOUNDED = 1e30  # some environments write "no bound" as the largest float
 FEW = 32  # numbers, up to which Python looks at them sooner than NumPy has begun to
 
 
+def all_finite(values: np.ndarray) -> bool:
+    """Return whether the array has no NaN and no infinity."""
+    if values.dtype.kind != "f":
+        return True
+    return (
+        math.isfinite(sum(values.ravel().tolist())) if values.size <= FEW else bool(np.isfinite(values).all())
+    )
+
+
 class Options:
     """A mask has a flag for each option of each part in turn. `sizes` counts the parts' options."""
 
     sizes: tuple[int, ...]
     shape: tuple[int, ...]
+
+    def decode(self, action: Any) -> Any:
+        raise NotImplementedError
+
+    def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
+        return map(self.decode, actions)
 
     def never_empty(self, masks: np.ndarray) -> np.ndarray:
         """With all the options of any part that has none."""
@@ -47,6 +62,9 @@ class Choice(Options):
 
     def decode(self, action: Any) -> Any:
         return int(action) + self._start
+
+    def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
+        return (actions + self._start if self._start else actions).tolist()
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         return np.asarray(rng.integers(self.dim))
@@ -94,6 +112,9 @@ class Combination(Choice):
     def decode(self, action: Any) -> Any:
         return self.parts.decode(self.options[int(action)])
 
+    def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
+        return self.parts.decode_each(self.options[actions])
+
 
 class Vector:
     """`dim` numbers in the environment's units."""
@@ -108,8 +129,6 @@ class Vector:
         with np.errstate(over="ignore"):
             self.low, self.high = (bound.astype(np.float32).reshape(-1) for bound in (space.low, space.high))
         self.has_low, self.has_high = self.low > -UNBOUNDED, self.high < UNBOUNDED
-        plain = space.dtype == np.float32 and space.shape == self.shape and self.dim <= FEW
-        self._ends = (self.low.tolist(), self.high.tolist()) if plain else None
         self.bounded = bool(self.has_low.all() and self.has_high.all())
 
     def unit_range(self) -> tuple[np.ndarray, np.ndarray]:
@@ -123,20 +142,16 @@ class Vector:
         return np.ascontiguousarray(actions, np.float32).reshape(len(actions), self.dim)
 
     def decode(self, action: Any) -> Any:
-        """Clipped to the bounds, in the space's own shape and type."""
+        return self.decode_each(np.asarray(action)[None])[0]
+
+    def decode_each(self, actions: np.ndarray) -> Any:
+        """Clip the actions to the bounds, and give each the space's own shape and type."""
         space = self._space
-        if (
-            self._ends
-            and type(action) is np.ndarray
-            and (action.dtype, action.shape) == (space.dtype, self.shape)
-        ):
-            numbers = action.tolist()
-            if all(map(le, self._ends[0], numbers)) and all(map(le, numbers, self._ends[1])):
-                return action.copy()
-        values = np.asarray(action).reshape(space.shape)
+        values = actions.reshape(len(actions), *space.shape)
         if space.low.dtype.kind != "f":
             values = np.rint(values)
-        return np.asarray(np.minimum(np.maximum(values, space.low), space.high), space.dtype)
+        clipped = np.asarray(np.minimum(np.maximum(values, space.low), space.high), space.dtype)
+        return clipped if space.shape else list(map(np.asarray, clipped))  # or they would be scalars
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """Uniform between bounds, exponential from a single one, normal without any."""

@@ -101,7 +101,21 @@ class Spaces:
             return obs.astype(np.float32)
         if self._plain:
             return self.leaves[0].shaped(obs, None).astype(np.float32).reshape(self.obs_shape)
-        return self._concatenate(obs, None)[0]
+        return self._concatenate([leaf.follow(obs) for leaf in self.leaves], None)[0]
+
+    def encode_each(self, observations: Sequence[Any]) -> np.ndarray:
+        """Encode several observations as one fresh array."""
+        try:
+            if self._flat:
+                encoded = np.array(observations, np.float32)
+                if encoded.shape[1:] == self.obs_shape:
+                    return encoded
+            elif not self.pixels:
+                parts = [np.array([leaf.follow(obs) for obs in observations]) for leaf in self.leaves]
+                return self._concatenate(parts, len(observations))
+        except (InputError, TypeError, ValueError):
+            pass  # one at a time, an observation is reshaped if it can be, or gets a message of its own
+        return np.array([self.encode_obs(obs) for obs in observations])
 
     def encode_obs_batch(self, obs: Any) -> np.ndarray:
         """Encode arrays with a leading axis. Those that need no conversion are not copied."""
@@ -110,7 +124,8 @@ class Spaces:
         if self._plain:
             values = self.leaves[0].shaped(obs, len(obs))
             return np.ascontiguousarray(values, np.float32).reshape(len(obs), *self.obs_shape)
-        return self._concatenate(obs, len(self.leaves[0].follow(obs)))
+        parts = [leaf.follow(obs) for leaf in self.leaves]
+        return self._concatenate(parts, len(parts[0]))
 
     def encode_action_batch(self, actions: Any) -> np.ndarray:
         return self.actions.encode(actions)
@@ -227,11 +242,12 @@ class Spaces:
             images = np.moveaxis(images, -1, -3)
         return images.reshape(len(images), math.prod(images.shape[1:-2]), *images.shape[-2:])
 
-    def _concatenate(self, obs: Any, batch: int | None) -> np.ndarray:
+    def _concatenate(self, parts: Sequence[Any], batch: int | None) -> np.ndarray:
+        """Join each leaf's values, with categories one-hot. `batch` is None for a single observation."""
         rows = 1 if batch is None else batch
         encoded = np.zeros((rows, *self.obs_shape), np.float32)
-        for leaf in self.leaves:
-            values = leaf.shaped(leaf.follow(obs), batch).reshape(rows, math.prod(leaf.shape))
+        for leaf, part in zip(self.leaves, parts, strict=True):
+            values = leaf.shaped(part, batch).reshape(rows, math.prod(leaf.shape))
             if leaf.categories is None:
                 encoded[:, leaf.columns] = values
                 continue

@@ -14,23 +14,25 @@ import pytest
 
 from border_hydra.config.run import EnvConfig
 from border_hydra.envs.build import make_env
-from border_hydra.envs.copies.pool import EnvPool
+from border_hydra.envs.copies.copies import EnvCopies
 from border_hydra.envs.probe import env_spaces
 from border_hydra.errors import InputError, NonFiniteError
 from tests.envs.odd_tasks import odd, wrapper
 from tests.envs.stored import stored
+from tests.envs.transitions import transitions
 
 
 def open_pool(config, seed=0, spaces=None):
-    return closing(EnvPool(config, spaces or env_spaces(config), np.random.default_rng(seed)))
+    return closing(EnvCopies(config, spaces or env_spaces(config), np.random.default_rng(seed)))
 
 
 def play(pool, steps, spaces=None, seed=0):
     """Random actions if `spaces` is given, else action 0."""
-    rng, transitions = np.random.default_rng(seed), []
+    rng, played = np.random.default_rng(seed), []
     for _ in range(steps):
-        transitions += pool.step([spaces.random_action(rng) if spaces else 0 for _ in pool.obs])
-    return transitions
+        masks = [None] * len(pool.obs) if pool.masks is None else pool.masks
+        played += transitions(pool.step([spaces.random_action(rng, mask) if spaces else 0 for mask in masks]))
+    return played
 
 
 def test_a_time_limit_truncates_and_keeps_the_last_observation():
@@ -66,7 +68,7 @@ def test_atari_trains_on_clipped_lives_and_reports_the_whole_game():
     with open_pool(config, spaces=spaces) as pool:
         seed = pool.state_dict()["envs"][0]["seed"]
         while not steps or steps[-1].episode is None:
-            steps += pool.step([spaces.random_action(rng)])
+            steps += transitions(pool.step([spaces.random_action(rng)]))
     with make_env(config) as game:
         lives = game.reset(seed=seed)[1]["lives"]
         rewards, over = zip(*(game.step(int(t.action))[1:3] for t in steps), strict=True)
@@ -76,11 +78,13 @@ def test_atari_trains_on_clipped_lives_and_reports_the_whole_game():
     assert steps[-1].episode == {"return": sum(rewards), "length": len(steps)}
 
 
-def test_copies_differ_and_subprocesses_change_nothing():
-    config = EnvConfig("CartPole-v1", n_envs=2)
-    spaces = env_spaces(config)
+@pytest.mark.parametrize("task", ["CartPole-v1", "Taxi"])
+def test_copies_differ_and_workers_with_slices_of_them_change_nothing(task, monkeypatch):
+    monkeypatch.setattr("border_hydra.envs.copies.workers.worker_count", lambda n_envs: 2)
+    config = EnvConfig(task, n_envs=5, max_episode_steps=25)
+    spaces = env_spaces(config, masks=True)
     with open_pool(config) as here, open_pool(replace(config, vector="subprocess")) as there:
-        assert not np.array_equal(*here.obs)
+        assert not np.array_equal(*here.obs[:2])
         expected = play(here, 60, spaces)
         np.testing.assert_equal(play(there, 60, spaces), expected)
         state = stored(there.state_dict())
@@ -88,7 +92,7 @@ def test_copies_differ_and_subprocesses_change_nothing():
         play(there, 7, spaces)
         assert there.load_state_dict(state)
         np.testing.assert_equal(play(there, 30, spaces), following)
-    assert [t.env for t in expected[:4]] == [0, 1, 0, 1] and any(t.episode for t in expected)
+    assert [t.env for t in expected[:6]] == [0, 1, 2, 3, 4, 0] and any(t.episode for t in expected)
 
 
 NORMALISED = (wrapper("NormalizeObservation"), wrapper("NormalizeReward"))
@@ -210,11 +214,11 @@ def test_a_stuck_worker_exits_when_its_parent_is_killed():
     script = """
 import numpy as np
 from border_hydra.envs.probe import env_spaces
-from border_hydra.envs.copies.pool import EnvPool
+from border_hydra.envs.copies.copies import EnvCopies
 from tests.envs.odd_tasks import odd
 
 config = odd(kwargs={"fault": "hang"}, vector="subprocess")
-pool = EnvPool(config, env_spaces(config), np.random.default_rng(0))
+pool = EnvCopies(config, env_spaces(config), np.random.default_rng(0))
 while True:
     pool.step([0])
 """
