@@ -1,12 +1,16 @@
 # @package _global_
 # Needs dataset.source. For 50,000 steps from `border-hydra collect`, not for D4RL's million.
 defaults:
-  - override /agent: awac_clamp
+  - override /agent: awac
   - override /optimizer: adam
   - override /env: hopper
 
 agent:
   batch_size: 128
+
+actor:
+  action_limit:
+    kind: clamp
 
 critic:
   tau: 0.01

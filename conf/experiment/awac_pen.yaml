@@ -1,13 +1,17 @@
 # @package _global_
 # Border's settings for Minari's pen. Not measured here.
 defaults:
-  - override /agent: awac_clamp
+  - override /agent: awac
   - override /optimizer: adam
   - override /dataset: pen_human
 
 agent:
   batch_size: 256
   inv_lambda: 10.0
+
+actor:
+  action_limit:
+    kind: clamp
 
 network:
   units: [256, 256, 256]

@@ -1,7 +1,7 @@
 # @package _global_
 # Needs dataset.source. Tuned on 20,000 steps from `border-hydra collect`, of expert, noisy and mixed play.
 defaults:
-  - override /agent: awac_clamp
+  - override /agent: awac
   - override /optimizer: adam
   - override /env: pendulum
 
@@ -9,6 +9,10 @@ agent:
   batch_size: 128
   gamma: 0.98
   adv_softmax: true
+
+actor:
+  action_limit:
+    kind: clamp
 
 critic:
   tau: 0.05

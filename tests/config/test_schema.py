@@ -25,7 +25,7 @@ SGD = ["optimizer._target_=torch.optim.SGD", "optimizer.kwargs.momentum=0.9"]
 def test_the_registry_the_classes_and_the_files_agree():
     from border_hydra.agents.core.build import AGENTS
 
-    assert sorted([*REGISTRY, "awac_clamp", "droq", "redq", "rlpd", "simba"]) == group_options()["agent"]
+    assert sorted([*REGISTRY, "droq", "redq", "rlpd", "simba"]) == group_options()["agent"]
     assert {kind: cls.config_class for kind, cls in AGENTS.items()} == {
         k: e.config for k, e in REGISTRY.items()
     }

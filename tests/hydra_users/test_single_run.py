@@ -74,7 +74,7 @@ def test_a_refusal_leaves_no_folder(wrong, tmp_path):
 def test_a_config_that_names_its_folder_keeps_that_folder(capsys):
     raw, folder = compose_run(["vars.here=${hydra:runtime.output_dir}"])
     assert raw["vars"]["here"] == str(folder.absolute())
-    assert compose_run([])[1] is None and compose_run(["hydra.run.dir=auto"])[1] is None
+    assert compose_run([])[1] is None
     assert main(["vars.here=${hydra:runtime.output_dir}", "-c", "job", "--resolve", "-p", "vars.here"]) == 0
     assert capsys.readouterr().out.startswith(str(Path.cwd() / "outputs"))
     assert not HydraConfig.initialized()

@@ -15,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 
 from border_hydra.config.compose.files import CheckedFiles
-from border_hydra.config.compose.folders import CONF_DIR, NEW_FOLDER
+from border_hydra.config.compose.folders import CONF_DIR
 from border_hydra.config.compose.hydra_private import (
     Layer,
     Loader,
@@ -137,9 +137,6 @@ class ProjectLoader(Loader):
         task = [parsed for parsed in map(parse_override, overrides) if not parsed.is_hydra_override()]
         cfg.hydra.overrides.task = [parsed.input_line for parsed in task]
         cfg.hydra.job.override_dirname = override_dirname(cfg, task)
-        for section in (cfg.hydra.run, cfg.hydra.sweep):
-            if as_written(section)["dir"] == "auto":
-                section.dir = NEW_FOLDER
         if config_name:
             self.complete(cfg, {key_of(override) for override in overrides})
         self.set_by_user |= _leaves({parsed.key_or_group: parsed.value() for parsed in task})

@@ -1,9 +1,0 @@
-# @package _global_
-# AWAC with a clamped actor.
-defaults:
-  - awac
-  - _self_
-
-actor:
-  action_limit:
-    kind: clamp
