@@ -20,7 +20,7 @@ from border_hydra.errors import InputError, require
 from border_hydra.jobs.hydra_job import run_as_job
 from border_hydra.jobs.plan import plan_continued, plan_new
 from border_hydra.jobs.result import RunResult
-from border_hydra.jobs.train import built, new_job, reported, resume_run, run_new
+from border_hydra.jobs.train import built, new_job, reported, resume_run, run_job, run_new
 from border_hydra.runs.console import configure_logging, log
 from border_hydra.runs.folder import RunFolder
 
@@ -53,7 +53,8 @@ def train(
     with _supplying(env, dataset):
         folders, names = add_config_dirs(config_dirs), _naming(env, dataset)
         if isinstance(overrides, DictConfig):
-            return _checked(run_new(*from_config(overrides, names), trust))
+            with new_job(*from_config(overrides, names), trust) as job:
+                return _checked(run_job(job))
         return _checked(run_as_job([*_words(overrides), *names], folders, partial(run_new, trust=trust)))
 
 

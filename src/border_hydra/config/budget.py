@@ -1,9 +1,12 @@
 """Lengths that a config leaves null follow its budget: the warm-up, and the schedules of rates, ε and β."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from border_hydra.config.agents import Explorer
+from border_hydra.config.parse import as_section, parse
 from border_hydra.config.parts import OptimizerConfig, with_parts
 from border_hydra.config.run import PerConfig, RunConfig, TrainerConfig
 
@@ -11,9 +14,14 @@ EXPLORING_SHARE = 0.2  # of the env steps
 LONGEST_WARMUP, LONGEST_EXPLORING = 10_000, 1_000_000  # a vast budget often means "until I stop it"
 
 
-def usual_warmup(trainer: TrainerConfig) -> int:
-    """5·√(env steps): 354 of 5,000, and the customary 5,000 of a million."""
-    return min(round(5 * math.sqrt(_env_steps(trainer))), LONGEST_WARMUP)
+def parse_trainer(raw: Mapping[str, Any]) -> TrainerConfig:
+    """Parse a config's `trainer` section, and fill in a `warmup_period` of null from the budget."""
+    section = as_section(TrainerConfig, raw.get("trainer"), "trainer")
+    if section.get("warmup_period", 0) is not None:
+        return parse(TrainerConfig, section, "trainer")
+    trainer = parse(TrainerConfig, section | {"warmup_period": 0}, "trainer")
+    warmup = round(5 * math.sqrt(_env_steps(trainer)))  # 354 of 5,000, and the customary 5,000 of a million
+    return replace(trainer, warmup_period=min(warmup, LONGEST_WARMUP))
 
 
 def fit_schedules(config: RunConfig) -> RunConfig:

@@ -44,7 +44,7 @@ def parse(cls: type[T], data: Any, key: str = "") -> T:
     hints = field_types(cls)  # type: ignore[arg-type]
     data = as_section(cls, data, key)
     refuse_unknown(data, hints, key, dotted_keys(cls, key))  # type: ignore[arg-type]
-    values = {name: _field(hints[name], value, join(key, name)) for name, value in data.items()}
+    values = {name: parse_value(hints[name], value, join(key, name)) for name, value in data.items()}
     for field in dataclasses.fields(cls):  # type: ignore[arg-type]
         required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
         if required and field.init and field.name not in values:
@@ -128,7 +128,7 @@ def same_word(a: Any, b: Any) -> bool:
     return str(a).replace("_", "").lower() == str(b).replace("_", "").lower()
 
 
-def _field(hint: Any, value: Any, key: str) -> Any:
+def parse_value(hint: Any, value: Any, key: str) -> Any:
     try:
         return _convert(hint, value, key)
     except _Mismatch:
@@ -160,7 +160,7 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
     if origin in (dict, Mapping):
         if not isinstance(value, Mapping | None):
             raise _Mismatch
-        return {k: _field(args[1] if args else Any, v, join(key, k)) for k, v in (value or {}).items()}
+        return {k: parse_value(args[1] if args else Any, v, join(key, k)) for k, v in (value or {}).items()}
     if section_type(hint) is not None:
         return parse(hint, value, key)
     if isinstance(hint, type) and issubclass(hint, Enum):
@@ -203,7 +203,7 @@ def _sequence(origin: Any, args: tuple[Any, ...], value: Any, key: str) -> Any:
     if fixed and len(items) != len(args):
         raise _Mismatch
     hints = args if fixed else [args[0] if args else Any] * len(items)
-    parsed = [_field(hints[i], item, f"{key}[{i}]") for i, item in enumerate(items)]
+    parsed = [parse_value(hints[i], item, f"{key}[{i}]") for i, item in enumerate(items)]
     return parsed if origin is list else tuple(parsed)
 
 

@@ -105,10 +105,8 @@ def with_parts(config: Any, cls: type[T], change: Callable[[T], T]) -> Any:
     """The config with `change` applied to each of those parts."""
     if isinstance(config, cls):
         return change(config)
-    own = (
-        {each.name: getattr(config, each.name) for each in fields(config) if each.init}
-        if is_dataclass(config)
-        else {}
-    )
+    if not is_dataclass(config) or isinstance(config, type):
+        return config
+    own = {each.name: getattr(config, each.name) for each in fields(config) if each.init}
     changed = {name: new for name, old in own.items() if (new := with_parts(old, cls, change)) is not old}
     return replace(config, **changed) if changed else config

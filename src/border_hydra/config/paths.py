@@ -9,6 +9,7 @@ from typing import Any
 
 from border_hydra.config.run import IN_MEMORY
 from border_hydra.config.schema import marked_keys, marks
+from border_hydra.config.secrets import map_strings
 
 OUTPUT_DIR = "${hydra:runtime.output_dir}"
 
@@ -30,19 +31,13 @@ def naming_folder(config: Mapping[str, Any], folder: Path, above: str = "") -> I
     """The dotted keys, other than inputs, that name the folder, and their values with `OUTPUT_DIR` for it."""
     spellings = sorted({os.path.abspath(folder), os.path.realpath(folder)}, key=len, reverse=True)
     pattern = re.compile(f"({'|'.join(map(re.escape, spellings))})(?=/|$)")
-
-    def replaced(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: replaced(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [replaced(item) for item in value]
-        return pattern.sub(OUTPUT_DIR, value) if isinstance(value, str) else value
-
     for name, value in config.items():
         if isinstance(value, dict):
             yield from naming_folder(value, folder, f"{above}{name}.")
-        elif repr(new := replaced(value)) != repr(value) and not marks(f"{above}{name}").get("path"):
-            yield f"{above}{name}", new
+        elif not marks(f"{above}{name}").get("path"):
+            replaced = map_strings(value, lambda text: pattern.sub(OUTPUT_DIR, text))
+            if repr(replaced) != repr(value):  # by repr, since NaN differs from itself
+                yield f"{above}{name}", replaced
 
 
 def absolute(value: Any, base: Path) -> Any:

@@ -1,11 +1,11 @@
 """From the composed config to a checked `RunConfig`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from border_hydra.config.agents import REGISTRY
-from border_hydra.config.budget import fit_schedules, usual_warmup
+from border_hydra.config.budget import fit_schedules, parse_trainer
 from border_hydra.config.checks import check_trainable
 from border_hydra.config.parse import dotted_keys, field_types, parse, part_types, refuse_unknown
 from border_hydra.config.patches import SHARED, SharedParts
@@ -41,19 +41,20 @@ def resolve(raw: Mapping[str, Any], *, training: bool = True) -> RunConfig:
         raise InputError(f"vars is a section, not {raw['vars']}. Set its keys, as in vars.width=64.")
     # `vars` has done its work once the config is interpolated.
     rest = {name: value for name, value in raw.items() if name not in (*SHARED.values(), "vars")}
-    if isinstance(rest.get("callbacks"), Mapping):  # null switches off a callback that a preset brought
-        rest["callbacks"] = {name: entry for name, entry in rest["callbacks"].items() if entry is not None}
-    trainer = rest.get("trainer")
-    warmup_follows = isinstance(trainer, Mapping) and trainer.get("warmup_period", 0) is None
-    if warmup_follows:
-        rest["trainer"] = {**rest["trainer"], "warmup_period": 0}
+    rest |= {"callbacks": enabled_callbacks(raw), "trainer": parse_trainer(raw)}
     config = parse(RunConfig, {**rest, "agent": agent_config, "agent_target": target})
-    if warmup_follows:
-        config = replace(config, trainer=replace(config.trainer, warmup_period=usual_warmup(config.trainer)))
     config = fit_schedules(replace(config, agent=config.agent.fitted(config.trainer)))
     if training:
         check_trainable(config)
     return config
+
+
+def enabled_callbacks(raw: Mapping[str, Any]) -> Any:
+    """Return the `callbacks` section without its null entries, which switch off a preset's callbacks."""
+    section = raw.get("callbacks")
+    if not isinstance(section, Mapping | None):
+        return section  # for `parse` to refuse
+    return {name: entry for name, entry in (section or {}).items() if entry is not None}
 
 
 def _agent_class(agent: Mapping[str, Any]) -> tuple[type[AgentConfig], str | None]:
@@ -80,15 +81,10 @@ def _refuse_misplaced(raw: Mapping[str, Any], agent: Mapping[str, Any], cls: typ
     sections |= part_types(RunConfig)
     del sections["agent_target"]
     sections |= {"agent": cls, "vars": None}
-    nearby = list(_keys({name: part for name, part in sections.items() if name in raw}))
+    present = {name: part for name, part in sections.items() if name in raw and part is not None}
+    nearby = [key for name, part in present.items() for key in dotted_keys(part, name)]
     refuse_unknown(raw, sections, "", nearby)
     for name, part in sections.items():
         data = agent if name == "agent" else raw.get(name)
         if part is not None and isinstance(data, Mapping):
             refuse_unknown(data, field_types(part), name, nearby)
-
-
-def _keys(sections: Mapping[str, type | None]) -> Iterator[str]:
-    for name, part in sections.items():
-        if part is not None:
-            yield from dotted_keys(part, name)

@@ -4,14 +4,14 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from border_hydra.config.budget import parse_trainer
 from border_hydra.config.compose.composer import apply_overrides
 from border_hydra.config.compose.raw import Raw, value_at, with_value
-from border_hydra.config.resolve import resolve
 from border_hydra.config.schema import marks, with_defaults
 from border_hydra.errors import InputError
 
 
-def overridden(raw: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+def overridden(raw: Raw, overrides: Sequence[str]) -> Raw:
     if not overrides:
         return raw
     new = apply_overrides(raw, list(overrides))
@@ -19,11 +19,11 @@ def overridden(raw: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     return new
 
 
-def keeping_warmup(stored: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+def keeping_warmup(stored: Raw, asked: Raw) -> Raw:
     """A warm-up that followed the budget keeps its length when the budget changes."""
     if value_at(asked, "trainer.warmup_period") is not None:
         return asked
-    before, now = (resolve(each, training=False).trainer.warmup_period for each in (stored, asked))
+    before, now = (parse_trainer(each).warmup_period for each in (stored, asked))
     return asked if before == now else with_value(asked, "trainer.warmup_period", before)
 
 
@@ -42,7 +42,7 @@ def with_stored(new: Raw, stored: Raw, keys: Iterable[str]) -> Raw:
     return result
 
 
-def check_changes(stored: dict[str, Any], asked: dict[str, Any]) -> None:
+def check_changes(stored: Raw, asked: Raw) -> None:
     for key in changed_keys(with_defaults(stored), with_defaults(asked)):
         if not marks(key).get("resumable"):
             raise InputError(

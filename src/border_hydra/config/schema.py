@@ -92,7 +92,8 @@ def _own_fields(part: Any, given: Mapping[str, Any]) -> dict[str, Any]:
         value = getattr(part, name)
         if dataclasses.is_dataclass(value):
             inner = given.get(name) or {}
-            written |= {name: own} if isinstance(inner, dict) and (own := _own_fields(value, inner)) else {}
+            if isinstance(inner, dict) and (own := _own_fields(value, inner)):
+                written[name] = own
         elif name not in given:
             with suppress(TypeError):  # it is no plain data
                 written[name] = json.loads(json.dumps(value))

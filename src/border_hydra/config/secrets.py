@@ -51,17 +51,17 @@ def marked(data: Any, variables: Collection[str]) -> Any:
         names = REFERENCE.findall(text)
         return Reference(text) if names and all(name in variables for name in names) else text
 
-    return _with_texts(data, mark) if variables else data
+    return map_strings(data, mark) if variables else data
 
 
 def unmarked(data: Any) -> Any:
-    return _with_texts(data, str)
+    return map_strings(data, str)
 
 
 def referenced(data: Any) -> list[str]:
     """The variables that the `Reference`s in plain data refer to."""
     names: list[str] = []
-    _with_texts(data, lambda text: names.extend(REFERENCE.findall(text) if type(text) is Reference else ()))
+    map_strings(data, lambda text: names.extend(REFERENCE.findall(text) if type(text) is Reference else ()))
     return sorted(set(names))
 
 
@@ -74,7 +74,7 @@ def reveal(data: Any) -> Any:
         value = REFERENCE.sub(lambda match: _value(match[1]), text)
         return OmegaConf.to_object(OmegaConf.create([text]))[0] if _DECODED.fullmatch(text) else value  # type: ignore[index]
 
-    return _with_texts(data, resolve)
+    return map_strings(data, resolve)
 
 
 def redact(text: str) -> str:
@@ -109,11 +109,11 @@ def check_variables(variables: Mapping[str, Any]) -> None:
             )
 
 
-def _with_texts(data: Any, change: Callable[[str], Any]) -> Any:
+def map_strings(data: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(data, dict):
-        return {name: _with_texts(value, change) for name, value in data.items()}
+        return {name: map_strings(value, change) for name, value in data.items()}
     if type(data) in (list, tuple):
-        return type(data)(_with_texts(value, change) for value in data)
+        return type(data)(map_strings(value, change) for value in data)
     return change(data) if isinstance(data, str) else data
 
 

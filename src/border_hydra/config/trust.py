@@ -82,11 +82,7 @@ def check_links(folder: Path, trust: bool) -> None:
 
 
 def needs_trust(raw: Any) -> bool:
-    try:
-        check_trusted(raw, Path(), False)
-    except InputError:
-        return True
-    return False
+    return any(_needs_trust(key, value) for key, value in _leaves(raw, ""))
 
 
 def names_other_code(raw: Any, known: Any) -> bool:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from border_hydra.config.compose.raw import Raw, value_at
 from border_hydra.config.parts import ActionLimit, NetworkConfig, OptimizerConfig, parts_of
-from border_hydra.config.resolve import resolve
 from border_hydra.config.run import OFFLINE, Idle, RunConfig
 from border_hydra.config.schema import with_defaults
 from border_hydra.config.score import ESTIMATE
@@ -43,11 +42,7 @@ class Caution(NamedTuple):
     refused: bool = False
 
 
-def check(raw: Raw, given: Collection[str]) -> None:
-    try:
-        config = resolve(raw)
-    except InputError:  # whoever trains it refuses it
-        return
+def check(raw: Raw, config: RunConfig, given: Collection[str]) -> None:
     found = cautions(raw, config, given)
     if refusal := next((each.text for each in found if each.refused), None):
         raise InputError(refusal)

@@ -1,6 +1,5 @@
 """A pack's run folders: reading back what they hold, opening them for its members, and closing them."""
 
-import operator
 import os
 import shlex
 import time
@@ -47,7 +46,7 @@ class PackFolders:
         with self._locks:
             if self._plan.resume:
                 self._lock()
-                self._read_back(self._task)
+                self._read_back()
             self._locks = self._locks.pop_all()
         return self
 
@@ -64,7 +63,8 @@ class PackFolders:
         for folder in self._folders:
             self._locks.enter_context(folder.locked())
 
-    def _read_back(self, task: Task) -> None:
+    def _read_back(self) -> None:
+        task = self._task
         self.earlier = [folder.read_summary() for folder in self._folders]
         self.position, self.states = checkpoints.load_newest([folder.path for folder in self._folders])
         self._check_none_missing()
@@ -84,8 +84,11 @@ class PackFolders:
             for path, summary in zip(self.paths, self.earlier, strict=True)
         ]
         # A member that stopped alone wrote its last/ with no checkpoint.
-        in_pack = [not summary.get("stopped_early") for summary in self.earlier]
-        if self.position is None and (all(saved) or any(map(operator.and_, saved, in_pack))):
+        saved_with_pack = any(
+            has_saved and not summary.get("stopped_early")
+            for has_saved, summary in zip(saved, self.earlier, strict=True)
+        )
+        if self.position is None and (all(saved) or saved_with_pack):
             bare = next((path for path in self.paths if not checkpoints.positions(path)), self.paths[0])
             raise InputError(
                 f"{bare} had saved its progress, but checkpoints are missing from it or from its pack. "

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol, TypeVar
 
 from hydra.core.utils import configure_log, run_job
 from hydra.types import HydraContext, RunMode
@@ -27,27 +26,17 @@ from border_hydra.config.paths import pin_paths
 from border_hydra.config.resolve import resolve
 from border_hydra.config.secrets import with_variables
 from border_hydra.errors import InputError
+from border_hydra.jobs.job import Job
+from border_hydra.jobs.result import RunResult
 from border_hydra.runs.folder import RunFolder, new_output_dir
-
-
-class Scored(Protocol):
-    @property
-    def status(self) -> str: ...
-    @property
-    def score(self) -> float | None: ...
-    @property
-    def error(self) -> str | None: ...
-
-
-Result = TypeVar("Result", bound=Scored)
 
 
 def run_as_job(
     overrides: Sequence[str],
     config_dirs: Iterable[Path | str],
-    task: Callable[[Raw, Path], Result],
+    task: Callable[[Job], RunResult],
     saved: Raw | None = None,
-) -> Result:
+) -> RunResult:
     """Compose the overrides, over conf/ or a `saved` config, and call `task(raw, run_dir)` as Hydra would.
 
     The job's return value is the result's score. A refusal leaves no folder behind.
@@ -60,9 +49,9 @@ def run_as_job(
             )
         cfg.hydra.mode = RunMode.RUN
         folder = output_dir(cfg, "run")
-        raw = raw_in(cfg, folder)
+        raw = pin_paths(raw_in(cfg, folder))
         config = resolve(raw)
-        unused_keys.check(raw, set_by_user(hydra.config_loader))
+        unused_keys.check(raw, config, set_by_user(hydra.config_loader))
         with resolving(cfg):
             context = HydraContext(hydra.config_loader, Callbacks(cfg))
         if is_chosen(cfg, "run"):
@@ -71,21 +60,24 @@ def run_as_job(
             folder = new_output_dir(config.label)
             made = [folder]
         try:
-            return _run(cfg, context, folder, task)
+            return _run(cfg, context, Job(raw, folder, resolved=config), task)
         except (InputError, KeyboardInterrupt):
             _remove_unused(made)
             raise
 
 
-def _run(cfg: DictConfig, context: HydraContext, folder: Path, task: Callable[[Raw, Path], Result]) -> Result:
-    start = Path.cwd()
-    results: list[Result] = []
+def _run(cfg: DictConfig, context: HydraContext, checked: Job, task: Callable[[Job], RunResult]) -> RunResult:
+    start, folder = Path.cwd(), checked.run_dir
+    results: list[RunResult] = []
     errors: list[Exception] = []
 
     def task_function(task_cfg: DictConfig) -> float:
         try:
             raw = with_variables(pin_paths(to_raw(task_cfg), start), cfg.hydra.job.env_set)
-            results.append(task(raw, folder if Path.cwd() == start else start / folder))
+            # Inside the job, callbacks, `env_set` and the final folder may have changed the config's values.
+            unchanged = raw == checked.raw and not checked.config.variables
+            run_dir = folder if Path.cwd() == start else start / folder
+            results.append(task(Job(raw, run_dir, resolved=checked.config if unchanged else None)))
         except Exception as error:
             errors.append(error)
             raise

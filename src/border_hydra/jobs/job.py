@@ -18,18 +18,21 @@ class Job:
     run_dir: Path
     group: str | None = None  # the sweep that the trackers file it under
     trust: bool = False  # whether code that its dataset names may be imported
+    resolved: RunConfig | None = None  # `resolve(raw)`, if the caller has it already
 
     @cached_property
     def config(self) -> RunConfig:
-        return resolve(self.raw)
+        return self.resolved or resolve(self.raw)
 
     def seeds(self) -> list["Job"]:
         """The members that `n_seeds` asks for, in seed-N/ folders."""
         first, group = self.config.seed, self.group or self.run_dir.resolve().name
-        return [
-            Job({**self.raw, "seed": seed, "n_seeds": 1}, self.run_dir / f"seed-{seed}", group, self.trust)
-            for seed in range(first, first + self.config.n_seeds)
-        ]
+        return [self._with_seed(seed, group) for seed in range(first, first + self.config.n_seeds)]
+
+    def _with_seed(self, seed: int, group: str) -> "Job":
+        raw = self.raw | {"seed": seed, "n_seeds": 1}
+        config = dataclasses.replace(self.config, seed=seed, n_seeds=1)
+        return Job(raw, self.run_dir / f"seed-{seed}", group, self.trust, config)
 
     @property
     def pack_key(self) -> str:
@@ -43,14 +46,8 @@ class Job:
             return "float" if isinstance(part, float) else part
 
         config = self.config
-        key = dataclasses.asdict(config) | {
-            "kind": config.agent.kind,
-            "agent": shape(config.agent),
-            "buffer": shape(config.buffer),
-            "seed": None,
-            "logger": None,
-            "name": None,
-        }
-        if config.env.exclusive:  # members would need an instance each
-            key = dataclasses.asdict(config)
+        key = dataclasses.asdict(config)
+        if not config.env.exclusive:  # or else the members would need an instance each
+            key |= {"kind": config.agent.kind, "agent": shape(config.agent), "buffer": shape(config.buffer)}
+            key |= {"seed": None, "logger": None, "name": None}
         return json.dumps(key, sort_keys=True, default=str)

@@ -4,14 +4,15 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from border_hydra.config.compose.raw import value_at
+from border_hydra.config.compose.raw import Raw, rebase, value_at
+from border_hydra.config.parse import parse_value
 from border_hydra.config.paths import pin_paths
-from border_hydra.config.resolve import resolve
+from border_hydra.config.resolve import enabled_callbacks
 from border_hydra.config.resuming import changed_keys, check_changes, keeping_warmup, with_stored
 from border_hydra.config.schema import with_defaults, with_own_defaults
 from border_hydra.config.trust import check_links
+from border_hydra.config.values import Count
 from border_hydra.errors import InputError
 from border_hydra.jobs.job import Job
 from border_hydra.jobs.result import RunResult, over_seeds
@@ -20,8 +21,6 @@ from border_hydra.runs import migrate
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training.pruner import Pruner
-
-Raw = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -59,9 +58,8 @@ def plan_resume(
     """For a run, an `n_seeds` folder, or the pack that a run is a member of. `changed` edits each config."""
     folder = RunFolder(run_dir)
     raw = _read(folder.path, trust, live)
-    check_links(folder.path, trust or live is not None)
     parent = None
-    if resolve(raw, training=False).n_seeds > 1:
+    if parse_value(Count, raw.get("n_seeds", 1), "n_seeds") > 1:
         parent = Job(keeping_warmup(raw, changed(raw)), folder.path, trust=trust)
         paths = [job.run_dir for job in parent.seeds()]
         begun = [member for member in map(RunFolder, paths) if member.holds_run()]
@@ -72,8 +70,6 @@ def plan_resume(
     else:
         paths = _pack_folders(folder)
     raws = [_read(path, trust, live) for path in paths]
-    for path in paths:
-        check_links(path, trust or live is not None)
     jobs = [
         Job(keeping_warmup(own, changed(own)), path, trust=trust)
         for own, path in zip(raws, paths, strict=True)
@@ -85,7 +81,7 @@ def plan_resume(
         asked=0 if parent else paths.index(folder.path),
         resume=True,
         done=nothing_left(summaries, raws[0], jobs[0].raw, folder.path),
-        callbacks_changed=resolve(raws[0]).callbacks != jobs[0].config.callbacks,
+        callbacks_changed=enabled_callbacks(raws[0]) != jobs[0].config.callbacks,
     )
 
 
@@ -95,18 +91,20 @@ def plan_continued(job: Job) -> Plan:
     stored, asked = (with_own_defaults(raw, job.config.agent) for raw in (stored, asked))
     asked["vars"] = stored.get("vars", {})  # what they change shows in the keys that refer to them
     if "variables" in stored:
-        asked["variables"] = stored["variables"] | {
-            n: v for n, v in asked.get("variables", {}).items() if v is None
-        }
+        waived = {name: None for name, value in asked.get("variables", {}).items() if value is None}
+        asked["variables"] = stored["variables"] | waived
     asked = _with_its_own_defaults(asked, stored, job.run_dir)
     if value_at(asked, "trainer.warmup_period") is None:  # a resume may have fixed it
         asked["trainer"] = asked["trainer"] | {"warmup_period": value_at(stored, "trainer.warmup_period")}
     if job.config.dataset.source is not None:  # the folder also holds what the run took from its dataset
-        scores = {name: stored["dataset"].get(name) for name in ("ref_min_score", "ref_max_score")}
-        asked["dataset"] |= {} if job.config.dataset.ref_min_score is not None else scores
-        asked["env"] = asked["env"] if job.config.env.id else stored["env"]
+        if job.config.dataset.ref_min_score is None:
+            for name in ("ref_min_score", "ref_max_score"):
+                asked["dataset"][name] = stored["dataset"].get(name)
+        if not job.config.env.id:
+            asked["env"] = stored["env"]
     check_changes(stored, asked)
-    return plan_resume(job.run_dir, lambda own: _with_changes(own, stored, asked), job.trust, job.raw)
+    # The members of a pack differ, so each gets only what has changed.
+    return plan_resume(job.run_dir, lambda member: rebase(asked, stored, member), job.trust, job.raw)
 
 
 def _with_its_own_defaults(asked: Raw, stored: Raw, run_dir: Path) -> Raw:
@@ -121,17 +119,9 @@ def _with_its_own_defaults(asked: Raw, stored: Raw, run_dir: Path) -> Raw:
 
 def _read(run_dir: Path, trust: bool, live: Raw | None) -> Raw:
     folder = RunFolder(run_dir)
-    return folder.read_config(trust) if trust or live is None else folder.read_config_like(live)
-
-
-def _with_changes(own: Any, stored: Any, asked: Any) -> Any:
-    """A member's config with just what `asked` changes in `stored`, since members may differ."""
-    if stored == asked:
-        return own
-    if not all(isinstance(each, dict) for each in (own, stored, asked)):
-        return asked
-    changed = {key: _with_changes(own.get(key), stored.get(key), value) for key, value in asked.items()}
-    return {key: value for key, value in (own | changed).items() if key in asked or key not in stored}
+    raw = folder.read_config(trust) if trust or live is None else folder.read_config_like(live)
+    check_links(folder.path, trust or live is not None)
+    return raw
 
 
 def check_nothing_in_the_way(run_dir: Path) -> None:

@@ -92,8 +92,9 @@ def closing_summary(result: RunResult, trust: bool = False, passed: Sequence[str
     lines.append(f"{'Pack' if result.members else 'Run'} {_outcome(result)}.")
     lines.append(f"Folder:   {where}")
     if passed:
-        arguments = [repr(str(result.run_dir)), *(f"{name}=..." for name in passed), *["trust=True"] * trust]
         if result.status == "interrupted":
+            arguments = [repr(str(result.run_dir)), *(f"{name}=..." for name in passed)]
+            arguments += ["trust=True"] if trust else []
             lines.append(f"Continue: border_hydra.resume({', '.join(arguments)})")
     elif result.status == "interrupted":
         lines.append(f"Continue: border-hydra resume {where}{flag}")

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from border_hydra.config.resolve import resolve
+from border_hydra.config.budget import parse_trainer
+from border_hydra.config.resolve import enabled_callbacks
 from border_hydra.errors import InputError
 from border_hydra.runs.folder import RunFolder
 
@@ -19,8 +20,7 @@ def nothing_left(
         )
     if not (summaries := [summary for summary in summaries if summary.get("status") != "pruned"]):
         return True
-    configs = resolve(stored), resolve(asked)
-    before, now = (config.trainer for config in configs)
+    before, now = parse_trainer(stored), parse_trainer(asked)
     for key, counter in (("max_opts", "opt_steps"), ("max_env_steps", "env_steps")):
         budget, reached = getattr(now, key), max(summary.get(counter, 0) for summary in summaries)
         if budget is not None and budget < reached:
@@ -32,13 +32,13 @@ def nothing_left(
     summaries = [
         each for each in summaries if not (each.get("stopped_early") and each["opt_steps"] < furthest)
     ]
-    statuses = {summary.get("status") for summary in summaries}
-    same_budget = (before.max_opts, before.max_env_steps) == (now.max_opts, now.max_env_steps)
-    same_limits = all(
-        getattr(configs[0], key) == getattr(configs[1], key) for key in ("callbacks", "lightning")
-    )
-    stopped = all(
-        summary.get("stopped_early") for summary in summaries if summary.get("status") == "finished"
-    )
-    ended = "finished" in statuses and statuses <= {"finished", "failed"}
-    return ended and (same_limits if stopped else same_budget)
+    finished = [summary for summary in summaries if summary.get("status") == "finished"]
+    if not finished or any(summary.get("status") not in ("finished", "failed") for summary in summaries):
+        return False
+    if all(summary.get("stopped_early") for summary in finished):
+        return _stop_conditions(stored) == _stop_conditions(asked)
+    return (before.max_opts, before.max_env_steps) == (now.max_opts, now.max_env_steps)
+
+
+def _stop_conditions(raw: dict[str, Any]) -> tuple[Any, Any]:
+    return enabled_callbacks(raw), raw.get("lightning") or {}

@@ -27,10 +27,9 @@ __all__ = ["Job", "RunResult", "member_bytes", "resume_run", "run_job", "run_new
 _ALONE = Oversight()
 
 
-def run_new(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> RunResult:
-    """Train a config, in a new folder under outputs/ unless one is given."""
-    with new_job(raw, run_dir, trust) as job:
-        return run_job(job)
+def run_new(job: Job, trust: bool) -> RunResult:
+    """Train a job from the start. With `trust`, code that its dataset names may be imported."""
+    return run_job(replace(job, trust=trust))
 
 
 def run_job(job: Job, oversight: Oversight = _ALONE) -> RunResult:
@@ -80,9 +79,10 @@ def member_bytes(raw: dict[str, Any]) -> int:
 @contextmanager
 def new_job(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> Iterator[Job]:
     """A folder that was made for it is taken away again if nothing is written there."""
-    folder = run_dir or new_output_dir(resolve(raw).label)
+    config = resolve(raw)
+    folder = run_dir or new_output_dir(config.label)
     try:
-        yield Job(raw, folder, trust=trust)
+        yield Job(raw, folder, trust=trust, resolved=config)
     finally:
         if run_dir is None:
             with suppress(OSError):
@@ -116,13 +116,10 @@ def built(plan: Plan) -> Iterator["BuiltRun"]:
 def reported(plan: Plan, members: list[RunResult]) -> RunResult:
     """The plan's result, after printing its closing summary."""
     result, raw = plan.result(members), plan.jobs[0].raw
-    if plan.oversight.quiet:
-        return result
-    with forgiving_output():
-        print(
-            closing_summary(result, RunFolder(result.run_dir).needs_trust(), supplied.arguments(raw)),
-            flush=True,
-        )
+    if not plan.oversight.quiet:
+        summary = closing_summary(result, RunFolder(result.run_dir).needs_trust(), supplied.arguments(raw))
+        with forgiving_output():
+            print(summary, flush=True)
     return result
 
 

@@ -25,9 +25,8 @@ from border_hydra.jobs.job import Job
 from border_hydra.sweeps.folder import JobRecord
 from border_hydra.sweeps.launch.hydra_jobs import HydraJobs
 
-_VARYING_FOLDER = re.compile(
-    r"\$\{(?!now:)"
-)  # the jobs share the `now` in their sweep's folder, and no other
+# Any interpolation but `now`, whose value in the sweep's folder is the same for all jobs.
+_VARYING_FOLDER = re.compile(r"\$\{(?!now:)")
 
 
 @dataclass(frozen=True)

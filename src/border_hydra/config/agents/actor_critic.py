@@ -15,12 +15,7 @@ from border_hydra.config.parts import (
     parts_of,
 )
 from border_hydra.config.run import OFFLINE, AgentConfig, Idle, RunConfig
-from border_hydra.config.values import (
-    Count,
-    Fraction,
-    NonNegative,
-    Positive,
-)
+from border_hydra.config.values import Count, Fraction, NonNegative, Positive
 
 
 @dataclass(frozen=True)

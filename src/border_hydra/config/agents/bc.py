@@ -4,15 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from border_hydra.config.parts import (
-    NetworkConfig,
-    OptimizerConfig,
-)
+from border_hydra.config.parts import NetworkConfig, OptimizerConfig
 from border_hydra.config.run import AgentConfig, Idle, RunConfig
-from border_hydra.config.values import (
-    UNLEARNED,
-    Natural,
-)
+from border_hydra.config.values import UNLEARNED, Natural
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-from border_hydra.config.parts import (
-    NetworkConfig,
-    OptimizerConfig,
-    border_adam,
-)
+from border_hydra.config.parts import NetworkConfig, OptimizerConfig, border_adam
 from border_hydra.config.run import AgentConfig, Idle, RunConfig, TrainerConfig, changed_keys
-from border_hydra.config.values import (
-    Count,
-    Fraction,
-    NonNegative,
-    Positive,
-)
+from border_hydra.config.values import Count, Fraction, NonNegative, Positive
 from border_hydra.errors import InputError
 
 

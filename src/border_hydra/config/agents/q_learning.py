@@ -4,20 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from border_hydra.config.parts import (
-    CriticLoss,
-    NetworkConfig,
-    OptimizerConfig,
-)
+from border_hydra.config.parts import CriticLoss, NetworkConfig, OptimizerConfig
 from border_hydra.config.run import AgentConfig, Idle, RunConfig
-from border_hydra.config.values import (
-    ON_FEATURES,
-    UNLEARNED,
-    Count,
-    Fraction,
-    Natural,
-    Positive,
-)
+from border_hydra.config.values import ON_FEATURES, UNLEARNED, Count, Fraction, Natural, Positive
 from border_hydra.errors import InputError
 
 Percents = Literal["uniform8", "uniform10", "uniform32", "uniform64", "const10", "const32", "median"]

@@ -6,17 +6,9 @@ from typing import Literal
 
 from border_hydra.config.agents.actor_critic import ActorCriticConfig
 from border_hydra.config.agents.q_learning import Explorer
-from border_hydra.config.parts import (
-    ActorValue,
-)
+from border_hydra.config.parts import ActorValue
 from border_hydra.config.run import Idle, RunConfig, changed_keys
-from border_hydra.config.values import (
-    BelowOne,
-    Count,
-    Natural,
-    NonNegative,
-    Positive,
-)
+from border_hydra.config.values import BelowOne, Count, Natural, NonNegative, Positive
 from border_hydra.errors import InputError
 
 
@@ -135,11 +127,13 @@ class CqlConfig(SacConfig):
         usual = CqlConfig()
         if actions == "continuous":
             explores = _differs(self.explorer, usual.explorer, "kind", "eps_start", "eps_final")
-            return super().idle_with(actions) + ["agent.explorer"] * explores
+            return super().idle_with(actions) + (["agent.explorer"] if explores else [])
         idle = changed_keys("agent", self, "policy_delay", "actor_value", "n_action_samples", "calibrated")
         if _differs(self.ent_coef_mode, usual.ent_coef_mode, "kind", "target_entropy", "lr"):
             idle.append("agent.ent_coef_mode")
         actor, critic = self.actor_config, self.critic_config
-        idle += ["actor.policy_config"] * (actor.policy_config != critic.q_config)
-        idle += ["actor.opt_config"] * (actor.opt_config != critic.opt_config)
+        if actor.policy_config != critic.q_config:
+            idle.append("actor.policy_config")
+        if actor.opt_config != critic.opt_config:
+            idle.append("actor.opt_config")
         return idle + [key for key in super().idle_with(actions) if key.startswith("actor.")]

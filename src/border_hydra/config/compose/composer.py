@@ -23,6 +23,7 @@ from border_hydra.config.compose.own_app import with_our_rules
 from border_hydra.config.compose.raw import Raw, as_written, escaped, resolving, to_raw, translated_errors
 from border_hydra.config.compose.saved import SavedLoader
 from border_hydra.config.paths import pin_paths
+from border_hydra.config.resolve import resolve
 from border_hydra.config.secrets import with_variables
 from border_hydra.errors import InputError
 
@@ -43,7 +44,7 @@ def compose_run(overrides: Sequence[str], config_dirs: Iterable[Path | str] = ()
             f"{', '.join(unused)} needs a Hydra job around the Trainer. Use `train`, or call build within "
             "@hydra.main."
         )
-    unused_keys.check(raw, set_by_user(hydra.config_loader))
+    _check_unused_keys(raw, set_by_user(hydra.config_loader))
     return raw, folder
 
 
@@ -58,7 +59,7 @@ def from_config(cfg: DictConfig, overrides: Sequence[str] = ()) -> tuple[Raw, Pa
     else:
         raw, folder = _with_folder(ours) if "hydra" in ours else (to_raw(ours), None)
     raw = apply_overrides(raw, overrides)
-    unused_keys.check(raw, given)
+    _check_unused_keys(raw, given)
     return raw, folder
 
 
@@ -142,7 +143,16 @@ def raw_in(cfg: DictConfig, folder: Path) -> Raw:
         return with_variables(to_raw(cfg), cfg.hydra.job.env_set)
 
 
+def _check_unused_keys(raw: Raw, given: set[str]) -> None:
+    try:
+        config = resolve(raw)
+    except InputError:  # the job that trains it will refuse it
+        return
+    unused_keys.check(raw, config, given)
+
+
 def _with_folder(cfg: DictConfig) -> tuple[Raw, Path | None]:
     folder = output_dir(cfg, "run")
     raw = raw_in(cfg, folder)
-    return raw, folder if is_chosen(cfg, "run") or folder.name in repr(raw) else None
+    is_needed = is_chosen(cfg, "run") or folder.name in repr(raw)  # the config may refer to its folder
+    return raw, folder if is_needed else None

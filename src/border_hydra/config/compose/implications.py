@@ -25,27 +25,22 @@ def apply_implications(cfg: DictConfig, given: Collection[str], written: Collect
         for name, other in (pair for both in ALTERNATIVES for pair in (both, both[::-1])):
             if f"trainer.{name}" in given and f"trainer.{other}" not in given and trainer.get(name):
                 cfg.trainer[other] = None
-        alone = "env.exclusive" in given and env.get("exclusive") is True
-        if (
-            alone
-            and "env.n_envs" not in {*given, *written}
-            and env.get("n_envs") in _stock("agent", "env.n_envs")
-        ):
+        exclusive = "env.exclusive" in given and env.get("exclusive") is True
+        user_set_n_envs = "env.n_envs" in given or "env.n_envs" in written
+        if exclusive and not user_set_n_envs and env.get("n_envs") in _stock("agent", "env.n_envs"):
             cfg.env.n_envs = 1
         switched = "optimizer.kind" in given
         if switched and optimizer.get("_target_") and "optimizer._target_" not in given:
             cfg.optimizer._target_ = optimizer["_target_"] = None
             if not any(key.startswith("optimizer.kwargs") for key in given):
                 cfg.optimizer.kwargs = {}
+        to_adam = switched and str(optimizer.get("kind")).lower() == "adam"
         for name in ADAMW_FIELDS:
             key = f"optimizer.{name}"
-            to_adam = switched and str(optimizer.get("kind")).lower() == "adam"
-            stock = (
-                key not in written
-                and optimizer.get("_target_")
-                and optimizer.get(name) in _stock("optimizer", name)
-            )
-            if name in optimizer and key not in given and (to_adam or stock):
+            if name not in optimizer or key in given:
+                continue
+            own_class = optimizer.get("_target_") and key not in written
+            if to_adam or (own_class and optimizer[name] in _stock("optimizer", name)):
                 del cfg.optimizer[name]
 
 

@@ -191,7 +191,9 @@ class ProjectLoader(Loader):
         if not self.is_group(key) or parsed.is_delete() or parsed.is_sweep_override():
             return
         value = parsed.value()
-        for choice in value if isinstance(value, list) else [] if isinstance(value, dict) else [value]:
+        if isinstance(value, dict):  # it sets the section's keys, and chooses no option
+            return
+        for choice in value if isinstance(value, list) else [value]:
             if "${" not in str(choice) and not self.has_option(key, str(choice)):
                 options = self.get_group_options(key, ObjectType.CONFIG)
                 field = {"env": "env.id", "dataset": "dataset.source"}.get(key) if choice else None

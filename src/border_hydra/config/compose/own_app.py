@@ -13,10 +13,8 @@ from border_hydra.config.compose.hydra_private import StockLoader, recorded_sear
 from border_hydra.config.compose.implications import ALTERNATIVES, apply_implications, default_env
 from border_hydra.config.compose.loader import ProjectLoader
 from border_hydra.config.compose.overrides import key_of
-from border_hydra.config.compose.raw import Raw, as_written, value_at
+from border_hydra.config.compose.raw import Raw, as_written, rebase, value_at
 from border_hydra.errors import InputError
-
-_ABSENT = object()
 
 
 def with_our_rules(cfg: DictConfig, running: Any, later: Sequence[str] = ()) -> tuple[DictConfig, set[str]]:
@@ -30,15 +28,17 @@ def with_our_rules(cfg: DictConfig, running: Any, later: Sequence[str] = ()) -> 
     OmegaConf.set_readonly(result, False)
     given = {key_of(override) for override in as_written(hydra.overrides.task)} if hydra else set()
     if hydra and (both := _composed_both_ways(hydra)):
-        held = {key: value for key, value in as_written(cfg).items() if key != "hydra"}
-        rebased = _rebased(held, *both)
+        stock, ours = both
+        current = {key: value for key, value in as_written(cfg).items() if key != "hydra"}
+        rebased = rebase(current, stock, ours)
         with open_dict(result):
-            for key in held:
-                if rebased.get(key, _ABSENT) != held[key]:
+            for key in current:
+                if key not in rebased:
                     del result[key]
-                    if key in rebased:
-                        result[key] = rebased[key]
-        if value_at(held, "optimizer._target_") != value_at(both[0], "optimizer._target_"):
+                elif rebased[key] != current[key]:
+                    del result[key]
+                    result[key] = rebased[key]
+        if value_at(current, "optimizer._target_") != value_at(stock, "optimizer._target_"):
             apply_implications(result, (), given)  # the program chose the class
     else:
         apply_implications(result, given)
@@ -70,16 +70,6 @@ class _WithoutDefaultEnv(ProjectLoader):
 
     def complete(self, cfg: DictConfig, given: set[str]) -> None:
         super().complete(cfg, given | {"env.id"})
-
-
-def _rebased(held: Any, stock: Any, ours: Any) -> Any:
-    """`ours`, except where `held` departs from `stock`."""
-    if held == stock:
-        return ours
-    if not all(isinstance(each, dict) for each in (held, stock, ours)):
-        return held
-    values = {key: _rebased(*(each.get(key, _ABSENT) for each in (held, stock, ours))) for key in held | ours}
-    return {key: value for key, value in values.items() if value is not _ABSENT}
 
 
 def _check_one_unit(cfg: DictConfig, given: set[str]) -> None:

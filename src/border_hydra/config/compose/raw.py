@@ -12,9 +12,12 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from border_hydra.config.compose.overrides import key_of
 from border_hydra.config.compose.references import resolved
+from border_hydra.config.secrets import map_strings
 from border_hydra.errors import InputError, did_you_mean
 
-Raw = dict[str, Any]
+Raw = dict[str, Any]  # a config as plain data, as config.yaml stores it
+
+_ABSENT = object()
 
 
 def to_raw(cfg: DictConfig) -> Raw:
@@ -55,13 +58,20 @@ def with_value(data: Raw, key: str, value: Any) -> Raw:
     return {**data, name: with_value(data[name], below, value) if below else value}
 
 
+def rebase(edited: Any, original: Any, onto: Any) -> Any:
+    """Return `onto` with the changes that turn `original` into `edited`, as in a three-way merge."""
+    if edited == original:
+        return onto
+    versions = (edited, original, onto)
+    if not all(isinstance(each, dict) for each in versions):
+        return edited
+    values = {key: rebase(*(each.get(key, _ABSENT) for each in versions)) for key in edited | onto}
+    return {key: value for key, value in values.items() if value is not _ABSENT}
+
+
 def escaped(data: Any) -> Any:
     """Plain data whose text OmegaConf will not interpolate."""
-    if isinstance(data, dict):
-        return {key: escaped(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [escaped(value) for value in data]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", data) if isinstance(data, str) else data
+    return map_strings(data, lambda text: re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 
 @contextmanager
