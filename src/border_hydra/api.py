@@ -1,4 +1,4 @@
-"""The Python interface."""
+"""The Python interface: train, resume or build a run, and load its policy, environment or results."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,9 +18,9 @@ from border_hydra.config.secrets import marked
 from border_hydra.config.trust import ENVIRONMENT
 from border_hydra.errors import InputError, require
 from border_hydra.jobs.hydra_job import run_as_job
-from border_hydra.jobs.plan import plan_continued, plan_new
+from border_hydra.jobs.plan import plan_new, plan_resume_from_config
 from border_hydra.jobs.result import RunResult
-from border_hydra.jobs.train import built, new_job, reported, resume_run, run_job, run_new
+from border_hydra.jobs.train import new_job, open_run, report_result, resume_run, run_job, run_new
 from border_hydra.runs.console import configure_logging, log
 from border_hydra.runs.folder import RunFolder
 
@@ -51,11 +51,13 @@ def train(
     `KeyboardInterrupt` once a signal has stopped and saved it.
     """
     with _supplying(env, dataset):
-        folders, names = add_config_dirs(config_dirs), _naming(env, dataset)
+        folders, names = add_config_dirs(config_dirs), _in_memory_overrides(env, dataset)
         if isinstance(overrides, DictConfig):
             with new_job(*from_config(overrides, names), trust) as job:
-                return _checked(run_job(job))
-        return _checked(run_as_job([*_words(overrides), *names], folders, partial(run_new, trust=trust)))
+                return _raise_unless_done(run_job(job))
+        return _raise_unless_done(
+            run_as_job([*_override_list(overrides), *names], folders, partial(run_new, trust=trust))
+        )
 
 
 def resume(
@@ -74,7 +76,7 @@ def resume(
         if value is not None and name not in needed:
             raise InputError(f"The {name} of {run_dir} did not come from Python. Leave out {name}=.")
     with _supplying(env, dataset):
-        return _checked(resume_run(run_dir, _words(overrides), trust))
+        return _raise_unless_done(resume_run(run_dir, _override_list(overrides), trust))
 
 
 @contextmanager
@@ -87,24 +89,27 @@ def build(
     dataset: Any = None,
     resume: bool = False,
 ) -> Iterator["BuiltRun"]:
-    """A run for a Trainer of your own: `pl.Trainer(callbacks=run.callbacks).fit(run.module, run.loader)`.
+    """Build a run for a Lightning Trainer of your own.
 
-    It takes and raises what `train` does. With `resume`, a run that the folder holds is continued.
+    Fit it with `pl.Trainer(callbacks=run.callbacks).fit(run.module, run.loader)`. It takes and raises what
+    `train` does. With `resume`, a run that the folder holds is continued.
     """
     with ExitStack() as stack:
         stack.enter_context(_supplying(env, dataset))
         job = stack.enter_context(new_job(*_compose(cfg, config_dirs, env, dataset), trust))
-        plan = plan_continued(job) if resume and RunFolder(job.run_dir).holds_run() else plan_new(job)
-        run = stack.enter_context(built(plan))
+        plan = (
+            plan_resume_from_config(job) if resume and RunFolder(job.run_dir).holds_run() else plan_new(job)
+        )
+        run = stack.enter_context(open_run(plan))
         yield run
     if not run.fitted:
         log.info("The run was not fitted, so nothing was trained or written.")
         return
-    _checked(reported(plan, run.members))
+    _raise_unless_done(report_result(plan, run.members))
 
 
 def load_results(folder: str | Path | Sequence[str | Path], *more: str | Path) -> "Results":
-    """Every run in or below the folders, as two pandas frames: `runs` and `curves`."""
+    """Load every run in or below the folders, as two pandas frames: `runs` and `curves`."""
     require("pandas", "report", "load_results")
     from border_hydra.report.frames import load
 
@@ -113,7 +118,7 @@ def load_results(folder: str | Path | Sequence[str | Path], *more: str | Path) -
 
 
 def load_policy(run_dir: str | Path, weights: str = "best", trust: bool = False) -> "Policy":
-    """A run's policy, from its "best" or "last" weights. It needs no environment."""
+    """Load a run's policy from its "best" or "last" weights. It needs no environment."""
     from border_hydra.runs import policy
 
     return policy.load_deployed_policy(run_dir, weights, trust)
@@ -122,7 +127,7 @@ def load_policy(run_dir: str | Path, weights: str = "best", trust: bool = False)
 def make_env(
     run_dir: str | Path, trust: bool = False, render: bool = False, weights: str = "best"
 ) -> "gym.Env[Any, Any]":
-    """A run's environment, wrapped as in evaluation. With `render`, `env.render()` returns a frame.
+    """Make a run's environment, wrapped as in evaluation. With `render`, `env.render()` returns a frame.
 
     A `NormalizeObservation` among its wrappers has the statistics that go with these `weights`, unless it is
     the last: the policy then applies them.
@@ -142,21 +147,21 @@ def make_env(
     return env
 
 
-def _words(overrides: Sequence[str] | str) -> list[str]:
+def _override_list(overrides: Sequence[str] | str) -> list[str]:
     return shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
 
 
 def _compose(
     config: Config, config_dirs: Sequence[str | Path], env: Any, dataset: Any
 ) -> tuple[dict[str, Any], Path | None]:
-    folders, names = add_config_dirs(config_dirs), _naming(env, dataset)
+    folders, names = add_config_dirs(config_dirs), _in_memory_overrides(env, dataset)
     if isinstance(config, DictConfig):
         return from_config(config, names)
-    return compose_run([*_words(config), *names], folders)
+    return compose_run([*_override_list(config), *names], folders)
 
 
-def _naming(env: Any, dataset: Any) -> list[str]:
-    """The overrides that stand for what was passed."""
+def _in_memory_overrides(env: Any, dataset: Any) -> list[str]:
+    """Return the overrides that name an environment or dataset which was passed from Python."""
     overrides = [] if dataset is None else [f"dataset.source={supplied.name_for('data')}"]
     if callable(env):
         name = getattr(getattr(env, "func", env), "__name__", type(env).__name__)
@@ -175,6 +180,7 @@ def _name_of(env: "gym.Env[Any, Any]") -> str:
 
 @contextmanager
 def _supplying(env: Any, dataset: Any) -> Iterator[None]:
+    """Set up logging, check the types of `env` and `dataset`, and make them available to the run."""
     configure_logging()
     if env is not None and not callable(env):
         import gymnasium as gym
@@ -193,7 +199,7 @@ def _supplying(env: Any, dataset: Any) -> Iterator[None]:
         yield
 
 
-def _checked(result: RunResult) -> RunResult:
+def _raise_unless_done(result: RunResult) -> RunResult:
     if result.status == "interrupted":
         raise KeyboardInterrupt(f"The run in {result.run_dir} was stopped and saved.")
     if all(run.status == "failed" for run in result.members or [result]):

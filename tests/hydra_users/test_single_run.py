@@ -162,3 +162,12 @@ def test_runs_that_name_their_own_folders_are_one_experiment(tmp_path, caplog, c
     capsys.readouterr()
     assert main(["report", "a pack", "again", "--json"]) == 0
     assert [group["n"] for group in json.loads(capsys.readouterr().out)] == [3]
+
+
+def test_a_run_and_a_resume_each_resolve_their_config_once(monkeypatch):
+    calls = []
+    monkeypatch.setattr("border_hydra.config.resolve.check_trainable", calls.append)
+    assert main([*SHORT, "hydra.run.dir=r"]) == 0
+    assert len(calls) == 1
+    assert main(["resume", "r", "trainer.max_opts=20"]) == 0
+    assert len(calls) == 2

@@ -1,1 +1,1 @@
-"""The typed schema and its checks. Nothing here imports torch."""
+"""Defines the config's typed schema and checks configs against it. Nothing here imports torch."""

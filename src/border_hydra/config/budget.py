@@ -1,4 +1,4 @@
-"""Lengths that a config leaves null follow its budget: the warm-up, and the schedules of rates, ε and β."""
+"""Fills in the lengths that follow the budget when null: the warm-up, and the schedules of rates, ε and β."""
 
 import math
 from collections.abc import Mapping
@@ -25,6 +25,7 @@ def parse_trainer(raw: Mapping[str, Any]) -> TrainerConfig:
 
 
 def fit_schedules(config: RunConfig) -> RunConfig:
+    """Give each schedule whose length is null a length that suits the budget."""
     opts = config.planned_opts
     exploring = min(math.ceil(EXPLORING_SHARE * _env_steps(config.trainer)), LONGEST_EXPLORING) or 1
 
@@ -41,5 +42,6 @@ def fit_schedules(config: RunConfig) -> RunConfig:
 
 
 def _env_steps(trainer: TrainerConfig) -> int:
+    """Return the budget in env steps, or 0 if there is none."""
     by_opts = trainer.max_opts and trainer.max_opts * trainer.opt_interval
     return min(filter(None, (by_opts, trainer.max_env_steps)), default=0)

@@ -1,4 +1,4 @@
-"""The rules that involve more than one field."""
+"""Checks the rules that involve more than one field of a config."""
 
 import re
 from collections.abc import Collection
@@ -23,7 +23,7 @@ MAX_EPISODES = 100_000
 
 
 def check_fields(config: Any, given: Collection[str], key: str) -> None:
-    """Check one section, of which the fields `given` were written out."""
+    """Check the parsed section at `key`. `given` names the fields that were set explicitly."""
     at = f"{key}." if key else ""
     if hasattr(config, "check_section"):  # an agent's own rules, which live on its config classes
         config.check_section(at)
@@ -58,7 +58,7 @@ def check_fields(config: Any, given: Collection[str], key: str) -> None:
 
 
 def check_trainable(config: RunConfig) -> None:
-    """What training needs, and evaluating or exporting weights does not."""
+    """Check what training needs but evaluating or exporting does not, such as a budget."""
     trainer = config.trainer
     _check_limits(config)
     config.agent.check_run(config)
@@ -104,14 +104,14 @@ def check_trainable(config: RunConfig) -> None:
 
 
 def for_seeds(first: int, count: int, exclusive: bool) -> list[str]:
-    """The arguments that train consecutive seeds: as a pack where one is allowed, or else as a sweep."""
+    """Return the arguments that train consecutive seeds: as a pack if one is allowed, or else as a sweep."""
     if count > (1 if exclusive else MAX_SEEDS):
         return ["-m", f"seed=range({first},{first + count})", "n_seeds=1"]
     return [f"seed={first}", f"n_seeds={count}"]
 
 
 def _check_limits(config: RunConfig) -> None:
-    """Far beyond real use, where a slip of the finger would otherwise hang without a word."""
+    """Refuse counts far beyond real use, with which a typo would make the run hang silently."""
     env, seeds, episodes = config.env, config.n_seeds, config.evaluation.episodes
     if seeds > MAX_SEEDS:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Turn plain data into the schema's dataclasses, refusing what does not fit."""
+"""Turns plain data into the schema's dataclasses, and refuses what does not fit."""
 
 import dataclasses
 import functools
@@ -34,7 +34,7 @@ _SB3_NAMES = {
 
 
 class _Mismatch(Exception):
-    """A value is not of a type; the caller knows the key and the other types it could have had."""
+    """A value does not fit a type. `parse_value`, which knows the key, turns this into a message."""
 
 
 def parse(cls: type[T], data: Any, key: str = "") -> T:
@@ -55,7 +55,7 @@ def parse(cls: type[T], data: Any, key: str = "") -> T:
 
 
 def as_section(cls: type, data: Any, key: str) -> dict[str, Any]:
-    """A copy of the dict for `cls`; null is an empty one, and a bare word is a variant's `kind`."""
+    """Return `data` as a new dict of the fields of `cls`. Null is empty, and a bare word sets `kind`."""
     if data is None:
         return {}
     if isinstance(data, str) and "kind" in field_types(cls):
@@ -69,7 +69,7 @@ def as_section(cls: type, data: Any, key: str) -> dict[str, Any]:
 
 
 def refuse_unknown(data: Mapping[Any, Any], known: Iterable[str], key: str, nearby: Iterable[str]) -> None:
-    """`nearby` are dotted keys that a misplaced name could have meant."""
+    """Raise `InputError` for a key that is not `known`. `nearby` are dotted keys to suggest in its place."""
     names = list(known)
     for name in data:
         if name in names:
@@ -87,17 +87,19 @@ def refuse_unknown(data: Mapping[Any, Any], known: Iterable[str], key: str, near
 
 @functools.cache
 def field_types(cls: type) -> dict[str, Any]:
+    """Return the type hint of each of a dataclass's arguments."""
     hints = get_type_hints(cls, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
 
 
 def section_type(hint: Any) -> type | None:
-    """The dataclass that a field holds, optional or not."""
+    """Return the dataclass in a type hint such as `X` or `X | None`, or None if it has none."""
     options = get_args(hint) if _is_union(hint) else (hint,)
     return next((o for o in options if isinstance(o, type) and dataclasses.is_dataclass(o)), None)
 
 
 def default_of(field: dataclasses.Field[Any]) -> Any:
+    """Return a field's default, or None if it has none."""
     if field.default_factory is not dataclasses.MISSING:
         return field.default_factory()
     return None if field.default is dataclasses.MISSING else field.default
@@ -105,12 +107,13 @@ def default_of(field: dataclasses.Field[Any]) -> Any:
 
 @functools.cache
 def part_types(cls: type) -> dict[str, type | None]:
-    """Each field's `section_type`."""
+    """Return the `section_type` of each of a dataclass's fields."""
     return {name: section_type(hint) for name, hint in field_types(cls).items()}
 
 
 @functools.cache
 def dotted_keys(cls: type, key: str) -> tuple[str, ...]:
+    """List the dotted keys of a dataclass that sits at `key`, with those of the sections in it."""
     keys = []
     for name, section in part_types(cls).items():
         keys.append(join(key, name))
@@ -120,15 +123,17 @@ def dotted_keys(cls: type, key: str) -> tuple[str, ...]:
 
 
 def join(key: str, name: Any) -> str:
+    """Append a name to a dotted key, which may be empty."""
     return f"{key}.{name}" if key else str(name)
 
 
 def same_word(a: Any, b: Any) -> bool:
-    """Border writes `SmoothL1` where the schema has `smooth_l1`."""
+    """Compare words ignoring case and underscores, since Border writes `SmoothL1` for `smooth_l1`."""
     return str(a).replace("_", "").lower() == str(b).replace("_", "").lower()
 
 
 def parse_value(hint: Any, value: Any, key: str) -> Any:
+    """Convert the value at `key` to the type `hint`, or raise `InputError`."""
     try:
         return _convert(hint, value, key)
     except _Mismatch:
@@ -225,7 +230,7 @@ def _scalar(hint: Any, value: Any) -> Any:
 
 
 def _number(hint: type, value: Any) -> int | float:
-    """An int may be written 1e5 or 1000.0: people and sweepers both send those."""
+    """Convert to a finite int or float. An int may be written 1e5 or 1000.0, as people and sweepers do."""
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -245,6 +250,7 @@ def _is_union(hint: Any) -> bool:
 
 
 def _words(hint: Any) -> list[str]:
+    """List the words that a `Literal` or an `Enum` allows."""
     if _is_union(hint):
         return [word for option in get_args(hint) for word in _words(option)]
     if isinstance(hint, type) and issubclass(hint, Enum):

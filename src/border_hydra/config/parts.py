@@ -1,4 +1,4 @@
-"""The parts that agents are made of, with Border's fields and defaults."""
+"""Defines the configs of the parts that agents are made of, with Border's fields and defaults."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
@@ -14,7 +14,7 @@ CriticLoss = Literal["mse", "smooth_l1"]
 
 @dataclass(frozen=True)
 class OptimizerConfig:
-    """AdamW, or Adam, which has AdamW's default betas and eps and no decay."""
+    """Configures an optimizer and its schedule. Adam has AdamW's default betas and eps, and no decay."""
 
     kind: Literal["adamw", "adam"] = "adamw"
     lr: NonNegative = 1e-3
@@ -33,11 +33,14 @@ class OptimizerConfig:
 
 
 def border_adam() -> OptimizerConfig:
+    """Return the optimizer that Border's actors and critics have by default."""
     return OptimizerConfig(kind="adam", lr=3e-4)
 
 
 @dataclass(frozen=True)
 class NetworkConfig:
+    """Configures one network. Each `kind` reads only some of the fields."""
+
     kind: Literal["mlp", "atari_cnn", "cnn", "auto", "simba"] = "mlp"
     units: tuple[Count, ...] = (256, 256)
     activation: Literal["relu", "tanh", "elu", "gelu", "silu"] = "relu"
@@ -60,6 +63,8 @@ class NetworkConfig:
 
 @dataclass(frozen=True)
 class MultiCriticConfig:
+    """Configures an ensemble of Q-networks and their targets."""
+
     n_nets: Count = 2
     q_config: NetworkConfig | None = None
     opt_config: OptimizerConfig = field(default_factory=border_adam)
@@ -69,7 +74,7 @@ class MultiCriticConfig:
 
 @dataclass(frozen=True)
 class ActionLimit:
-    """Bounds left as None are the action space's own, per dimension."""
+    """Says how an actor's actions are bounded. A bound left as None is the action space's own."""
 
     kind: Literal["clamp", "tanh"] = "clamp"
     action_min: float | None = None
@@ -78,7 +83,7 @@ class ActionLimit:
 
     @property
     def ends(self) -> tuple[float | None, float | None]:
-        """The least and the greatest action. None is the action space's own bound."""
+        """Return the least and the greatest action. None stands for the action space's own bound."""
         if self.kind == "tanh" and self.action_scale is not None:
             return -self.action_scale, self.action_scale
         return self.action_min, self.action_max
@@ -86,6 +91,8 @@ class ActionLimit:
 
 @dataclass(frozen=True)
 class ActorConfig:
+    """Configures a Gaussian actor."""
+
     kind: Literal["mlp2", "mlp3"] = "mlp2"  # log std from a head (mlp2) or as a free parameter (mlp3)
     policy_config: NetworkConfig = field(default_factory=NetworkConfig)
     opt_config: OptimizerConfig = field(default_factory=border_adam)
@@ -95,6 +102,7 @@ class ActorConfig:
 
 
 def parts_of(config: Any, cls: type[T]) -> list[T]:
+    """Find every instance of `cls` in a config, at any depth."""
     if isinstance(config, cls):
         return [config]
     inner = vars(config).values() if is_dataclass(config) else ()
@@ -102,7 +110,7 @@ def parts_of(config: Any, cls: type[T]) -> list[T]:
 
 
 def with_parts(config: Any, cls: type[T], change: Callable[[T], T]) -> Any:
-    """The config with `change` applied to each of those parts."""
+    """Return the config with `change` applied to every instance of `cls` in it."""
     if isinstance(config, cls):
         return change(config)
     if not is_dataclass(config) or isinstance(config, type):

@@ -1,4 +1,4 @@
-"""The paths of a config's inputs."""
+"""Handles the file paths in a config: those of its inputs, and those that point into its run folder."""
 
 import copy
 import os
@@ -15,7 +15,7 @@ OUTPUT_DIR = "${hydra:runtime.output_dir}"
 
 
 def pin_paths(raw: dict[str, Any], base: Path = Path()) -> dict[str, Any]:
-    """A copy in which those that exist below `base` are absolute, so that it works from any directory."""
+    """Return a copy whose input paths are absolute if they exist, so that it works from any directory."""
     raw = copy.deepcopy(raw)
     for key in (key for key, own in marked_keys().items() if own.get("path")):
         *sections, name = key.split(".")
@@ -28,7 +28,10 @@ def pin_paths(raw: dict[str, Any], base: Path = Path()) -> dict[str, Any]:
 
 
 def naming_folder(config: Mapping[str, Any], folder: Path, above: str = "") -> Iterator[tuple[str, Any]]:
-    """The dotted keys, other than inputs, that name the folder, and their values with `OUTPUT_DIR` for it."""
+    """Yield each dotted key whose value mentions `folder`, and that value with `OUTPUT_DIR` in its place.
+
+    Input paths, such as `init.run`, are left out.
+    """
     spellings = sorted({os.path.abspath(folder), os.path.realpath(folder)}, key=len, reverse=True)
     pattern = re.compile(f"({'|'.join(map(re.escape, spellings))})(?=/|$)")
     for name, value in config.items():
@@ -41,6 +44,7 @@ def naming_folder(config: Mapping[str, Any], folder: Path, above: str = "") -> I
 
 
 def absolute(value: Any, base: Path) -> Any:
+    """Make a path, or each of a list, absolute if it exists relative to `base`. Leave anything else."""
     if isinstance(value, list | tuple):
         return [absolute(item, base) for item in value]
     if not (isinstance(value, str | Path) and value) or str(value).startswith(IN_MEMORY):

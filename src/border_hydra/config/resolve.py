@@ -1,4 +1,4 @@
-"""From the composed config to a checked `RunConfig`."""
+"""Turns a composed config into a checked `RunConfig`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +8,7 @@ from border_hydra.config.agents import REGISTRY
 from border_hydra.config.budget import fit_schedules, parse_trainer
 from border_hydra.config.checks import check_trainable
 from border_hydra.config.parse import dotted_keys, field_types, parse, part_types, refuse_unknown
-from border_hydra.config.patches import SHARED, SharedParts
+from border_hydra.config.patches import SHARED_SECTIONS, AgentConfigBuilder
 from border_hydra.config.run import AgentConfig, RunConfig
 from border_hydra.config.secrets import marked
 from border_hydra.config.trust import locate
@@ -16,7 +16,7 @@ from border_hydra.errors import InputError, did_you_mean
 
 
 def resolve(raw: Mapping[str, Any], *, training: bool = True) -> RunConfig:
-    """Lay the patches, parse and check.
+    """Parse and check a config, merge its shared sections into the agent, and fill in what is null.
 
     `training=False` is for opening a run's weights: the config then needs no budget, dataset or environment.
     """
@@ -31,7 +31,7 @@ def resolve(raw: Mapping[str, Any], *, training: bool = True) -> RunConfig:
     fields = {name: value for name, value in agent.items() if name not in ("kind", "_target_")}
     _refuse_misplaced(raw, fields, cls)
 
-    shared = SharedParts(raw)
+    shared = AgentConfigBuilder(raw)
     agent_config = shared.build(cls, fields, "agent")
     for name in ("actor", "critic"):
         if raw.get(name) and name not in shared.used:
@@ -39,11 +39,11 @@ def resolve(raw: Mapping[str, Any], *, training: bool = True) -> RunConfig:
 
     if not isinstance(raw.get("vars"), Mapping | None):
         raise InputError(f"vars is a section, not {raw['vars']}. Set its keys, as in vars.width=64.")
-    # `vars` has done its work once the config is interpolated.
-    rest = {name: value for name, value in raw.items() if name not in (*SHARED.values(), "vars")}
+    # `vars` is only for interpolation, which has been done.
+    rest = {name: value for name, value in raw.items() if name not in (*SHARED_SECTIONS.values(), "vars")}
     rest |= {"callbacks": enabled_callbacks(raw), "trainer": parse_trainer(raw)}
     config = parse(RunConfig, {**rest, "agent": agent_config, "agent_target": target})
-    config = fit_schedules(replace(config, agent=config.agent.fitted(config.trainer)))
+    config = fit_schedules(replace(config, agent=config.agent.with_trainer_defaults(config.trainer)))
     if training:
         check_trainable(config)
     return config
@@ -58,6 +58,7 @@ def enabled_callbacks(raw: Mapping[str, Any]) -> Any:
 
 
 def _agent_class(agent: Mapping[str, Any]) -> tuple[type[AgentConfig], str | None]:
+    """Return the agent's config class, and its `_target_` if it is the user's own."""
     target = agent.get("_target_")
     if target is not None:
         cls = getattr(locate(str(target), "agent._target_"), "config_class", None)
@@ -77,7 +78,7 @@ def _agent_class(agent: Mapping[str, Any]) -> tuple[type[AgentConfig], str | Non
 
 def _refuse_misplaced(raw: Mapping[str, Any], agent: Mapping[str, Any], cls: type[AgentConfig]) -> None:
     """Catch unknown keys while the whole config is in view, so that `lr` can point to `optimizer.lr`."""
-    sections: dict[str, type | None] = {name: part for part, name in SHARED.items()}
+    sections: dict[str, type | None] = {name: part for part, name in SHARED_SECTIONS.items()}
     sections |= part_types(RunConfig)
     del sections["agent_target"]
     sections |= {"agent": cls, "vars": None}

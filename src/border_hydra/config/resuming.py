@@ -1,4 +1,4 @@
-"""What a resume may change in a run's config."""
+"""Applies and checks the changes that a resume makes to a run's config."""
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +12,7 @@ from border_hydra.errors import InputError
 
 
 def overridden(raw: Raw, overrides: Sequence[str]) -> Raw:
+    """Apply a resume's overrides to a saved config, and refuse those that a resume cannot make."""
     if not overrides:
         return raw
     new = apply_overrides(raw, list(overrides))
@@ -20,7 +21,7 @@ def overridden(raw: Raw, overrides: Sequence[str]) -> Raw:
 
 
 def keeping_warmup(stored: Raw, asked: Raw) -> Raw:
-    """A warm-up that followed the budget keeps its length when the budget changes."""
+    """Return `asked` with the stored run's warm-up written out, if the new budget would change its length."""
     if value_at(asked, "trainer.warmup_period") is not None:
         return asked
     before, now = (parse_trainer(each).warmup_period for each in (stored, asked))
@@ -28,7 +29,7 @@ def keeping_warmup(stored: Raw, asked: Raw) -> Raw:
 
 
 def with_stored(new: Raw, stored: Raw, keys: Iterable[str]) -> Raw:
-    """A copy that has these keys as `stored` does, or lacks them as it does."""
+    """Return a copy of `new` with these keys taken from `stored`, or removed if `stored` lacks them."""
     result = copy.deepcopy(new)
     for key in keys:
         *sections, name = key.split(".")
@@ -43,6 +44,7 @@ def with_stored(new: Raw, stored: Raw, keys: Iterable[str]) -> Raw:
 
 
 def check_changes(stored: Raw, asked: Raw) -> None:
+    """Raise `InputError` if the configs differ in a key that may not change on a resume."""
     for key in changed_keys(with_defaults(stored), with_defaults(asked)):
         if not marks(key).get("resumable"):
             raise InputError(
@@ -52,6 +54,7 @@ def check_changes(stored: Raw, asked: Raw) -> None:
 
 
 def changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    """Yield the dotted keys whose values differ. A missing key counts as null."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from changed_keys(old.get(name), new.get(name), f"{key}.{name}" if key else name)

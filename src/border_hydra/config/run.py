@@ -1,4 +1,4 @@
-"""The config of a whole run."""
+"""Defines `RunConfig`, the config of a whole run, and its sections."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -22,10 +22,10 @@ from border_hydra.config.values import (
 )
 
 RECORD_INTERVALS = ("flush_record_interval", "record_compute_cost_interval", "record_agent_info_interval")
-IN_MEMORY = "in-memory/"  # begins the env.id or dataset.source of an object that was passed from Python
+IN_MEMORY = "in-memory/"  # the prefix of env.id or dataset.source for an object passed from Python
 
 OFFLINE = "this run is offline, and takes no env steps"
-Idle = tuple[Sequence[str], str]  # keys or sections that have no effect on a run, and why
+UnusedKeys = tuple[Sequence[str], str]  # keys or sections that have no effect on a run, and why
 
 # The arguments of pl.Trainer that limit training or change its arithmetic.
 _LEARNED_FLAGS = (
@@ -35,14 +35,14 @@ _LEARNED_FLAGS = (
 )
 
 
-def changed_keys(at: str, config: object, *names: str) -> list[str]:
-    """The keys of those fields of the section `at` that differ from their class's defaults."""
+def non_default_keys(at: str, config: object, *names: str) -> list[str]:
+    """Return the dotted keys of those named fields of the section `at` that differ from their defaults."""
     return [f"{at}.{name}" for name in names if getattr(config, name) != getattr(type(config), name)]
 
 
 @dataclass(frozen=True)
 class AgentConfig:
-    """What every agent has. A user's own agent extends this."""
+    """Holds the fields that every agent has. The config of a user's own agent extends it."""
 
     kind: ClassVar[str] = "custom"
     actions: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
@@ -54,31 +54,33 @@ class AgentConfig:
 
     @property
     def discount(self) -> float:
-        """The factor that n-step returns are summed with."""
+        """Return the discount factor that n-step returns are summed with."""
         return float(getattr(self, "gamma", getattr(self, "discount_factor", 1.0)))
 
-    def fitted(self, trainer: "TrainerConfig") -> Self:
-        """With any field filled in that follows from the trainer's."""
+    def with_trainer_defaults(self, trainer: "TrainerConfig") -> Self:
+        """Return this config with the fields that follow from the trainer's settings filled in."""
         return self
 
     def check_run(self, run: "RunConfig") -> None:
         """Raise `InputError` if this agent's settings cannot go with the rest of the config."""
 
-    def idle_keys(self, run: "RunConfig") -> Iterator[Idle]:
-        """What this agent does not read as it is configured. See `config/unused_keys.py`."""
+    def unused_keys(self, run: "RunConfig") -> Iterator[UnusedKeys]:
+        """Yield the keys that this agent ignores as it is configured, each group with the reason."""
         yield from ()
 
     def idle_with(self, actions: str) -> list[str]:
-        """The keys that are set, but are not for this kind of action."""
+        """Return the keys that are set, but have no effect with this kind of action."""
         return []
 
-    def rows_kept(self, run: "RunConfig") -> int:
-        """How many transitions are in memory at most."""
+    def max_transitions(self, run: "RunConfig") -> int:
+        """Return the most transitions that are in memory at once."""
         return run.buffer.capacity
 
 
 @dataclass(frozen=True)
 class TrainerConfig:
+    """Sets the budget, the warm-up and the intervals. An opt is `agent.n_updates_per_opt` updates."""
+
     max_opts: Interval = field(default=None, metadata=RESUMABLE)
     opt_interval: Count = 1
     warmup_period: Natural = 0  # null follows the budget
@@ -92,13 +94,15 @@ class TrainerConfig:
     warmup_actions: Literal["random", "held", "policy"] = "random"
 
     def opts_within(self, env_steps: int) -> int:
-        """How many opts an online run has had after this many env steps."""
+        """Return how many opts an online run has made after this many env steps."""
         skipped = max(self.warmup_period - 1, 0) // self.opt_interval
         return max(env_steps // self.opt_interval - skipped, 0)
 
 
 @dataclass(frozen=True)
 class CheckpointConfig:
+    """Sets how often checkpoints are written, how many are kept, and whether they hold the buffer."""
+
     minutes: Positive | None = 10.0
     keep: Count = 2
     buffer: bool = True
@@ -106,6 +110,8 @@ class CheckpointConfig:
 
 @dataclass(frozen=True)
 class AtariConfig:
+    """Configures the preprocessing of Atari games."""
+
     frame_skip: Count = 4
     n_stack: Count = 4
     noop_max: Natural = 30
@@ -115,6 +121,8 @@ class AtariConfig:
 
 @dataclass(frozen=True)
 class EnvConfig:
+    """Says which environment is made, how it is wrapped, and how many copies collect."""
+
     id: str | None = None
     kwargs: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: Count | None = None
@@ -130,13 +138,13 @@ class EnvConfig:
     atari: AtariConfig = field(default_factory=AtariConfig)  # read for ALE games alone
 
     def as_section(self) -> dict[str, Any]:
-        """The plain data that a config holds under `env`."""
+        """Return this config as the plain data that config.yaml holds under `env`."""
         return {key: list(value) if type(value) is tuple else value for key, value in asdict(self).items()}
 
 
 @dataclass(frozen=True)
 class ColumnsConfig:
-    """A table's columns. One that is not set is looked for under its usual names."""
+    """Names a table's columns. One that is not set is looked for under its usual names."""
 
     observations: str | tuple[str, ...] | None = None
     actions: str | tuple[str, ...] | None = None
@@ -149,6 +157,8 @@ class ColumnsConfig:
 
 @dataclass(frozen=True)
 class DatasetConfig:
+    """Says which dataset a run learns from, and how."""
+
     # A dataset may move, since its fingerprint is checked.
     source: str | tuple[str, ...] | None = field(default=None, metadata=PATH | RESUMABLE)
     columns: ColumnsConfig = field(default_factory=ColumnsConfig, metadata=RESUMABLE)
@@ -164,6 +174,8 @@ class DatasetConfig:
 
 @dataclass(frozen=True)
 class PerConfig:
+    """Configures prioritized experience replay."""
+
     alpha: NonNegative = 0.6
     beta_0: Fraction = 0.4
     beta_final: Fraction = 1.0
@@ -173,11 +185,15 @@ class PerConfig:
 
 @dataclass(frozen=True)
 class HerConfig:
+    """Configures hindsight experience replay."""
+
     share: Fraction = 0.8  # of the rows that get another goal; the paper's k is share / (1 − share)
 
 
 @dataclass(frozen=True)
 class BufferConfig:
+    """Configures the replay buffer."""
+
     capacity: Count = 10_000
     seed: Natural = 42  # mixed with the run's seed
     n_step: Annotated[int, Range(1, 10_000)] = 1  # a batch holds this many rows for each sample
@@ -187,6 +203,8 @@ class BufferConfig:
 
 @dataclass(frozen=True)
 class EvaluationConfig:
+    """Says how a policy is evaluated, and which metric is the run's score."""
+
     episodes: Natural = 10  # 0 turns evaluation off
     seed: Natural = 1_000_000  # episode i is reset with seed + i
     deterministic: bool = True  # false scores the policy with its actions sampled
@@ -200,6 +218,8 @@ class EvaluationConfig:
 
 @dataclass(frozen=True)
 class LoggerConfig:
+    """Chooses and configures the experiment tracker."""
+
     kind: Literal["wandb", "tensorboard", "mlflow", "none"] = "wandb"
     project: str | None = field(default=None, metadata=TEXT)
     entity: str | None = field(default=None, metadata=TEXT)
@@ -213,7 +233,7 @@ class LoggerConfig:
 
 @dataclass(frozen=True)
 class InitConfig:
-    """Weights to start from."""
+    """Names the run whose weights a new run starts from."""
 
     run: str | None = field(default=None, metadata=PATH)
     weights: Literal["best", "last"] = "last"
@@ -221,7 +241,7 @@ class InitConfig:
 
 @dataclass(frozen=True)
 class RunConfig:
-    """A checked config, with `optimizer`, `network`, `actor` and `critic` laid into the agent's parts."""
+    """Holds a checked config, with `optimizer`, `network`, `actor` and `critic` merged into the agent's."""
 
     agent: AgentConfig
     agent_target: str | None = None  # `agent._target_`: the user's own agent class
@@ -251,12 +271,13 @@ class RunConfig:
 
     @property
     def label(self) -> str:
-        """For a new folder's name."""
+        """Return the agent and the task, as they appear in a new run folder's name."""
         agent = (self.agent_target or self.agent.kind).replace(":", ".").rpartition(".")[2]
         return f"{agent}-{self.env.id or 'offline'}"
 
     @property
     def online(self) -> bool:
+        """Return whether the run collects steps from an environment."""
         return self.dataset.source is None or self.dataset.online
 
     @property
@@ -266,7 +287,7 @@ class RunConfig:
 
     @property
     def dataset_rows_per_batch(self) -> int | None:
-        """None unless `dataset.share` divides each batch between a dataset and collected rows."""
+        """Return how many rows of each batch come from the dataset, if `dataset.share` fixes that."""
         dataset = self.dataset
         if dataset.share is None or dataset.source is None or not dataset.online:
             return None
@@ -274,7 +295,7 @@ class RunConfig:
 
     @property
     def planned_opts(self) -> int:
-        """How many opts the budget allows."""
+        """Return how many opts the budget allows."""
         trainer = self.trainer
         limits = [] if trainer.max_opts is None else [trainer.max_opts]
         if self.online and trainer.max_env_steps is not None:

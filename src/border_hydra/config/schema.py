@@ -1,4 +1,4 @@
-"""What the schema says about a config's keys: their marks and their defaults."""
+"""Looks up a config key's default and its marks, the field metadata that `values.py` defines."""
 
 import dataclasses
 import functools
@@ -11,13 +11,13 @@ from border_hydra.config.agents import REGISTRY
 from border_hydra.config.checks import ADAMW_FIELDS
 from border_hydra.config.parse import default_of, dotted_keys, join, part_types, same_word
 from border_hydra.config.parts import NetworkConfig, OptimizerConfig
-from border_hydra.config.patches import SHARED
+from border_hydra.config.patches import SHARED_SECTIONS
 from border_hydra.config.run import AgentConfig, RunConfig
 from border_hydra.config.values import UNLEARNED
 
 
 def marks(key: str) -> dict[str, Any]:
-    """The marks of a dotted key's field and of the sections above it."""
+    """Return the marks of a dotted key's field and of the sections above it."""
     names, table = key.split("."), marked_keys()
     above = (table.get(".".join(names[: count + 1]), {}) for count in range(len(names)))
     return {mark: value for own in above for mark, value in own.items()}
@@ -25,29 +25,35 @@ def marks(key: str) -> dict[str, Any]:
 
 @functools.cache
 def affects_learning(key: str) -> bool:
+    """Return whether a dotted key can change what a run learns."""
     found = marks(key)
     return not found.get("unlearned") or any(name in found.get("learned", ()) for name in key.split("."))
 
 
 @functools.cache
 def marked_keys() -> dict[str, Mapping[str, Any]]:
+    """Return every dotted key whose own field has marks, with those marks."""
     agents = [pair for entry in REGISTRY.values() for pair in _marked(entry.config, "agent")]
-    shared = [pair for cls, name in SHARED.items() for pair in _marked(cls, name)]
+    shared = [pair for cls, name in SHARED_SECTIONS.items() for pair in _marked(cls, name)]
     # `vars` has no field: what it changes shows in the keys that refer to it.
     return dict([*_marked(RunConfig, ""), *agents, *shared, ("vars", UNLEARNED)])
 
 
 @functools.cache
 def all_keys() -> frozenset[str]:
-    """The dotted keys of the built-in schema, without those within free sections such as `env.kwargs`."""
-    sections = [(RunConfig, ""), *SHARED.items(), *((entry.config, "agent") for entry in REGISTRY.values())]
+    """Return the dotted keys of the built-in schema, but none within open sections such as `env.kwargs`."""
+    sections = [
+        (RunConfig, ""),
+        *SHARED_SECTIONS.items(),
+        *((entry.config, "agent") for entry in REGISTRY.values()),
+    ]
     return frozenset({"agent.kind"}.union(*(dotted_keys(cls, name) for cls, name in sections)))
 
 
 def with_defaults(raw: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy with the keys that it leaves out, so that it compares equal to a config from a later release."""
+    """Return a copy with defaults for the missing keys, so that configs from different releases compare."""
     result = _filled(RunConfig, {"vars": {}, **raw})
-    for cls, name in SHARED.items():
+    for cls, name in SHARED_SECTIONS.items():
         if isinstance(raw.get(name), Mapping) and raw[name]:
             result[name] = _filled(cls, raw[name])
     agent = raw.get("agent")
@@ -73,7 +79,7 @@ def _filled(cls: type, section: Mapping[str, Any]) -> dict[str, Any]:
         if part is None:
             if cls is not OptimizerConfig or is_adamw or name not in ADAMW_FIELDS:
                 result.setdefault(name, list(default) if isinstance(default, tuple) else default)
-        elif part in (OptimizerConfig, NetworkConfig) or (part in SHARED and value is None):
+        elif part in (OptimizerConfig, NetworkConfig) or (part in SHARED_SECTIONS and value is None):
             continue  # what a patch leaves out is inherited
         elif isinstance(value, Mapping) or (value is None and default is not None):
             result[name] = _filled(part, value or {})

@@ -1,4 +1,4 @@
-"""Values from `${oc.env:NAME}` that may be secrets.
+"""Keeps values from `${oc.env:NAME}`, which may be secrets, out of everything that is saved or printed.
 
 A run's config keeps such a value as its reference, so nothing that is saved, sent or printed can hold it.
 `reveal` resolves it where it is used. `variables` in the config lists the environment variables that a run
@@ -29,15 +29,16 @@ _revealed: dict[str, str] = {}  # the names of the variables, by value
 
 
 class Reference(str):
-    """Text with references in it, as opposed to text that only looks so."""
+    """A string whose `${oc.env:NAME}` is to be resolved. In an ordinary string, that is literal text."""
 
 
 def reference(name: str) -> str:
+    """Return the interpolation that reads this environment variable."""
     return "${oc.env:" + name + "}"
 
 
 def is_plain(name: str, key: str) -> bool:
-    """Whether the variable, used at a dotted key, is plainly no secret: a path, a switch or a number."""
+    """Return whether the variable, used at a dotted key, is plainly no secret: a path, switch or number."""
     value = os.environ[name]
     if os.path.isabs(value) and os.path.exists(value):
         return True
@@ -45,7 +46,7 @@ def is_plain(name: str, key: str) -> bool:
 
 
 def marked(data: Any, variables: Collection[str]) -> Any:
-    """Plain data in which each text that refers to these variables is a `Reference`."""
+    """Return a copy in which each string that refers only to these variables is a `Reference`."""
 
     def mark(text: str) -> str:
         names = REFERENCE.findall(text)
@@ -55,18 +56,19 @@ def marked(data: Any, variables: Collection[str]) -> Any:
 
 
 def unmarked(data: Any) -> Any:
+    """Return a copy with each `Reference` as an ordinary string."""
     return map_strings(data, str)
 
 
 def referenced(data: Any) -> list[str]:
-    """The variables that the `Reference`s in plain data refer to."""
+    """List the variables that the `Reference`s in plain data refer to."""
     names: list[str] = []
     map_strings(data, lambda text: names.extend(REFERENCE.findall(text) if type(text) is Reference else ()))
     return sorted(set(names))
 
 
 def reveal(data: Any) -> Any:
-    """Plain data with each `Reference` resolved."""
+    """Return a copy with each `Reference` resolved from the environment."""
 
     def resolve(text: str) -> Any:
         if type(text) is not Reference:
@@ -78,26 +80,27 @@ def reveal(data: Any) -> Any:
 
 
 def redact(text: str) -> str:
-    """The text with its variable's name in place of each value that has been revealed."""
+    """Replace each value that `reveal` has handed out with the name of its variable."""
     for value in sorted(_revealed, key=len, reverse=True):
         text = text.replace(value, f"<the value of {_revealed[value]}>")
     return text
 
 
 def fingerprint(name: str, digest: str | None = None) -> str:
-    """Enough of the value's SHA-256 digest to tell a change by, and too little to recover the value from."""
+    """Return enough of a variable's SHA-256 digest to detect a change, but not to recover its value."""
     if _CREDENTIAL.search(name):
         return ANY_VALUE
     return (digest or hashlib.sha256(os.fsencode(os.environ[name])).hexdigest())[:4]
 
 
 def with_variables(raw: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """The config, recording that it depends on these variables as they are now."""
+    """Return the config with the current fingerprints of these variables added under `variables`."""
     now = {name: fingerprint(name) for name in names if name in os.environ}
     return raw | {"variables": (raw.get("variables") or {}) | now} if now else raw
 
 
 def check_variables(variables: Mapping[str, Any]) -> None:
+    """Raise `InputError` if a variable that the run depends on is unset or has changed."""
     for name, expected in variables.items():
         if expected is not None and (
             name not in os.environ or expected not in (ANY_VALUE, fingerprint(name))
@@ -110,6 +113,7 @@ def check_variables(variables: Mapping[str, Any]) -> None:
 
 
 def map_strings(data: Any, change: Callable[[str], Any]) -> Any:
+    """Return a copy of plain data with `change` applied to every string value in it."""
     if isinstance(data, dict):
         return {name: map_strings(value, change) for name, value in data.items()}
     if type(data) in (list, tuple):

@@ -1,4 +1,4 @@
-"""Building what a config names with `_target_`, by the rules of `hydra.utils.instantiate`.
+"""Builds what a config names with `_target_`, by the rules of `hydra.utils.instantiate`.
 
 That function would interpolate a saved config's text a second time, and hands over OmegaConf's containers.
 Here text stays text, and containers are plain unless `_convert_: none` asks for OmegaConf's.
@@ -19,7 +19,7 @@ _CONVERSIONS = ("none", "partial", "object", "all")
 
 
 class _Mode(NamedTuple):
-    """What an entry passes on to those inside it."""
+    """Holds the `_recursive_` and `_convert_` settings, which nested entries inherit."""
 
     recursive: bool = True
     convert: str = "all"
@@ -38,7 +38,7 @@ def instantiate(entry: Mapping[str, Any], key: str, *args: Any) -> Any:
 
 
 def arguments(values: Mapping[str, Any], key: str) -> dict[str, Any]:
-    """Keyword arguments, with every `_target_` among them built."""
+    """Return `values` as keyword arguments, with every `_target_` among them built."""
     args, kwargs = call_arguments(values, key)
     if args:
         raise InputError(f"{key}._args_={values['_args_']} has no place here. Give each argument by name.")
@@ -48,7 +48,7 @@ def arguments(values: Mapping[str, Any], key: str) -> dict[str, Any]:
 def call_arguments(
     values: Mapping[str, Any], key: str, mode: _Mode = _PLAIN
 ) -> tuple[list[Any], dict[str, Any]]:
-    """The same, after the positional arguments that `_args_` gives."""
+    """Return the positional arguments (`_args_`) and the keyword arguments, with every `_target_` built."""
     mode = _mode(values, key, mode)
     args = values.get("_args_", [])
     if not isinstance(args, list | tuple):
@@ -62,6 +62,7 @@ def call_arguments(
 
 
 def _call(entry: Mapping[str, Any], key: str, first: tuple[Any, ...], mode: _Mode) -> functools.partial[Any]:
+    """Bind the entry's `_target_` to its arguments, without calling it."""
     name = entry["_target_"]
     target = locate(name, f"{key}._target_") if isinstance(name, str) else None
     if not callable(target):

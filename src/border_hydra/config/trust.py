@@ -1,4 +1,7 @@
-"""What a file from someone else may name, and importing code by name. All that is not listed needs trust."""
+"""Decides what a file from someone else may name, and imports code by name.
+
+Anything that is not on the lists here needs `--trust`.
+"""
 
 import importlib
 import os
@@ -54,6 +57,7 @@ def check_trusted(raw: Any, source: Path, trust: bool) -> None:
 
 
 def _needs_trust(key: str, value: Any) -> str | None:
+    """Describe why this value needs trust, or return None if it does not."""
     if value is None or value is False:
         return None
     if key.rpartition(".")[2] in ("_target_", "entry_point"):
@@ -82,26 +86,27 @@ def check_links(folder: Path, trust: bool) -> None:
 
 
 def needs_trust(raw: Any) -> bool:
+    """Return whether `check_trusted` would refuse this config without trust."""
     return any(_needs_trust(key, value) for key, value in _leaves(raw, ""))
 
 
 def names_other_code(raw: Any, known: Any) -> bool:
-    """Whether `raw` needs trust for anything that `known` does not have too, at the same key."""
+    """Return whether `raw` needs trust for a value that `known` does not have at the same key."""
     theirs = dict(_leaves(known, ""))
     return needs_trust({key: value for key, value in _leaves(raw, "") if theirs.get(key) != value})
 
 
 def for_building(raw: dict[str, Any], sections: Collection[str], source: Path) -> dict[str, Any]:
-    """An untrusted config, for a command that builds only these sections, and no optimizer.
+    """Make an untrusted config safe for a command that builds only these sections, and no optimizer.
 
     Foreign code in them is refused. A foreign `_target_` elsewhere is renamed, so that nothing can import it.
     """
     check_trusted(_without_optimizers({name: raw.get(name) for name in sections}), source, False)
-    return dict(_disarmed(raw))
+    return dict(_disable_foreign_targets(raw))
 
 
 def check_name(dotted: str, source: Path, trust: bool) -> None:
-    """The same for one name: `module.Class`, `module:Class`, an id `module:Name-v0`, or a module."""
+    """Refuse an untrusted `module.Class`, `module:Class`, `module:Name-v0` or module that is foreign code."""
     if not (trust or _is_allowed(dotted)):
         raise refusal(f"names {dotted}, {_FOREIGN}", source)
 
@@ -118,7 +123,7 @@ def locate(dotted: str, key: str) -> Any:
 
 
 def _import_failure(dotted: str, error: Exception) -> Exception:
-    """`resolve_name` hides a submodule's failed import behind a missing attribute."""
+    """Return the real cause, which `resolve_name` hides in an AttributeError if a submodule fails."""
     if isinstance(error, AttributeError) and ":" not in dotted:
         try:
             importlib.import_module(dotted.rpartition(".")[0])
@@ -144,11 +149,11 @@ def _without_optimizers(data: Any) -> Any:
     return {name: _without_optimizers(value) for name, value in data.items() if name != "opt_config"}
 
 
-def _disarmed(data: Any, name: Any = None) -> Any:
+def _disable_foreign_targets(data: Any, name: Any = None) -> Any:
     if isinstance(data, Mapping):
-        return {key: _disarmed(value, key) for key, value in data.items()}
+        return {key: _disable_foreign_targets(value, key) for key, value in data.items()}
     if isinstance(data, list):
-        return [_disarmed(value) for value in data]
+        return [_disable_foreign_targets(value) for value in data]
     foreign = name == "_target_" and data is not None and not _is_allowed_target(str(data))
     return f"{data} (not trusted)" if foreign else data
 
@@ -186,6 +191,7 @@ def _is_allowed(dotted: str) -> bool:
 
 
 def refusal(what: str, source: Path) -> InputError:
+    """Make the error that says what in `source` needs trust, and how to give it."""
     program = Path(sys.argv[0]) if sys.argv else Path()
     if program.stem == "border-hydra" or program.parts[-2:] == ("border_hydra", "__main__.py"):
         fix = f"run: {shlex.join(['border-hydra', *sys.argv[1:], '--trust'])}"

@@ -1,4 +1,4 @@
-"""Settings that will not do what they seem to.
+"""Finds settings that would have no effect on a run.
 
 One that asks for something which the run would not do is refused. One that tunes something which the run
 does not have, such as the warm-up of an offline run, is only mentioned.
@@ -10,26 +10,26 @@ from typing import NamedTuple
 
 from border_hydra.config.compose.raw import Raw, value_at
 from border_hydra.config.parts import ActionLimit, NetworkConfig, OptimizerConfig, parts_of
-from border_hydra.config.run import OFFLINE, Idle, RunConfig
+from border_hydra.config.run import OFFLINE, RunConfig, UnusedKeys
 from border_hydra.config.schema import with_defaults
 from border_hydra.config.score import ESTIMATE
 from border_hydra.errors import InputError
 
 log = logging.getLogger("border_hydra")
 
-_COLLECTING = (
+_ONLINE_KEYS = (
     *("trainer.max_env_steps", "trainer.opt_interval", "trainer.warmup_period", "trainer.warmup_actions"),
     *("env.n_envs", "env.vector", "env.info_keys", "buffer.capacity", "agent.explorer"),
     "env.normalize_obs",
 )
-_MLP = ("units", "activation", "layer_norm", "activation_out", "dropout", "batch_renorm")
-_OF_METHODS = ("critic.q_config.dropout", "critic.q_config.layer_norm")  # without which DroQ is not DroQ
-_OF_DATA = ("online", "share", "holdout")
+_MLP_FIELDS = ("units", "activation", "layer_norm", "activation_out", "dropout", "batch_renorm")
+_DROQ_KEYS = ("critic.q_config.dropout", "critic.q_config.layer_norm")  # without which DroQ is not DroQ
+_DATASET_FIELDS = ("online", "share", "holdout")
 
 
-# What these ask for takes another key as well, which the user may have forgotten.
-_REQUESTS = (
-    *(f"dataset.{name}" for name in _OF_DATA),
+# Each of these needs another key as well, which the user has probably forgotten.
+_REFUSED_IF_UNUSED = (
+    *(f"dataset.{name}" for name in _DATASET_FIELDS),
     *("init.weights", "optimizer.schedule_opts", "optimizer.final_lr_scale", "actor.action_limit"),
     *("network.renorm_warmup", "network.memory_size", "network.random_shift", "logger.tracking_uri"),
     *("network.dropout", "network.batch_renorm", "agent"),
@@ -37,12 +37,15 @@ _REQUESTS = (
 
 
 class Caution(NamedTuple):
+    """A remark about one key. If it is `refused`, the run must not start."""
+
     key: str
     text: str
     refused: bool = False
 
 
 def check(raw: Raw, config: RunConfig, given: Collection[str]) -> None:
+    """Raise `InputError` for the first refused caution, or else log them all."""
     found = cautions(raw, config, given)
     if refusal := next((each.text for each in found if each.refused), None):
         raise InputError(refusal)
@@ -51,7 +54,11 @@ def check(raw: Raw, config: RunConfig, given: Collection[str]) -> None:
 
 
 def cautions(raw: Raw, config: RunConfig, given: Collection[str]) -> list[Caution]:
-    """`given` are the keys that the user set. A preset sets keys for every way in which it can be used."""
+    """List the settings that would have no effect, and those with which nothing would be learned.
+
+    `given` are the keys that the user set. A preset's keys are mostly left alone, since a preset sets keys
+    for every way in which it can be used.
+    """
     found = []
     trainer = config.trainer
     if config.planned_opts == 0:
@@ -67,17 +74,17 @@ def cautions(raw: Raw, config: RunConfig, given: Collection[str]) -> list[Cautio
             "fails. Try agent=cql or agent=bc."
         )
         found.append(Caution("agent", text))
-    defaults = with_defaults(_variants(raw))
-    keys = sorted({*given, *(f"dataset.{name}" for name in _OF_DATA), *_OF_METHODS})
+    defaults = with_defaults(_kinds_only(raw))
+    keys = sorted({*given, *(f"dataset.{name}" for name in _DATASET_FIELDS), *_DROQ_KEYS})
     reasons: dict[str, str] = {}
-    for idle, reason in (*_idle(config), *config.agent.idle_keys(config)):
-        for key in (key for key in keys if _is_among(key, idle)):
+    for unused, reason in (*_unused_keys(config), *config.agent.unused_keys(config)):
+        for key in (key for key in keys if _is_among(key, unused)):
             reasons.setdefault(key, reason)
     for key, reason in reasons.items():
         value = value_at(raw, key)
         if value is not None and value != value_at(defaults, key):
             shown = str(value).lower() if isinstance(value, bool) else value
-            refused = key in given and _is_among(key, _REQUESTS) and reason != OFFLINE
+            refused = key in given and _is_among(key, _REFUSED_IF_UNUSED) and reason != OFFLINE
             found.append(Caution(key, f"{key}={shown} has no effect: {reason}.", refused))
     return found
 
@@ -86,12 +93,13 @@ def _is_among(key: str, names: Iterable[str]) -> bool:
     return any(f"{key}.".startswith(f"{name}.") for name in names)
 
 
-def _idle(config: RunConfig) -> Iterator[Idle]:
+def _unused_keys(config: RunConfig) -> Iterator[UnusedKeys]:
+    """Yield the keys outside the agent that this run ignores, each group with the reason."""
     if config.dataset.source is None:
-        unused = [f"dataset.{name}" for name in (*_OF_DATA, "normalize_obs", "columns")]
+        unused = [f"dataset.{name}" for name in (*_DATASET_FIELDS, "normalize_obs", "columns")]
         yield unused, "it is for a dataset, and dataset.source is not set"
     if not config.online:
-        yield _COLLECTING, OFFLINE
+        yield _ONLINE_KEYS, OFFLINE
         yield ["dataset.share"], "an offline run's batches are all the dataset's. Set dataset.online=true"
     measured_by = config.dataset.reward_shift or config.init.run or getattr(config.agent, "clip_reward", None)
     if config.env.normalize_reward and config.dataset.reward_scale > 0 and not measured_by:
@@ -113,7 +121,7 @@ def _idle(config: RunConfig) -> Iterator[Idle]:
     if not any(network.kind != "atari_cnn" and network._target_ is None for network in networks):
         sections = ("network", "critic.q_config", "actor.policy_config")
         yield (
-            [f"{section}.{name}" for section in sections for name in _MLP],
+            [f"{section}.{name}" for section in sections for name in _MLP_FIELDS],
             "no part of this agent is the built-in MLP",
         )
     if not any(network.batch_renorm for network in networks):
@@ -134,7 +142,7 @@ def _idle(config: RunConfig) -> Iterator[Idle]:
             yield bounds, "actor.action_limit.action_scale takes its place"
 
 
-def _variants(raw: Raw) -> Raw:
-    """The config's sections with nothing in them but what chooses their fields."""
+def _kinds_only(raw: Raw) -> Raw:
+    """Return the config's sections with nothing but their `kind`, which decides their fields."""
     sections = {name: section for name, section in raw.items() if isinstance(section, dict)}
     return {name: {k: v for k, v in section.items() if k == "kind"} for name, section in sections.items()}

@@ -1,4 +1,4 @@
-"""Value types with the range that the parser holds them to, and the marks that a field can carry."""
+"""Defines number types with allowed ranges, and the marks that a config field can carry as metadata."""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ BORDER_NEVER = 2**64 - 1
 
 @dataclass(frozen=True)
 class Range:
+    """Gives the bounds that the parser holds an `Annotated` number to."""
+
     low: float = -math.inf
     high: float = math.inf
     low_open: bool = False

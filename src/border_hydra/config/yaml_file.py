@@ -1,4 +1,4 @@
-"""Read YAML that may come from anyone, and write YAML that reads back the same."""
+"""Reads YAML that may come from anyone, and writes YAML that reads back the same."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _SCALARS = {
 
 
 def read_yaml(path: Path | str) -> Any:
-    """Plain data. A tagged value, `!Adam {lr: 1}`, reads as a map of one key; `${...}` stays text."""
+    """Read a file as plain data. `!Adam {lr: 1}` becomes a map of one key, and `${...}` stays text."""
     text = read_text(path)
     try:
         _check_limits(text, path)
@@ -42,7 +42,7 @@ def read_yaml(path: Path | str) -> Any:
 
 
 def _fix(text: str, error: yaml.MarkedYAMLError) -> str:
-    """Name the characters that an editor does not show."""
+    """Advise on a syntax error, naming any character on its line that an editor does not show."""
     line = "".join(text.split("\n")[error.problem_mark.line :][:1]) if error.problem_mark else ""
     for character, name in (("\t", "tab"), ("\xa0", "no-break space")):
         if character in line:
@@ -51,7 +51,7 @@ def _fix(text: str, error: yaml.MarkedYAMLError) -> str:
 
 
 def read_text(path: Path | str) -> str:
-    """A YAML file's text: UTF-8, or whichever Unicode encoding its byte-order mark gives."""
+    """Read a YAML file's text, as UTF-8 or in the Unicode encoding that its byte-order mark gives."""
     try:
         if not Path(path).is_file():  # opening a pipe would block
             raise InputError(f"{path} {'is not a file' if Path(path).exists() else 'does not exist'}.")
@@ -71,7 +71,7 @@ def read_text(path: Path | str) -> str:
 
 
 def empty_keys(path: Path | str) -> list[tuple[str, ...]]:
-    """The keys with nothing written after them, not even null, each with the keys above it."""
+    """List the path of each key that has nothing written after it, not even null."""
 
     def walk(node: yaml.Node | None, above: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
         if isinstance(node, yaml.MappingNode):
@@ -84,12 +84,13 @@ def empty_keys(path: Path | str) -> list[tuple[str, ...]]:
 
 
 def dump_yaml(data: Any) -> str:
+    """Return plain data as YAML, with its keys in their order."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
 
 @dataclass
 class _Extent:
-    """What a node amounts to once its aliases are expanded."""
+    """Holds the size of a YAML node once its aliases are expanded."""
 
     values: int = 1
     characters: int = 0
@@ -98,7 +99,7 @@ class _Extent:
 
 
 def _check_limits(text: str, path: Path | str) -> None:
-    """Measure on the stream of events, where nothing has been built and nothing recurses."""
+    """Refuse YAML that is too deep or too large. It reads the parser's events, so nothing is built yet."""
     anchors: dict[str, _Extent] = {}
     stack = [_Extent()]
     for event in yaml.parse(text, Loader=_Loader):
@@ -133,6 +134,8 @@ def _check_limits(text: str, path: Path | str) -> None:
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Loads YAML 1.2's plain values, and refuses duplicate keys."""
+
     def construct_document(self, node: yaml.Node) -> Any:
         _refuse_duplicates(node)  # before `<<` merges keys in, which may be overridden
         return super().construct_document(node)

@@ -1,1 +1,1 @@
-"""From a config and a folder to a result: planning, building, training and resuming."""
+"""Takes a config and a folder to a result, by planning, building, and training or resuming a run."""

@@ -1,4 +1,4 @@
-"""A pack's run folders: reading back what they hold, opening them for its members, and closing them."""
+"""Manages the run folders of a pack, the runs that train together. A single run is a pack of one."""
 
 import os
 import shlex
@@ -26,7 +26,7 @@ from border_hydra.training.task import Task
 
 
 class PackFolders:
-    """Every list here is in the members' order."""
+    """Locks, reads, opens and closes the members' folders. Every list here is in the members' order."""
 
     def __init__(self, plan: Plan, task: Task) -> None:
         jobs = plan.jobs
@@ -39,14 +39,14 @@ class PackFolders:
         self._locks = ExitStack()
         self._folders = [RunFolder(path) for path in self.paths]
         self._real_paths = [os.path.realpath(path) for path in self.paths]
-        self._opened: list[Member] = []
+        self._with_force_add: list[Member] = []
 
     def __enter__(self) -> "PackFolders":
-        """A resume locks and reads the folders at once. A new run touches them only when it starts."""
+        """Lock and read the folders if this is a resume. A new run does not touch them until `claim`."""
         with self._locks:
             if self._plan.resume:
                 self._lock()
-                self._read_back()
+                self._load_checkpoint()
             self._locks = self._locks.pop_all()
         return self
 
@@ -54,6 +54,7 @@ class PackFolders:
         self._locks.close()
 
     def claim(self) -> None:
+        """Lock a new run's folders, and check that they hold no run."""
         if not self._plan.resume:
             self._lock()
             for folder in self._folders:
@@ -63,7 +64,7 @@ class PackFolders:
         for folder in self._folders:
             self._locks.enter_context(folder.locked())
 
-    def _read_back(self) -> None:
+    def _load_checkpoint(self) -> None:
         task = self._task
         self.earlier = [folder.read_summary() for folder in self._folders]
         self.position, self.states = checkpoints.load_newest([folder.path for folder in self._folders])
@@ -78,7 +79,7 @@ class PackFolders:
             )
 
     def _check_none_missing(self) -> None:
-        """Starting over takes a folder back to nothing, which is right only if it never had a checkpoint."""
+        """Refuse to start over, which erases a folder's progress, if it once had a checkpoint."""
         saved = [
             (path / "last").is_dir() or summary.get("status") in ("finished", "interrupted")
             for path, summary in zip(self.paths, self.earlier, strict=True)
@@ -104,15 +105,18 @@ class PackFolders:
                 )
 
     def open(self, run: Run, inexact: dict[int, list[str]]) -> None:
-        """Take the live members' folders back to the checkpoint, and give each member its recorder."""
+        """Write the members' configs, drop what followed the checkpoint, and give each member its recorder.
+
+        `inexact` gives, by member, the reasons why a resume does not go on exactly.
+        """
         pack_id = (self.earlier[0].get("pack") or {}).get("id") or uuid.uuid4().hex
         if parent := self._plan.parent:
             RunFolder(parent.run_dir).write_config(run.task.pin(parent.raw))
         raws = [run.task.pin(job.raw) for job in self._plan.jobs]
-        facts = {m.index: self._facts(run, m, pack_id, inexact.get(m.index, [])) for m in run.live}
+        facts = {m.index: self._summary_fields(run, m, pack_id, inexact.get(m.index, [])) for m in run.live}
         # config.yaml is what makes a folder a run, so it follows the summaries that tie the pack together.
         for index, own in facts.items():
-            if self.position is None:  # or else they are there, and older weights may need them as they are
+            if self.position is None:  # a resumed run keeps the spaces.json that its weights go with
                 self._folders[index].write_spaces(run.task.spaces)
             start = {"opt_steps": 0, "env_steps": 0} | self.earlier[index] | {"status": "running"}
             self._folders[index].write_summary(start | own)
@@ -142,13 +146,14 @@ class PackFolders:
                 run.config.evaluation.score,
                 member.weight_files,
             )
-            self._opened.append(member)
+            self._with_force_add.append(member)
             member.recorder.write_summary("running")
         self.states = {}  # lets go of the mapped files
         self.all_open = True
 
     def close(self, status: str) -> None:
-        for member in self._opened:
+        """Write each member's final summary, and finish its tracker."""
+        for member in self._with_force_add:
             recorder, summary = member.recorder, member.summary(status)
             try:
                 recorder.close()
@@ -161,18 +166,21 @@ class PackFolders:
             with suppress(InputError):
                 best = recorder.folder.weights_dir("best")
             recorder.tracker.finish(summary, summary["status"], best)
-        hints = [member.recorder.tracker.hint for member in self._opened if member.recorder.tracker.hint]
+        hints = [
+            member.recorder.tracker.hint for member in self._with_force_add if member.recorder.tracker.hint
+        ]
         if hints:
             log.info(hints[0])
 
     @staticmethod
     def _own_env(job: Job, earlier: dict[str, Any]) -> dict[str, Any] | None:
-        """A run on a dataset's `env` section as it was given, for a rerun on other data."""
+        """Return the `env` section from before a dataset filled it in, for a rerun on other data."""
         if earlier:
             return earlier.get("own_env")
         return job.raw.get("env", {}) if job.config.dataset.source else None
 
-    def _facts(self, run: Run, member: Member, pack_id: str, inexact: list[str]) -> dict[str, Any]:
+    def _summary_fields(self, run: Run, member: Member, pack_id: str, inexact: list[str]) -> dict[str, Any]:
+        """Return the fields of a member's summary.json that are known when training starts."""
         job, earlier = self._plan.jobs[member.index], self.earlier[member.index]
         here = self._real_paths[member.index]
         members = [os.path.relpath(path, here).replace(os.sep, "/") for path in self._real_paths]

@@ -1,4 +1,4 @@
-"""A single run as a Hydra job, with its callbacks, working directory, environment variables and logging."""
+"""Runs a single run as a Hydra job, with its callbacks, working directory, variables and logging."""
 
 import math
 import shutil
@@ -37,7 +37,7 @@ def run_as_job(
     task: Callable[[Job], RunResult],
     saved: Raw | None = None,
 ) -> RunResult:
-    """Compose the overrides, over conf/ or a `saved` config, and call `task(raw, run_dir)` as Hydra would.
+    """Compose the overrides, over conf/ or a `saved` config, and call `task(job)` inside a Hydra job.
 
     The job's return value is the result's score. A refusal leaves no folder behind.
     """
@@ -67,6 +67,7 @@ def run_as_job(
 
 
 def _run(cfg: DictConfig, context: HydraContext, checked: Job, task: Callable[[Job], RunResult]) -> RunResult:
+    """Call `task` between Hydra's callbacks. `checked` is the job as it was composed before they ran."""
     start, folder = Path.cwd(), checked.run_dir
     results: list[RunResult] = []
     errors: list[Exception] = []
@@ -115,7 +116,7 @@ def _make(folder: Path) -> list[Path]:
 
 
 def _remove_unused(made: list[Path]) -> None:
-    """A run locks its folder before it writes, so without a lock there are only Hydra's own files."""
+    """Remove the folders that were made, unless a run has begun there. A run locks before it writes."""
     if made and not any(made[0].rglob(".lock")) and not RunFolder(made[0]).holds_run():
         shutil.rmtree(made[0], ignore_errors=True)
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""A config and the folder that it trains in. Importing this imports no torch."""
+"""Defines `Job`. Importing this imports no torch."""
 
 import dataclasses
 import json
@@ -14,6 +14,8 @@ from border_hydra.config.run import RunConfig
 
 @dataclass(frozen=True)
 class Job:
+    """Pairs a config with the folder that it trains in."""
+
     raw: dict[str, Any]
     run_dir: Path
     group: str | None = None  # the sweep that the trackers file it under
@@ -22,10 +24,11 @@ class Job:
 
     @cached_property
     def config(self) -> RunConfig:
+        """Return the checked config, which is resolved at most once."""
         return self.resolved or resolve(self.raw)
 
     def seeds(self) -> list["Job"]:
-        """The members that `n_seeds` asks for, in seed-N/ folders."""
+        """Return one job for each of the `n_seeds` seeds, in seed-N/ folders."""
         first, group = self.config.seed, self.group or self.run_dir.resolve().name
         return [self._with_seed(seed, group) for seed in range(first, first + self.config.n_seeds)]
 
@@ -36,7 +39,10 @@ class Job:
 
     @property
     def pack_key(self) -> str:
-        """Equal for jobs that differ only in seed, name, logger and the agent's and buffer's scalars."""
+        """Return a key that is equal for jobs which can train together as a pack.
+
+        Such jobs differ only in seed, name, logger, and the floats of the agent and the buffer.
+        """
 
         def shape(part: Any) -> Any:
             if isinstance(part, ActionLimit):  # it sets the actions' units, which a pack shares

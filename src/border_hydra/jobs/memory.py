@@ -1,4 +1,4 @@
-"""How much memory a run needs."""
+"""Estimates how much memory a run needs."""
 
 import dataclasses
 import itertools
@@ -18,6 +18,7 @@ _COPIES = 5  # weights, gradients, Adam's two moments, and a target
 
 
 def _network_floats(part: Any, spaces: Spaces, batch_size: int) -> int:
+    """Estimate how many floats the networks in a config, and their update, take."""
     if isinstance(part, NetworkConfig):
         if part._target_:
             return 0  # unknown until it is built
@@ -36,8 +37,8 @@ def _network_floats(part: Any, spaces: Spaces, batch_size: int) -> int:
 
 
 def needs(config: RunConfig, spaces: Spaces) -> tuple[int, int]:
-    """Bytes for one member's buffer, and an estimate for its networks and their update."""
-    rows, trainer = config.agent.rows_kept(config), config.trainer
+    """Return the bytes of one member's buffer, and an estimate for its networks and their update."""
+    rows, trainer = config.agent.max_transitions(config), config.trainer
     if spaces.images and config.online and (trainer.max_opts or trainer.max_env_steps):
         # Frames take their memory as they come, and a short run never fills its buffer.
         rows = min(rows, trainer.warmup_period + config.planned_opts * trainer.opt_interval + 1)
@@ -47,6 +48,7 @@ def needs(config: RunConfig, spaces: Spaces) -> tuple[int, int]:
 
 
 def check_fits(config: RunConfig, spaces: Spaces, members: int) -> None:
+    """Raise `InputError` if this many members would not fit in the available memory."""
     buffer, networks = needs(config, spaces)
     total, available = members * (buffer + networks), available_bytes()
     if total <= available:

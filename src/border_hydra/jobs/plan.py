@@ -1,4 +1,4 @@
-"""Which jobs train together, in which folders, from the start or from where they stopped."""
+"""Decides which jobs train together, in which folders, and whether they start anew or resume."""
 
 import os
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from border_hydra.config.trust import check_links
 from border_hydra.config.values import Count
 from border_hydra.errors import InputError
 from border_hydra.jobs.job import Job
-from border_hydra.jobs.result import RunResult, over_seeds
+from border_hydra.jobs.result import RunResult, combine_seeds
 from border_hydra.jobs.resume import nothing_left
 from border_hydra.runs import migrate
 from border_hydra.runs.console import log
@@ -25,7 +25,7 @@ from border_hydra.training.pruner import Pruner
 
 @dataclass(frozen=True)
 class Oversight:
-    """A sweep's part in its jobs."""
+    """Holds what a sweep changes in how its jobs run: their output and their pruning."""
 
     quiet: bool = False  # the sweep shows their progress and their results
     judge: Pruner | None = None
@@ -33,19 +33,23 @@ class Oversight:
 
 @dataclass(frozen=True)
 class Plan:
+    """Lists the jobs that train together as one pack, and says how they start."""
+
     jobs: list[Job]  # the pack's members
     parent: Job | None = None  # the job with `n_seeds` that they come from
-    asked: int = 0  # without a parent, the member that was named
+    asked: int = 0  # without a parent, the index of the member that the user named
     resume: bool = False
     done: bool = False  # a resume that has nothing left to train
-    callbacks_changed: bool = False  # by this resume, which lifts a stop that they asked for
+    callbacks_changed: bool = False  # if a resume changes the callbacks, their early stop no longer holds
     oversight: Oversight = Oversight()
 
     def result(self, members: list[RunResult]) -> RunResult:
-        return over_seeds(self.parent.run_dir, members) if self.parent else members[self.asked]
+        """Return the mean over the seeds, or the result of the member that the user named."""
+        return combine_seeds(self.parent.run_dir, members) if self.parent else members[self.asked]
 
 
 def plan_new(job: Job) -> Plan:
+    """Plan a new run, with one member for each seed."""
     if job.config.n_seeds == 1:
         return Plan([job])
     RunFolder(job.run_dir).check_unused()
@@ -55,7 +59,11 @@ def plan_new(job: Job) -> Plan:
 def plan_resume(
     run_dir: str | Path, changed: Callable[[Raw], Raw], trust: bool, live: Raw | None = None
 ) -> Plan:
-    """For a run, an `n_seeds` folder, or the pack that a run is a member of. `changed` edits each config."""
+    """Plan the resume of a run, an `n_seeds` folder, or the pack that a run is a member of.
+
+    `changed` edits each member's saved config. `live` is the config that the calling program composed, if
+    any: code that it names needs no trust.
+    """
     folder = RunFolder(run_dir)
     raw = _read(folder.path, trust, live)
     parent = None
@@ -85,15 +93,18 @@ def plan_resume(
     )
 
 
-def plan_continued(job: Job) -> Plan:
-    """For the run in the job's folder, whose config may differ only in what a resume can change."""
+def plan_resume_from_config(job: Job) -> Plan:
+    """Plan the resume of the run in the job's folder, with the job's config in place of overrides.
+
+    The two configs may differ only in what a resume can change.
+    """
     stored, asked = _read(job.run_dir, job.trust, job.raw), pin_paths(job.raw)
     stored, asked = (with_own_defaults(raw, job.config.agent) for raw in (stored, asked))
     asked["vars"] = stored.get("vars", {})  # what they change shows in the keys that refer to them
     if "variables" in stored:
         waived = {name: None for name, value in asked.get("variables", {}).items() if value is None}
         asked["variables"] = stored["variables"] | waived
-    asked = _with_its_own_defaults(asked, stored, job.run_dir)
+    asked = _keep_original_defaults(asked, stored, job.run_dir)
     if value_at(asked, "trainer.warmup_period") is None:  # a resume may have fixed it
         asked["trainer"] = asked["trainer"] | {"warmup_period": value_at(stored, "trainer.warmup_period")}
     if job.config.dataset.source is not None:  # the folder also holds what the run took from its dataset
@@ -107,8 +118,8 @@ def plan_continued(job: Job) -> Plan:
     return plan_resume(job.run_dir, lambda member: rebase(asked, stored, member), job.trust, job.raw)
 
 
-def _with_its_own_defaults(asked: Raw, stored: Raw, run_dir: Path) -> Raw:
-    """The program that began a run goes on with it, though a release has changed defaults since."""
+def _keep_original_defaults(asked: Raw, stored: Raw, run_dir: Path) -> Raw:
+    """Undo the differences in `asked` that come from defaults which a release has changed since."""
     recorded = [*run_dir.glob("spaces.json"), *run_dir.glob("seed-*/spaces.json")]
     outdated = migrate.outdated_defaults(RunFolder(recorded[0].parent).stored_spaces()) if recorded else ()
     keys = [key for key in changed_keys(with_defaults(stored), with_defaults(asked)) if key in outdated]
@@ -118,13 +129,15 @@ def _with_its_own_defaults(asked: Raw, stored: Raw, run_dir: Path) -> Raw:
 
 
 def _read(run_dir: Path, trust: bool, live: Raw | None) -> Raw:
+    """Read a run's saved config, and make the checks that an untrusted folder needs."""
     folder = RunFolder(run_dir)
     raw = folder.read_config(trust) if trust or live is None else folder.read_config_like(live)
     check_links(folder.path, trust or live is not None)
     return raw
 
 
-def check_nothing_in_the_way(run_dir: Path) -> None:
+def check_no_leftovers(run_dir: Path) -> None:
+    """Refuse a folder that holds files which a new run would overwrite."""
     if (run_dir / ".lock").exists() and (run_dir / "spaces.json").exists():
         return  # left by a run that was killed before it wrote its config
     for name in ("best", "last", "checkpoints", "metrics.jsonl", "summary.json", "spaces.json"):
@@ -135,7 +148,7 @@ def check_nothing_in_the_way(run_dir: Path) -> None:
 
 
 def _pack_folders(folder: RunFolder) -> list[Path]:
-    """The folders of the run's pack, in their order."""
+    """Return the folders of the run's pack in order, and refuse a pack that has lost a member."""
     pack = folder.read_summary().get("pack") or {}
     if pack.get("size", 1) == 1:
         return [folder.path]

@@ -1,4 +1,4 @@
-"""How a job ended, and the closing summary that says so."""
+"""Describes how a job ended, as a `RunResult` and as the text that is printed at its end."""
 
 import statistics
 from collections.abc import Sequence
@@ -10,11 +10,13 @@ from border_hydra.config.score import RETURN, name_of
 from border_hydra.readable import show_number
 from border_hydra.runs.console import shell_path
 
-_WORST_LAST = ("finished", "pruned", "failed", "interrupted")
+_STATUS_BY_SEVERITY = ("finished", "pruned", "failed", "interrupted")
 
 
 @dataclass(frozen=True)
 class RunResult:
+    """Says how a run ended. For several seeds, `members` holds each seed's own result."""
+
     run_dir: Path
     status: str  # finished, pruned, interrupted or failed
     score: float | None = None  # the final evaluation; over several seeds their mean, unless one diverged
@@ -30,12 +32,14 @@ class RunResult:
 
     @property
     def exit_status(self) -> int:
+        """Return the command line's exit status for this result."""
         if self.status == "interrupted":
             return 128 + (self.signal or 2)
         return 0 if self.status in ("finished", "pruned") else 1
 
 
 def from_summary(run_dir: Path, summary: dict[str, Any], signal: int | None = None) -> RunResult:
+    """Make a result from the contents of a run's summary.json."""
     status = summary["status"]
     return RunResult(
         run_dir,
@@ -52,14 +56,16 @@ def from_summary(run_dir: Path, summary: dict[str, Any], signal: int | None = No
     )
 
 
-def over_seeds(run_dir: Path, members: list[RunResult]) -> RunResult:
+def combine_seeds(run_dir: Path, members: list[RunResult]) -> RunResult:
+    """Combine the seeds' results into one, with their mean score and their worst status."""
+
     def mean(values: list[float | None]) -> float | None:
         known = [value for value in values if value is not None]
         return statistics.fmean(known) if known else None
 
     scored = [member for member in members if member.score is not None]
     diverged = any(member.diverged for member in members)
-    worst = max(members, key=lambda member: _WORST_LAST.index(member.status))
+    worst = max(members, key=lambda member: _STATUS_BY_SEVERITY.index(member.status))
     return RunResult(
         run_dir,
         worst.status,
@@ -86,7 +92,11 @@ def _outcome(result: RunResult) -> str:
 
 
 def closing_summary(result: RunResult, trust: bool = False, passed: Sequence[str] = ()) -> str:
-    """What to type next allows the user's own code, with `trust`, and passes what was `passed` in Python."""
+    """Return the text that ends a run: its outcome, its folder, and the commands to try next.
+
+    With `trust`, those commands allow the user's own code. `passed` names the arguments, `env` or `dataset`,
+    that came from Python and must be passed again.
+    """
     where, flag = shell_path(result.run_dir), " --trust" if trust else ""
     lines = [f"{member.run_dir.name}: {_outcome(member)}" for member in result.members]
     lines.append(f"{'Pack' if result.members else 'Run'} {_outcome(result)}.")

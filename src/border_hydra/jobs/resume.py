@@ -1,4 +1,4 @@
-"""Whether a resume has anything left to train."""
+"""Decides whether a resume has anything left to train."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from border_hydra.runs.folder import RunFolder
 def nothing_left(
     summaries: list[dict[str, Any]], stored: dict[str, Any], asked: dict[str, Any], run_dir: Path
 ) -> bool:
-    """Whether the pack has ended under the budget now asked for. Refuses a budget it is already past."""
+    """Return whether the pack has already ended under the `asked` config. Refuse a budget that it is past."""
     if any("imported_from" in summary for summary in summaries):
         raise InputError(
             f"{run_dir} was imported, so there is no training to resume. "

@@ -1,4 +1,4 @@
-"""What a new run scales, and by which range of actions. Its `Spaces` records that, for all that follows."""
+"""Decides whether a new run scales observations, rewards and actions, and records that in its `Spaces`."""
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import UNBOUNDED, Vector
 from border_hydra.runs.console import log
 
-_SLIM = 10  # data that spans this many times less than the bounds sets the units
+_NARROW_RATIO = 10  # if the bounds are this many times as wide as the data, the data sets the range
 
 
 def with_scaling(config: RunConfig, spaces: Spaces, data: Transitions | None) -> Spaces:
+    """Return the spaces with the scaling that the config asks for."""
     standardized = config.normalizes_obs and not spaces.pixels
     continuous = isinstance(spaces.actions, Vector)
     return spaces.but(
@@ -42,6 +43,7 @@ def report_inherited(config: RunConfig, spaces: Spaces) -> None:
 
 
 def report_missing_bounds(config: RunConfig, spaces: Spaces, has_data: bool) -> None:
+    """Say which size is assumed for continuous actions that have no bounds."""
     limits = parts_of(config.agent, ActionLimit)
     limited = any(None not in each.ends for each in limits)
     if isinstance(spaces.actions, Vector) and limits and not (spaces.actions.bounded or limited):
@@ -53,7 +55,11 @@ def report_missing_bounds(config: RunConfig, spaces: Spaces, has_data: bool) -> 
 
 
 def _action_range(config: RunConfig, spaces: Spaces, data: Transitions | None) -> np.ndarray:
-    """The bounds; or the actor's limits, or the data's actions, where the bounds are far wider or missing."""
+    """Return the lows and highs that continuous actions are scaled by.
+
+    They are the space's bounds, narrowed to the actor's limits, and to the data's range where the bounds are
+    missing or far wider.
+    """
     assert isinstance(spaces.actions, Vector)
     ends, bounded = np.array(spaces.actions.unit_range()), spaces.actions.has_low & spaces.actions.has_high
     limits = parts_of(config.agent, ActionLimit)
@@ -65,7 +71,7 @@ def _action_range(config: RunConfig, spaces: Spaces, data: Transitions | None) -
     if data is None:
         return ends
     start, end = data.action.min(0).astype(np.float64), data.action.max(0).astype(np.float64)
-    slim = np.where(bounded, (ends[1] - ends[0]) / _SLIM, np.inf)
+    slim = np.where(bounded, (ends[1] - ends[0]) / _NARROW_RATIO, np.inf)
     width = end - start
     narrow = (width > 0) & (width < slim)
     if any(limit.kind == "tanh" for limit in limits):  # it acts between the bounds, which a critic then sees

@@ -1,4 +1,4 @@
-"""Starting and resuming jobs. Importing this imports no torch, so a config is checked before that wait."""
+"""Starts and resumes jobs. Importing this imports no torch, so a config is checked before that wait."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +12,7 @@ from border_hydra.config.resuming import overridden
 from border_hydra.config.secrets import check_variables
 from border_hydra.errors import InputError
 from border_hydra.jobs.job import Job
-from border_hydra.jobs.plan import Oversight, Plan, check_nothing_in_the_way, plan_new, plan_resume
+from border_hydra.jobs.plan import Oversight, Plan, check_no_leftovers, plan_new, plan_resume
 from border_hydra.jobs.result import RunResult, closing_summary, from_summary
 from border_hydra.runs.console import configure_logging, forgiving_output, log
 from border_hydra.runs.folder import RunFolder, new_output_dir
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Job", "RunResult", "member_bytes", "resume_run", "run_job", "run_new", "run_pack"]
 
-_ALONE = Oversight()
+_NO_SWEEP = Oversight()
 
 
 def run_new(job: Job, trust: bool) -> RunResult:
@@ -32,14 +32,14 @@ def run_new(job: Job, trust: bool) -> RunResult:
     return run_job(replace(job, trust=trust))
 
 
-def run_job(job: Job, oversight: Oversight = _ALONE) -> RunResult:
+def run_job(job: Job, oversight: Oversight = _NO_SWEEP) -> RunResult:
     """Train a job; with `n_seeds` above 1, as a pack in seed-N/ folders."""
     plan = replace(plan_new(job), oversight=oversight)
-    return reported(plan, _train(plan))
+    return report_result(plan, _train(plan))
 
 
-def run_pack(jobs: list[Job], oversight: Oversight = _ALONE) -> list[RunResult]:
-    """Train jobs of one `pack_key` and one seed each together."""
+def run_pack(jobs: list[Job], oversight: Oversight = _NO_SWEEP) -> list[RunResult]:
+    """Train jobs together as a pack. They must have the same `pack_key`, and one seed each."""
     if len(jobs) == 1:
         return [run_job(jobs[0], oversight)]
     keys = {job.pack_key for job in jobs}
@@ -51,13 +51,13 @@ def run_pack(jobs: list[Job], oversight: Oversight = _ALONE) -> list[RunResult]:
 
 
 def resume_run(
-    run_dir: str | Path, overrides: Sequence[str] = (), trust: bool = False, oversight: Oversight = _ALONE
+    run_dir: str | Path, overrides: Sequence[str] = (), trust: bool = False, oversight: Oversight = _NO_SWEEP
 ) -> RunResult:
     """Continue a run, an `n_seeds` folder, or the pack that a run is a member of."""
     configure_logging()
     plan = replace(plan_resume(run_dir, lambda raw: overridden(raw, overrides), trust), oversight=oversight)
     if not plan.done:
-        return reported(plan, _train(plan))
+        return report_result(plan, _train(plan))
     summaries = {job.run_dir: RunFolder(job.run_dir).read_summary() for job in plan.jobs}
     if all(summary.get("status") == "pruned" for summary in summaries.values()):
         log.info("Its study pruned it. To train it in full: %s", RunFolder(run_dir).command("rerun"))
@@ -65,11 +65,11 @@ def resume_run(
         log.info("It was stopped early. To go on, change what stopped it, under `callbacks` or `lightning`.")
     else:
         log.info("Nothing is left to train. To go on, raise the budget: trainer.max_opts=N.")
-    return reported(plan, [from_summary(path, summary) for path, summary in summaries.items()])
+    return report_result(plan, [from_summary(path, summary) for path, summary in summaries.items()])
 
 
 def member_bytes(raw: dict[str, Any]) -> int:
-    """The memory that one more member with this config adds to a pack."""
+    """Estimate the memory that one more member with this config adds to a pack."""
     from border_hydra.jobs import memory, prepare
 
     config, spaces, _ = prepare.describe(resolve(raw), trust=False)
@@ -78,7 +78,7 @@ def member_bytes(raw: dict[str, Any]) -> int:
 
 @contextmanager
 def new_job(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> Iterator[Job]:
-    """A folder that was made for it is taken away again if nothing is written there."""
+    """Yield a job in `run_dir`, or in a new folder under outputs/ that is removed if it stays empty."""
     config = resolve(raw)
     folder = run_dir or new_output_dir(config.label)
     try:
@@ -90,8 +90,8 @@ def new_job(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> Iterator[
 
 
 @contextmanager
-def built(plan: Plan) -> Iterator["BuiltRun"]:
-    """The plan's run, ready to be fitted. What can be refused without torch is refused before its import."""
+def open_run(plan: Plan) -> Iterator["BuiltRun"]:
+    """Build the plan's run, ready to be fitted. The checks that need no torch come before its import."""
     from border_hydra.jobs import memory, prepare
 
     configure_logging()
@@ -99,7 +99,7 @@ def built(plan: Plan) -> Iterator["BuiltRun"]:
         for job in plan.jobs:
             if not plan.resume:
                 RunFolder(job.run_dir).check_unused()
-                check_nothing_in_the_way(job.run_dir)
+                check_no_leftovers(job.run_dir)
             check_tracker(job.config.logger)
             check_variables(job.config.variables)
         first = plan.jobs[0]
@@ -113,8 +113,8 @@ def built(plan: Plan) -> Iterator["BuiltRun"]:
             yield run
 
 
-def reported(plan: Plan, members: list[RunResult]) -> RunResult:
-    """The plan's result, after printing its closing summary."""
+def report_result(plan: Plan, members: list[RunResult]) -> RunResult:
+    """Print the closing summary, unless a sweep does that, and return the plan's result."""
     result, raw = plan.result(members), plan.jobs[0].raw
     if not plan.oversight.quiet:
         summary = closing_summary(result, RunFolder(result.run_dir).needs_trust(), supplied.arguments(raw))
@@ -124,6 +124,6 @@ def reported(plan: Plan, members: list[RunResult]) -> RunResult:
 
 
 def _train(plan: Plan) -> list[RunResult]:
-    with built(plan) as run:
+    with open_run(plan) as run:
         run.fit()
     return run.members

@@ -1,4 +1,4 @@
-"""Composing the jobs of a sweep, before anything of them is written."""
+"""Composes the config of each job of a sweep, before anything is written."""
 
 import os
 import re
@@ -31,12 +31,14 @@ _VARYING_FOLDER = re.compile(r"\$\{(?!now:)")
 
 @dataclass(frozen=True)
 class ComposedJob:
+    """One job of a sweep, with its config and its folder."""
+
     job: JobRecord
     raw: Raw | None  # None: a trial whose values cannot go together
     root: Path = Path()  # its hydra.sweep.dir
-    job_settings: tuple[str, ...] = ()  # the keys under `hydra` that act on it
-    surroundings: str = ""  # equal for jobs that those keys let share a process
-    refusal: str | None = None
+    job_settings: tuple[str, ...] = ()  # the `hydra` keys that are set for it, such as hydra.job.chdir
+    surroundings: str = ""  # jobs may share a process only if this is equal
+    refusal: str | None = None  # why `raw` is None
     set_by_user: frozenset[str] = frozenset()
 
     @cached_property
@@ -45,25 +47,31 @@ class ComposedJob:
 
 
 class Composer:
-    """Most of a large sweep's jobs differ from an earlier one in a few numbers, and are made from that."""
+    """Composes a sweep's jobs, using earlier jobs as templates where it can.
+
+    Most jobs differ from an earlier one in a few numbers. Setting those in a copy is twenty times as fast as
+    going through Hydra, even with the merged files that `ProjectLoader` caches.
+    """
 
     def __init__(self, context: HydraContext, master: DictConfig) -> None:
         self._hydra = HydraJobs(context, master)
-        self._models: dict[tuple[str, ...], ComposedJob | None] = {}  # None: each needs Hydra
+        self._templates: dict[tuple[str, ...], ComposedJob | None] = {}  # None: each needs Hydra
 
     def compose(self, overrides: Sequence[str], number: int) -> ComposedJob:
-        form, numbers = _form_and_numbers(overrides)
-        form += tuple(as_written(self._hydra.master.hydra.overrides.hydra))  # these gain the sweep's folder
-        if (model := self._models.get(form)) is not None:
-            raw = model.raw or {}
+        """Compose the job with these overrides and this number."""
+        pattern, numbers = _split_numbers(overrides)
+        # Hydra's own overrides change when the sweep has made its folder.
+        pattern += tuple(as_written(self._hydra.master.hydra.overrides.hydra))
+        if (template := self._templates.get(pattern)) is not None:
+            raw = template.raw or {}
             for key, value in numbers.items():
                 raw = with_value(raw, key, value)
-            return replace(model, job=JobRecord(number, str(number), tuple(overrides)), raw=raw)
+            return replace(template, job=JobRecord(number, str(number), tuple(overrides)), raw=raw)
         with translated_errors(list(overrides)):
             cfg = self._hydra.compose(overrides, number)
         composed = self._read(cfg, overrides, number)
-        if form not in self._models:
-            self._models[form] = composed if _numbers_stay_put(cfg, composed, numbers) else None
+        if pattern not in self._templates:
+            self._templates[pattern] = composed if _can_be_template(cfg, composed, numbers) else None
         return composed
 
     def _read(self, cfg: DictConfig, overrides: Sequence[str], number: int) -> ComposedJob:
@@ -79,16 +87,17 @@ class Composer:
         return ComposedJob(job, raw, root, tuple(used), surroundings, set_by_user=given)
 
 
-def _form_and_numbers(overrides: Sequence[str]) -> tuple[tuple[str, ...], dict[str, float]]:
-    """The overrides without the numbers that they give to keys which no other one touches, and those.
+def _split_numbers(overrides: Sequence[str]) -> tuple[tuple[str, ...], dict[str, float]]:
+    """Split the overrides into a pattern and the numbers that fill it.
 
-    The form keeps all that composing can ask of a number: its type, and whether it is 0.
+    A number is taken out only if no other override touches its key. The pattern keeps all that composing can
+    depend on: the number's type, and whether it is 0.
     """
     texts = normalize_overrides(overrides, sweep=False)
     keys = [key_of(text) for text in texts]
     # Brackets are another way to name a part of a key.
     paths = [re.sub(r"\[(\w*)\]", r".\1", key) + "." for key in keys]
-    form, numbers = [], {}
+    pattern, numbers = [], {}
     for text, key, path in zip(texts, keys, paths, strict=True):
         parsed = parse_override(text)
         value = None if parsed.is_delete() or parsed.is_hydra_override() else parsed.value()
@@ -96,12 +105,15 @@ def _form_and_numbers(overrides: Sequence[str]) -> tuple[tuple[str, ...], dict[s
         if alone and isinstance(value, int | float) and not isinstance(value, bool):
             numbers[key] = value
             text = f"{text.partition('=')[0]} {type(value).__name__} {bool(value)}"
-        form.append(text)
-    return tuple(form), numbers
+        pattern.append(text)
+    return tuple(pattern), numbers
 
 
-def _numbers_stay_put(cfg: DictConfig, composed: ComposedJob, numbers: dict[str, float]) -> bool:
-    """Whether each is in the config as it was given, and nothing can depend on it or on the job's number."""
+def _can_be_template(cfg: DictConfig, composed: ComposedJob, numbers: dict[str, float]) -> bool:
+    """Return whether other jobs can be made from this one just by replacing its numbers.
+
+    Each must be in the config as it was given, and nothing may depend on it or on the job's number.
+    """
     written = as_written(cfg)
     folders = written.pop("hydra")["sweep"]
     return (

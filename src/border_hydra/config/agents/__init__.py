@@ -1,4 +1,4 @@
-"""The agents' configs, with Border's fields and defaults, and the registry of built-in agents."""
+"""Exports the agents' configs, with Border's fields and defaults, and the registry of built-in agents."""
 
 from typing import NamedTuple
 
@@ -67,6 +67,8 @@ __all__ = [
 
 
 class Registration(NamedTuple):
+    """Ties a built-in agent's config class to the class that implements it."""
+
     config: type[AgentConfig]
     agent: str  # the class, by name, so that a config is checked without importing torch
     discrete: str | None = None  # another, for discrete actions

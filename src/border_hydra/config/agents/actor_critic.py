@@ -1,4 +1,4 @@
-"""The configs of the actor-critics without an entropy term: TD3 and its offline kin, AWAC and IQL."""
+"""Defines the configs of the actor-critics without an entropy term: TD3, TD3+BC, ReBRAC, AWAC and IQL."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,13 +14,13 @@ from border_hydra.config.parts import (
     border_adam,
     parts_of,
 )
-from border_hydra.config.run import OFFLINE, AgentConfig, Idle, RunConfig
+from border_hydra.config.run import OFFLINE, AgentConfig, RunConfig, UnusedKeys
 from border_hydra.config.values import Count, Fraction, NonNegative, Positive
 
 
 @dataclass(frozen=True)
 class ActorCriticConfig(AgentConfig):
-    """The fields of every agent with an actor and a MultiCritic."""
+    """Holds the fields of every agent with an actor and a `MultiCritic`."""
 
     actions: ClassVar[tuple[str, ...]] = ("continuous",)
 
@@ -46,7 +46,7 @@ class Td3Config(ActorCriticConfig):
     target_clip: NonNegative = 0.5
     saturation_penalty: NonNegative = 0.0
 
-    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
+    def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
         yield ["actor.kind", "actor.min_log_std", "actor.max_log_std"], "this actor is deterministic"
         if self.kind != "td3":
             yield ["agent.saturation_penalty"], "the data's actions hold this actor back"
@@ -72,7 +72,7 @@ class RebracConfig(Td3Config):
 
 @dataclass(frozen=True)
 class AdvantageWeightedConfig(ActorCriticConfig):
-    """The fields that AWAC and IQL share."""
+    """Holds the fields that AWAC and IQL share."""
 
     inv_lambda: NonNegative = 10.0
     exp_adv_max: Positive = 100.0
@@ -86,6 +86,8 @@ class AwacConfig(AdvantageWeightedConfig):
 
 @dataclass(frozen=True)
 class ValueConfig:
+    """Configures IQL's state-value network."""
+
     value_config: NetworkConfig = field(default_factory=NetworkConfig)
     opt_config: OptimizerConfig = field(default_factory=border_adam)
 

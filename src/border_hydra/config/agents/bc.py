@@ -1,11 +1,11 @@
-"""The config of behaviour cloning."""
+"""Defines the config of behaviour cloning."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 from border_hydra.config.parts import NetworkConfig, OptimizerConfig
-from border_hydra.config.run import AgentConfig, Idle, RunConfig
+from border_hydra.config.run import AgentConfig, RunConfig, UnusedKeys
 from border_hydra.config.values import UNLEARNED, Natural
 
 
@@ -25,5 +25,5 @@ class BcConfig(AgentConfig):
     action_type: Literal["discrete", "continuous"] | None = "discrete"  # None: from the action space
     record_verbose_level: Natural = field(default=0, metadata=UNLEARNED)
 
-    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
+    def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
         yield ["dataset.reward_scale", "dataset.reward_shift", "buffer.n_step"], "agent=bc reads no rewards"

@@ -1,11 +1,11 @@
-"""The config of PPO."""
+"""Defines the config of PPO."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from border_hydra.config.parts import NetworkConfig, OptimizerConfig, border_adam
-from border_hydra.config.run import AgentConfig, Idle, RunConfig, TrainerConfig, changed_keys
+from border_hydra.config.run import AgentConfig, RunConfig, TrainerConfig, UnusedKeys, non_default_keys
 from border_hydra.config.values import Count, Fraction, NonNegative, Positive
 from border_hydra.errors import InputError
 
@@ -16,7 +16,7 @@ class PpoConfig(AgentConfig):
     actions = ("discrete", "multi_discrete", "continuous")
     recurrent = True
 
-    n_updates_per_opt: Count | None = None  # type: ignore[assignment]  # until it is fitted
+    n_updates_per_opt: Count | None = None  # type: ignore[assignment]  # None: from n_epochs
     n_epochs: Count = 10
     policy_config: NetworkConfig = field(default_factory=NetworkConfig)
     value_config: NetworkConfig = field(default_factory=NetworkConfig)
@@ -40,7 +40,7 @@ class PpoConfig(AgentConfig):
                 "Set network.memory and network.memory_size, which reach both."
             )
 
-    def fitted(self, trainer: TrainerConfig) -> Self:
+    def with_trainer_defaults(self, trainer: TrainerConfig) -> Self:
         return replace(self, n_updates_per_opt=self.n_updates_per_opt or self._updates_of_epochs(trainer))
 
     def check_run(self, run: RunConfig) -> None:
@@ -51,15 +51,15 @@ class PpoConfig(AgentConfig):
                 "another agent's settings, also give trainer.opt_interval=2048 trainer.max_opts=100."
             )
 
-    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
+    def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
         yield ["buffer.capacity"], "agent=ppo keeps only the last trainer.opt_interval steps"
         if self.n_updates_per_opt != self._updates_of_epochs(run.trainer):
             yield ["agent.n_epochs"], "agent.n_updates_per_opt takes its place"
 
     def idle_with(self, actions: str) -> list[str]:
-        return [] if actions == "continuous" else changed_keys("agent", self, "log_std_init")
+        return [] if actions == "continuous" else non_default_keys("agent", self, "log_std_init")
 
-    def rows_kept(self, run: RunConfig) -> int:
+    def max_transitions(self, run: RunConfig) -> int:
         return 2 * run.trainer.opt_interval  # as a rollout stores each frame twice
 
     def _updates_of_epochs(self, trainer: TrainerConfig) -> int:

@@ -1,11 +1,11 @@
-"""The configs of DQN and IQN, and of how they explore."""
+"""Defines the configs of DQN and IQN, and of how they explore."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 from border_hydra.config.parts import CriticLoss, NetworkConfig, OptimizerConfig
-from border_hydra.config.run import AgentConfig, Idle, RunConfig
+from border_hydra.config.run import AgentConfig, RunConfig, UnusedKeys
 from border_hydra.config.values import ON_FEATURES, UNLEARNED, Count, Fraction, Natural, Positive
 from border_hydra.errors import InputError
 
@@ -14,6 +14,8 @@ Percents = Literal["uniform8", "uniform10", "uniform32", "uniform64", "const10",
 
 @dataclass(frozen=True)
 class Explorer:
+    """Configures softmax or ε-greedy exploration."""
+
     kind: Literal["softmax", "epsilon_greedy"] = "softmax"
     n_opts: Natural = 0  # actions already taken when the run starts
     eps_start: Fraction = 1.0
@@ -21,7 +23,7 @@ class Explorer:
     final_step: Count | None = 100_000  # None: a share of the budget
     temperature: Positive = 1.0  # of the softmax
 
-    def idle_keys(self) -> Iterator[Idle]:
+    def unused_keys(self) -> Iterator[UnusedKeys]:
         if self.kind == "softmax":
             names = ("n_opts", "eps_start", "eps_final", "final_step")
             yield [f"agent.explorer.{name}" for name in names], "it is for agent.explorer=epsilon_greedy"
@@ -31,7 +33,7 @@ class Explorer:
 
 @dataclass(frozen=True)
 class QLearningConfig(AgentConfig):
-    """The fields that DQN and IQN share."""
+    """Holds the fields that DQN and IQN share."""
 
     actions = ("discrete",)
 
@@ -40,8 +42,8 @@ class QLearningConfig(AgentConfig):
     discount_factor: Fraction = 0.99
     explorer: Explorer = field(default_factory=Explorer)
 
-    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
-        return self.explorer.idle_keys()
+    def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
+        return self.explorer.unused_keys()
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The configs of the actor-critics with an entropy term: SAC, TQC, CrossQ and CQL."""
+"""Defines the configs of the actor-critics with an entropy term: SAC, TQC, CrossQ and CQL."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,13 +7,15 @@ from typing import Literal
 from border_hydra.config.agents.actor_critic import ActorCriticConfig
 from border_hydra.config.agents.q_learning import Explorer
 from border_hydra.config.parts import ActorValue
-from border_hydra.config.run import Idle, RunConfig, changed_keys
+from border_hydra.config.run import RunConfig, UnusedKeys, non_default_keys
 from border_hydra.config.values import BelowOne, Count, Natural, NonNegative, Positive
 from border_hydra.errors import InputError
 
 
 @dataclass(frozen=True)
 class EntCoefMode:
+    """Says whether the entropy coefficient α is fixed, or is tuned towards a target entropy."""
+
     kind: Literal["fix", "auto"] = "fix"
     alpha: NonNegative = 1.0  # under fix
     target_entropy: float | None = None  # under auto; None: by one of the two fields below
@@ -23,6 +25,7 @@ class EntCoefMode:
     initial: Positive = 1.0  # under auto
 
     def target_for(self, action_dim: int) -> float:
+        """Return the target entropy for continuous actions of this size."""
         return float(
             self.entropy_per_dim * action_dim if self.target_entropy is None else self.target_entropy
         )
@@ -30,13 +33,13 @@ class EntCoefMode:
 
 @dataclass(frozen=True)
 class SoftConfig(ActorCriticConfig):
-    """The fields that SAC, TQC and CrossQ share."""
+    """Holds the fields that SAC, TQC and CrossQ share."""
 
     ent_coef_mode: EntCoefMode = field(default_factory=EntCoefMode)
     policy_delay: Count = 1  # the actor and α step at every this many updates
     actor_value: ActorValue = "min"
 
-    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
+    def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
         key = "agent.ent_coef_mode"
         shares = [f"{key}.entropy_share", f"{key}.entropy_per_dim"]
         if self.ent_coef_mode.kind == "auto":
@@ -48,11 +51,11 @@ class SoftConfig(ActorCriticConfig):
 
     def idle_with(self, actions: str) -> list[str]:
         if actions == "continuous":
-            return changed_keys("agent.ent_coef_mode", self.ent_coef_mode, "entropy_share")
+            return non_default_keys("agent.ent_coef_mode", self.ent_coef_mode, "entropy_share")
         actor, ends = self.actor_config, ("action_min", "action_max", "action_scale")
-        idle = changed_keys("actor", actor, "kind", "min_log_std", "max_log_std")
-        idle += changed_keys("agent.ent_coef_mode", self.ent_coef_mode, "entropy_per_dim")
-        return idle + changed_keys("actor.action_limit", actor.action_limit, *ends)
+        unused = non_default_keys("actor", actor, "kind", "min_log_std", "max_log_std")
+        unused += non_default_keys("agent.ent_coef_mode", self.ent_coef_mode, "entropy_per_dim")
+        return unused + non_default_keys("actor.action_limit", actor.action_limit, *ends)
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,8 @@ class TqcConfig(SoftConfig):
                 f"{at}n_dropped={self.n_dropped} must be below {at}n_quantiles={self.n_quantiles}."
             )
 
-    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
-        yield from super().idle_keys(run)
+    def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
+        yield from super().unused_keys(run)
         yield ["agent.critic_loss"], "agent=tqc has the quantile Huber loss"
         yield ["critic.n_min"], "agent=tqc pools all its critics, and drops agent.n_dropped quantiles of each"
 
@@ -89,8 +92,8 @@ class CrossQConfig(SoftConfig):
     policy_delay: Count = 3
     output_scale: Positive = 1.0  # multiplies the critics' outputs, where rewards are scaled
 
-    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
-        yield from super().idle_keys(run)
+    def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
+        yield from super().unused_keys(run)
         yield ["critic.tau"], "agent=crossq has no target networks"
 
 
@@ -98,7 +101,7 @@ def _differs(one: object, other: object, *names: str) -> bool:
     return any(getattr(one, name) != getattr(other, name) for name in names)
 
 
-def _seldom_random() -> Explorer:
+def _cql_explorer() -> Explorer:
     return Explorer("epsilon_greedy", eps_start=0.1, eps_final=0.02, final_step=8000)
 
 
@@ -111,15 +114,16 @@ class CqlConfig(SacConfig):
     temperature: Positive = 1.0  # the unit in which the loss measures values
     n_action_samples: Count = 10
     calibrated: bool = False
-    explorer: Explorer = field(default_factory=_seldom_random)
+    explorer: Explorer = field(default_factory=_cql_explorer)
 
     def weight_for(self, actions: str) -> float:
+        """Return the weight of the conservative loss for this kind of action."""
         usual = 5.0 if actions == "continuous" else 1.0
         return usual if self.conservative_weight is None else self.conservative_weight
 
-    def idle_keys(self, run: RunConfig) -> Iterator[Idle]:
-        yield from super().idle_keys(run)
-        yield from self.explorer.idle_keys()
+    def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
+        yield from super().unused_keys(run)
+        yield from self.explorer.unused_keys()
         if run.dataset.source is None:
             yield ["agent.calibrated"], "only a dataset's rows have a floor, and dataset.source is not set"
 
@@ -128,12 +132,14 @@ class CqlConfig(SacConfig):
         if actions == "continuous":
             explores = _differs(self.explorer, usual.explorer, "kind", "eps_start", "eps_final")
             return super().idle_with(actions) + (["agent.explorer"] if explores else [])
-        idle = changed_keys("agent", self, "policy_delay", "actor_value", "n_action_samples", "calibrated")
+        unused = non_default_keys(
+            "agent", self, "policy_delay", "actor_value", "n_action_samples", "calibrated"
+        )
         if _differs(self.ent_coef_mode, usual.ent_coef_mode, "kind", "target_entropy", "lr"):
-            idle.append("agent.ent_coef_mode")
+            unused.append("agent.ent_coef_mode")
         actor, critic = self.actor_config, self.critic_config
         if actor.policy_config != critic.q_config:
-            idle.append("actor.policy_config")
+            unused.append("actor.policy_config")
         if actor.opt_config != critic.opt_config:
-            idle.append("actor.opt_config")
-        return idle + [key for key in super().idle_with(actions) if key.startswith("actor.")]
+            unused.append("actor.opt_config")
+        return unused + [key for key in super().idle_with(actions) if key.startswith("actor.")]

@@ -1,1 +1,1 @@
-"""Composing a config with Hydra, from conf/, the user's folders or a saved run."""
+"""Composes a config with Hydra, from conf/, the user's folders or a saved run."""

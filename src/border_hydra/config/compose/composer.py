@@ -1,4 +1,4 @@
-"""Compose a run's config with Hydra, and change one that was composed earlier."""
+"""Composes a run's config with Hydra, and applies overrides to a saved one."""
 
 import copy
 import os
@@ -19,7 +19,7 @@ from border_hydra.config.compose.folders import NEW_FOLDER, PRIMARY, add_config_
 from border_hydra.config.compose.hydra_private import Hydra
 from border_hydra.config.compose.loader import ProjectLoader
 from border_hydra.config.compose.overrides import normalize_overrides, parse_override
-from border_hydra.config.compose.own_app import with_our_rules
+from border_hydra.config.compose.own_app import apply_project_rules
 from border_hydra.config.compose.raw import Raw, as_written, escaped, resolving, to_raw, translated_errors
 from border_hydra.config.compose.saved import SavedLoader
 from border_hydra.config.paths import pin_paths
@@ -29,16 +29,19 @@ from border_hydra.errors import InputError
 
 
 def compose(overrides: Sequence[str], config_dirs: Iterable[Path | str] = ()) -> Raw:
-    """The config as a plain dict, interpolations resolved. `resolve` checks its keys and values."""
+    """Compose a config as a plain dict, with its interpolations resolved. `resolve` then checks it."""
     with hydra_app(config_dirs) as hydra:
-        return _with_folder(compose_config(hydra, overrides))[0]
+        return _raw_and_folder(compose_config(hydra, overrides))[0]
 
 
 def compose_run(overrides: Sequence[str], config_dirs: Iterable[Path | str] = ()) -> tuple[Raw, Path | None]:
-    """`compose` with its check of idle keys, and the run's folder. That is None when any new one will do."""
+    """Compose a config for a run outside a Hydra job, and check it for keys that have no effect.
+
+    Returns the config and the run's folder, which is None when any new folder will do.
+    """
     with hydra_app(config_dirs) as hydra:
         cfg = compose_config(hydra, overrides)
-        raw, folder = _with_folder(cfg)
+        raw, folder = _raw_and_folder(cfg)
     if unused := job_settings(cfg):
         raise InputError(
             f"{', '.join(unused)} needs a Hydra job around the Trainer. Use `train`, or call build within "
@@ -49,22 +52,22 @@ def compose_run(overrides: Sequence[str], config_dirs: Iterable[Path | str] = ()
 
 
 def from_config(cfg: DictConfig, overrides: Sequence[str] = ()) -> tuple[Raw, Path | None]:
-    """`compose_run` for a config that the user's own Hydra composed, with `overrides` laid on it."""
+    """Do what `compose_run` does for a config that the user's own Hydra composed, and apply `overrides`."""
     running = HydraConfig.get() if HydraConfig.initialized() and "hydra" not in cfg else None
     with hydra_app():
-        ours, given = with_our_rules(cfg, running, overrides)
+        ours, given = apply_project_rules(cfg, running, overrides)
     folder: Path | None
     if running is not None:
         raw, folder = pin_paths(to_raw(ours), Path(running.runtime.cwd)), Path(running.runtime.output_dir)
     else:
-        raw, folder = _with_folder(ours) if "hydra" in ours else (to_raw(ours), None)
+        raw, folder = _raw_and_folder(ours) if "hydra" in ours else (to_raw(ours), None)
     raw = apply_overrides(raw, overrides)
     _check_unused_keys(raw, given)
     return raw, folder
 
 
 def apply_overrides(raw: Raw, overrides: Sequence[str], config_dirs: Iterable[Path | str] = ()) -> Raw:
-    """A copy of a saved config with keys set and groups switched. Its own text is never interpolated."""
+    """Return a copy of a saved config with the overrides applied. Its own text is never interpolated."""
     if not overrides:
         return copy.deepcopy(raw)
     for override in map(parse_override, normalize_overrides(overrides, sweep=False)):
@@ -82,7 +85,7 @@ def apply_overrides(raw: Raw, overrides: Sequence[str], config_dirs: Iterable[Pa
 
 @contextmanager
 def hydra_app(config_dirs: Iterable[Path | str] = (), saved: Raw | None = None) -> Iterator[Hydra]:
-    """A Hydra over conf/, or over a saved config, and the user's folders.
+    """Yield a Hydra instance that reads conf/, or a saved config, and the user's folders.
 
     It leaves an enclosing Hydra application's state alone.
     """
@@ -98,18 +101,19 @@ def hydra_app(config_dirs: Iterable[Path | str] = (), saved: Raw | None = None) 
 
 
 def compose_config(hydra: Hydra, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+    """Compose the primary config, and raise Hydra's errors as `InputError`."""
     with translated_errors(overrides):
         return hydra.compose_config(PRIMARY, list(overrides), mode)
 
 
 def set_by_user(loader: ConfigLoader) -> set[str]:
-    """The keys that the user set in what a `hydra_app` composed last."""
+    """Return the keys that the user set in the config that this loader composed last."""
     assert isinstance(loader, ProjectLoader)
     return loader.set_by_user
 
 
 def output_dir(cfg: DictConfig, section: str) -> Path:
-    """The folder that `hydra.run.dir` or `hydra.sweep.dir` gives."""
+    """Return the folder in `hydra.run.dir` or `hydra.sweep.dir`. `section` is "run" or "sweep"."""
     with resolving(cfg):
         folder = cfg.hydra[section].dir
     if not folder:
@@ -118,12 +122,12 @@ def output_dir(cfg: DictConfig, section: str) -> Path:
 
 
 def is_chosen(cfg: DictConfig, section: str) -> bool:
-    """Whether the user chose that folder."""
+    """Return whether the user set `hydra.run.dir` or `hydra.sweep.dir`. `section` is "run" or "sweep"."""
     return bool(as_written(cfg.hydra[section])["dir"] != NEW_FOLDER)
 
 
 def job_settings(cfg: DictConfig) -> dict[str, Any]:
-    """The keys under `hydra` that are set to act on a job, which only a Hydra job honours."""
+    """Return the `hydra` settings in use that only a Hydra job honours, such as `hydra.job.chdir`."""
     hydra = cfg.hydra
     with resolving(cfg):
         settings = {
@@ -137,7 +141,7 @@ def job_settings(cfg: DictConfig) -> dict[str, Any]:
 
 
 def raw_in(cfg: DictConfig, folder: Path) -> Raw:
-    """The config as a job that runs in `folder` will see it."""
+    """Return the config as plain data, resolved as it would be for a job that runs in `folder`."""
     cfg.hydra.runtime.output_dir = escaped(os.path.abspath(folder))
     with resolving(cfg), env_override(dict(cfg.hydra.job.env_set)):
         return with_variables(to_raw(cfg), cfg.hydra.job.env_set)
@@ -151,7 +155,7 @@ def _check_unused_keys(raw: Raw, given: set[str]) -> None:
     unused_keys.check(raw, config, given)
 
 
-def _with_folder(cfg: DictConfig) -> tuple[Raw, Path | None]:
+def _raw_and_folder(cfg: DictConfig) -> tuple[Raw, Path | None]:
     folder = output_dir(cfg, "run")
     raw = raw_in(cfg, folder)
     is_needed = is_chosen(cfg, "run") or folder.name in repr(raw)  # the config may refer to its folder

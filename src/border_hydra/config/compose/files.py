@@ -1,4 +1,4 @@
-"""Config files as Hydra gets them: read within the YAML limits, with errors that give the line."""
+"""Reads config files for Hydra, within the YAML limits and with errors that give the line."""
 
 import re
 from pathlib import Path
@@ -11,10 +11,12 @@ from border_hydra.config.compose.hydra_private import FileConfigSource
 from border_hydra.config.yaml_file import read_text, read_yaml
 from border_hydra.errors import InputError
 
-_HIDDEN = "__built_in"  # ends the name by which a user's option extends the built-in one that it hides
+_HIDDEN = "__built_in"  # a suffix that names a built-in option even if a user's file hides it
 
 
-class CheckedFiles(FileConfigSource):
+class CheckedFileSource(FileConfigSource):
+    """Replaces Hydra's source for a folder of config files, and reads them with `read_yaml`."""
+
     def is_config(self, config_path: str) -> bool:
         name = config_path.removesuffix(".yaml")
         if Path(self.path) != CONF_DIR and "/" not in name and (CONF_DIR / f"{name}.yaml").exists():

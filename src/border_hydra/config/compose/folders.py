@@ -1,4 +1,4 @@
-"""Where config files are found."""
+"""Finds the folders that hold config files."""
 
 import sys
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ PRIMARY = "config"
 # The hydra.run.dir and hydra.sweep.dir of conf/, which stand for a new folder.
 NEW_FOLDER = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S_%f}"
 
-ADDED_DIRS: list[str] = []  # a run records them, so that `--trust` finds its code again
+ADDED_DIRS: list[str] = []  # every --config-dir; a run records them, so that `--trust` finds its code again
 
 
 def add_config_dirs(config_dirs: Iterable[Path | str]) -> list[Path]:
@@ -30,7 +30,7 @@ def add_config_dirs(config_dirs: Iterable[Path | str]) -> list[Path]:
 
 
 def group_options(config_dirs: Iterable[Path] = ()) -> dict[str, list[str]]:
-    """Every group with its options, read from the folders alone."""
+    """List the options of every config group, from the file names alone."""
     groups: dict[str, set[str]] = {}
     for folder in (CONF_DIR, *config_dirs):
         for path in [*folder.glob("*/*.yaml"), *folder.glob("hydra/*/*.yaml")]:

@@ -1,4 +1,4 @@
-"""Every use of Hydra's private API. tests/config/test_private.py says what moved when a release breaks it."""
+"""Holds every use of Hydra's private API. tests/config/test_private.py says what a new release has moved."""
 
 import traceback
 from collections.abc import Callable, Iterable, Sequence
@@ -33,10 +33,10 @@ class Layer:
 
 
 class Loader(ConfigLoaderImpl):
-    """Hydra's loader, with a say in how its files are read and laid on each other."""
+    """Extends Hydra's loader with hooks for how files are read, and in which order they are merged."""
 
     def arrange(self, layers: list[Layer]) -> list[Layer]:
-        """The layers to merge, in order, before the overrides' keys are set."""
+        """Return the layers in the order in which to merge them. The overrides' keys are set afterwards."""
         return layers
 
     def replace_file_sources(self, make: Callable[[str, str], ConfigSource]) -> None:
@@ -52,11 +52,11 @@ class Loader(ConfigLoaderImpl):
         return self.repository.config_exists(f"{group}/{option}")
 
     def set_keys(self, cfg: DictConfig, overrides: Sequence[Override]) -> None:
-        """The last step of composing, for overrides that choose no group's option."""
+        """Apply overrides that set keys and choose no group's option, which is the last step of composing."""
         self._apply_overrides_to_config(list(overrides), cfg)
 
     def _process_config_searchpath(self, config_name: str | None, parsed_overrides: Any, repo: Any) -> None:
-        """To add `hydra.searchpath`, Hydra makes every source anew, also those that were replaced."""
+        """Keep the replaced sources, which Hydra would make anew when it adds `hydra.searchpath`."""
         kept = {(source.provider, source.full_path()): source for source in repo.get_sources()}
         super()._process_config_searchpath(config_name, parsed_overrides, repo)
         repo.delegate.sources = [kept.get((new.provider, new.full_path()), new) for new in repo.get_sources()]
@@ -74,12 +74,12 @@ class Loader(ConfigLoaderImpl):
 
 
 def main_search_path(folder: Path) -> ConfigSearchPath:
-    """Hydra's own configs, this folder, and what plugins add."""
+    """Return the search path of Hydra's own configs, this folder, and what plugins add."""
     return create_config_search_path(f"file://{folder}")
 
 
 def recorded_search_path(sources: Iterable[Any]) -> ConfigSearchPath:
-    """The search path that `hydra.runtime.config_sources` describes."""
+    """Rebuild the search path that `hydra.runtime.config_sources` describes."""
     path = ConfigSearchPathImpl()
     for source in sources:
         path.append(source.provider, f"{source.schema}://{source.path}")
@@ -87,11 +87,12 @@ def recorded_search_path(sources: Iterable[Any]) -> ConfigSearchPath:
 
 
 def raised_by_env_copy(error: KeyError) -> bool:
-    """Whether it is Hydra's own look at a variable that `hydra.job.env_copy` names."""
+    """Return whether Hydra raised the error on reading a variable that `hydra.job.env_copy` names."""
     calls = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
     return calls[-2:] == ["_load_configuration_impl", "__getitem__"]
 
 
 def override_dirname(cfg: DictConfig, overrides: Sequence[Override]) -> str:
+    """Compute `hydra.job.override_dirname` for these overrides."""
     style = cfg.hydra.job.config.override_dirname
     return get_overrides_dirname(list(overrides), style.exclude_keys, style.item_sep, style.kv_sep)

@@ -1,4 +1,4 @@
-"""What setting one key implies for the values that a config has inherited."""
+"""Adjusts the values that a config has inherited to the keys that the user has set."""
 
 from collections.abc import Collection
 from typing import Any
@@ -15,10 +15,10 @@ DEFAULT_ENV = "CartPole-v1"
 ALTERNATIVES = (("max_opts", "max_env_steps"), ("eval_interval", "eval_env_interval"))
 
 
-def apply_implications(cfg: DictConfig, given: Collection[str], written: Collection[str] = ()) -> None:
-    """Clear the inherited values that the overrides' keys, `given`, replace.
+def clear_replaced_values(cfg: DictConfig, given: Collection[str], written: Collection[str] = ()) -> None:
+    """Clear the inherited values that an override replaces, as `max_env_steps` replaces `max_opts`.
 
-    `written` are the keys that the user's own files set.
+    `given` are the keys that overrides set, and `written` are those that the user's own files set.
     """
     trainer, optimizer, env = (_section(cfg, name) for name in ("trainer", "optimizer", "env"))
     with open_dict(cfg):
@@ -27,7 +27,7 @@ def apply_implications(cfg: DictConfig, given: Collection[str], written: Collect
                 cfg.trainer[other] = None
         exclusive = "env.exclusive" in given and env.get("exclusive") is True
         user_set_n_envs = "env.n_envs" in given or "env.n_envs" in written
-        if exclusive and not user_set_n_envs and env.get("n_envs") in _stock("agent", "env.n_envs"):
+        if exclusive and not user_set_n_envs and env.get("n_envs") in _built_in_values("agent", "env.n_envs"):
             cfg.env.n_envs = 1
         switched = "optimizer.kind" in given
         if switched and optimizer.get("_target_") and "optimizer._target_" not in given:
@@ -40,25 +40,25 @@ def apply_implications(cfg: DictConfig, given: Collection[str], written: Collect
             if name not in optimizer or key in given:
                 continue
             own_class = optimizer.get("_target_") and key not in written
-            if to_adam or (own_class and optimizer[name] in _stock("optimizer", name)):
+            if to_adam or (own_class and optimizer[name] in _built_in_values("optimizer", name)):
                 del cfg.optimizer[name]
 
 
-def default_env(cfg: DictConfig) -> None:
-    """An environment left unnamed is the dataset's, or else the default one."""
+def set_default_env(cfg: DictConfig) -> None:
+    """Set `env.id` to the default if the config names neither an environment nor a dataset."""
     unset = _section(cfg, "env").get("id") is None and _section(cfg, "dataset").get("source") is None
     if unset and isinstance(cfg.get("env"), DictConfig):
         with open_dict(cfg):
             cfg.env.id = DEFAULT_ENV
 
 
-def _stock(group: str, key: str) -> list[Any]:
-    """The values that the group's built-in options give a key."""
+def _built_in_values(group: str, key: str) -> list[Any]:
+    """List the values that the group's built-in options give a key."""
     values = (value_at(read_yaml(path), key) for path in (CONF_DIR / group).glob("*.yaml"))
     return [value for value in values if value is not None]
 
 
 def _section(cfg: DictConfig, name: str) -> dict[str, Any]:
-    """Without resolving, since an interpolation may need what only a job has."""
+    """Return a section unresolved, since an interpolation may need what only a running job has."""
     node = cfg.get(name)
     return as_written(node) if isinstance(node, DictConfig) else {}

@@ -1,4 +1,4 @@
-"""Command-line overrides in the spellings that people use."""
+"""Parses command-line overrides, and accepts spellings that Hydra's grammar does not."""
 
 import functools
 import os
@@ -24,6 +24,7 @@ def normalize_overrides(overrides: Iterable[str], *, sweep: bool = True) -> list
 
 @functools.lru_cache(maxsize=1024)
 def parse_override(override: str) -> Override:
+    """Parse one override with Hydra's grammar, or raise `InputError`."""
     try:
         return _parser().parse_overrides([override])[0]
     except HydraException as error:
@@ -35,11 +36,12 @@ def parse_override(override: str) -> Override:
 
 
 def key_of(override: str) -> str:
+    """Return an override's key, without any leading `+` or `~`."""
     return override.partition("=")[0].lstrip("+~")
 
 
 def path_override(key: str, path: object) -> str:
-    """An override that sets `key` to this path, whatever characters it holds."""
+    """Return an override that sets `key` to this path, whatever characters it holds."""
     return f"{key}=" + QuotedString(str(path).replace("${", "\\${"), Quote.single).with_quotes()
 
 
@@ -74,7 +76,7 @@ def _normalized(override: str, sweep: bool) -> str:
 
 
 def _is_escaped(override: str, value: str) -> bool:
-    """Whether the value is text as a sweeper hands it to a job, with backslashes before its punctuation."""
+    """Return whether the value is text that a sweeper has already escaped with backslashes."""
     if "\\" not in value or not _parses(override) or os.path.exists(value):
         return False
     parsed = parse_override(override)
@@ -97,7 +99,7 @@ def _element(key: str, piece: str, is_text: bool) -> str:
 
 
 def _as_text(text: str) -> str:
-    """`text`, quoted if Hydra would read it as anything else."""
+    """Quote `text` if Hydra would read it as anything else."""
     if _parses(f"key={text}"):
         parsed = parse_override(f"key={text}")
         if not parsed.is_sweep_override() and parsed.value() == text:

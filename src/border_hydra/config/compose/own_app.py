@@ -1,4 +1,4 @@
-"""Configs that the user's own Hydra composed, whose loader has none of this project's rules."""
+"""Applies this project's composition rules to a config that the user's own Hydra app composed."""
 
 import copy
 from collections.abc import Sequence
@@ -10,18 +10,20 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.compose.hydra_private import StockLoader, recorded_search_path
-from border_hydra.config.compose.implications import ALTERNATIVES, apply_implications, default_env
+from border_hydra.config.compose.implications import ALTERNATIVES, clear_replaced_values, set_default_env
 from border_hydra.config.compose.loader import ProjectLoader
 from border_hydra.config.compose.overrides import key_of
 from border_hydra.config.compose.raw import Raw, as_written, rebase, value_at
 from border_hydra.errors import InputError
 
 
-def with_our_rules(cfg: DictConfig, running: Any, later: Sequence[str] = ()) -> tuple[DictConfig, set[str]]:
-    """A copy as the command line would have composed it, with what the program has changed in it since.
+def apply_project_rules(
+    cfg: DictConfig, running: Any, later: Sequence[str] = ()
+) -> tuple[DictConfig, set[str]]:
+    """Return `cfg` as `ProjectLoader` would have composed it, keeping the program's later edits.
 
-    `running` is the `hydra` section of the job that this is called in, if any. `later` are the overrides
-    that will be laid on the copy. The keys that either's overrides set come back with it.
+    `running` is the `hydra` section of the enclosing Hydra job, if there is one. `later` are overrides that
+    the caller will apply afterwards. Also returns the keys that the job's overrides and `later` set.
     """
     hydra = cfg.hydra if "hydra" in cfg else running
     result = copy.deepcopy(cfg)
@@ -39,18 +41,18 @@ def with_our_rules(cfg: DictConfig, running: Any, later: Sequence[str] = ()) -> 
                     del result[key]
                     result[key] = rebased[key]
         if value_at(current, "optimizer._target_") != value_at(stock, "optimizer._target_"):
-            apply_implications(result, (), given)  # the program chose the class
+            clear_replaced_values(result, (), given)  # the program chose the class
     else:
-        apply_implications(result, given)
+        clear_replaced_values(result, given)
         _check_one_unit(result, given | set(map(key_of, later)))
     given |= set(map(key_of, later))
     if "env.id" not in given and "dataset.source" not in map(key_of, later):
-        default_env(result)
+        set_default_env(result)
     return result, given
 
 
 def _composed_both_ways(hydra: Any) -> tuple[Raw, Raw] | None:
-    """What Hydra's loader and ours make of the job's overrides. None if ours cannot compose that app."""
+    """Compose the job's overrides with Hydra's loader and with ours. Return None if that fails."""
     sources = hydra.runtime.config_sources
     add_config_dirs(source.path for source in sources if source.provider == "command-line")
     overrides = as_written(hydra.overrides.hydra) + as_written(hydra.overrides.task)
@@ -66,14 +68,14 @@ def _composed_both_ways(hydra: Any) -> tuple[Raw, Raw] | None:
 
 
 class _WithoutDefaultEnv(ProjectLoader):
-    """The program may have set a dataset since, whose environment is then the run's."""
+    """Leaves `env.id` unset, since the program may have set a dataset that brings its own environment."""
 
-    def complete(self, cfg: DictConfig, given: set[str]) -> None:
-        super().complete(cfg, given | {"env.id"})
+    def postprocess(self, cfg: DictConfig, given: set[str]) -> None:
+        super().postprocess(cfg, given | {"env.id"})
 
 
 def _check_one_unit(cfg: DictConfig, given: set[str]) -> None:
-    """`hydra.compose` does not tell which keys were overridden, so neither can replace the other."""
+    """Refuse a setting given both in opts and in env steps, if it is unknown which one the user set."""
     trainer = as_written(cfg).get("trainer")
     for opts, env_steps in ALTERNATIVES if isinstance(trainer, dict) else ():
         if trainer.get(opts) and trainer.get(env_steps) and f"trainer.{opts}" not in given:

@@ -1,4 +1,4 @@
-"""From OmegaConf's configs to plain data and back, and from Hydra's errors to ours."""
+"""Converts between OmegaConf's configs and plain data, and turns Hydra's errors into `InputError`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from border_hydra.config.compose.overrides import key_of
-from border_hydra.config.compose.references import resolved
+from border_hydra.config.compose.references import resolve_interpolations
 from border_hydra.config.secrets import map_strings
 from border_hydra.errors import InputError, did_you_mean
 
@@ -21,14 +21,14 @@ _ABSENT = object()
 
 
 def to_raw(cfg: DictConfig) -> Raw:
-    """A composed config without `hydra`, as plain data. What may be a secret stays a reference."""
+    """Return a composed config, without `hydra`, as plain data. What may be a secret stays a reference."""
     with resolving(cfg):
-        return resolved(cfg)
+        return resolve_interpolations(cfg)
 
 
 @contextmanager
 def resolving(cfg: DictConfig) -> Iterator[None]:
-    """For a while, `${hydra:...}` reads this config's `hydra`, if it has one."""
+    """Make `${hydra:...}` read this config's `hydra` section within the block, and translate errors."""
     current = HydraConfig.instance()
     previous = current.cfg
     if "hydra" in cfg:
@@ -41,19 +41,19 @@ def resolving(cfg: DictConfig) -> Iterator[None]:
 
 
 def as_written(node: Any) -> Any:
-    """A section or a list as plain data, with its interpolations left for whoever composes it next."""
+    """Return a section or a list as plain data, with its interpolations unresolved."""
     return OmegaConf.to_container(node, resolve=False)
 
 
 def value_at(data: Any, key: str) -> Any:
-    """The value of a dotted key in plain data, or None."""
+    """Return the value of a dotted key in plain data, or None."""
     for name in key.split("."):
         data = data.get(name) if isinstance(data, dict) else None
     return data
 
 
 def with_value(data: Raw, key: str, value: Any) -> Raw:
-    """A copy with a dotted key set, which shares the other sections with `data`."""
+    """Return a copy with a dotted key set. It shares the other sections with `data`."""
     name, _, below = key.partition(".")
     return {**data, name: with_value(data[name], below, value) if below else value}
 
@@ -70,7 +70,7 @@ def rebase(edited: Any, original: Any, onto: Any) -> Any:
 
 
 def escaped(data: Any) -> Any:
-    """Plain data whose text OmegaConf will not interpolate."""
+    """Escape every `${` in plain data, so that OmegaConf does not interpolate it."""
     return map_strings(data, lambda text: re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 

@@ -1,4 +1,4 @@
-"""Resolving a composed config, except for the environment variables that may hold secrets."""
+"""Resolves a composed config's interpolations, except for environment variables that may hold secrets."""
 
 import os
 from collections.abc import Iterator
@@ -16,9 +16,9 @@ from border_hydra.errors import InputError
 _MARK = "hidden_variable_{}_"
 
 
-def resolved(cfg: DictConfig) -> dict[str, Any]:
-    """All but `hydra` as plain data."""
-    resolver, names = _Resolver(), [name for name in cfg if name != "hydra"]
+def resolve_interpolations(cfg: DictConfig) -> dict[str, Any]:
+    """Return every section but `hydra` as plain data, with possible secrets left as `${oc.env:NAME}`."""
+    resolver, names = _EnvResolver(), [name for name in cfg if name != "hydra"]
     with resolver.installed():
         raw = {str(name): _plain(cfg[name]) for name in names}
         if resolver.read:
@@ -26,12 +26,12 @@ def resolved(cfg: DictConfig) -> dict[str, Any]:
     return with_variables(raw, sorted(resolver.kept))
 
 
-class _Resolver:
-    """Stands in for `oc.env`. It notes which variables are read, and gives a mark for each hidden one."""
+class _EnvResolver:
+    """Replaces the `oc.env` resolver, to record which variables are read and to hide their values."""
 
     def __init__(self) -> None:
         self.read: list[str] = []
-        self.kept: set[str] = set()  # as references
+        self.kept: set[str] = set()  # the variables that are stored as references
         self._hidden: list[str] = []
 
     @contextmanager
@@ -48,7 +48,7 @@ class _Resolver:
             OmegaConf.register_new_resolver("oc.env", oc.env, replace=True)
 
     def stored(self, section: Any, name: Any, key: str) -> Any:
-        """What a run's config holds for `section[name]`, whose dotted key is `key`."""
+        """Return what config.yaml should hold for `section[name]`, whose dotted key is `key`."""
         self.read = []
         value = section[name]
         hidden = [each for each in dict.fromkeys(self.read) if not is_plain(each, key)]
@@ -61,6 +61,7 @@ class _Resolver:
         return [self.stored(value, i, key) for i in range(len(value))] if OmegaConf.is_list(value) else value
 
     def _as_reference(self, section: Any, name: Any, key: str, hidden: list[str]) -> str:
+        """Resolve a value except for the `hidden` variables, and check that the result stands for it."""
         real, text = _plain(section[name]), ""
         self._hidden = hidden
         with suppress(OmegaConfBaseException):
@@ -88,7 +89,7 @@ def _has_keys(value: Any) -> bool:
 
 
 def _is_setting(key: str) -> bool:
-    """Whether the key is one of border-hydra's own, none of which takes a secret."""
+    """Return whether the key is one of border-hydra's own, none of which takes a secret."""
     return key.endswith("._target_") or (key in all_keys() and key != "logger.tracking_uri")
 
 

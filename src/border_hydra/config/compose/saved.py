@@ -1,4 +1,4 @@
-"""The loader for `rerun` and `resume`, in which a saved config takes the place of conf/."""
+"""Composes a config from a saved one, which takes the place of conf/ for `rerun` and `resume`."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from border_hydra.config.checks import ADAMW_FIELDS
 from border_hydra.config.compose.folders import CONF_DIR, PRIMARY
 from border_hydra.config.compose.hydra_private import Layer
-from border_hydra.config.compose.implications import apply_implications, default_env
+from border_hydra.config.compose.implications import clear_replaced_values, set_default_env
 from border_hydra.config.compose.loader import ProjectLoader
 from border_hydra.config.compose.overrides import key_of, parse_override
 from border_hydra.config.compose.raw import Raw, as_written, escaped, value_at, with_value
@@ -28,7 +28,7 @@ SCALING_KEYS = ("normalize_obs", "normalize_reward", "clip_normalized")
 
 
 class SavedLoader(ProjectLoader):
-    """The saved config's own text is never interpolated."""
+    """Applies overrides to a saved config, whose own text is never interpolated."""
 
     def __init__(self, saved: Raw, config_dirs: Sequence[Path] = ()) -> None:
         super().__init__(config_dirs)
@@ -36,7 +36,7 @@ class SavedLoader(ProjectLoader):
         self._options: dict[tuple[str | None, str], Raw] = {}  # a sweep switches to each of them many times
         self._saved = self._base = escaped({key: value for key, value in saved.items() if key != "hydra"})
 
-    def for_hydra(self, overrides: list[str], run_mode: RunMode) -> list[str]:
+    def rewrite_overrides(self, overrides: list[str], run_mode: RunMode) -> list[str]:
         """Switch the groups in the saved config, which has no defaults list, and leave Hydra the keys."""
         choices = [parsed for parsed in map(parse_override, overrides) if self._is_choice(parsed)]
         base = self._saved
@@ -58,10 +58,10 @@ class SavedLoader(ProjectLoader):
             if {type(value_at(base, parsed.key_or_group)), type(parsed.value())} == {list, dict}:
                 base = with_value(base, parsed.key_or_group, None)  # Hydra would try to merge the two
         self._base = base
-        kept_keys = [_with_own_value(base, key) for key in keys if not _deletes_null(base, key)]
-        return super().for_hydra(kept_keys, run_mode)
+        kept_keys = [_resolve_self_reference(base, key) for key in keys if not _deletes_null(base, key)]
+        return super().rewrite_overrides(kept_keys, run_mode)
 
-    def basis(self) -> str:
+    def cache_key(self) -> str:
         return repr(self._base)
 
     def arrange(self, layers: list[Layer]) -> list[Layer]:
@@ -70,10 +70,10 @@ class SavedLoader(ProjectLoader):
         masked = [Layer(layer.config_path, OmegaConf.masked_copy(layer.config, "hydra")) for layer in hydras]
         return [*masked, Layer("the saved config", OmegaConf.create(self._base))]
 
-    def complete(self, cfg: DictConfig, given: set[str]) -> None:
-        apply_implications(cfg, given)
+    def postprocess(self, cfg: DictConfig, given: set[str]) -> None:
+        clear_replaced_values(cfg, given)
         if "env" in given and "env.id" not in given:  # an imported run may have no environment
-            default_env(cfg)
+            set_default_env(cfg)
 
     def _is_choice(self, override: Override) -> bool:
         if override.is_hydra_override() or override.key_or_group == "search":
@@ -81,13 +81,14 @@ class SavedLoader(ProjectLoader):
         return self.is_group(override.key_or_group) and not isinstance(override.value(), dict)
 
     def _with_agent(self, base: Raw, fresh: Raw) -> Raw:
+        """Replace the agent, actor and critic in `base` with those of the newly composed config `fresh`."""
         parts = ("agent", "actor", "critic")
         rest = {key: value for key, value in base.items() if key not in parts}
         names = [read_yaml(file).get("name") for file in (CONF_DIR / "agent").glob("*.yaml")]
         if rest.get("name") in names:  # so not the user's own
             rest["name"] = fresh["name"]
         if fresh["name"] and fresh["name"] in names:  # a variant of SAC, which may reach beyond the agent
-            plain = self._fresh(PRIMARY, "agent=sac")
+            plain = self._compose_option(PRIMARY, "agent=sac")
             for section in ("network", "env", "dataset"):
                 own = {
                     key: value for key, value in fresh[section].items() if value != plain[section].get(key)
@@ -96,12 +97,13 @@ class SavedLoader(ProjectLoader):
         return {key: value for key, value in fresh.items() if key in parts} | rest
 
     def _switched(self, base: Raw, choice: Override) -> Raw:
+        """Return `base` with one group switched to the option that `choice` names."""
         group, line = choice.key_or_group, str(choice.input_line).lstrip("+")
         if choice.is_delete():
             return {key: value for key, value in base.items() if key != group}
         if group == "agent":
-            return self._with_agent(base, self._fresh(PRIMARY, line))
-        option = self._fresh(None, f"+{line}")
+            return self._with_agent(base, self._compose_option(PRIMARY, line))
+        option = self._compose_option(None, f"+{line}")
         if set(option) != {group} or not isinstance(base.get(group), dict):
             return merged(base, option)
         # The run keeps its value wherever the group's options all agree, such as the rate under another
@@ -117,7 +119,7 @@ class SavedLoader(ProjectLoader):
         }
         return {**base, group: {**option[group], **kept}}
 
-    def _fresh(self, config_name: str | None, override: str) -> Raw:
+    def _compose_option(self, config_name: str | None, override: str) -> Raw:
         if (asked := (config_name, override)) not in self._options:
             cfg = ProjectLoader(self._config_dirs).load_configuration(config_name, [override], RunMode.RUN)
             self._options[asked] = {key: value for key, value in as_written(cfg).items() if key != "hydra"}
@@ -125,7 +127,7 @@ class SavedLoader(ProjectLoader):
 
 
 def overrides_for_new_run(saved: Raw, folder: Path, overrides: Sequence[str]) -> list[str]:
-    """`overrides`, after those by which each value that named the run's folder names the new run's."""
+    """Prepend overrides that point each value which names the old run's `folder` at the new run's."""
     given = [key_of(override) for override in overrides]
     for key in given:
         if key.startswith("vars.") and not any("${" + key in override for override in overrides):
@@ -142,7 +144,7 @@ def overrides_for_new_run(saved: Raw, folder: Path, overrides: Sequence[str]) ->
 
 
 def for_new_task(saved: Raw, given: Collection[str], own_env: Raw | None) -> Raw:
-    """Without what the run took from its task, if the keys `given` change that.
+    """Drop what a saved config took from its dataset, if the keys `given` change the dataset or the env.
 
     `own_env` is its `env` section from before its dataset filled that in, where the folder records it.
     """
@@ -164,8 +166,8 @@ def for_new_task(saved: Raw, given: Collection[str], own_env: Raw | None) -> Raw
     return saved
 
 
-def _with_own_value(base: Raw, override: str) -> str:
-    """A key that refers to itself means its saved value, as in `logger.name=${logger.name}-again`."""
+def _resolve_self_reference(base: Raw, override: str) -> str:
+    """Put in the saved value where a key refers to itself, as in `logger.name=${logger.name}-again`."""
     key, value = key_of(override), parse_override(override).value()
     itself, old = "${" + key + "}", value_at(base, key)
     if not (isinstance(value, str) and itself in value):
@@ -174,6 +176,7 @@ def _with_own_value(base: Raw, override: str) -> str:
 
 
 def _as_override(value: Any) -> str:
+    """Write a plain value in the grammar of Hydra's overrides."""
     if isinstance(value, dict):
         return "{" + ",".join(f"{name}:{_as_override(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
@@ -182,7 +185,7 @@ def _as_override(value: Any) -> str:
 
 
 def _deletes_null(base: Raw, override: str) -> bool:
-    """Hydra takes a null for a key that is not there, and refuses to delete it."""
+    """Return whether the override deletes a key whose value is null, which Hydra would refuse."""
     node: object = base
     for name in key_of(override).split("."):
         node = node.get(name, ...) if isinstance(node, dict) else ...
