@@ -162,17 +162,17 @@ def test_the_packed_launcher_calls_the_function_for_each_job_in_workers(tmp_path
 
 
 @pytest.mark.slow
-def test_workers_that_call_the_users_function_each_have_a_seat_for_the_gpus(tmp_path):
+def test_workers_that_call_the_users_function_each_have_a_slot_for_the_gpus(tmp_path):
     body = (
-        "import time; from border_hydra.runs import seats\n"
-        "    (folder / 'seat').write_text(repr(seats.current()))\n"
+        "import time; from border_hydra.runs import gpu_assignment\n"
+        "    (folder / 'slot').write_text(repr(gpu_assignment.current()))\n"
         "    for _ in range(6000):\n"
-        "        if len(list(folder.parent.glob('*/seat'))) < 2: time.sleep(0.05)"
+        "        if len(list(folder.parent.glob('*/slot'))) < 2: time.sleep(0.05)"
     )
     packed = ["hydra/launcher=packed", "hydra.launcher.n_jobs=2", "hydra.launcher.memory_gb=9"]
     done = run_script(body, "-m", "seed=0,1", "device=cuda:1", *packed, "hydra.sweep.dir=s")
     assert done.returncode == 0, done.stderr
-    found = sorted(file.read_text() for file in tmp_path.glob("s/*/seat"))
+    found = sorted(file.read_text() for file in tmp_path.glob("s/*/slot"))
     assert found == [repr(Seat(number, 2, spread=False)) for number in range(2)]
 
 

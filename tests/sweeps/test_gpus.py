@@ -12,7 +12,7 @@ import torch
 from border_hydra.engine.device_replay import room, share
 from border_hydra.errors import InputError
 from border_hydra.runs import gpu_assignment
-from border_hydra.runs.gpu_assignment import Seat, Seating, local_seating
+from border_hydra.runs.gpu_assignment import GpuSharing, Seat, sharing_local_gpus
 from border_hydra.runs.machine import cores
 from border_hydra.training.hardware import choose_device, on_device
 from tests.sweeps.helpers import TINY, USER, command, summary
@@ -31,9 +31,9 @@ def needs_gpus(count):
 @pytest.mark.parametrize("name", ["auto", "cuda"])
 def test_five_workers_take_two_gpus_in_turn_and_divide_half_of_each(name):
     five = [Seat(number, 5) for number in range(5)]
-    assert [choose_device(name, 2, seat) for seat in five] == ["cuda:0", "cuda:1"] * 2 + ["cuda:0"]
-    assert [share(600, 2, seat) for seat in five] == [100, 150, 100, 150, 100]
-    assert [share(600, 8, seat) for seat in five] == [300] * 5
+    assert [choose_device(name, 2, slot) for slot in five] == ["cuda:0", "cuda:1"] * 2 + ["cuda:0"]
+    assert [share(600, 2, slot) for slot in five] == [100, 150, 100, 150, 100]
+    assert [share(600, 8, slot) for slot in five] == [300] * 5
 
 
 def test_a_run_alone_has_the_first_gpu_and_half_its_memory():
@@ -44,7 +44,7 @@ def test_a_run_alone_has_the_first_gpu_and_half_its_memory():
 
 
 def test_a_named_gpu_is_obeyed_and_shared_by_all():
-    with local_seating(3, ["auto", "cuda:1"]) as seating, seating.seated():
+    with sharing_local_gpus(3, ["auto", "cuda:1"]) as gpu_sharing, gpu_sharing.take_slot():
         assert choose_device("cuda:1", 4, gpu_assignment.current()) == "cuda:1"
         assert share(600, 4, gpu_assignment.current()) == 100
 
@@ -58,14 +58,14 @@ def test_without_that_gpu_only_auto_falls_back():
 
 HOLDER = """
 import pathlib, sys
-from border_hydra.runs.gpu_assignment import Seating, current
-with Seating(2, True, pathlib.Path(sys.argv[1])).seated():
+from border_hydra.runs.gpu_assignment import GpuSharing, current
+with GpuSharing(2, True, pathlib.Path(sys.argv[1])).take_slot():
     print(current().number, flush=True)
     input()
 """
 
 
-def test_a_killed_workers_seat_goes_to_the_next_and_a_live_worker_keeps_its_own(tmp_path, monkeypatch):
+def test_a_killed_workers_slot_goes_to_the_next_and_a_live_worker_keeps_its_own(tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_assignment, "_latest", 0)
     with ExitStack() as stack:
 
@@ -77,7 +77,7 @@ def test_a_killed_workers_seat_goes_to_the_next_and_a_live_worker_keeps_its_own(
             return process, int(process.stdout.readline())
 
         def ours():
-            with Seating(2, True, tmp_path).seated():
+            with GpuSharing(2, True, tmp_path).take_slot():
                 return gpu_assignment.current().number
 
         first, number = worker()
@@ -92,7 +92,7 @@ def test_a_killed_workers_seat_goes_to_the_next_and_a_live_worker_keeps_its_own(
 def notes(tmp_path, *arguments, env=None):
     folder = tmp_path / "notes"
     folder.mkdir()
-    note = f"callbacks.note={{_target_:sweep_seats.Note,folder:'{folder}',seed:${{seed}}}}"
+    note = f"callbacks.note={{_target_:sweep_gpus.Note,folder:'{folder}',seed:${{seed}}}}"
     result = command("-m", *TINY, f"--config-dir={USER}", note, *arguments, cwd=tmp_path, env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     return [json.loads(file.read_text()) for file in sorted(folder.iterdir())]
@@ -140,7 +140,7 @@ def test_where_ray_hands_out_half_a_gpu_a_job_takes_the_one_it_is_shown_and_half
 
 @needs_gpus(1)
 def test_workers_on_one_gpu_divide_its_room():
-    with local_seating(4, ["cuda:0"]) as seating, seating.seated():
+    with sharing_local_gpus(4, ["cuda:0"]) as gpu_sharing, gpu_sharing.take_slot():
         assert room(torch.device("cuda:0")) == pytest.approx(torch.cuda.mem_get_info(0)[0] / 8, rel=0.05)
 
 

@@ -15,7 +15,9 @@ SUBMITIT = "hydra/launcher=submitit_local"
 
 def fitted(*overrides, threads):
     with open_sweep(list(overrides), []) as opened:
-        return OmegaConf.to_container(launchers.fitted(opened.cfg, threads).hydra.launcher, resolve=True)
+        return OmegaConf.to_container(
+            launchers.with_training_defaults(opened.cfg, threads).hydra.launcher, resolve=True
+        )
 
 
 def test_each_job_gets_as_many_cores_as_it_has_threads(monkeypatch):
@@ -38,7 +40,7 @@ def test_a_resume_gets_the_launchers_settings_back():
         ["hydra/launcher=slurm", "hydra.launcher.partition=gpu", "hydra.sweep.dir=s"], []
     ) as opened:
         record, first = opened.manifest.launcher, opened.cfg.hydra.launcher
-    assert launchers.needing_trust(record) is None
+    assert launchers.untrusted_setting(record) is None
     given = ["hydra.launcher.mem_gb=32"]
     with open_sweep([f"hydra/launcher={record['name']}", *given, "hydra.sweep.dir=s"], []) as opened:
         launchers.restore(opened.cfg, record, given)

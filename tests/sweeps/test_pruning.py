@@ -8,7 +8,7 @@ import pytest
 
 from border_hydra.commands.main import main
 from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome, StudySettings, SweepFolder
-from border_hydra.sweeps.study.pruning import Judge
+from border_hydra.sweeps.study.pruning import TrialPruner
 from tests.sweeps.helpers import TINY, USER, command, resume, statuses, summary, sweep, weights
 
 STUDY = [
@@ -41,11 +41,11 @@ def test_trials_in_turn_are_pruned_where_optuna_prunes_them(name, pruner, tmp_pa
     (folder, jobs), study = study_of(tmp_path, 16), optuna.create_study(direction="maximize", pruner=pruner)
     ends = []
     for job, curve in zip(jobs, curves, strict=True):
-        trial, judge = study.ask(), Judge(folder, StudySettings(pruner=name), (job,))
+        trial, prune = study.ask(), TrialPruner(folder, StudySettings(pruner=name), (job,))
         for step, score in enumerate(curve, 1):
             trial.report(score, step)
             pruned = step < 9 and trial.should_prune()
-            assert bool(judge((step, step), {folder.run_dir(job): score}, step == 9)) == pruned
+            assert bool(prune((step, step), {folder.run_dir(job): score}, step == 9)) == pruned
             if pruned:
                 break
         study.tell(trial, *([None, optuna.trial.TrialState.PRUNED] if pruned else [score]))
@@ -59,8 +59,8 @@ def test_a_pack_keeps_its_better_half_in_any_order_and_a_verdict_stands(tmp_path
     scores = dict(zip(map(folder.run_dir, jobs), [1, 2, 6, float("nan"), 5, 3], strict=True))
 
     def pruned(step, scores):
-        judge = Judge(folder, StudySettings(pruner="asha"), jobs)
-        return [path.name for path in judge((step, step), scores, False)]
+        prune = TrialPruner(folder, StudySettings(pruner="asha"), jobs)
+        return [path.name for path in prune((step, step), scores, False)]
 
     assert pruned(1, scores) == []
     assert pruned(2, scores) == ["0", "1", "3", "5"]
@@ -71,9 +71,9 @@ def test_a_pack_keeps_its_better_half_in_any_order_and_a_verdict_stands(tmp_path
 def test_a_trials_seeds_count_by_their_mean_and_go_together(tmp_path):
     folder, jobs = study_of(tmp_path, 2)
     for job, scores, count in zip(jobs, [(4, 4), (7, 0)], (0, 2), strict=True):
-        judge = Judge(folder, StudySettings(pruner="asha", prune_after=1), (job,))
+        prune = TrialPruner(folder, StudySettings(pruner="asha", prune_after=1), (job,))
         seeds = {folder.run_dir(job) / f"seed-{seed}": score for seed, score in enumerate(scores)}
-        assert len(judge((1, 1), seeds, False)) == count
+        assert len(prune((1, 1), seeds, False)) == count
 
 
 @pytest.mark.slow

@@ -126,7 +126,7 @@ def test_the_display_sums_up_the_folder(tmp_path, monkeypatch, caplog):
     caplog.set_level("INFO", "border_hydra")
     folder, manifest = half_done(tmp_path)
     with RunFolder(tmp_path / "1").locked():
-        shown, deadline = progress.Display(folder, manifest), time.monotonic() + 30
+        shown, deadline = progress.ProgressDisplay(folder, manifest), time.monotonic() + 30
         while not caplog.messages and time.monotonic() < deadline:
             time.sleep(0.01)
         shown.close()

@@ -10,7 +10,7 @@ from border_hydra.commands.options import add_code_options
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number, show_numbers
-from border_hydra.runs.console import log, stdout_to_stderr
+from border_hydra.runs.console import log, printable, stdout_to_stderr
 
 if TYPE_CHECKING:
     from border_hydra.fqe.runs import Group
@@ -96,6 +96,4 @@ def _table(group: "Group", gamma: float) -> str:
 
 
 def _shown(path: Path) -> str:
-    from border_hydra.report.labels import printable
-
     return printable(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))

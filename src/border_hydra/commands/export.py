@@ -57,15 +57,14 @@ def main(argv: list[str]) -> int:
         from border_hydra.export.onnx_export import export_onnx
         from border_hydra.runs.policy import load_deployed_policy
 
-        policy, statistics = (
-            load_deployed_policy(run.path, args.weights, args.trust),
-            wrapper_statistics.load(weights),
-        )
-        # Other wrappers lie between these and the policy, so the export can only carry them.
+        policy = load_deployed_policy(run.path, args.weights, args.trust)
+        statistics = wrapper_statistics.load(weights)
+        # The policy applies the outermost wrapper's statistics, named "0.*". Any others lie beneath
+        # wrappers that the export does not run, so they are only stored in it.
         carried = {
             name: values
             for name, values in statistics.items()
-            if not (policy.normalizer and name[:2] == "0.")
+            if not (policy.normalizer and name.startswith("0."))
         }
         written = (export_onnx if args.format == "onnx" else export_numpy)(policy, out, carried)
         if carried:

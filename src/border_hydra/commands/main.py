@@ -10,8 +10,8 @@ from border_hydra.commands.help import COMMANDS
 from border_hydra.errors import InputError, did_you_mean, machine_cause
 from border_hydra.runs.console import configure_logging, owning_output
 
-_TRAINING = ("train", "resume", "rerun")  # whose result is a folder, and not what they print
-_LISTING = ("status", "report")  # which run no code of the user's, so that their only pipe is their output
+_TRAINING = ("train", "resume", "rerun")  # these go on when their output cannot be written
+_LISTING = ("status", "report")  # these run no user code, so a broken pipe can only be stdout
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     configure_logging()
     try:
-        module, arguments = _choose(arguments)
+        module, arguments = _split_command(arguments)
         with owning_output() if module in _TRAINING else nullcontext():
             status: int = importlib.import_module(f"border_hydra.commands.{module}").main(arguments)
         if module in _LISTING:
@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _choose(arguments: list[str]) -> tuple[str, list[str]]:
+def _split_command(arguments: list[str]) -> tuple[str, list[str]]:
     """A first word without `=` is a command; anything else trains."""
     word = arguments[0] if arguments else "-"
     if "=" in word or word.startswith(("-", "~")):
@@ -54,7 +54,7 @@ def _choose(arguments: list[str]) -> tuple[str, list[str]]:
     if word == "train":
         return "train", arguments[1:]
     if word == "help":
-        return _choose([*arguments[1:2], "--help"])
+        return _split_command([*arguments[1:2], "--help"])
     if word not in COMMANDS:
         raise InputError(
             f"Unknown command {word}.{did_you_mean(word, COMMANDS)} The commands are: {', '.join(COMMANDS)}. "

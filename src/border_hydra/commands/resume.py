@@ -6,7 +6,8 @@ from pathlib import Path
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.jobs.train import resume_run
-from border_hydra.sweeps.resume import is_sweep, resume_sweep
+from border_hydra.runs.folder import MANIFEST
+from border_hydra.sweeps.resume import resume_sweep
 
 
 def main(argv: list[str]) -> int:
@@ -18,6 +19,6 @@ def main(argv: list[str]) -> int:
     add_code_options(parser)
     args = parser.parse_intermixed_args(argv)
     config_dirs = add_config_dirs(args.config_dir)
-    if is_sweep(args.folder):
+    if (args.folder.expanduser() / MANIFEST).is_file():
         return resume_sweep(args.folder, args.overrides, args.trust, config_dirs)
     return resume_run(args.folder, args.overrides, args.trust).exit_status

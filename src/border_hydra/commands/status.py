@@ -14,35 +14,35 @@ from border_hydra.readable import show_number
 from border_hydra.runs.console import aligned, printable, shell_path
 from border_hydra.runs.discovery import Found
 from border_hydra.runs.folder import MANIFEST, RunFolder
-from border_hydra.runs.status import Standing, date_of, standing_of
+from border_hydra.runs.status import RunStatus, date_of, read_status
 from border_hydra.sweeps.folder import SweepFolder, own_overrides
-from border_hydra.sweeps.status import runs_of, share_done, tally
+from border_hydra.sweeps.status import describe_counts, read_job_runs, share_done
 
 _HEADER = ("started", "status", "progress", "opts/s", "left", "score", "folder")
 
 
 @dataclass
-class _Sweep:
+class _SweepStatus:
     path: Path
     alive: bool | None
-    jobs: list[list[Standing]]
+    jobs: list[list[RunStatus]]
     undrawn: int
-    about: list[str]  # what sets each job apart
+    overrides: list[str]  # those of each job that not all jobs share
 
     @classmethod
-    def read(cls, path: Path) -> "_Sweep":
+    def read(cls, path: Path) -> "_SweepStatus":
         folder, alive = SweepFolder(path), RunFolder(path).in_use()
         manifest = folder.read_manifest()
         return cls(
             folder.path,
             alive,
-            [runs_of(folder, job, alive, bool(manifest.amendments)) for job in manifest.jobs],
+            [read_job_runs(folder, job, alive, bool(manifest.amendments)) for job in manifest.jobs],
             manifest.undrawn,
             own_overrides(manifest.jobs),
         )
 
     @property
-    def runs(self) -> list[Standing]:
+    def runs(self) -> list[RunStatus]:
         return [run for runs in self.jobs for run in runs]
 
     def rows(self) -> list[list[str]]:
@@ -60,11 +60,11 @@ class _Sweep:
         )
         pace = sum(paces) / max(len(self.jobs) + self.undrawn, 1)
         left = tqdm.format_interval((1 - share) / pace) if pace else "-"
-        about = f"{shell_path(self.path)} (sweep: {tally(self.jobs, self.undrawn, self.alive)})"
+        about = f"{shell_path(self.path)} (sweep: {describe_counts(self.jobs, self.undrawn, self.alive)})"
         own = [_minute(started), status, f"{share:.0%}", "-", left, "-", about]
         return [own] + [
             _row(run, f"  {run.run.relative_to(self.path)}  {words}".rstrip())
-            for job, words in zip(self.jobs, self.about, strict=True)
+            for job, words in zip(self.jobs, self.overrides, strict=True)
             for run in job
             if run.status not in ("queued", "not started")
         ]
@@ -75,16 +75,16 @@ def main(argv: list[str]) -> int:
     found, sweeps = Found(arguments.folders or [Path("outputs")]), []
     for path in found.sweeps:
         try:
-            sweeps.append(_Sweep.read(path))
+            sweeps.append(_SweepStatus.read(path))
         except InputError as error:
             found.unreadable.append(str(error))
     in_sweeps = {run.run: sweep.path for sweep in sweeps for run in sweep.runs}
     alone = [
-        standing_of(path) for path in found.runs if path not in in_sweeps and path.resolve() not in in_sweeps
+        read_status(path) for path in found.runs if path not in in_sweeps and path.resolve() not in in_sweeps
     ]
     if arguments.json:
         runs = [*alone, *(run for sweep in sweeps for run in sweep.runs)]
-        print("[" + ",\n".join(json.dumps(_describe(run, in_sweeps.get(run.run))) for run in runs) + "]")
+        print("[" + ",\n".join(json.dumps(_as_json(run, in_sweeps.get(run.run))) for run in runs) + "]")
     elif alone or sweeps:
         blocks = [[_row(run, shell_path(run.run))] for run in alone] + [sweep.rows() for sweep in sweeps]
         print(aligned([_HEADER, *(row for block in sorted(blocks, key=lambda b: b[0][0]) for row in block)]))
@@ -95,7 +95,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _row(run: Standing, name: str) -> list[str]:
+def _row(run: RunStatus, name: str) -> list[str]:
     cause = (run.cause or "").strip().partition("\n")[0]
     return [
         _minute(run.started),
@@ -112,7 +112,7 @@ def _minute(date: str | None) -> str:
     return date[:16].replace("T", " ") if date else "-"
 
 
-def _describe(run: Standing, sweep: Path | None) -> dict[str, Any]:
+def _as_json(run: RunStatus, sweep: Path | None) -> dict[str, Any]:
     derived = {"progress": run.progress, "seconds_left": run.seconds_left, "sweep": sweep and str(sweep)}
     return vars(run) | {"run": str(run.run)} | derived
 

@@ -17,7 +17,8 @@ from border_hydra.errors import InputError
 
 _SWEEP_GROUPS = ("search=", "hydra/launcher=", "hydra/sweeper=")
 _FIRST_RUN = "experiment=dqn_cartpole"
-_NO_CHOICE = r"[+~]*(hydra|logger|seed|n_seeds|name|device|threads|compile)\b"  # of what is learned, and how
+# Overrides that choose nothing about what is learned, or how.
+_NO_CHOICE = r"[+~]*(hydra|logger|seed|n_seeds|name|device|threads|compile)\b"
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
@@ -100,7 +101,7 @@ def _show(args: argparse.Namespace, config_dirs: list[Path]) -> None:
         # A mistyped key would otherwise be shown as if it had taken effect.
         resolve(raw_in(cfg, output_dir(cfg, "run")), training=False)
         folder = path_override("hydra.runtime.output_dir", cfg.hydra.runtime.output_dir)
-        with resolving(cfg):  # which also undoes Hydra's making the config that it shows the current one
+        with resolving(cfg):  # also restores the current Hydra config, which `show_cfg` replaces
             if args.package not in (None, "_global_") and OmegaConf.select(cfg, args.package) is None:
                 raise InputError(f"--package {args.package} is not a section of the config, or is null.")
             overrides = [*args.overrides, folder] if args.resolve else args.overrides

@@ -42,7 +42,7 @@ def _staging(path: Path) -> Path:
 def staged(path: Path) -> Iterator[Path]:
     """A hidden path beside `path`, to write a file or a folder at. What is left there is removed."""
     staging = _staging(path)
-    shutil.rmtree(staging, ignore_errors=True)  # a killed process's; its file would be overwritten
+    shutil.rmtree(staging, ignore_errors=True)  # left by a killed process; a file is overwritten
     try:
         yield staging
     finally:
@@ -61,7 +61,7 @@ def publish(staging: Path, path: Path) -> None:
     _flush(path.parent)
 
 
-def set_aside(folder: Path) -> Path:
+def backup_path(folder: Path) -> Path:
     """Where the old folder lies for a moment on systems that cannot swap two folders in one step."""
     return folder.with_name(f".{folder.name}.old")
 
@@ -92,8 +92,8 @@ def replace_folder(folder: Path, write: Callable[[Path], None], own: Collection[
 
     `own` are the names that a save can write. Anything else in the folder stays there.
     """
-    old = set_aside(folder)
-    _keep_others(folder, own)
+    old = backup_path(folder)
+    _restore_other_files(folder, own)
     with staged(folder) as staging:
         staging.mkdir(parents=True)
         write(staging)
@@ -104,17 +104,17 @@ def replace_folder(folder: Path, write: Callable[[Path], None], own: Collection[
             _remove(old)
             folder.rename(old)
             staging.rename(folder)
-        _keep_others(folder, own)
+        _restore_other_files(folder, own)
         _flush(folder.parent)
         _remove(old)
 
 
 def remove_folder(folder: Path, own: Collection[str]) -> None:
     """Take a folder's `own` files away. If it has no others, it goes in one step, so nobody finds a part."""
-    if set_aside(folder).is_dir() and not folder.exists():
-        set_aside(folder).rename(folder)
-    _keep_others(folder, own)
-    _remove(set_aside(folder))
+    if backup_path(folder).is_dir() and not folder.exists():
+        backup_path(folder).rename(folder)
+    _restore_other_files(folder, own)
+    _remove(backup_path(folder))
     if folder.is_dir() and any(entry.name not in own for entry in folder.iterdir()):
         for name in own:
             (folder / name).unlink(missing_ok=True)
@@ -124,9 +124,9 @@ def remove_folder(folder: Path, own: Collection[str]) -> None:
             folder.rename(staging)
 
 
-def _keep_others(folder: Path, own: Collection[str]) -> None:
+def _restore_other_files(folder: Path, own: Collection[str]) -> None:
     """Bring back what else the folder's predecessor holds, also after a kill in the middle of a save."""
-    for earlier in (_staging(folder), set_aside(folder)) if folder.is_dir() else ():
+    for earlier in (_staging(folder), backup_path(folder)) if folder.is_dir() else ():
         for entry in list(earlier.iterdir()) if earlier.is_dir() else ():
             if entry.name not in own and not (folder / entry.name).exists():
                 entry.rename(folder / entry.name)

@@ -13,7 +13,7 @@ from typing import Any
 log = logging.getLogger("border_hydra")
 
 
-class _Stderr(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
@@ -25,7 +25,7 @@ class _Stderr(logging.Handler):
             tqdm.write(prefix + self.format(record), file=sys.stderr)
 
 
-class _Forgiving:
+class _IgnoringWriteErrors:
     """A stream that drops what it cannot write."""
 
     def __init__(self, stream: Any) -> None:
@@ -48,7 +48,7 @@ class _Forgiving:
 def forgiving_output() -> Iterator[None]:
     """A reader that has gone, or a full disk under a log, must not stop training, whoever prints."""
     with open(os.devnull, "w") as nowhere:
-        out, err = (_Forgiving(stream or nowhere) for stream in (sys.stdout, sys.stderr))
+        out, err = (_IgnoringWriteErrors(stream or nowhere) for stream in (sys.stdout, sys.stderr))
         with redirect_stdout(out), redirect_stderr(err):
             yield
 
@@ -56,7 +56,8 @@ def forgiving_output() -> Iterator[None]:
 @contextmanager
 def owning_output() -> Iterator[None]:
     """The same for a whole process, whose exit status must not depend on its output either."""
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # or the next file opened would be stdout or stderr
+    # Fill any closed standard descriptor, or the next file to be opened would become stdout or stderr.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)
     try:
         with forgiving_output():
@@ -88,8 +89,8 @@ def stdout_to_stderr() -> Iterator[None]:
 
 
 def configure_logging() -> None:
-    if not any(isinstance(handler, _Stderr) for handler in log.handlers):
-        log.addHandler(_Stderr())
+    if not any(isinstance(handler, _StderrHandler) for handler in log.handlers):
+        log.addHandler(_StderrHandler())
         log.setLevel(logging.INFO)
 
 

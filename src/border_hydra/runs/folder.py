@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from border_hydra.config.trust import check_trusted, for_building, names_other_c
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.errors import InputError, machine_cause
 from border_hydra.runs import migrate
-from border_hydra.runs.atomic import replace_folder, set_aside, write_atomic
+from border_hydra.runs.atomic import backup_path, replace_folder, write_atomic
 from border_hydra.runs.console import shell_path
 
 if TYPE_CHECKING:
@@ -31,17 +31,14 @@ def new_output_dir(label: str) -> Path:
     now = datetime.now()
     day = Path("outputs") / f"{now:%Y-%m-%d}"
     name = f"{now:%H-%M-%S}_" + re.sub(r"[^\w.-]+", "-", label)[:60]
-    attempts = itertools.count(1)
+    path, attempts = day / name, itertools.count(2)
     try:
         day.mkdir(parents=True, exist_ok=True)
         while True:
-            attempt = next(attempts)
-            path = day / (name if attempt == 1 else f"{name}_{attempt}")
-            try:
+            with suppress(FileExistsError):
                 path.mkdir()
-            except FileExistsError:
-                continue
-            return path.resolve()
+                return path.resolve()
+            path = day / f"{name}_{next(attempts)}"
     except OSError as error:
         raise InputError(
             f"Cannot make a folder in {day.resolve()}: {error.strerror}. Choose one with hydra.run.dir=DIR."
@@ -150,7 +147,7 @@ class RunFolder:
         """As the file has them, in whichever format."""
         file = self.path / "spaces.json"
         if not file.exists():
-            raise self._lacks("spaces.json")
+            raise self._missing("spaces.json")
         return _read_json(file)
 
     def weights_dir(self, name: str) -> Path:
@@ -158,10 +155,10 @@ class RunFolder:
             raise InputError(f"weights={name!r} is unknown. Use 'best' or 'last'.")
         # A run that was never evaluated has one set of weights, which is then also its best.
         for candidate in (name, "last"):
-            for folder in (self.path / candidate, set_aside(self.path / candidate)):
+            for folder in (self.path / candidate, backup_path(self.path / candidate)):
                 if folder.is_dir():
                     return folder
-        raise self._lacks(f"{name}/ weights")
+        raise self._missing(f"{name}/ weights")
 
     def write_config(self, raw: dict[str, Any]) -> None:
         self._write("config.yaml", dump_yaml(migrate.stamped(raw)))
@@ -224,7 +221,7 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         write_atomic(self.path / name, text)
 
-    def _lacks(self, what: str) -> InputError:
+    def _missing(self, what: str) -> InputError:
         if not self.holds_run() or self._inner_run():
             return self._not_a_run()
         return InputError(f"{self.path} has no {what}: the run has not saved any.")

@@ -24,7 +24,7 @@ class Seat:
 
 
 _current = Seat()
-_latest = 0
+_latest = 0  # the number of the slot that this process held last
 
 
 def current() -> Seat:
@@ -32,15 +32,15 @@ def current() -> Seat:
 
 
 @dataclass(frozen=True)
-class Seating:
+class GpuSharing:
     """Launchers do not number their workers, so each locks a file. A dead worker's seat is free again."""
 
     workers: int = 1
     spread: bool = True
-    folder: Path | None = None  # None: there is nothing to choose, as a scheduler has handed out the GPUs
+    folder: Path | None = None  # holds the lock files; None where a scheduler hands out the GPUs
 
     @contextmanager
-    def seated(self) -> Iterator[None]:
+    def take_slot(self) -> Iterator[None]:
         global _current, _latest
         before = _current
         with self._free_number() as number:
@@ -70,7 +70,7 @@ class Seating:
 
 
 @contextmanager
-def local_seating(workers: int, devices: Iterable[str]) -> Iterator[Seating]:
+def sharing_local_gpus(workers: int, devices: Iterable[str]) -> Iterator[GpuSharing]:
     """For workers that all see this machine's GPUs. `devices` are their jobs' values of `device`."""
-    with tempfile.TemporaryDirectory(prefix="border-hydra-seats-", ignore_cleanup_errors=True) as folder:
-        yield Seating(workers, not any(":" in device for device in devices), Path(folder))
+    with tempfile.TemporaryDirectory(prefix="border-hydra-slots-", ignore_cleanup_errors=True) as folder:
+        yield GpuSharing(workers, not any(":" in device for device in devices), Path(folder))

@@ -3,6 +3,7 @@
 import functools
 import platform
 import subprocess
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -14,10 +15,8 @@ _SIMULATORS = ("mujoco", "box2d", "ale-py", "gymnasium-robotics", "minari")
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for name in _PACKAGES + _SIMULATORS:
-        try:
+        with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
     return found
 
 

@@ -19,7 +19,7 @@ _TAIL_BYTES = 2**14  # of metrics.jsonl, over which the rate is taken
 
 
 @dataclass
-class Standing:
+class RunStatus:
     run: Path
     status: str  # the summary's, or killed, queued, not started, refused or unreadable
     alive: bool | None = False  # whether a process is training it; None where that cannot be told
@@ -41,38 +41,37 @@ class Standing:
         return max(self.planned_opts - self.opt_steps, 0) / self.opts_per_s
 
 
-def standing_of(path: Path) -> Standing:
+def read_status(path: Path) -> RunStatus:
     try:
         return _read(RunFolder(path))
     except (InputError, OSError) as error:
-        return Standing(path, "unreadable", None, cause=str(error))
+        return RunStatus(path, "unreadable", None, cause=str(error))
     except (ValueError, TypeError, AttributeError, KeyError) as error:
-        return Standing(path, "unreadable", None, cause=f"its summary or config is damaged ({error})")
+        return RunStatus(path, "unreadable", None, cause=f"its summary or config is damaged ({error})")
 
 
 def date_of(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
 
-def _read(folder: RunFolder) -> Standing:
-    summary, alive = folder.read_summary(), False
-    if summary.get("status", "running") == "running" and not (alive := folder.in_use()):  # type: ignore[assignment]
+def _read(folder: RunFolder) -> RunStatus:
+    summary = folder.read_summary()
+    alive: bool | None = False
+    if summary.get("status", "running") == "running" and not (alive := folder.in_use()):
         summary = folder.read_summary()  # it may have ended just now
     status, opts = str(summary.get("status", "not started")), int(summary.get("opt_steps", 0))
-    score, seconds = (
-        summary.get("score", summary.get("eval_return")),
-        summary.get("timings", {}).get("wall_s"),
-    )
-    found = Standing(
-        folder.path,
-        "killed" if status == "running" and alive is False else status,
-        alive,
-        str(summary.get("started") or date_of((folder.path / "config.yaml").stat().st_mtime)),
-        opts,
-        int(summary.get("planned_opts") or _planned_opts(folder, summary)),
-        opts / seconds if seconds and status != "running" else None,
-        float(score) if score is not None and math.isfinite(score) else None,
-        summary.get("error") and str(summary["error"]),
+    score = summary.get("score", summary.get("eval_return"))
+    seconds = summary.get("timings", {}).get("wall_s")
+    found = RunStatus(
+        run=folder.path,
+        status="killed" if status == "running" and alive is False else status,
+        alive=alive,
+        started=str(summary.get("started") or date_of((folder.path / "config.yaml").stat().st_mtime)),
+        opt_steps=opts,
+        planned_opts=int(summary.get("planned_opts") or _planned_opts(folder, summary)),
+        opts_per_s=opts / seconds if seconds and status != "running" else None,
+        score=float(score) if score is not None and math.isfinite(score) else None,
+        cause=summary.get("error") and str(summary["error"]),
     )
     if status == "running" and (points := list(_latest_records(folder.path))):
         (first, began), (last, ended) = points[0], points[-1]
@@ -84,6 +83,7 @@ def _read(folder: RunFolder) -> Standing:
 
 def _planned_opts(folder: RunFolder, summary: dict[str, Any]) -> int:
     """For a summary that lacks it. Parsing a config is slow, so that of a finished run is left alone."""
+    # Parsing a config is slow, and a finished run has done just what it planned.
     if summary.get("status") == "finished" and not summary.get("stopped_early"):
         return int(summary.get("opt_steps", 0))
     given = read_yaml(folder.path / "config.yaml").get("trainer", {})

@@ -10,6 +10,7 @@ base.yaml      in a sweep that `rerun` began, the config that its jobs vary
 
 import copy
 import json
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -30,7 +31,7 @@ from border_hydra.runs.folder import MANIFEST, RunFolder
 from border_hydra.sweeps.grid import MAX_JOBS
 
 BASE = "base.yaml"
-_WRITERS = 32  # each file waits for the disk, which serves many at once in about the time of one
+_WRITERS = 32  # threads; the disk flushes many files at once in about the time of one
 _AMENDED: dict[tuple[str, tuple[str, ...]], dict[str, Any]] = {}
 
 
@@ -75,21 +76,21 @@ class StudySettings:
 @dataclass(frozen=True)
 class StudyRecord:
     settings: StudySettings
-    overrides: tuple[str, ...]  # the command line's
+    overrides: tuple[str, ...]  # those of the command line
 
 
 @dataclass
 class Manifest:
     format_version: int
-    group: str
-    launcher: dict[str, Any]  # see launchers.describe
+    group: str  # the name under which the trackers group its runs
+    launcher: dict[str, Any]  # see launchers.to_record
     config_dirs: tuple[str, ...] = ()
     jobs: tuple[JobRecord, ...] = ()
     packs: tuple[tuple[Natural, ...], ...] = ()  # job numbers
     amendments: tuple[str, ...] = ()  # the overrides given to `resume`, which hold from then on
     study: StudyRecord | None = None
-    from_run: bool = False  # `rerun` began it, and it has a base.yaml
-    job_settings: tuple[str, ...] = ()  # the keys under `hydra` that its jobs used, which a resume lacks
+    from_run: bool = False  # whether `rerun` began the sweep, which then has a base.yaml
+    job_settings: tuple[str, ...] = ()  # the jobs' keys under `hydra`, which a resume does not apply
 
     @property
     def undrawn(self) -> int:
@@ -143,7 +144,7 @@ class SweepFolder:
     def has_begun(self, job: JobRecord) -> bool:
         return RunFolder(self.run_dir(job)).holds_run()
 
-    def runs_of(self, job: JobRecord) -> list[Path]:
+    def run_dirs(self, job: JobRecord) -> list[Path]:
         """Its run's folder, or each of its seeds'."""
         path = self.run_dir(job)
         return sorted(file.parent for file in path.glob("seed-*/config.yaml")) or [path]
@@ -151,10 +152,16 @@ class SweepFolder:
     def failure(self, job: JobRecord, cause: str) -> Outcome:
         """How a job ends whose pack went down. One that had been pruned by then stays so."""
         with suppress(InputError):
-            summaries = [RunFolder(run).read_summary() for run in self.runs_of(job)]
+            summaries = [RunFolder(run).read_summary() for run in self.run_dirs(job)]
             if all(summary.get("status") == "pruned" for summary in summaries):
                 return Outcome.pruned_at(summaries[0]["opt_steps"])
         return Outcome("failed", cause=cause)
+
+    def record_lost(self, pack: PackRecords, cause: str) -> None:
+        """Record a failure for each job of the pack whose process ended without writing an outcome."""
+        for job in pack:
+            if not self.has_outcome(job):
+                self.write_outcome(job, self.failure(job, cause))
 
     def config_file(self, job: JobRecord) -> Path:
         return self.path / "jobs" / f"{job.number}.yaml"
@@ -181,7 +188,8 @@ class SweepFolder:
         write_atomic(self.path / BASE, dump_yaml(migrate.stamped(raw)))
 
     def write_configs(self, jobs: Sequence[tuple[JobRecord, dict[str, Any]]]) -> None:
-        sections: dict[str, str] = {}  # the jobs have most in common, and PyYAML is slow
+        # PyYAML is slow and the jobs share most sections, so each distinct section is dumped once.
+        sections: dict[str, str] = {}
         texts = {}
         for job, raw in jobs:
             parts = {repr(item): dict([item]) for item in migrate.stamped(raw).items()}
@@ -199,7 +207,7 @@ class SweepFolder:
     def clear_outcome(self, job: JobRecord) -> None:
         self._outcome_file(job).unlink(missing_ok=True)
 
-    def reported(self, job: JobRecord) -> bool:
+    def has_outcome(self, job: JobRecord) -> bool:
         return self._outcome_file(job).exists()
 
     def outcome(self, job: JobRecord) -> Outcome:
@@ -209,7 +217,13 @@ class SweepFolder:
             outcome: Outcome = parse(Outcome, json.loads(self._outcome_file(job).read_bytes()))
         except (OSError, ValueError):
             return Outcome("interrupted" if begun else "not started")
-        return Outcome("not started") if outcome.status in ("finished", "pruned") and not begun else outcome
+        deleted = outcome.status in ("finished", "pruned") and not begun
+        return Outcome("not started") if deleted else outcome
+
+    def return_value(self, job: JobRecord) -> float:
+        """Return the job's score as Hydra's callbacks and sweepers get it: NaN if there is none."""
+        score = self.outcome(job).score
+        return math.nan if score is None else score
 
     def _outcome_file(self, job: JobRecord) -> Path:
         return self.config_file(job).with_suffix(".json")

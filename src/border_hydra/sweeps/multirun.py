@@ -1,9 +1,8 @@
 """`border-hydra -m`."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from border_hydra.runs.console import configure_logging, log
 from border_hydra.sweeps.composer import ComposedJob
 from border_hydra.sweeps.grid import grid, parse_sweep
 from border_hydra.sweeps.launch import launchers
-from border_hydra.sweeps.summary import close
+from border_hydra.sweeps.summary import finish_sweep
 from border_hydra.sweeps.sweep import Sweep
 
 PROGRESS_SECONDS = 5
@@ -41,10 +40,12 @@ def run_sweep(
         arguments = as_written(cfg.hydra.overrides.task)
         if str(cfg.hydra.sweeper._target_).endswith(".BasicSweeper"):
             # Hydra's own would write to the folder before the jobs are checked, and stop at a failed one.
-            size = max(cfg.hydra.sweeper.max_batch_size or 0, 0) or None
+            limit = cfg.hydra.sweeper.max_batch_size or 0
             jobs = sweep.add(_compose_grid(sweep, arguments))
-            for start in range(0, len(jobs), size or len(jobs)):  # a job brings its pack from later batches
-                sweep.run([job for job in jobs[start:][:size] if not sweep.folder.reported(job)])
+            size = limit if limit > 0 else len(jobs)
+            for start in range(0, len(jobs), size):
+                # A job may already have run, in the pack of a job from an earlier batch.
+                sweep.run([job for job in jobs[start : start + size] if not sweep.folder.has_outcome(job)])
         else:
             with translated_errors(overrides):
                 sweeper = Plugins.instance().instantiate_sweeper(
@@ -55,7 +56,7 @@ def run_sweep(
                 sweep.add([])  # other sweepers write into the folder before their first job
             with suppress(_Stopped):
                 sweeper.sweep(arguments=arguments)
-        return close(sweep)
+        return finish_sweep(sweep)
 
 
 @contextmanager
@@ -74,7 +75,7 @@ def open_sweep(
             callbacks = Callbacks(cfg)
             context = HydraContext(config_loader=hydra.config_loader, callbacks=callbacks)
             sweep = Sweep(context, cfg, config_dirs, saved)
-        with sweep:
+        with closing(sweep):
             callbacks.on_multirun_start(config=cfg, config_name=PRIMARY)
             yield sweep
             callbacks.on_multirun_end(config=cfg, config_name=PRIMARY)
@@ -84,12 +85,12 @@ def _compose_grid(sweep: Sweep, arguments: list[str]) -> list[ComposedJob]:
     with translated_errors(arguments):
         params = dict(sweep.cfg.hydra.sweeper.params or {})
     lines = grid(parse_sweep(params, arguments, sweep.context.config_loader))
-    jobs, said = [], time.monotonic()
+    jobs, logged_at = [], time.monotonic()
     for number, overrides in enumerate(lines):
         jobs.append(sweep.compose(overrides, number))
-        if time.monotonic() - said > PROGRESS_SECONDS:
+        if time.monotonic() - logged_at > PROGRESS_SECONDS:
             log.info("Checked the configs of %d of %d jobs", number + 1, len(lines))
-            said = time.monotonic()
+            logged_at = time.monotonic()
     return jobs
 
 
@@ -119,8 +120,7 @@ class SweepLauncher(Launcher):
             raise _Stopped
         returns = []
         for job in jobs:
-            score = sweep.folder.outcome(job).score
             folder = str(sweep.folder.run_dir(job))
             returns.append(JobReturn(job.overrides, working_dir=folder, status=JobStatus.COMPLETED))
-            returns[-1].return_value = math.nan if score is None else score
+            returns[-1].return_value = sweep.folder.return_value(job)
         return returns

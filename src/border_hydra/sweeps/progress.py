@@ -10,20 +10,20 @@ from tqdm import tqdm
 
 from border_hydra.readable import show_number
 from border_hydra.runs.console import log
-from border_hydra.runs.status import Standing
+from border_hydra.runs.status import RunStatus
 from border_hydra.sweeps.folder import Manifest, SweepFolder
-from border_hydra.sweeps.status import job_status, runs_of, share_done, tally
+from border_hydra.sweeps.status import describe_counts, job_status, read_job_runs, share_done
 
 BAR_SECONDS, LINE_SECONDS = 1.0, 10.0
-_SHARE_OF_A_CORE = 0.02
+_SHARE_OF_A_CORE = 0.02  # the most that reading the jobs' folders may use
 
 
-class Display:
+class ProgressDisplay:
     """A bar on a terminal, and a plain line now and then anywhere else."""
 
     def __init__(self, folder: SweepFolder, manifest: Manifest) -> None:
         self._folder, self._manifest = folder, manifest
-        self._ended: dict[int, list[Standing]] = {}
+        self._ended: dict[int, list[RunStatus]] = {}  # by job number; these need not be read again
         self._first: tuple[float, float] | None = None  # the time and the share done, once jobs were training
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="sweep-display", daemon=True)
@@ -51,19 +51,19 @@ class Display:
         pause = seconds
         while not self._done.wait(pause):
             began = time.thread_time()
-            show(*self._look())
+            show(*self._read_progress())
             pause = max(seconds, (time.thread_time() - began) / _SHARE_OF_A_CORE)
 
-    def _look(self) -> tuple[float, str]:
+    def _read_progress(self) -> tuple[float, str]:
         jobs, undrawn, amended = [], self._manifest.undrawn, bool(self._manifest.amendments)
         for job in self._manifest.jobs:
-            if not (reported := self._folder.reported(job)):  # an extension withdraws the outcomes
+            if not (reported := self._folder.has_outcome(job)):  # a resume with overrides clears them
                 self._ended.pop(job.number, None)
-            runs = self._ended.get(job.number) or runs_of(self._folder, job, True, amended)
+            runs = self._ended.get(job.number) or read_job_runs(self._folder, job, True, amended)
             jobs.append(runs)
             if reported and job_status(runs) in ("finished", "pruned"):
                 self._ended[job.number] = runs
-        share, text = share_done(jobs, undrawn), tally(jobs, undrawn, True)
+        share, text = share_done(jobs, undrawn), describe_counts(jobs, undrawn, True)
         running, now = [run for runs in jobs for run in runs if run.status == "running"], time.monotonic()
         if scores := [run.score for run in running if run.score is not None]:
             ends = dict.fromkeys(show_number(end(scores), 4) for end in (min, max))

@@ -11,24 +11,19 @@ from border_hydra.config.paths import absolute
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import changed_keys, overridden
 from border_hydra.config.schema import affects_learning, marks
-from border_hydra.errors import InputError
+from border_hydra.errors import InputError, require
 from border_hydra.jobs import resume
 from border_hydra.runs.console import log
-from border_hydra.runs.folder import MANIFEST, RunFolder
+from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import SweepFolder
 from border_hydra.sweeps.launch import launchers
 from border_hydra.sweeps.multirun import open_sweep
-from border_hydra.sweeps.study.study import continue_study
-from border_hydra.sweeps.summary import close
+from border_hydra.sweeps.summary import finish_sweep
 from border_hydra.sweeps.sweep import Sweep
 from border_hydra.sweeps.trust import check_sweep_trusted
 
 FOR_LAUNCHER = ("hydra/launcher=", "hydra.launcher.")
 FOR_STUDY = ("hydra.sweeper.n_trials=", "hydra.sweeper.n_jobs=")
-
-
-def is_sweep(path: Path | str) -> bool:
-    return (SweepFolder(Path(path)).path / MANIFEST).is_file()
 
 
 def resume_sweep(
@@ -50,54 +45,60 @@ def resume_sweep(
         if text.lstrip("+~").startswith(("hydra.", "hydra/")):
             raise InputError(f"{text} cannot apply to a sweep that has begun. Only its launcher can change.")
 
-    relaunched = any(text.startswith("hydra/launcher=") for text in for_launcher)
+    new_launcher = any(text.startswith("hydra/launcher=") for text in for_launcher)
     if not trust:
-        check_sweep_trusted(folder, replace(manifest, launcher={"name": "basic"}) if relaunched else manifest)
-    present = [Path(d) for d in manifest.config_dirs if trust and Path(d).is_dir()]
-    recorded = [] if relaunched else [f"hydra/launcher={manifest.launcher.get('name')}"]
+        # A launcher named on the command line drops the recorded one, which then needs no trust.
+        check_sweep_trusted(
+            folder, replace(manifest, launcher={"name": "basic"}) if new_launcher else manifest
+        )
+    importable = [Path(d) for d in manifest.config_dirs if trust and Path(d).is_dir()]
+    recorded = [] if new_launcher else [f"hydra/launcher={manifest.launcher.get('name')}"]
     base = folder.read_base() if manifest.study and manifest.from_run else None
     if manifest.job_settings:
         log.info("This sweep began with %s, which a resume does not apply.", ", ".join(manifest.job_settings))
 
-    with open_sweep(recorded + for_launcher, present, base) as sweep:
-        if not relaunched:
+    with open_sweep(recorded + for_launcher, importable, base) as sweep:
+        if not new_launcher:
             with translated_errors(for_launcher):
                 launchers.restore(sweep.cfg, manifest.launcher, for_launcher)
         sweep.reopen(folder, manifest, trust)
         if manifest.study:
+            require("optuna", "optuna", "hydra/sweeper=optuna")
+            from border_hydra.sweeps.study.study import continue_study
+
             continue_study(sweep, manifest.study, for_study)
         else:
             _amend(sweep, for_jobs)
             sweep.run([job for job in manifest.jobs if folder.outcome(job).status != "finished"])
-        return close(sweep)
+        return finish_sweep(sweep)
 
 
 def _amend(sweep: Sweep, overrides: list[str]) -> None:
     """Check the overrides against every job, then record them, so that a later resume completes them."""
     folder, manifest = sweep.folder, sweep.manifest
-    overrides = [_pinned(text) for text in overrides]
+    overrides = [_with_absolute_paths(text) for text in overrides]
     before = [folder.read_config(job, manifest.amendments) for job in manifest.jobs]
     after = [overridden(raw, overrides) for raw in before]
-    _check_jobs_stay_apart(sweep, before, after)
+    _check_jobs_still_differ(sweep, before, after)
     for job, raw in zip(manifest.jobs, after, strict=True):
         resolve(raw)
         if overrides and folder.has_begun(job):
-            summaries = [RunFolder(run).read_summary() for run in folder.runs_of(job)]
+            summaries = [RunFolder(run).read_summary() for run in folder.run_dirs(job)]
             resume.nothing_left(summaries, raw, raw, folder.run_dir(job))  # refuses a spent budget
     if overrides and manifest.jobs:
         # An earlier override stays unless the new ones undo it, as a budget in other units does.
-        holding = [
+        kept = [
             text
             for text in manifest.amendments
             if text.startswith("~") or apply_overrides(raw, [text]) == raw
         ]
-        manifest.amendments = (*holding, *overrides)
+        manifest.amendments = (*kept, *overrides)
         for job in manifest.jobs:
             folder.clear_outcome(job)
     folder.write_manifest(manifest)
 
 
-def _pinned(override: str) -> str:
+def _with_absolute_paths(override: str) -> str:
     """The override with its paths made absolute, since it holds for later resumes from other directories."""
     key = key_of(override)
     if not marks(key).get("path") or override.startswith("~"):
@@ -110,7 +111,7 @@ def _pinned(override: str) -> str:
     return path_override(key, pinned)
 
 
-def _check_jobs_stay_apart(sweep: Sweep, before: list[Raw], after: list[Raw]) -> None:
+def _check_jobs_still_differ(sweep: Sweep, before: list[Raw], after: list[Raw]) -> None:
     """An override gives every job one value, also for a key that was swept."""
     for key in sorted({key for pair in zip(before, after, strict=True) for key in changed_keys(*pair)}):
         old, new = ({repr(value_at(raw, key)) for raw in raws} for raws in (before, after))

@@ -5,6 +5,7 @@ file. It is the one channel that reaches the jobs of every launcher, on whatever
 """
 
 import os
+import secrets
 import signal
 import socket
 import threading
@@ -32,17 +33,22 @@ class StopFile:
     def get(self) -> int | None:
         return next((int(signum) for signum in STOP_SIGNALS if self._named(signum).exists()), None)
 
-    def remove(self) -> None:
+    def clear(self) -> int | None:
+        """Remove the file, and return the signal that it held."""
+        found = self.get()
         for signum in STOP_SIGNALS:
             self._named(signum).unlink(missing_ok=True)
+        return found
 
     def _named(self, signum: int) -> Path:
         return self.path.with_suffix(f".{int(signum)}")
 
 
 @contextmanager
-def stop_on_signal(stop: StopFile, resume_command: Callable[[], str]) -> Iterator[None]:
+def stop_on_signal(folder: Path, resume_command: Callable[[], str]) -> Iterator[StopFile]:
     """In the sweep's process: the first signal stops the jobs, and a second leaves without waiting."""
+    # Each launch has a new name, so that jobs still queued from a stopped launch stay stopped.
+    stop = StopFile(folder / f".stop-{secrets.token_hex(4)}")
 
     def on_signal(signum: int, frame: FrameType | None) -> None:
         if (first := stop.get()) is None:
@@ -53,11 +59,11 @@ def stop_on_signal(stop: StopFile, resume_command: Callable[[], str]) -> Iterato
         stop.set(signum)
 
     with handling(STOP_SIGNALS, on_signal):
-        yield
+        yield stop
 
 
 @contextmanager
-def noting_signals(noted: list[int]) -> Iterator[None]:
+def recording_signals(noted: list[int]) -> Iterator[None]:
     """Add the stop signals that arrive to `noted`, whoever handles them.
 
     A run that is signalled during its last evaluation still ends as finished, so its result cannot tell.
@@ -86,7 +92,8 @@ def stop_run_when(wanted: Callable[[], int | None]) -> Iterator[None]:
     def watch() -> None:
         signum = None
         while not done.wait(POLL_SECONDS):
-            # One poll late: Ctrl-C reaches this process too, and after the request would count as a second.
+            # Ask one poll late. Ctrl-C reaches this process too, and would count as a second signal if it
+            # came after the request.
             if signum is not None:
                 request_stop(signum)
             signum = wanted()

@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from typing import Any
 
 from border_hydra.config.checks import for_seeds
 from border_hydra.config.resolve import resolve
@@ -9,52 +10,60 @@ from border_hydra.config.score import ESTIMATE, OF_LOSSES
 from border_hydra.readable import show_number
 from border_hydra.runs.console import aligned, log
 from border_hydra.runs.folder import RunFolder
-from border_hydra.sweeps.folder import JobRecord, Outcome, own_overrides
+from border_hydra.sweeps.folder import JobRecord, Outcome, SweepFolder, own_overrides
 from border_hydra.sweeps.status import ENDED
 from border_hydra.sweeps.sweep import Sweep
 
 MAX_CAUSE = 240
 
 
-def close(sweep: Sweep) -> int:
+def finish_sweep(sweep: Sweep) -> int:
     sweep.display.close()
     jobs = sweep.manifest.jobs
     outcomes = [sweep.folder.outcome(job) for job in jobs]
     counts = Counter(outcome.status for outcome in outcomes)
-    print(table(jobs, outcomes))
+    print(_table(jobs, outcomes))
     print(", ".join(f"{count} {status}" for status, count in counts.items()) + f" in {sweep.shown_path}")
     scored = [(o.score, job) for job, o in zip(jobs, outcomes, strict=True) if o.score is not None]
     if sweep.manifest.study and scored:
-        sign = sweep.folder.score_sign(scored[0][1])
-        score, best = max(scored, key=lambda pair: sign * pair[0])
-        values = " ".join(f"{key}={value}" for key, value in best.params.items())
-        print(f"Best: job {best.number}, score {show_number(score, 6)}, with {values}")
-        config = resolve(sweep.folder.read_config(best))
-        if config.evaluation.score == ESTIMATE:
-            log.info("That is an estimate from the data. Its doubts are in the job's summary.json.")
-        elif sign < 0:
-            log.info(OF_LOSSES)
-        log.info(
-            "The best of many is partly luck. Confirm it: %s %s",
-            RunFolder(sweep.folder.run_dir(best)).command("rerun"),
-            shlex.join(for_seeds(config.seed + 1000, 5, config.env.exclusive)),
-        )
+        _print_best_trial(sweep.folder, scored)
     if counts["finished"]:
         log.info("Compare the runs: border-hydra report %s", sweep.shown_path)
 
-    signum = sweep.stop.get()
-    sweep.stop.remove()
+    signum = sweep.stop.clear()
     # A study explores, so some of its trials are expected to fail.
     done = set(ENDED) if sweep.manifest.study and scored else {"finished"}
     if signum is None and set(counts) <= done:
         return 0
     if signum is None and all(o.status in ("finished", "refused") or o.diverged for o in outcomes):
         return 2 if set(counts) == {"refused"} else 1  # a resume would end in the same way
-    log.info("Continue with: %s", sweep.resume_command)
+    log.info("Continue with: %s", sweep.resume_command())
     return 1 if signum is None else 128 + signum
 
 
-def table(jobs: tuple[JobRecord, ...], outcomes: list[Outcome]) -> str:
+def describe_best(number: int, score: float, params: dict[str, Any]) -> str:
+    """Return the line that names a study's best trial."""
+    values = " ".join(f"{key}={value}" for key, value in params.items())
+    return f"Best: job {number}, score {show_number(score, 6)}, with {values}"
+
+
+def _print_best_trial(folder: SweepFolder, scored: list[tuple[float, JobRecord]]) -> None:
+    sign = folder.score_sign(scored[0][1])
+    score, best = max(scored, key=lambda pair: sign * pair[0])
+    print(describe_best(best.number, score, best.params))
+    config = resolve(folder.read_config(best))
+    if config.evaluation.score == ESTIMATE:
+        log.info("That is an estimate from the data. Its doubts are in the job's summary.json.")
+    elif sign < 0:
+        log.info(OF_LOSSES)
+    log.info(
+        "The best of many is partly luck. Confirm it: %s %s",
+        RunFolder(folder.run_dir(best)).command("rerun"),
+        shlex.join(for_seeds(config.seed + 1000, 5, config.env.exclusive)),
+    )
+
+
+def _table(jobs: tuple[JobRecord, ...], outcomes: list[Outcome]) -> str:
     rows = [("job", "status", "score", "overrides", "cause" if any(o.cause for o in outcomes) else "")]
     for job, outcome, own in zip(jobs, outcomes, own_overrides(jobs), strict=True):
         score = "-" if outcome.score is None else show_number(outcome.score, 6)

@@ -27,7 +27,7 @@ from border_hydra.sweeps.launch.dispatch import Dispatcher, pin_folder
 from border_hydra.sweeps.launch.hydra_jobs import MAX_NESTED
 from border_hydra.sweeps.launch.packing import PackSettings, plan_packs
 from border_hydra.sweeps.launch.runner import JobRunner
-from border_hydra.sweeps.progress import Display
+from border_hydra.sweeps.progress import ProgressDisplay
 from border_hydra.sweeps.stopping import StopFile, stop_on_signal
 from border_hydra.sweeps.trust import resume_command
 
@@ -37,7 +37,7 @@ class Sweep:
 
     folder: SweepFolder
     stop: StopFile
-    display: Display
+    display: ProgressDisplay
 
     def __init__(
         self, context: HydraContext, cfg: DictConfig, config_dirs: Sequence[Path], saved: Raw | None
@@ -47,10 +47,10 @@ class Sweep:
         self.context = context
         self.cfg = cfg
         folders = tuple(str(folder.absolute()) for folder in config_dirs)
-        self.manifest = Manifest(FORMAT_VERSION, "", launchers.describe(cfg), folders, from_run=bool(saved))
-        self.fresh = True
-        self.trust = True
-        self.trust_datasets = False
+        self.manifest = Manifest(FORMAT_VERSION, "", launchers.to_record(cfg), folders, from_run=bool(saved))
+        self.resumed = False
+        self.trust = True  # whether the code that the jobs' configs name may run
+        self.trust_datasets = False  # the same for the code that their datasets name
         self.is_open = False
         self._composer = Composer(context, cfg)
         self._roots: set[Path] = set()  # hydra.sweep.dir, in each job so far
@@ -59,12 +59,9 @@ class Sweep:
         self._configs: dict[int, RunConfig] = {}  # of the jobs that this process added, by number
         with suppress(InputError):  # fixes `${now:...}` for every job; another key may be one that they add
             output_dir(cfg, "sweep")
-        self._held = ExitStack()
+        self._held = ExitStack()  # the folder's lock, the signal handlers and the display
 
-    def __enter__(self) -> "Sweep":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self._held.close()
 
     def compose(self, overrides: Sequence[str], number: int) -> ComposedJob:
@@ -85,7 +82,7 @@ class Sweep:
             self._check_exclusive(composed_jobs)
             # Where hydra.sweep.dir differs between jobs, the sweep is in the part they share.
             self._root = Path(os.path.commonpath(self._roots or [output_dir(self.cfg, "sweep").absolute()]))
-        jobs = [self._placed(composed) for composed in composed_jobs]
+        jobs = [self._relative_to_root(composed) for composed in composed_jobs]
         SweepFolder.check_subdirs([job.subdir for job in (*self.manifest.jobs, *jobs)])
         accepted = [composed for composed in composed_jobs if composed.raw is not None]
         used = (key for composed in accepted for key in composed.job_settings)
@@ -129,24 +126,22 @@ class Sweep:
             amendments=self.manifest.amendments,
             trust_datasets=self.trust_datasets,
             study=self.manifest.study.settings if self.manifest.study else None,
-            # A resume cannot count on the jobs' overrides to compose still.
-            recompose=self.fresh and bool(self.manifest.job_settings),
+            # By the time of a resume, the jobs' overrides may no longer compose.
+            recompose=not self.resumed and bool(self.manifest.job_settings),
         )
         Dispatcher(self.context, self.cfg, runner, {config.device for config in configs}).run(packs)
 
     def reopen(self, folder: SweepFolder, manifest: Manifest, trust: bool) -> None:
-        manifest.launcher = launchers.describe(self.cfg)
-        self.manifest, self.trust, self.fresh = manifest, trust, False
-        self.trust_datasets, self._root = trust, folder.path
+        manifest.launcher = launchers.to_record(self.cfg)
+        self.manifest, self._root, self.resumed = manifest, folder.path, True
+        self.trust = self.trust_datasets = trust
         pin_folder(self.cfg, folder.path)
         self._held.enter_context(RunFolder(folder.path).locked())
         self._open(folder)
 
-    @property
     def resume_command(self) -> str:
-        return resume_command(
-            self.folder, self.trust_datasets
-        )  # a job's config does not show its dataset's code
+        # A job's config does not show its dataset's code, so the files alone may not call for --trust.
+        return resume_command(self.folder, self.trust_datasets)
 
     @property
     def shown_path(self) -> str:
@@ -154,14 +149,15 @@ class Sweep:
 
     def _check_cautions(self) -> None:
         """A key that some jobs do not read is usual in a sweep. One that none reads is refused."""
-        for key, first in {key: own[key] for own in reversed(self._cautions) for key in own}.items():
+        of_first_job = {key: own[key] for own in reversed(self._cautions) for key in own}
+        for key, first in of_first_job.items():
             if all(key in own and own[key].refused for own in self._cautions):
                 raise InputError(first.text)
             log.info("%s", first.text)
 
     def _check_exclusive(self, jobs: Sequence[ComposedJob]) -> None:
-        in_turn = launchers.name_of(self.cfg) == "basic" or self.cfg.hydra.launcher.get("n_jobs") == 1
-        if not in_turn and sum(job.to_train.config.env.exclusive for job in jobs if job.raw) > 1:
+        one_at_a_time = launchers.name_of(self.cfg) == "basic" or self.cfg.hydra.launcher.get("n_jobs") == 1
+        if not one_at_a_time and sum(job.to_train.config.env.exclusive for job in jobs if job.raw) > 1:
             raise InputError(
                 "env.exclusive=true allows one instance, and this launcher runs several jobs at once. Use "
                 "hydra/launcher=basic. If each process has an instance of its own, leave env.exclusive out: "
@@ -172,7 +168,7 @@ class Sweep:
         known = self._configs.get(job.number)
         return known or resolve(self.folder.read_config(job, self.manifest.amendments))
 
-    def _placed(self, composed: ComposedJob) -> JobRecord:
+    def _relative_to_root(self, composed: ComposedJob) -> JobRecord:
         if composed.raw is None or composed.root == self._root:
             return composed.job
         below = os.path.relpath(composed.root, self._root)
@@ -196,9 +192,8 @@ class Sweep:
 
     def _open(self, folder: SweepFolder) -> None:
         self.folder, self.is_open = folder, True
-        self.stop = StopFile(folder.path / f".stop-{secrets.token_hex(4)}")
-        self._held.enter_context(stop_on_signal(self.stop, lambda: self.resume_command))
-        self.display = self._held.enter_context(closing(Display(folder, self.manifest)))
+        self.stop = self._held.enter_context(stop_on_signal(folder.path, self.resume_command))
+        self.display = self._held.enter_context(closing(ProgressDisplay(folder, self.manifest)))
 
     def _plan_packs(self, jobs: Sequence[ComposedJob]) -> None:
         if launchers.name_of(self.cfg) != "packed" or not jobs:
@@ -225,7 +220,7 @@ def _check_unused(folder: SweepFolder, jobs: Sequence[JobRecord]) -> None:
         raise InputError(f"{where} is a file. Give hydra.sweep.dir a folder.")
     if RunFolder(folder.path).holds_run() or any(map(folder.has_begun, jobs)):
         raise InputError(f"{where} already holds a run. Choose another hydra.sweep.dir.")
-    if not (folder.path / ".lock").exists():  # or else a sweep that was killed as it began wrote them
+    if not (folder.path / ".lock").exists():  # with a lock, these are from a sweep killed as it began
         for path in (folder.path / BASE, *(folder.path / "jobs").glob("[0-9]*")):
             if path.exists():
                 raise InputError(

@@ -10,8 +10,12 @@ from border_hydra.sweeps.launch import launchers
 
 def check_sweep_trusted(folder: SweepFolder, manifest: Manifest) -> None:
     """Refuse a sweep that can be continued only with --trust."""
-    found = next((text for text in manifest.amendments if _resolves(text)), None) or _in_study(manifest)
-    if found := found or launchers.needing_trust(manifest.launcher):
+    found = (
+        next(filter(_can_call_resolver, manifest.amendments), None)
+        or _untrusted_in_study(manifest)
+        or launchers.untrusted_setting(manifest.launcher)
+    )
+    if found:
         raise InputError(
             f"{folder.path / MANIFEST} holds {found}, which can run code. If you trust the folder, run: "
             f"border-hydra resume {shell_path(folder.path)} --trust"
@@ -31,7 +35,7 @@ def resume_command(folder: SweepFolder, trust: bool = False) -> str:
     return f"border-hydra resume {shell_path(folder.path)}{' --trust' if trust else ''}"
 
 
-def _in_study(manifest: Manifest) -> str | None:
+def _untrusted_in_study(manifest: Manifest) -> str | None:
     """A study composes its next trials, so it reads config folders and runs resolvers."""
     if not manifest.study:
         return None
@@ -40,10 +44,12 @@ def _in_study(manifest: Manifest) -> str | None:
     params = manifest.study.settings.params
     drawn = [pair for job in manifest.jobs for pair in job.params.items()]
     texts = [*manifest.study.overrides, *(f"{key}={value}" for key, value in (*params.items(), *drawn))]
-    return next((text for text in texts if _resolves(text) or "hydra" in text.partition("=")[0]), None)
+    return next(
+        (text for text in texts if _can_call_resolver(text) or "hydra" in text.partition("=")[0]), None
+    )
 
 
-def _resolves(override: str) -> bool:
+def _can_call_resolver(override: str) -> bool:
     """Whether it can reach a resolver: itself, or in a file outside conf/ that it names as an option."""
     key, _, value = override.replace("\\", "").partition("=")  # Hydra's grammar reads $\{ as ${
     is_choice = "." not in key.partition("@")[0] and not value.startswith("{")

@@ -21,8 +21,11 @@ class OptunaSweeper(Sweeper):
         self.config = config
 
     def sweep(self, arguments: list[str]) -> None:
+        from border_hydra.errors import require
+
+        require("optuna", "optuna", "hydra/sweeper=optuna")
         from border_hydra.sweeps.multirun import SweepLauncher
-        from border_hydra.sweeps.own_app import run_study
+        from border_hydra.sweeps.study.own_app import run_study
         from border_hydra.sweeps.study.study import start_study
 
         if isinstance(self.launcher, SweepLauncher):

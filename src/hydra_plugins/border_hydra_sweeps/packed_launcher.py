@@ -21,15 +21,15 @@ class PackedLauncher(Launcher):
         self.config = config
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+
         from border_hydra.sweeps.launch.hydra_jobs import HydraJobs
-        from border_hydra.sweeps.launch.packed import launch_packs
+        from border_hydra.sweeps.launch.packed import launch_jobs, launch_packs
         from border_hydra.sweeps.launch.packing import PackSettings
         from border_hydra.sweeps.launch.runner import JobRunner
-        from border_hydra.sweeps.own_app import launch_jobs
 
         settings, hydra = PackSettings.of(self.settings), HydraJobs(self.hydra_context, self.config)
         if isinstance(self.task_function, JobRunner):
-            return launch_packs(hydra, self.task_function, settings)
-        return launch_jobs(
-            hydra, self.task_function, settings, dict(enumerate(job_overrides, initial_job_idx))
-        )
+            launch_packs(hydra, self.task_function, settings)
+            return []  # the sweep reads its jobs' outcomes from its folder
+        jobs = dict(enumerate(job_overrides, initial_job_idx))
+        return launch_jobs(hydra, self.task_function, settings, jobs)

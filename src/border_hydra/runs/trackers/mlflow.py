@@ -35,7 +35,7 @@ class MLflowBackend:
             self._store.mkdir(parents=True, exist_ok=True)
         uri = _sqlite_uri(self._store / "mlflow.db") if self._store else server
         tags = dict.fromkeys(run.config.tags, "true") | ({"group": run.group} if run.group else {})
-        with _contained_start():
+        with _restoring_global_settings():
             self.logger = MLFlowLogger(
                 experiment_name=run.config.project or DEFAULT_PROJECT,
                 run_name=run.name,
@@ -70,7 +70,7 @@ class MLflowBackend:
         self.logger.log_metrics(new, step)
 
     def log_video(self, path: Path, row: dict[str, float]) -> None:
-        if self._takes_files():
+        if self._can_store_files():
             self._client.log_artifact(self._id, str(path), f"videos/{int(row['opt_steps'])}")
 
     def state(self) -> dict[str, Any]:
@@ -81,11 +81,11 @@ class MLflowBackend:
             f"summary/{key}": value for key, value in summary.items() if isinstance(value, int | float)
         }
         self.logger.log_metrics(numbers, self._step)
-        if self._takes_files():
+        if self._can_store_files():
             self._client.log_text(self._id, json.dumps(summary, indent=2), "summary.json")
 
     def log_weights(self, folder: Path) -> None:
-        if self._takes_files():
+        if self._can_store_files():
             self._client.log_artifacts(self._id, str(folder), "best")
 
     def close(self, status: str) -> None:
@@ -100,7 +100,7 @@ class MLflowBackend:
             if metric.step >= step
         }
 
-    def _takes_files(self) -> bool:
+    def _can_store_files(self) -> bool:
         """A local database holds an absolute path, which is someone else's once the run folder has moved."""
         if self._store is None:
             return True
@@ -118,7 +118,7 @@ def _sqlite_uri(path: Path) -> str:
 
 
 @contextmanager
-def _contained_start() -> Iterator[None]:
+def _restoring_global_settings() -> Iterator[None]:
     """Lightning makes its URI the whole process's, which would send the next job to this run's database."""
     import mlflow
 

@@ -1,7 +1,6 @@
 """The tracker that training talks to. Whatever goes wrong in a service, the run goes on."""
 
 import functools
-import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,19 +11,19 @@ from urllib.parse import urlsplit
 
 from border_hydra.config.run import LoggerConfig
 from border_hydra.errors import InputError, missing_extra
+from border_hydra.runs.console import log
 from border_hydra.runs.trackers.backend import Backend, TrackedRun, first_line
 from border_hydra.runs.trackers.wandb_limits import within_limits
 
 if TYPE_CHECKING:
     from pytorch_lightning.loggers import Logger
 
-log = logging.getLogger("border_hydra")
 
 EXTRA_MODULES = {"tensorboard": ("tensorboard",), "mlflow": ("mlflow", "sqlalchemy", "alembic")}
 # A server that is down makes every call wait for its timeout, so calls pause after a failure, for twice as
 # long each time and for at least ten times what the failure took.
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 300.0  # seconds
-TRIES = 3  # after which a record is suspected of being the cause
+TRIES = 3  # failures in a row, after which the record itself may be the cause
 
 
 class Tracker:
@@ -88,9 +87,9 @@ class Tracker:
         if self._closed:
             return
         self._unsent.extend(calls)
-        if time.monotonic() < self._paused_until or not (
-            self._backend or self._attempt("start", self._start)
-        ):
+        if time.monotonic() < self._paused_until:
+            return
+        if self._backend is None and not self._attempt("start", self._start):
             return
         while self._unsent:
             if self._send_one(0):
@@ -102,10 +101,10 @@ class Tracker:
                 self._unsent.popleft()
                 self._paused_until, self._failures = 0.0, TRIES
 
-    def _send_one(self, place: int) -> bool:
+    def _send_one(self, index: int) -> bool:
         assert self._backend
-        if sent := self._attempt("log a record", functools.partial(self._unsent[place], self._backend)):
-            del self._unsent[place]
+        if sent := self._attempt("log a record", functools.partial(self._unsent[index], self._backend)):
+            del self._unsent[index]
         return sent
 
     def _start(self) -> None:
@@ -141,7 +140,7 @@ def check_tracker(config: LoggerConfig) -> None:
         raise missing_extra(config.kind, f"logger={config.kind}")
     if _is_on(config) and config.kind == "wandb":
         for change in within_limits(config)[1]:
-            _say_once(change)
+            _log_once(change)
 
 
 def make_tracker(
@@ -162,7 +161,7 @@ def make_tracker(
 
 
 @functools.cache
-def _say_once(message: str) -> None:
+def _log_once(message: str) -> None:
     log.info(message)
 
 

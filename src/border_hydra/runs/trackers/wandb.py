@@ -5,7 +5,6 @@ the SIGTERM that Slurm sends to all of a job's processes. So the records are als
 """
 
 import json
-import logging
 import shlex
 import shutil
 import tempfile
@@ -22,11 +21,10 @@ from pytorch_lightning.loggers import WandbLogger
 
 from border_hydra.config.parse import parse
 from border_hydra.config.run import DatasetConfig
+from border_hydra.runs.console import log
 from border_hydra.runs.trackers.backend import COMPLETE, TrackedRun, first_line
 from border_hydra.runs.trackers.wandb_limits import within_limits
 from border_hydra.runs.trackers.wandb_start import SERVICE_LOST, is_down, note_timeout, start_run
-
-log = logging.getLogger("border_hydra")
 
 VIDEO = "eval/video"
 
@@ -42,9 +40,9 @@ class WandbBackend:
         self._tracked = replace(run, config=within_limits(run.config)[0])
         dataset = parse(DatasetConfig, run.raw.get("dataset"), "dataset")
         self._by_env_steps = ("episode/", "eval/") if dataset.source is None or dataset.online else ()
-        self._closing: list[Callable[[], object]] = []  # the calls that the journal does not hold
+        self._final_calls: list[Callable[[], object]] = []  # the calls that the journal does not hold
         self._open(self._tracked)
-        self._journal = tempfile.TemporaryFile("w+", dir=run.folder)  # noqa: SIM115 (`_close` does)
+        self._journal = tempfile.TemporaryFile("w+", dir=run.folder)  # noqa: SIM115 (`_close` closes it)
         for key in ("project", "entity"):
             asked, used = getattr(self._tracked.config, key), self._state.get(key)
             if asked and used and asked != used:
@@ -52,7 +50,7 @@ class WandbBackend:
 
     def log(self, row: dict[str, Any]) -> None:
         row = {**row, "_timestamp": time.time()}
-        self._unless_lost(lambda: self._send(row))
+        self._call_if_service_alive(lambda: self._send(row))
         print(json.dumps(row), file=self._journal)
 
     def log_video(self, path: Path, row: dict[str, float]) -> None:
@@ -86,13 +84,13 @@ class WandbBackend:
 
     def _open(self, tracked: TrackedRun) -> None:
         run = self._run = start_run(tracked, tracked.stop_request.set)
-        self._lost = False
+        self._service_lost = False
         fields = ("id", "project", "entity", "name", "group", "sweep_id")
-        # A disabled run's are placeholders.
+        # A disabled run has only placeholders for these.
         self._state = tracked.state if run.disabled else {name: getattr(run, name) for name in fields}
         # Given no run, the logger would join any other that is live in this process.
         self.logger = _Logger(experiment=run, save_dir=tracked.folder)
-        self.hint = self._describe()
+        self.hint = self._make_hint()
         # W&B's own step may never go back, as it does after a resume; axes of our own may.
         run.define_metric("opt_steps")
         run.define_metric("env_steps")
@@ -110,16 +108,16 @@ class WandbBackend:
         self._run.log(row)
 
     def _send_at_close(self, call: Callable[[], object]) -> None:
-        self._unless_lost(call)
-        self._closing.append(call)
+        self._call_if_service_alive(call)
+        self._final_calls.append(call)
 
-    def _unless_lost(self, call: Callable[[], object]) -> None:
+    def _call_if_service_alive(self, call: Callable[[], object]) -> None:
         try:
-            if not self._lost:
+            if not self._service_lost:
                 call()
         except SERVICE_LOST:
             # Starting again now could spend the seconds that a stopping run has for its checkpoint.
-            self._lost = True
+            self._service_lost = True
             log.warning("W&B's service process has died. The records will be sent when the run ends.")
 
     def _send_again(self) -> None:
@@ -136,7 +134,7 @@ class WandbBackend:
         for row in map(json.loads, self._journal):
             if row["_timestamp"] > received:
                 self._send(row)
-        for call in self._closing:
+        for call in self._final_calls:
             call()
 
     def _close(self, code: int) -> None:
@@ -160,7 +158,7 @@ class WandbBackend:
         finally:
             self._journal.close()
 
-    def _describe(self) -> str | None:
+    def _make_hint(self) -> str | None:
         if self._run.disabled:
             return None
         if self._run.offline:

@@ -1,6 +1,5 @@
 """Starting a W&B run: online for a user who has logged in, offline otherwise, and never a prompt."""
 
-import logging
 import os
 import time
 from collections.abc import Callable
@@ -11,10 +10,9 @@ from typing import Literal
 import wandb
 from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
+from border_hydra.runs.console import log
 from border_hydra.runs.folder import MANIFEST
 from border_hydra.runs.trackers.backend import DEFAULT_PROJECT, TrackedRun, first_line
-
-log = logging.getLogger("border_hydra")
 
 # W&B reads these once per process, before any run has settings. The user's own values win.
 PROCESS_DEFAULTS = {
@@ -45,7 +43,7 @@ def start_run(run: TrackedRun, on_stop: Callable[[], None]) -> wandb.Run:
         os.environ.setdefault(variable, value)
     try:
         return _start(run, on_stop)
-    except SERVICE_LOST:  # only a teardown makes W&B start another
+    except SERVICE_LOST:  # W&B starts a new service process only after a teardown
         with suppress(*SERVICE_LOST):
             wandb.teardown()
         return _start(run, on_stop)
@@ -100,11 +98,11 @@ def _start_in_best_mode(run: TrackedRun, session: wandb.Settings, on_stop: Calla
 
 
 def _logged_in(session: wandb.Settings) -> bool:
-    if (
-        session.api_key or session.identity_token_file
-    ):  # `login` says no while the user has a run of their own
+    # `wandb.login` returns False while the user has a run of their own open, so look for a key first.
+    if session.api_key or session.identity_token_file:
         return True
-    mode, session.mode = session.mode, "online"  # and under WANDB_MODE=offline, which logger.mode overrides
+    # It also returns False under WANDB_MODE=offline, which logger.mode overrides.
+    mode, session.mode = session.mode, "online"
     try:
         return wandb.login(prompt=False, verify=False)
     finally:

@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from border_hydra.config.compose.overrides import path_override
 from border_hydra.config.compose.raw import as_written, escaped
 from border_hydra.runs.console import log
-from border_hydra.runs.gpu_assignment import Seating, local_seating
+from border_hydra.runs.gpu_assignment import GpuSharing, sharing_local_gpus
 from border_hydra.sweeps.folder import PackRecords
 from border_hydra.sweeps.launch import launchers
 from border_hydra.sweeps.launch.packing import PackSettings
@@ -29,7 +29,7 @@ def pin_folder(cfg: DictConfig, path: Path) -> None:
     cfg.hydra.sweep.dir = escaped(str(path))
 
 
-class _UntilStopped(list[list[str]]):
+class _OverridesUntilStop(list[list[str]]):
     """Jobs' overrides that end at a stop. A launcher composes, and makes a folder for, each that it takes."""
 
     def __init__(self, overrides: Iterable[list[str]], stop: StopFile) -> None:
@@ -46,15 +46,16 @@ class Dispatcher:
         self.devices = devices
         self.name = launchers.name_of(cfg)
         self.context = context
-        self.cfg = launchers.fitted(cfg, runner.threads)
+        self.cfg = launchers.with_training_defaults(cfg, runner.threads)
         # Launchers compose each job again where it runs.
         pin_folder(self.cfg, runner.folder.path)
         if not runner.recompose:
-            # These have done their work, and fit only a sweeper or launcher that `search=` or a preset chose.
-            spent = ("hydra.sweeper.", "hydra.launcher.")
+            # Without the job's own overrides, `search=` or a preset no longer chooses the sweeper and the
+            # launcher, so their settings would not compose. They have already been applied.
+            applied = ("hydra.sweeper.", "hydra.launcher.")
             given = self.cfg.hydra.overrides
             given.hydra = [
-                text for text in as_written(given.hydra) if not text.lstrip("+~").startswith(spent)
+                text for text in as_written(given.hydra) if not text.lstrip("+~").startswith(applied)
             ]
         # With one job at a time, joblib starts no worker.
         in_process = self.name == "basic" or (self.name == "joblib" and self.cfg.hydra.launcher.n_jobs == 1)
@@ -63,7 +64,11 @@ class Dispatcher:
 
     def run(self, packs: Sequence[PackRecords]) -> None:
         # submitit's local executor starts all that it is given at once.
-        size = launchers.slots(self.runner.threads) if self.name == "submitit_local" else max(1, len(packs))
+        size = (
+            launchers.parallel_jobs(self.runner.threads)
+            if self.name == "submitit_local"
+            else max(1, len(packs))
+        )
         for start in range(0, len(packs), size):
             self._run_batch(packs[start : start + size])
 
@@ -72,14 +77,16 @@ class Dispatcher:
         folder = self.runner.folder
         while packs and (error := self._launch(packs)) and self.runner.stop.get() is None:
             lost = [
-                pack for pack in packs if not all(map(folder.reported, pack)) and pack not in self._cancelled
+                pack
+                for pack in packs
+                if not all(map(folder.has_outcome, pack)) and pack not in self._cancelled
             ]
             suspects = [pack for pack in lost if folder.has_begun(pack[0])]
             if self.name not in ("joblib", "ray") or len(packs) == 1 or not suspects:
                 if lost:
                     log.error("The %s launcher lost jobs: %s", self.name, error)
-                for job in (job for pack in lost for job in pack if not folder.reported(job)):
-                    folder.write_outcome(job, folder.failure(job, f"{self.name} launcher: {error}"))
+                for pack in lost:
+                    folder.record_lost(pack, f"{self.name} launcher: {error}")
                 return
             log.warning("A worker died (%s). The jobs that were running go on one at a time.", error)
             for pack in suspects:
@@ -91,12 +98,12 @@ class Dispatcher:
         if self.runner.stop.get() is not None:
             return None
         first = packs[0][0].number
-        overrides = _UntilStopped((self.runner.overrides(pack[0]) for pack in packs), self.runner.stop)
+        overrides = _OverridesUntilStop((self.runner.overrides(pack[0]) for pack in packs), self.runner.stop)
         try:
             if self.name == "ray":
-                start_ray(self._ray("init"), self.runner.threads)
-            with self._seating(len(packs)) as seating, self._following(packs):
-                runner = replace(self.runner, packs=dict(enumerate(packs, first)), seating=seating)
+                start_ray(self._ray_settings("init"), self.runner.threads)
+            with self._gpu_sharing(len(packs)) as gpu_sharing, self._watching_slurm(packs):
+                runner = replace(self.runner, packs=dict(enumerate(packs, first)), gpu_sharing=gpu_sharing)
                 launcher = Plugins.instance().instantiate_launcher(self.context, runner, self.cfg)
                 launcher.launch(overrides, initial_job_idx=first)
         except Exception as error:
@@ -106,15 +113,15 @@ class Dispatcher:
             return f"{type(error).__name__}: {str(error).strip()}"
         return None
 
-    def _following(self, packs: Sequence[PackRecords]) -> AbstractContextManager[None]:
+    def _watching_slurm(self, packs: Sequence[PackRecords]) -> AbstractContextManager[None]:
         if self.name != "submitit_slurm":
             return nullcontext()
-        from border_hydra.sweeps.launch.slurm_queue import following
+        from border_hydra.sweeps.launch.slurm_queue import watching_queue
 
         logs = self.cfg.hydra.launcher.submitit_folder
-        return following(self.runner.stop, logs, lambda place: self._cancelled.append(packs[place]))
+        return watching_queue(self.runner.stop, logs, lambda index: self._cancelled.append(packs[index]))
 
-    def _seating(self, count: int) -> AbstractContextManager[Seating]:
+    def _gpu_sharing(self, count: int) -> AbstractContextManager[GpuSharing]:
         """How the workers of `count` packs share the GPUs."""
         launcher = self.cfg.hydra.launcher
         if self.name == "packed":
@@ -125,14 +132,14 @@ class Dispatcher:
             workers = effective_n_jobs(launcher.n_jobs)
         elif self.name == "submitit_local":
             workers = count
-        elif self.name == "ray" and (gpus := self._ray("remote").get("num_gpus")):
-            return nullcontext(Seating(min(count, max(1, int(1 / gpus)))))  # Ray shows each job its GPU
-        elif self.name == "ray" and is_private(self._ray("init")):
-            cpus = self._ray("remote")["num_cpus"]
+        elif self.name == "ray" and (gpus := self._ray_settings("remote").get("num_gpus")):
+            return nullcontext(GpuSharing(min(count, max(1, int(1 / gpus)))))  # Ray shows each job its GPU
+        elif self.name == "ray" and is_private(self._ray_settings("init")):
+            cpus = self._ray_settings("remote")["num_cpus"]
             workers = max(1, int(ray_cpus() / cpus)) if cpus else count
         else:
-            return nullcontext(Seating())
-        return local_seating(min(workers, count), self.devices)
+            return nullcontext(GpuSharing())
+        return sharing_local_gpus(min(workers, count), self.devices)
 
-    def _ray(self, section: str) -> Any:
+    def _ray_settings(self, section: str) -> Any:
         return OmegaConf.to_container(self.cfg.hydra.launcher.ray[section], resolve=True)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from hydra.core.utils import JobReturn, run_job
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
-# A pack's jobs are Hydra jobs one inside another, and Python's stack is 1,000 calls deep.
+# The largest pack whose members are Hydra jobs. They are nested calls, and Python's stack is 1,000 deep.
 MAX_NESTED = 100
 
 
@@ -15,6 +16,11 @@ MAX_NESTED = 100
 class HydraJobs:
     context: HydraContext
     master: DictConfig
+
+    def make_sweep_dir(self) -> Path:
+        folder = Path(self.master.hydra.sweep.dir).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
     def compose(self, overrides: Sequence[str], number: int) -> DictConfig:
         cfg = self.context.config_loader.load_sweep_config(self.master, list(overrides))

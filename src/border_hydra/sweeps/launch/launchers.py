@@ -58,18 +58,18 @@ def name_of(cfg: DictConfig) -> str:
     return NAMES.get(kind, str(cfg.hydra.runtime.choices["hydra/launcher"]))
 
 
-def slots(threads: int) -> int:
+def parallel_jobs(threads: int) -> int:
     """How many jobs of this many threads the machine runs at once."""
     return max(1, cores() // threads)
 
 
-def fitted(cfg: DictConfig, threads: int) -> DictConfig:
+def with_training_defaults(cfg: DictConfig, threads: int) -> DictConfig:
     """A copy in which what the user left open gives each job `threads` cores and lets it be requeued."""
     cfg = copy.deepcopy(cfg)
     name, launcher = name_of(cfg), cfg.hydra.launcher
     if name == "joblib":
         if launcher.n_jobs == -1:
-            launcher.n_jobs = slots(threads)
+            launcher.n_jobs = parallel_jobs(threads)
         if launcher.batch_size == "auto":
             launcher.batch_size = "1"
     elif name.startswith("submitit"):
@@ -84,18 +84,18 @@ def fitted(cfg: DictConfig, threads: int) -> DictConfig:
     return cfg
 
 
-def describe(cfg: DictConfig) -> dict[str, Any]:
+def to_record(cfg: DictConfig) -> dict[str, Any]:
     """The launcher's name, and those of its settings that are not its plugin's defaults."""
     name, store = name_of(cfg), ConfigStore.instance()
-    stock: dict[str, Any] = {}
+    defaults: dict[str, Any] = {}
     if f"{name}.yaml" in store.list("hydra/launcher"):
-        stock = dict(_leaves(OmegaConf.to_container(store.load(f"hydra/launcher/{name}.yaml").node)))
-    written = dict(_leaves(OmegaConf.to_container(cfg.hydra.launcher)))
-    resolved = _leaves(OmegaConf.to_container(cfg.hydra.launcher, resolve=True, enum_to_str=True))
+        defaults = dict(_flatten(OmegaConf.to_container(store.load(f"hydra/launcher/{name}.yaml").node)))
+    written = dict(_flatten(OmegaConf.to_container(cfg.hydra.launcher)))
+    resolved = _flatten(OmegaConf.to_container(cfg.hydra.launcher, resolve=True, enum_to_str=True))
     settings = {
         key: written[key] if "oc.env" in str(written.get(key)) else value  # it may be a secret
         for key, value in resolved
-        if key != "_target_" and (key not in stock or written.get(key) != stock[key])
+        if key != "_target_" and (key not in defaults or written.get(key) != defaults[key])
     }
     return {"name": name, "settings": settings}
 
@@ -108,7 +108,7 @@ def restore(cfg: DictConfig, record: dict[str, Any], overrides: list[str]) -> No
             OmegaConf.update(cfg.hydra.launcher, key, value, force_add="." in key)
 
 
-def needing_trust(record: dict[str, Any]) -> str | None:
+def untrusted_setting(record: dict[str, Any]) -> str | None:
     """The first part of a recorded launcher that could run a command or reach a host, if any."""
     if record.get("name") not in NAMES.values():
         return f"hydra/launcher={record.get('name')}"
@@ -122,9 +122,9 @@ def needing_trust(record: dict[str, Any]) -> str | None:
     return None
 
 
-def _leaves(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in node.items():
         if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

@@ -11,7 +11,7 @@ from border_hydra.config.resolve import resolve
 from border_hydra.config.values import Count, Positive
 from border_hydra.jobs.train import Job, member_bytes
 from border_hydra.runs.machine import available_bytes
-from border_hydra.sweeps.launch.launchers import slots
+from border_hydra.sweeps.launch.launchers import parallel_jobs
 
 # Room for a worker's interpreter, torch, Lightning and the compiler, before any member is counted.
 WORKER_BYTES = 2**30
@@ -28,7 +28,7 @@ class PackSettings:
         return parse(cls, {k: v for k, v in launcher.items() if k != "_target_"}, "hydra.launcher")
 
     def workers(self, threads: int) -> int:
-        return self.n_jobs or slots(threads)
+        return self.n_jobs or parallel_jobs(threads)
 
     def memory(self) -> int:
         return available_bytes() if self.memory_gb is None else int(self.memory_gb * 2**30)

@@ -16,8 +16,8 @@ from border_hydra.sweeps.stopping import StopFile
 
 
 @dataclass(frozen=True)
-class Death:
-    """In place of the answer from a worker that died."""
+class WorkerCrash:
+    """In place of the result from a worker that died."""
 
     cause: str
 
@@ -25,10 +25,10 @@ class Death:
 class _Worker:
     def __init__(self, setup: bytes) -> None:
         context = multiprocessing.get_context("spawn")  # a fork would inherit threads and CUDA's state
-        self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs,))
+        self.pipe, child_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(child_end,))
         self.process.start()
-        theirs.close()
+        child_end.close()
         self.item: Any = None
         self.bytes = 0
         with suppress(ConnectionError):  # its death is noticed when it is waited for
@@ -39,7 +39,7 @@ class _Worker:
         with suppress(ConnectionError):
             self.pipe.send(item)
 
-    def answer(self) -> Any:
+    def result(self) -> Any:
         with suppress(EOFError, ConnectionError):
             if self.pipe.poll():
                 return self.pipe.recv()
@@ -47,7 +47,7 @@ class _Worker:
         self.process.join()
         code = self.process.exitcode or 0
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        return Death(f"its process {how}")
+        return WorkerCrash(f"its process {how}")
 
 
 def _serve(pipe: Connection) -> None:
@@ -58,7 +58,7 @@ def _serve(pipe: Connection) -> None:
             pipe.send_bytes(cloudpickle.dumps(work(pipe.recv())))
 
 
-def in_workers(
+def run_in_workers(
     work: Callable[[Any], Any],
     items: Sequence[Any],
     bytes_of: Callable[[Any], int],
@@ -66,7 +66,7 @@ def in_workers(
     memory: int,
     stop: StopFile,
 ) -> Iterator[tuple[Any, Any]]:
-    """Each item with what `work` made of it, or a `Death`.
+    """Each item with what `work` made of it, or a `WorkerCrash`.
 
     They begin in order, as many at once as `workers` and `memory` allow, and none begins after a stop.
     """
@@ -87,13 +87,13 @@ def in_workers(
                 busy.append(idle.pop() if idle else _Worker(setup))
                 busy[-1].begin(items[ready], size(ready))
             # A dead worker's pipe can be held open by its own children, so the process is polled as well.
-            answered = wait([worker.pipe for worker in busy], timeout=1)
-            for worker in [w for w in busy if w.pipe in answered or not w.process.is_alive()]:
+            readable = wait([worker.pipe for worker in busy], timeout=1)
+            for worker in [w for w in busy if w.pipe in readable or not w.process.is_alive()]:
                 busy.remove(worker)
-                answer = worker.answer()
-                if not isinstance(answer, Death):
+                result = worker.result()
+                if not isinstance(result, WorkerCrash):
                     idle.append(worker)
-                yield worker.item, answer
+                yield worker.item, result
     finally:
         for worker in idle + busy:
             worker.pipe.close()

@@ -21,13 +21,13 @@ from border_hydra.jobs.result import RunResult, from_summary
 from border_hydra.jobs.train import Job, resume_run, run_pack
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
-from border_hydra.runs.gpu_assignment import Seating
+from border_hydra.runs.gpu_assignment import GpuSharing
 from border_hydra.sweeps.folder import JobRecord, Outcome, PackRecords, StudySettings, SweepFolder
 from border_hydra.sweeps.launch.worker import as_worker, labelled
-from border_hydra.sweeps.stopping import StopFile, noting_signals, stop_run_when
+from border_hydra.sweeps.stopping import StopFile, recording_signals, stop_run_when
 from border_hydra.training.signals import handling
 
-WARNING_SECONDS = 3  # by which submitit's warning may follow SIGTERM
+WARNING_SECONDS = 3  # how long after SIGTERM submitit's warning may still arrive
 
 
 @dataclass
@@ -43,46 +43,45 @@ class JobRunner:
     amendments: tuple[str, ...] = ()
     packs: dict[int, PackRecords] = field(default_factory=dict)  # by `hydra.job.num`
     trust_datasets: bool = False
-    recompose: bool = False  # whether the jobs have settings under `hydra`, which need their own overrides
+    recompose: bool = False  # whether to compose each job from its overrides, for its `hydra` settings
     study: StudySettings | None = None
     in_process: bool = False
-    requeues: bool = False  # under submitit
-    seating: Seating = field(default_factory=Seating)
+    requeues: bool = False  # whether submitit runs the job, and can requeue it
+    gpu_sharing: GpuSharing = field(default_factory=GpuSharing)
     cwd: Path = field(default_factory=Path.cwd)
 
     def __call__(self, cfg: DictConfig) -> float:
         """Run the job that Hydra has reached, and return its score: NaN when it has none."""
-        return self.run(self.packs[int(HydraConfig.get().job.num)])
+        pack = self.packs[int(HydraConfig.get().job.num)]
+        self.run(pack)
+        return self.folder.return_value(pack[0])
 
     def overrides(self, job: JobRecord) -> list[str]:
         """What a launcher composes the job's Hydra config from."""
         return [*(job.overrides if self.recompose else ()), path_override("hydra.sweep.subdir", job.subdir)]
 
-    def run(self, pack: PackRecords) -> float:
+    def run(self, pack: PackRecords) -> None:
         if self.in_process:
-            with labelled(label(pack)):
+            with labelled(_label(pack)):
                 if signums := self._attempt(pack, self.stop.get):
                     self.stop.set(signums[0])
         else:
-            moved = HydraConfig.initialized() and HydraConfig.get().job.chdir
-            with as_worker(Path.cwd() if moved else self.cwd, self.import_dirs, label(pack), self.seating):
+            changed_dir = HydraConfig.initialized() and HydraConfig.get().job.chdir
+            with as_worker(
+                Path.cwd() if changed_dir else self.cwd, self.import_dirs, _label(pack), self.gpu_sharing
+            ):
                 if self.requeues:
                     self._run_requeuing(pack)
                 else:
                     self._attempt(pack, self.stop.get)
-        return self.score(pack[0])
-
-    def score(self, job: JobRecord) -> float:
-        score = self.folder.outcome(job).score
-        return math.nan if score is None else score
 
     def _attempt(self, pack: PackRecords, stop_wanted: Callable[[], int | None]) -> list[int]:
         """Run or continue the pack and record how it ended. Returns the stop signals that arrived."""
         signums: list[int] = []
         if stop_wanted() is not None:
             return signums
-        # A sweep's result, on stdout, is its table.
-        with noting_signals(signums), stop_run_when(stop_wanted), redirect_stdout(sys.stderr):
+        # Only the sweep's closing table goes to stdout.
+        with recording_signals(signums), stop_run_when(stop_wanted), redirect_stdout(sys.stderr):
             try:
                 outcomes = [_outcome(result) for result in self._train(pack)]
             except InputError as error:
@@ -94,7 +93,7 @@ class JobRunner:
                     self.folder.failure(job, redact(f"{type(error).__name__}: {error}")) for job in pack
                 ]
             for job, outcome in zip(pack, outcomes, strict=True):
-                # A finished job is here only for the sake of its pack, whose refusal takes nothing from it.
+                # A job that had already ended keeps its outcome when the rest of its pack is refused.
                 ended = self.folder.outcome(job).status in ("finished", "pruned")
                 if outcome.status != "refused" or not ended:
                     self.folder.write_outcome(job, outcome)
@@ -103,7 +102,7 @@ class JobRunner:
     def _train(self, pack: PackRecords) -> list[RunResult]:
         paths, oversight = [self.folder.run_dir(job) for job in pack], self._oversight(pack)
         if begun := [path for path in paths if RunFolder(path).holds_run()]:
-            result = resume_run(begun[0], self.amendments, self.trust, oversight)  # a member brings its pack
+            result = resume_run(begun[0], self.amendments, self.trust, oversight)  # and the rest of its pack
             if len(pack) == 1:
                 return [result]
             return [from_summary(path, RunFolder(path).read_summary(), result.signal) for path in paths]
@@ -118,9 +117,9 @@ class JobRunner:
         quiet = not self.requeues  # submitit gives each job a log file of its own
         if self.study is None or self.study.pruner == "none":
             return Oversight(quiet)
-        from border_hydra.sweeps.study.pruning import Judge
+        from border_hydra.sweeps.study.pruning import TrialPruner
 
-        return Oversight(quiet, Judge(self.folder, self.study, pack))
+        return Oversight(quiet, TrialPruner(self.folder, self.study, pack))
 
     def _run_requeuing(self, pack: PackRecords) -> None:
         """Hold back submitit's warning signal until the run has saved, then let it requeue the job.
@@ -152,7 +151,7 @@ class JobRunner:
             signal.raise_signal(warning)
 
 
-def label(pack: PackRecords) -> str:
+def _label(pack: PackRecords) -> str:
     numbers = ", ".join(str(job.number) for job in pack)
     if len(pack) > 8:
         numbers = f"{pack[0].number}, {pack[1].number} and {len(pack) - 2} more"

@@ -38,15 +38,15 @@ def is_ending_this_job() -> bool:
     return job is not None and _squeue(f"--jobs={job}", "--format=%T") == ["COMPLETING"]
 
 
-class Queue(SlurmInfoWatcher):
+class QueueWatcher(SlurmInfoWatcher):
     """To submitit, no job without a result is done until all have left the queue."""
 
     def __init__(self, stop: StopFile) -> None:
         super().__init__(delay_s=600)
-        self._stop, self._withdrawn = stop, False
+        self._stop, self._cancelled_pending = stop, False
         self._ids: dict[str, None] = {}  # in the order of their submission
         self._seen = self._empty = False
-        self._began = self._next_look = time.monotonic()
+        self._began = self._next_poll = time.monotonic()
 
     def register_job(self, job_id: str) -> None:
         super().register_job(job_id)
@@ -54,7 +54,7 @@ class Queue(SlurmInfoWatcher):
 
     def is_done(self, job_id: str, mode: str = "standard") -> bool:
         if mode != "cache":
-            self._look()
+            self._poll()
         # Jobs that were sent to another cluster never show in this one's queue.
         return self._empty if self._seen else super().is_done(job_id, mode)
 
@@ -64,36 +64,36 @@ class Queue(SlurmInfoWatcher):
     def wait(self) -> None:
         while self._seen and not self._empty:
             time.sleep(1)
-            self._look()
+            self._poll()
 
     def never_ran(self, logs: str) -> list[int]:
         """The places in the array of the jobs that were cancelled as they waited."""
         jobs = [job for job in self._ids if "_" in job] or list(self._ids)  # submitit adds the array's own id
-        return [at for at, job in enumerate(jobs) if SlurmJob(logs, job).stdout() is None]
+        return [index for index, job in enumerate(jobs) if SlurmJob(logs, job).stdout() is None]
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         arrays, now = {job.partition("_")[0] for job in self._ids}, time.monotonic()
-        if self._seen and not self._withdrawn and self._stop.get() is not None:
+        if self._seen and not self._cancelled_pending and self._stop.get() is not None:
             _slurm("scancel", "--state=PENDING", *arrays)
-            self._withdrawn, self._began, self._next_look = True, now, now
-        if now >= self._next_look:
-            self._next_look = now + min(LONGEST_PAUSE, (now - self._began) / 4)
+            self._cancelled_pending, self._began, self._next_poll = True, now, now
+        if now >= self._next_poll:
+            self._next_poll = now + min(LONGEST_PAUSE, (now - self._began) / 4)
             if (listed := _squeue(f"--user={getpass.getuser()}", "--format=%F")) is not None:
                 self._empty = arrays.isdisjoint(listed)
                 self._seen |= not self._empty
 
 
 @contextmanager
-def following(stop: StopFile, logs: str, on_cancelled: Callable[[int], None]) -> Iterator[None]:
+def watching_queue(stop: StopFile, logs: str, on_cancelled: Callable[[int], None]) -> Iterator[None]:
     """If submitit gives up, wait for the jobs that are left, and report those that never ran."""
-    queue = Queue(stop)
+    queue = QueueWatcher(stop)
     before, SlurmJob.watcher = SlurmJob.watcher, queue
     try:
         yield
     except Exception:
         queue.wait()
-        for place in (cancelled := queue.never_ran(logs)):
-            on_cancelled(place)
+        for index in (cancelled := queue.never_ran(logs)):
+            on_cancelled(index)
         if cancelled and stop.get() is None:
             log.warning(
                 "Some jobs left Slurm's queue without a log. They were cancelled, or their node "

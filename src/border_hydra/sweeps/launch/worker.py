@@ -12,7 +12,7 @@ from typing import Any, TextIO, cast
 
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.runs.console import configure_logging, log
-from border_hydra.runs.gpu_assignment import Seating
+from border_hydra.runs.gpu_assignment import GpuSharing
 from border_hydra.training.signals import HANGUP, heeded
 
 
@@ -30,17 +30,17 @@ class _NotATerminal:
 
 
 @contextmanager
-def as_worker(cwd: Path, import_dirs: tuple[str, ...], label: str, seating: Seating) -> Iterator[None]:
+def as_worker(cwd: Path, import_dirs: tuple[str, ...], label: str, gpu_sharing: GpuSharing) -> Iterator[None]:
     """The sweep's working directory and imports, a seat, and log lines that say which job they are from."""
     if cwd.is_dir():
         os.chdir(cwd)
     add_config_dirs(folder for folder in import_dirs if Path(folder).is_dir())
     if threading.current_thread() is threading.main_thread():
-        # A terminal signals idle workers too, and joblib answers one's death by killing those still saving.
+        # Ctrl-C reaches idle workers too. If one died of it, joblib would kill those that are still saving.
         for signum in heeded((signal.SIGINT, HANGUP) if HANGUP else (signal.SIGINT,)):
             signal.signal(signum, lambda signum, frame: None)
     configure_logging()
-    with labelled(label), seating.seated(), redirect_stderr(cast(TextIO, _NotATerminal(sys.stderr))):
+    with labelled(label), gpu_sharing.take_slot(), redirect_stderr(cast(TextIO, _NotATerminal(sys.stderr))):
         yield
 
 

@@ -21,14 +21,14 @@ from border_hydra.sweeps.folder import JobRecord, PackRecords, StudySettings, Sw
 
 
 @dataclass
-class History:
-    positions: list[list[int]] = field(default_factory=list)  # of the evaluations
-    scores: list[float] = field(default_factory=list)  # with the better one higher
-    pruned: bool = False  # at the last of them
-    notes: dict[str, Any] = field(default_factory=dict)  # the pruner's own
+class TrialScores:
+    positions: list[list[int]] = field(default_factory=list)  # each evaluation's updates and env steps
+    scores: list[float] = field(default_factory=list)  # signed so that higher is better
+    pruned: bool = False  # whether it was pruned at the last evaluation
+    notes: dict[str, Any] = field(default_factory=dict)  # Optuna's `system_attrs`, where a pruner keeps state
 
     @classmethod
-    def read(cls, folder: SweepFolder, job: JobRecord) -> "History":
+    def read(cls, folder: SweepFolder, job: JobRecord) -> "TrialScores":
         file = folder.scores_file(job)
         try:
             return cls(**json.loads(file.read_bytes()))
@@ -38,7 +38,7 @@ class History:
             raise InputError(f"{file} is damaged ({error}). Delete it, and the study goes on.") from error
 
 
-class Judge:
+class TrialPruner:
     """For the trials of one pack. A verdict stands, so a trial that goes back to a checkpoint ends alike."""
 
     def __init__(self, folder: SweepFolder, settings: StudySettings, pack: PackRecords) -> None:
@@ -46,16 +46,17 @@ class Judge:
         self._folder, self._settings = folder, settings
         self._jobs = folder.read_manifest().jobs
         self._by_path = {folder.run_dir(job).resolve(): job.number for job in pack}
-        self._histories = {job.number: History.read(folder, job) for job in pack}
+        self._histories = {job.number: TrialScores.read(folder, job) for job in pack}
         self._finished: set[int] = set()
-        self._elsewhere = [job for job in self._jobs if job.number not in self._histories]
+        self._other_running = [job for job in self._jobs if job.number not in self._histories]
 
     def __call__(self, position: Position, scores: Mapping[Path, float], final: bool) -> list[Path]:
         """The runs to prune, of those with these scores. The seeds of one trial count by their mean."""
         runs = defaultdict(list)
         for path in scores:
             real = path.resolve()
-            runs[self._by_path[real if real in self._by_path else real.parent]].append(path)
+            job_dir = real if real in self._by_path else real.parent  # with n_seeds, the run is in seed-N/
+            runs[self._by_path[job_dir]].append(path)
         here, histories = list(position), self._histories
         new = [number for number in runs if histories[number].positions[-1:] < [here]]
         new = [number for number in new if not histories[number].pruned]
@@ -63,25 +64,24 @@ class Judge:
             histories[number].positions.append(here)
             histories[number].scores.append(statistics.fmean(scores[path] for path in runs[number]))
         if new and not final:
-            self._read_the_others()
+            self._read_other_trials()
             self._decide(new)
         for number in new:
             write_atomic(self._folder.scores_file(self._jobs[number]), json.dumps(asdict(histories[number])))
         pruned = (n for n in runs if histories[n].pruned and histories[n].positions[-1] <= here)
         return [path for number in pruned for path in runs[number]]
 
-    def _read_the_others(self) -> None:
-        going_on = []
-        for job in self._elsewhere:
-            finished = (
-                self._folder.outcome(job).status == "finished"
-            )  # first, as its scores are whole by then
-            self._histories[job.number] = History.read(self._folder, job)
+    def _read_other_trials(self) -> None:
+        running = []
+        for job in self._other_running:
+            # Read the outcome first, so that a trial which counts as finished has all of its scores.
+            finished = self._folder.outcome(job).status == "finished"
+            self._histories[job.number] = TrialScores.read(self._folder, job)
             if finished:
                 self._finished.add(job.number)
             elif not self._histories[job.number].pruned:
-                going_on.append(job)
-        self._elsewhere = going_on
+                running.append(job)
+        self._other_running = running
 
     def _decide(self, numbers: list[int]) -> None:
         """Successive halving knows only the trials that it was asked about before, so it would favour a
@@ -90,9 +90,9 @@ class Judge:
         histories = self._histories
         before = {number: histories[number].notes for number in numbers}
         self._ask(numbers)
-        heard = {number: histories[number].notes for number in numbers}
+        after = {number: histories[number].notes for number in numbers}
         for number in numbers:
-            if len(numbers) > 1 and heard[number] != before[number]:
+            if len(numbers) > 1 and after[number] != before[number]:
                 histories[number].notes = before[number]
                 self._ask([number])
 

@@ -1,17 +1,18 @@
 """Drawing trials with Optuna's ask and tell. Each has its own sampler seed, so a stop changes no draw."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import optuna
 from hydra.core.config_loader import ConfigLoader
+from optuna.trial import FrozenTrial, Trial, TrialState
 
 from border_hydra.config.parse import parse
-from border_hydra.errors import InputError, require
+from border_hydra.errors import InputError
+from border_hydra.runs.console import log
 from border_hydra.sweeps.folder import StudySettings
 from border_hydra.sweeps.grid import parse_sweep
-
-if TYPE_CHECKING:
-    from optuna import Trial
+from border_hydra.sweeps.study import space
 
 
 def study_settings(given: dict[str, Any]) -> StudySettings:
@@ -22,9 +23,6 @@ def study_settings(given: dict[str, Any]) -> StudySettings:
 
 class Search:
     def __init__(self, settings: StudySettings, arguments: list[str], loader: ConfigLoader) -> None:
-        self.optuna = require("optuna", "optuna", "hydra/sweeper=optuna")
-        from border_hydra.sweeps.study import space
-
         self.settings = settings
         parsed = parse_sweep(settings.params, arguments, loader)
         self.fixed = [str(o.input_line) for o in parsed if not o.is_sweep_override()]
@@ -34,36 +32,41 @@ class Search:
                 "hydra/sweeper=optuna has nothing to search. Add an agent's space, such as +search=sac, "
                 "or a key of your own: 'optimizer.lr=tag(log,interval(1e-5,1e-2))'"
             )
-        if stray := sorted(settings.start.keys() - self.space.keys()):
+        if unsearched := sorted(settings.start.keys() - self.space.keys()):
             raise InputError(
-                f"hydra.sweeper.start has {stray[0]}, but only {', '.join(self.space)} are searched."
+                f"hydra.sweeper.start has {unsearched[0]}, but only {', '.join(self.space)} are searched."
             )
-        self.start = {key: space.member(self.space[key], key, value) for key, value in settings.start.items()}
+        self.start = {
+            key: space.start_value(self.space[key], key, value) for key, value in settings.start.items()
+        }
         self.extremes = {key: space.extremes(distribution) for key, distribution in self.space.items()}
-        self.optuna.logging.set_verbosity(self.optuna.logging.WARNING)
-        self.study = self.optuna.create_study(direction="maximize")
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self.study = optuna.create_study(direction="maximize")
         if "evaluation.score" in self.space:
             raise InputError("Trials with different evaluation.score cannot be compared. Give it one value.")
 
-    def corners(self) -> Iterator[list[str]]:
+    def announce(self) -> None:
+        log.info("Searching %s in %d trials", ", ".join(self.space), self.settings.n_trials)
+
+    def extreme_overrides(self) -> Iterator[list[str]]:
         """The overrides of every choice and both ends of every range, beside the other keys' first values."""
         first = {key: values[0] for key, values in self.extremes.items()}
         yield self.overrides(first)
         for key, values in self.extremes.items():
             yield from (self.overrides(first | {key: value}) for value in values[1:])
 
-    def next_trials(self) -> list["Trial"]:
+    def next_trials(self) -> list[Trial]:
         """As many as are launched at once; none when the study has had all of its trials."""
         first = len(self.study.get_trials(deepcopy=False))
         count = min(self.settings.n_jobs, self.settings.n_trials - first)
         return [self.ask(self.start if first + i == 0 else {}) for i in range(count)]
 
-    def ask(self, known: dict[str, Any]) -> "Trial":
+    def ask(self, known: dict[str, Any]) -> Trial:
         seed = (self.settings.seed * 1_000_003 + len(self.study.get_trials(deepcopy=False))) % 2**32
         if self.settings.sampler == "random":
-            self.study.sampler = self.optuna.samplers.RandomSampler(seed)
+            self.study.sampler = optuna.samplers.RandomSampler(seed)
         else:
-            self.study.sampler = self.optuna.samplers.TPESampler(
+            self.study.sampler = optuna.samplers.TPESampler(
                 seed=seed, n_startup_trials=self.settings.n_startup_trials, constant_liar=True
             )
         if known:
@@ -71,18 +74,22 @@ class Search:
         trial: Trial = self.study.ask(self.space)
         return trial
 
-    def tell(self, trial: "Trial", score: float | None, sign: int) -> None:
+    def tell(self, trial: Trial, score: float | None, sign: int) -> None:
         """`sign` is −1 where the lowest score wins."""
         if score is None:
-            self.study.tell(trial, state=self.optuna.trial.TrialState.FAIL)
+            self.study.tell(trial, state=TrialState.FAIL)
         else:
             self.study.tell(trial, sign * score)
 
-    def tell_pruned(self, trial: "Trial", scores: list[float]) -> None:
+    def tell_pruned(self, trial: Trial, scores: list[float]) -> None:
         """With the better score higher. The sampler ranks pruned trials by how far they got."""
         for step, score in enumerate(scores, 1):
             trial.report(score, step)
-        self.study.tell(trial, state=self.optuna.trial.TrialState.PRUNED)
+        self.study.tell(trial, state=TrialState.PRUNED)
+
+    def best_trial(self) -> FrozenTrial | None:
+        scored = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        return self.study.best_trial if scored else None
 
     def overrides(self, params: dict[str, Any]) -> list[str]:
         return self.fixed + [f"{key}={value}" for key, value in params.items()]

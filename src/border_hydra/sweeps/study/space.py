@@ -45,7 +45,7 @@ def extremes(space: BaseDistribution) -> list[Any]:
     return list(space.choices)
 
 
-def member(space: BaseDistribution, key: str, value: Any) -> Any:
+def start_value(space: BaseDistribution, key: str, value: Any) -> Any:
     """`value` as the distribution holds it."""
     if isinstance(space, CategoricalDistribution):
         text = "null" if value is None else str(value).replace(" ", "").lower()

@@ -8,26 +8,26 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from optuna import Trial
 
 from border_hydra.config.compose.overrides import parse_override
-from border_hydra.config.compose.raw import Raw
+from border_hydra.config.compose.raw import Raw, value_at
 from border_hydra.config.parse import parse
 from border_hydra.config.resolve import resolve
-from border_hydra.config.resuming import with_stored
+from border_hydra.config.resuming import changed_keys, with_stored
 from border_hydra.config.run import RunConfig
+from border_hydra.config.schema import with_defaults
 from border_hydra.config.score import RETURN
 from border_hydra.errors import InputError
 from border_hydra.runs import migrate
 from border_hydra.runs.console import log
 from border_hydra.sweeps.composer import ComposedJob
 from border_hydra.sweeps.folder import JobRecord, StudyRecord, StudySettings
-from border_hydra.sweeps.study.drift import drifted
+from border_hydra.sweeps.study.pruning import TrialScores
 from border_hydra.sweeps.study.search import Search, study_settings
 from border_hydra.sweeps.sweep import Sweep
-
-if TYPE_CHECKING:
-    from optuna import Trial
 
 
 def start_study(sweep: Sweep, settings: dict[str, Any], arguments: list[str]) -> None:
@@ -44,9 +44,19 @@ def continue_study(sweep: Sweep, record: StudyRecord, overrides: Sequence[str]) 
     study.run()
 
 
-def _options(params: dict[str, Any]) -> str:
+def _drawn_options(params: dict[str, Any]) -> str:
     """The config groups' options that a trial drew."""
     return repr(sorted((key, value) for key, value in params.items() if "." not in key))
+
+
+def _changed_defaults(new: Raw, stored: Raw, again: Raw) -> list[str]:
+    """Return the keys whose defaults or config files have changed since an earlier trial was composed.
+
+    `stored` is that trial's config, and `again` is how it composes now. A key that depends on the drawn
+    values is left out, since it differs between `again` and the `new` trial.
+    """
+    new, stored, again = map(with_defaults, (new, stored, again))
+    return [key for key in changed_keys(stored, again) if value_at(new, key) == value_at(again, key)]
 
 
 class _Study:
@@ -54,11 +64,11 @@ class _Study:
         self.sweep, self.settings = sweep, settings
         self.search = Search(settings, arguments, sweep.context.config_loader)
         sweep.manifest.study = StudyRecord(settings, tuple(arguments))
-        self._earlier = self._compose_again()
-        self._kept: set[str] = set()
+        self._earlier = self._recompose_earlier_trials()
+        self._logged_keys: set[str] = set()
 
     def check_space(self) -> None:
-        raw, *_ = [self.sweep.compose(overrides, 0).raw for overrides in self.search.corners()]
+        raw, *_ = [self.sweep.compose(overrides, 0).raw for overrides in self.search.extreme_overrides()]
         config = resolve(raw or {})
         if config.evaluation.episodes == 0 and config.evaluation.score == RETURN:
             raise InputError("evaluation.episodes=0 leaves the study no score to raise. Set it to 1 or more.")
@@ -85,15 +95,15 @@ class _Study:
 
     def run(self) -> None:
         sweep, jobs = self.sweep, self.sweep.manifest.jobs
-        log.info("Searching %s in %d trials", ", ".join(self.search.space), self.settings.n_trials)
-        if not self._finish(jobs, [self.search.ask(job.params) for job in jobs]):
+        self.search.announce()
+        if not self._run_trials(jobs, [self.search.ask(job.params) for job in jobs]):
             return
         while trials := self.search.next_trials():
-            batch = sweep.add([self._composed(trial) for trial in trials])
-            if not self._finish(batch, trials) or self._nothing_starts():
+            batch = sweep.add([self._compose_trial(trial) for trial in trials])
+            if not self._run_trials(batch, trials) or self._all_refused_alike():
                 return
 
-    def _composed(self, trial: "Trial") -> ComposedJob:
+    def _compose_trial(self, trial: Trial) -> ComposedJob:
         overrides = self.search.overrides(trial.params)
         try:
             composed = self.sweep.compose(overrides, trial.number)
@@ -101,30 +111,33 @@ class _Study:
             job = JobRecord(trial.number, str(trial.number), tuple(overrides))
             composed = ComposedJob(job, None, refusal=str(error))
         if composed.raw and self._earlier:
-            composed = replace(composed, raw=self._as_before(composed.raw, _options(trial.params)))
+            composed = replace(
+                composed, raw=self._with_study_defaults(composed.raw, _drawn_options(trial.params))
+            )
         return replace(composed, job=replace(composed.job, params=trial.params))
 
-    def _compose_again(self) -> dict[str, tuple[Raw, Raw]]:
+    def _recompose_earlier_trials(self) -> dict[str, tuple[Raw, Raw]]:
         """For each choice of options, an earlier trial's config as it was stored and as it now composes."""
         found = {}
         for job in self.sweep.manifest.jobs:
-            if (options := _options(job.params)) not in found:
+            if (options := _drawn_options(job.params)) not in found:
                 with suppress(InputError):  # a trial that was refused
                     stored = self.sweep.folder.read_config(job)
                     found[options] = stored, self.sweep.compose(job.overrides, job.number).raw or {}
         return found
 
-    def _as_before(self, raw: Raw, options: str) -> Raw:
+    def _with_study_defaults(self, raw: Raw, options: str) -> Raw:
         stored, again = self._earlier.get(options, next(iter(self._earlier.values())))
-        keys = drifted(raw, stored, again)
-        if options not in self._earlier:  # of other options, only a release's changed defaults can be told
+        keys = _changed_defaults(raw, stored, again)
+        if options not in self._earlier:
+            # A trial with other options shows only which defaults a release of border-hydra has changed.
             keys = [key for key in keys if key in migrate.RETUNED]
-        if not self._kept.issuperset(keys):
-            self._kept.update(keys)
+        if not self._logged_keys.issuperset(keys):
+            self._logged_keys.update(keys)
             log.info("New trials keep the study's %s, which would now compose otherwise.", ", ".join(keys))
         return with_stored(raw, stored, keys)
 
-    def _finish(self, jobs: Sequence[JobRecord], trials: Sequence["Trial"]) -> bool:
+    def _run_trials(self, jobs: Sequence[JobRecord], trials: Sequence[Trial]) -> bool:
         """Run the trials that have not ended and tell the study of all. False when the sweep was stopped."""
         if not jobs:
             return True
@@ -134,21 +147,19 @@ class _Study:
             return [job for job in jobs if folder.outcome(job).status in ("interrupted", "not started")]
 
         self.sweep.run(unfinished())
-        if self.sweep.stop.get() is not None or unfinished():  # as after `scancel`
+        if self.sweep.stop.get() is not None or unfinished():  # the latter after `scancel`
             return False
         for job, trial in zip(jobs, trials, strict=True):
             outcome = folder.outcome(job)
             if outcome.status == "pruned":
-                from border_hydra.sweeps.study.pruning import History
-
-                self.search.tell_pruned(trial, History.read(folder, job).scores)
+                self.search.tell_pruned(trial, TrialScores.read(folder, job).scores)
             elif outcome.diverged:  # the sampler ignores a failed trial, and would draw such values again
                 self.search.tell(trial, -math.inf, 1)
             else:
                 self.search.tell(trial, outcome.score, 1 if outcome.score is None else folder.score_sign(job))
         return True
 
-    def _nothing_starts(self) -> bool:
+    def _all_refused_alike(self) -> bool:
         """Three trials refused for one reason, and none run, mean a mistake outside the search space."""
         outcomes = [self.sweep.folder.outcome(job) for job in self.sweep.manifest.jobs]
         return len(outcomes) >= 3 and len(set(outcomes)) == 1 and outcomes[0].status == "refused"

@@ -19,11 +19,11 @@ class Note(pl.Callback):
         self.file = Path(folder, f"{seed}.json")
 
     def on_train_start(self, trainer, module):
-        seat = gpu_assignment.current()
+        slot = gpu_assignment.current()
         note = {
             "pid": os.getpid(),
-            "of_two": choose_device("auto", 2, seat),
-            "bytes": [share(1000, gpus, seat) for gpus in (1, 2)],
+            "of_two": choose_device("auto", 2, slot),
+            "bytes": [share(1000, gpus, slot) for gpus in (1, 2)],
         }
         self.file.write_text(json.dumps(note))
         deadline = time.monotonic() + 300
