@@ -1,1 +1,1 @@
-"""One module per command."""
+"""Implements the `border-hydra` program, with one module for each command."""

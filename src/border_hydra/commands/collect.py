@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _whole_number(option: str, text: str, least: int) -> int:
-    """Accepts 1e5, as the config's integers do."""
+    """Parse an option's whole number. Like the config's integers, it may be written as 1e5."""
     try:
         value = int(text) if text.isdecimal() else float(text)
     except ValueError:
@@ -122,7 +122,7 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
 
 
 def _quoted(path: Path) -> str:
-    """A path as Hydra's grammar needs it to stay text."""
+    """Return the absolute path, in double quotes if Hydra's grammar would not read it as text."""
     from hydra.core.override_parser.types import Quote, QuotedString
 
     text = str(path.resolve())

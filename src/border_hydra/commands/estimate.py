@@ -1,4 +1,4 @@
-"""`border-hydra estimate`: each run's policy's value, from data alone."""
+"""`border-hydra estimate`: estimate the value of each run's policy from data alone."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""`border-hydra export`: a run's policy as ONNX or for NumPy, or the run as Border's files."""
+"""`border-hydra export`: write a run's policy as ONNX or for NumPy, or the run as Border's files."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The text of `border-hydra --help`, made without starting Hydra."""
+"""Makes the text of `border-hydra --help` without starting Hydra."""
 
 import textwrap
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""`border-hydra import`: a folder of Border's YAML, with or without weights, as a run folder."""
+"""`border-hydra import`: make a run folder from a folder of Border's YAML, with or without weights."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The `border-hydra` program. It imports a command only to run it, so that help and refusals are quick."""
+"""Starts the `border-hydra` program. It imports a command only to run it, so that help is quick."""
 
 import importlib
 import os
@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _split_command(arguments: list[str]) -> tuple[str, list[str]]:
-    """A first word without `=` is a command; anything else trains."""
+    """Return the command's module and its arguments. A line that starts with no command trains."""
     word = arguments[0] if arguments else "-"
     if "=" in word or word.startswith(("-", "~")):
         return "train", arguments

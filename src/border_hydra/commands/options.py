@@ -1,10 +1,10 @@
-"""The options that several commands take."""
+"""Defines the options that several commands take."""
 
 import argparse
 
 
 def add_code_options(parser: argparse.ArgumentParser) -> None:
-    """`--trust` and `--config-dir`: whether a user's own code may run, and where it is."""
+    """Add `--trust` and `--config-dir`, which say whether a user's own code may run, and where it is."""
     parser.add_argument("--trust", action="store_true", help="import the code that the folder names")
     parser.add_argument(
         "--config-dir",

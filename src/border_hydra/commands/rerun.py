@@ -1,4 +1,4 @@
-"""`border-hydra rerun RUN [-m] [OVERRIDES]`: a new run, or a sweep, from an earlier run's config."""
+"""`border-hydra rerun RUN [-m] [OVERRIDES]`: start a new run or sweep from an earlier run's config."""
 
 import argparse
 from pathlib import Path

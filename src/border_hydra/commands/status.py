@@ -1,4 +1,4 @@
-"""`border-hydra status`: how far every run and sweep has got."""
+"""`border-hydra status`: show how far every run and sweep has got."""
 
 import argparse
 import json
@@ -46,7 +46,7 @@ class _SweepStatus:
         return [run for runs in self.jobs for run in runs]
 
     def rows(self) -> list[list[str]]:
-        """Its own, and then one for each job that is not waiting."""
+        """Return the sweep's own row of the table, and then one for each run that is not waiting."""
         runs, share = self.runs, share_done(self.jobs, self.undrawn)
         dates = [run.started for run in runs if run.started]
         started = min(dates, default=date_of((self.path / MANIFEST).stat().st_mtime))

@@ -44,7 +44,7 @@ def main(argv: list[str]) -> int:
 
 
 def train(args: argparse.Namespace, config_dirs: list[Path], saved: dict[str, Any] | None = None) -> int:
-    """One run or a sweep, from conf/ or from a saved config."""
+    """Train one run or a sweep, from conf/ or from a `saved` config, and return the exit status."""
     if args.multirun or "hydra.mode=MULTIRUN" in args.overrides:
         from border_hydra.sweeps.multirun import run_sweep
 
@@ -109,7 +109,7 @@ def _show(args: argparse.Namespace, config_dirs: list[Path]) -> None:
 
 
 def _complete(request: list[str], config_dirs: list[Path]) -> None:
-    """Hydra's shell completion. Its parser takes only the overrides of the line that is being typed."""
+    """Run Hydra's shell completion, giving it only the overrides of the line that is being typed."""
     from hydra.core.utils import env_override
     from hydra.errors import HydraException
 

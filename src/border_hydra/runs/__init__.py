@@ -1,1 +1,1 @@
-"""The run folder: writing it and reading it back."""
+"""Writes run folders and reads them back."""

@@ -1,4 +1,4 @@
-"""Writing files and folders so that a crash or a full disk leaves the last good one, or none."""
+"""Writes files and folders so that a crash or a full disk leaves the last good one, or none."""
 
 import ctypes
 import os
@@ -40,7 +40,7 @@ def _staging(path: Path) -> Path:
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """A hidden path beside `path`, to write a file or a folder at. What is left there is removed."""
+    """Yield a hidden path beside `path` to write a file or a folder at, and remove what is left there."""
     staging = _staging(path)
     shutil.rmtree(staging, ignore_errors=True)  # left by a killed process; a file is overwritten
     try:
@@ -50,7 +50,7 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 def is_staged(path: Path) -> bool:
-    """Whether it is unfinished work, such as a killed process leaves."""
+    """Return whether the path is an unfinished write, such as a killed process leaves."""
     return path.name.startswith(".") and ".partial" in path.name
 
 
@@ -62,13 +62,13 @@ def publish(staging: Path, path: Path) -> None:
 
 
 def backup_path(folder: Path) -> Path:
-    """Where the old folder lies for a moment on systems that cannot swap two folders in one step."""
+    """Return where the old folder lies for a moment on systems that cannot swap two folders in one step."""
     return folder.with_name(f".{folder.name}.old")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on disk."""
+    """Yield an open file that takes the place of `path` once it is complete and on disk."""
     with staged(path) as staging:
         with staging.open("wb") as file:
             yield file
@@ -81,6 +81,7 @@ def write_atomic(path: Path, data: bytes | str) -> None:
 
 
 def _exchange(a: Path, b: Path) -> bool:
+    """Swap two paths in one step. Return False if the system cannot."""
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     if renameat2 is None:
         return False
@@ -110,7 +111,7 @@ def replace_folder(folder: Path, write: Callable[[Path], None], own: Collection[
 
 
 def remove_folder(folder: Path, own: Collection[str]) -> None:
-    """Take a folder's `own` files away. If it has no others, it goes in one step, so nobody finds a part."""
+    """Remove the files named in `own`. If the folder has no others, remove all of it in one step."""
     if backup_path(folder).is_dir() and not folder.exists():
         backup_path(folder).rename(folder)
     _restore_other_files(folder, own)
@@ -125,7 +126,7 @@ def remove_folder(folder: Path, own: Collection[str]) -> None:
 
 
 def _restore_other_files(folder: Path, own: Collection[str]) -> None:
-    """Bring back what else the folder's predecessor holds, also after a kill in the middle of a save."""
+    """Move files that no save wrote from the replaced folder into `folder`, even after a killed save."""
     for earlier in (_staging(folder), backup_path(folder)) if folder.is_dir() else ():
         for entry in list(earlier.iterdir()) if earlier.is_dir() else ():
             if entry.name not in own and not (folder / entry.name).exists():

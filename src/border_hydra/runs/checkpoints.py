@@ -1,4 +1,4 @@
-"""The checkpoints/ folders of a pack's members: saving, pruning and choosing what to resume from."""
+"""Saves the checkpoints of a pack's members, deletes old ones, and chooses the one to resume from."""
 
 import re
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ def _file(run_dir: Path, position: Position) -> Path:
 
 
 def positions(run_dir: Path) -> list[Position]:
-    """Oldest first."""
+    """Return the positions of the run's checkpoints, oldest first."""
     matches = (_NAME.fullmatch(file.name) for file in (run_dir / "checkpoints").glob("*"))
     return sorted((int(match[1]), int(match[2])) for match in matches if match)
 
 
 def save(run_dirs: Sequence[Path], states: dict[int, State], position: Position, keep: int) -> None:
-    """Save the live members' states, given by their place in the pack."""
+    """Save the states of the members still training, keyed by index in the pack, and keep the last `keep`."""
     for index, state in states.items():
         (run_dirs[index] / "checkpoints").mkdir(exist_ok=True)
         write_state(_file(run_dirs[index], position), stamped(state | {"saved_with": list(states)}))
@@ -36,7 +36,7 @@ def save(run_dirs: Sequence[Path], states: dict[int, State], position: Position,
 
 
 def discard_after(run_dir: Path, position: Position | None) -> None:
-    """Remove what a resume could not use: damaged, half-written, or missing in another member."""
+    """Remove the checkpoints after `position`, which a resume could not use, and half-written files."""
     for newer in positions(run_dir):
         if position is None or newer > position:
             _file(run_dir, newer).unlink()
@@ -45,7 +45,10 @@ def discard_after(run_dir: Path, position: Position | None) -> None:
 
 
 def load_newest(run_dirs: Sequence[Path]) -> tuple[Position | None, dict[int, State]]:
-    """The newest checkpoint that is whole in every member that was alive for it; none if none was saved."""
+    """Load the newest checkpoint that is intact in every member that was training when it was saved.
+
+    Return its position and the states by member, or `(None, {})` if none was saved.
+    """
     held = [set(positions(run_dir)) for run_dir in run_dirs]
     damage = None
     for position in sorted(set().union(*held), reverse=True):

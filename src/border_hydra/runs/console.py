@@ -1,4 +1,4 @@
-"""Where messages go: logs to stderr, and commands in a form that can be pasted into a shell."""
+"""Sets up logging to stderr, protects training from broken output, and formats text for a terminal."""
 
 import ctypes
 import logging
@@ -26,7 +26,7 @@ class _StderrHandler(logging.Handler):
 
 
 class _IgnoringWriteErrors:
-    """A stream that drops what it cannot write."""
+    """Wraps a stream and drops what cannot be written to it."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -46,7 +46,7 @@ class _IgnoringWriteErrors:
 
 @contextmanager
 def forgiving_output() -> Iterator[None]:
-    """A reader that has gone, or a full disk under a log, must not stop training, whoever prints."""
+    """Ignore errors in writing to stdout and stderr, so that a closed pipe or full disk stops no training."""
     with open(os.devnull, "w") as nowhere:
         out, err = (_IgnoringWriteErrors(stream or nowhere) for stream in (sys.stdout, sys.stderr))
         with redirect_stdout(out), redirect_stderr(err):
@@ -55,7 +55,7 @@ def forgiving_output() -> Iterator[None]:
 
 @contextmanager
 def owning_output() -> Iterator[None]:
-    """The same for a whole process, whose exit status must not depend on its output either."""
+    """Ignore errors in writing to stdout and stderr for a whole process, including its flush at exit."""
     # Fill any closed standard descriptor, or the next file to be opened would become stdout or stderr.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)
@@ -95,20 +95,21 @@ def configure_logging() -> None:
 
 
 def printable(text: str) -> str:
-    """Control characters are spelled out, so that they neither drive a terminal nor break a page."""
+    """Escape control characters, so that they neither drive a terminal nor break a page."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Format the rows as a table with left-aligned columns."""
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def shell_path(path: Path) -> str:
-    """The path as one shell word, relative where it lies below the directory that the user is in."""
+    """Quote the path for a shell, making it relative if it lies below the user's working directory."""
     path = Path(os.path.abspath(path))
     hydra = sys.modules.get("hydra.core.hydra_config")  # a Hydra job may have changed the working directory
     start = (

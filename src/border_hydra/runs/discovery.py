@@ -1,4 +1,4 @@
-"""The run and sweep folders in or below some folders."""
+"""Finds the run and sweep folders in or below some folders."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,8 @@ _OWN_FOLDERS = {"best", "last", "checkpoints", "videos", "wandb", "tensorboard",
 
 
 class Found:
+    """Searches the folders when it is made, and lists the runs, sweeps and unreadable folders in them."""
+
     def __init__(self, folders: Sequence[Path]) -> None:
         self.runs: list[Path] = []  # of a job with `n_seeds`, each seed's
         self.sweeps: list[Path] = []

@@ -1,4 +1,4 @@
-"""The run folder's entries. Reading one imports no torch and runs no code that it names."""
+"""Reads and writes a run folder's files. Reading imports no torch and runs no code that the files name."""
 
 import itertools
 import json
@@ -46,7 +46,7 @@ def new_output_dir(label: str) -> Path:
 
 
 def check_not_within_a_save(path: Path) -> None:
-    """A run's saves move these folders as it trains, and no command looks for runs in them."""
+    """Refuse a path inside a run's best/, last/ or checkpoints/, which its saves move as it trains."""
     path = path.resolve()
     for folder in (path, *path.parents):
         if folder.name in ("best", "last", "checkpoints") and (folder.parent / "spaces.json").exists():
@@ -56,6 +56,8 @@ def check_not_within_a_save(path: Path) -> None:
 
 
 class RunFolder:
+    """Reads and writes the config, summary, spaces and weights of one run."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
 
@@ -66,7 +68,7 @@ class RunFolder:
         return bool((self._read_config().get("env") or {}).get("id"))
 
     def job_dir(self) -> Path:
-        """The folder of the job that made the run, which for one of `n_seeds` is the one above."""
+        """Return the folder of the job that made the run. For a seed of `n_seeds`, that is the parent."""
         path = Path(os.path.abspath(self.path))
         return path.parent if path.name.startswith("seed-") and RunFolder(path.parent).holds_run() else path
 
@@ -84,7 +86,7 @@ class RunFolder:
         check_not_within_a_save(self.path)
 
     def command(self, name: str) -> str:
-        """The command on this folder, as it can be pasted."""
+        """Return the `border-hydra` command `name` for this folder, ready to paste into a shell."""
         return f"border-hydra {name} {shell_path(self.path)}{' --trust' if self.needs_trust() else ''}"
 
     def needs_trust(self) -> bool:
@@ -94,7 +96,10 @@ class RunFolder:
             return False
 
     def read_config(self, trust: bool = False, only: Collection[str] | None = None) -> dict[str, Any]:
-        """`only` are the sections that will be built, where that is less than a whole run."""
+        """Return the config. Without `trust`, refuse one that names other people's code.
+
+        If less than a whole run will be built from it, `only` names the sections that need checking.
+        """
         raw, file = self._read_config(), self.path / "config.yaml"
         if trust:
             add_config_dirs(self.config_dirs())
@@ -104,7 +109,7 @@ class RunFolder:
         return raw
 
     def read_config_like(self, live: dict[str, Any]) -> dict[str, Any]:
-        """Without trust, but it may name the code that a config of the user's own does."""
+        """Return the config, allowing it to name the same code as `live`, the user's own config."""
         raw = self._read_config()
         return self.read_config() if names_other_code(raw, live) else raw
 
@@ -119,15 +124,15 @@ class RunFolder:
         return migrate.config(raw, file)
 
     def config_dirs(self) -> list[Path]:
-        """The folders of its own code that the run was given, and that are still there."""
+        """Return the run's `--config-dir` folders that still exist."""
         return [path for path in map(Path, self.job_summary().get("config_dirs", [])) if path.is_dir()]
 
     def job_summary(self) -> dict[str, Any]:
-        """The summary, or for the folder of a job with `n_seeds`, which has none, its first seed's."""
+        """Return the summary. The folder of a job with `n_seeds` has none, and gives its first seed's."""
         return self.read_summary() or RunFolder(self._inner_run() or self.path).read_summary()
 
     def read_summary(self) -> dict[str, Any]:
-        """The summary, or an empty one for a run that has not begun."""
+        """Return the summary, which is empty for a run that has not begun."""
         file = self.path / "summary.json"
         if not file.exists():
             return {}
@@ -144,13 +149,14 @@ class RunFolder:
         return Spaces.from_json(migrate.spaces(self.stored_spaces(), self._read_config))
 
     def stored_spaces(self) -> dict[str, Any]:
-        """As the file has them, in whichever format."""
+        """Return the content of spaces.json without migrating it."""
         file = self.path / "spaces.json"
         if not file.exists():
             raise self._missing("spaces.json")
         return _read_json(file)
 
     def weights_dir(self, name: str) -> Path:
+        """Return the folder that holds the "best" or the "last" weights, refusing a run that has none."""
         if name not in ("best", "last"):
             raise InputError(f"weights={name!r} is unknown. Use 'best' or 'last'.")
         # A run that was never evaluated has one set of weights, which is then also its best.
@@ -164,7 +170,10 @@ class RunFolder:
         self._write("config.yaml", dump_yaml(migrate.stamped(raw)))
 
     def stage_config(self, raw: dict[str, Any]) -> None:
-        """A pack stages every member's config before any is in place, so that a kill cannot split it."""
+        """Write the config under a hidden name, for `adopt_staged_config` to put in place.
+
+        A pack stages all its members' configs first, so that a kill cannot leave only some of them changed.
+        """
         self._write(_STAGED_CONFIG, dump_yaml(migrate.stamped(raw)))
 
     def adopt_staged_config(self) -> None:
@@ -182,7 +191,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the folder's only writer. The system drops the lock when its process dies."""
+        """Lock the folder against other writers. The system drops the lock if the process dies."""
         import filelock
 
         lock = filelock.FileLock(self.path / ".lock")
@@ -203,7 +212,7 @@ class RunFolder:
             lock.release()
 
     def in_use(self) -> bool | None:
-        """Whether a process holds the lock; None if that cannot be told. It needs no right to write."""
+        """Return whether a process holds the lock, or None if that is unknown. This needs no write access."""
         if sys.platform == "win32":
             return None
         import fcntl

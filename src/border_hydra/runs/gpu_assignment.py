@@ -1,4 +1,7 @@
-"""A worker's seat among those of a sweep on one machine, from which its GPU and its share of it follow."""
+"""Assigns a sweep's workers on one machine to its GPUs.
+
+Each worker holds a numbered slot while it runs a job. The number decides its GPU and its share of the memory.
+"""
 
 import itertools
 import tempfile
@@ -10,6 +13,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Seat:
+    """A worker's numbered slot among those that run at once."""
+
     number: int = 0
     workers: int = 1  # how many run at once
     spread: bool = True  # False where a job names its GPU, since all may then be on one
@@ -18,7 +23,7 @@ class Seat:
         return self.number % gpus
 
     def sharers(self, gpus: int) -> int:
-        """How many workers use its GPU, itself included."""
+        """Return how many workers use this slot's GPU, including its own."""
         workers = max(self.workers, self.number + 1)
         return len(range(self.gpu(gpus), workers, gpus)) if self.spread else workers
 
@@ -28,12 +33,16 @@ _latest = 0  # the number of the slot that this process held last
 
 
 def current() -> Seat:
+    """Return the slot that this process holds. Outside a sweep, that is the only slot of one."""
     return _current
 
 
 @dataclass(frozen=True)
 class GpuSharing:
-    """Launchers do not number their workers, so each locks a file. A dead worker's seat is free again."""
+    """Hands out slots to the workers of one launch.
+
+    Launchers do not number their workers, so each locks a numbered file. A dead worker's slot is free again.
+    """
 
     workers: int = 1
     spread: bool = True
@@ -41,6 +50,7 @@ class GpuSharing:
 
     @contextmanager
     def take_slot(self) -> Iterator[None]:
+        """Hold a free slot within the block, and make it the `current` one."""
         global _current, _latest
         before = _current
         with self._free_number() as number:
@@ -71,6 +81,6 @@ class GpuSharing:
 
 @contextmanager
 def sharing_local_gpus(workers: int, devices: Iterable[str]) -> Iterator[GpuSharing]:
-    """For workers that all see this machine's GPUs. `devices` are their jobs' values of `device`."""
+    """Yield slots for workers that all see this machine's GPUs. `devices` are their jobs' `device` values."""
     with tempfile.TemporaryDirectory(prefix="border-hydra-slots-", ignore_cleanup_errors=True) as folder:
         yield GpuSharing(workers, not any(":" in device for device in devices), Path(folder))

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, within a container's limits."""
+"""Finds the cores and memory that this process may use, within a container's limits."""
 
 import os
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def available_bytes(cgroups: Path = CGROUPS, proc: Path = PROC) -> int:
 
 
 def _control_groups(controller: str, root: Path, proc: Path) -> Iterator[tuple[Path, bool]]:
-    """The folder of each control group above this process, and whether it is of version 2."""
+    """Yield the folder of each control group above this process, and whether it is of version 2."""
     membership = proc / "self" / "cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, group = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""metrics.jsonl: one JSON object per line, appended as the run goes."""
+"""Writes metrics.jsonl, which has one JSON object per line."""
 
 import json
 import math
@@ -9,8 +9,10 @@ from border_hydra.runs.console import log
 
 
 class MetricsFile:
+    """Appends rows to a run's metrics.jsonl. A checkpoint stores its `size`, in bytes."""
+
     def __init__(self, run_dir: Path, keep_bytes: int = 0) -> None:
-        """Open it for appending. What follows `keep_bytes` came after the checkpoint, and will come again."""
+        """Open the file and cut it to `keep_bytes`, since a resume repeats the rows after its checkpoint."""
         path = run_dir / "metrics.jsonl"
         kept = path.read_bytes()[:keep_bytes] if keep_bytes and path.exists() else b""
         if len(kept) < keep_bytes or kept[-1:] not in (b"", b"\n"):

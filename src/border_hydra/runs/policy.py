@@ -1,4 +1,4 @@
-"""The policy that a run folder holds."""
+"""Loads the policy that a run folder holds."""
 
 from pathlib import Path
 
@@ -20,7 +20,10 @@ from border_hydra.runs.folder import RunFolder
 def load_policy(
     run_dir: str | Path, weights: str = "best", trust: bool = False, *, with_env: bool = True
 ) -> Policy:
-    """Pass `with_env=False` if `policy.config.env` will not be built: it then needs no trust."""
+    """Build the run's agent and load its weights.
+
+    Pass `with_env=False` if `policy.config.env` will not be built. That section then needs no trust.
+    """
     sections = (*POLICY, *ENVIRONMENT) if with_env else POLICY
     folder = RunFolder(run_dir)
     config = resolve(folder.read_config(trust, sections), training=False)
@@ -34,7 +37,7 @@ def load_policy(
 
 
 def load_deployed_policy(run_dir: str | Path, weights: str, trust: bool) -> Policy:
-    """The policy as users get it. It needs no environment, and does a last `NormalizeObservation`'s work."""
+    """Load a policy that needs no environment, and applies an outermost `NormalizeObservation` itself."""
     policy = load_policy(run_dir, weights, trust, with_env=False)
     statistics = wrapper_statistics.load(RunFolder(run_dir).weights_dir(weights))
     policy.normalizer = wrapper_statistics.outermost(policy.config.env.wrappers, statistics)
@@ -42,6 +45,7 @@ def load_deployed_policy(run_dir: str | Path, weights: str, trust: bool) -> Poli
 
 
 def load_run_weights(agent: Agent, run: RunFolder, weights: str) -> None:
+    """Load the run's "best" or "last" weights into the agent."""
     stored = run.stored_spaces()
 
     def read(file: Path) -> Tensors:

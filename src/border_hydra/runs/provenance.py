@@ -1,4 +1,4 @@
-"""What a run records about the software that produced it."""
+"""Finds the package versions and the git commit that a run records."""
 
 import functools
 import platform
@@ -22,7 +22,7 @@ def versions() -> dict[str, str]:
 
 @functools.cache
 def git_commit(folder: Path) -> str | None:
-    """The commit of the repository that `folder` lies in, if it lies in one."""
+    """Return the current commit of the repository that `folder` lies in, or None if it lies in none."""
     try:
         done = subprocess.run(
             ["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True, timeout=10

@@ -1,4 +1,4 @@
-"""A nested state of JSON values and arrays as one checksummed safetensors file.
+"""Stores a nested state of JSON values and arrays as one checksummed safetensors file.
 
 The tree is JSON in the file's metadata, with a reference in each array's place. The last tensor, `checksum`,
 is the CRC-32 of every byte before it. The file is written here, as a stream, because the safetensors
@@ -31,6 +31,7 @@ class DamagedFileError(ValueError):
 
 
 def _split(node: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
+    """Return the tree as JSON values, moving each array into `arrays` and leaving a reference to it."""
     if node is None or isinstance(node, bool | int | float | str):
         return node
     if isinstance(node, dict) and all(isinstance(name, str) for name in node):
@@ -54,6 +55,7 @@ def _split(node: Any, key: str, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def _join(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """Undo `_split`."""
     if isinstance(node, list):
         return [_join(value, arrays) for value in node]
     if not isinstance(node, dict):
@@ -77,7 +79,7 @@ def _checksum(chunks: list[Any]) -> bytes:
 
 
 def check_storable(state: Any, name: str) -> None:
-    """Raise the `TypeError` that saving this would."""
+    """Raise the `TypeError` that saving this state would raise."""
     _split(state, name, {})
 
 
@@ -102,7 +104,7 @@ def write_state(path: Path, state: State) -> None:
 
 
 def read_state(path: Path) -> State:
-    """The state, its arrays being read-only views of the file."""
+    """Read a state and verify its checksum. Its arrays are read-only views of the file."""
     try:
         data = np.asarray(np.memmap(path, np.uint8, "r"))
         if _checksum([data[:-4].data]) != data[-4:].tobytes():

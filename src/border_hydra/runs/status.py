@@ -1,4 +1,4 @@
-"""How far a run has got, from its folder alone."""
+"""Works out how far a run has got, from its folder alone."""
 
 import json
 import math
@@ -20,6 +20,8 @@ _TAIL_BYTES = 2**14  # of metrics.jsonl, over which the rate is taken
 
 @dataclass
 class RunStatus:
+    """A run's state and progress, as `border-hydra status` shows them."""
+
     run: Path
     status: str  # the summary's, or killed, queued, not started, refused or unreadable
     alive: bool | None = False  # whether a process is training it; None where that cannot be told
@@ -42,6 +44,7 @@ class RunStatus:
 
 
 def read_status(path: Path) -> RunStatus:
+    """Return the status of the run in this folder. A damaged folder gives the status "unreadable"."""
     try:
         return _read(RunFolder(path))
     except (InputError, OSError) as error:
@@ -51,6 +54,7 @@ def read_status(path: Path) -> RunStatus:
 
 
 def date_of(seconds: float) -> str:
+    """Format a Unix time as an ISO date in the local time zone."""
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
 
@@ -82,7 +86,7 @@ def _read(folder: RunFolder) -> RunStatus:
 
 
 def _planned_opts(folder: RunFolder, summary: dict[str, Any]) -> int:
-    """For a summary that lacks it. Parsing a config is slow, so that of a finished run is left alone."""
+    """Return the run's budget in opts, for a summary that does not have it."""
     # Parsing a config is slow, and a finished run has done just what it planned.
     if summary.get("status") == "finished" and not summary.get("stopped_early"):
         return int(summary.get("opt_steps", 0))
@@ -93,7 +97,7 @@ def _planned_opts(folder: RunFolder, summary: dict[str, Any]) -> int:
 
 
 def _latest_records(path: Path) -> Iterator[tuple[int, float]]:
-    """The opts and the seconds of each."""
+    """Yield the opts and the wall-clock seconds of the last rows of metrics.jsonl."""
     with suppress(OSError), open(path / "metrics.jsonl", "rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
         for line in file:

@@ -1,1 +1,1 @@
-"""Sweeps on Hydra's sweepers and launchers. Only the process that runs a job imports torch."""
+"""Runs sweeps on Hydra's sweepers and launchers. Only a process that runs a job imports torch."""

@@ -1,4 +1,4 @@
-"""The sweep folder: which jobs there are, their configs and how each ended.
+"""Reads and writes the sweep folder, which lists the jobs, their configs and how each ended.
 
 sweep.json     the manifest
 jobs/N.yaml    job N's resolved config, written before any job starts
@@ -37,7 +37,7 @@ _AMENDED: dict[tuple[str, tuple[str, ...]], dict[str, Any]] = {}
 
 @dataclass(frozen=True)
 class JobRecord:
-    """A job as the manifest lists it."""
+    """One job's entry in sweep.json."""
 
     number: Natural
     subdir: str
@@ -50,6 +50,8 @@ PackRecords = tuple[JobRecord, ...]  # the jobs that train together; a job alone
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a job ended, as jobs/N.json stores it."""
+
     status: Literal["finished", "pruned", "failed", "refused", "interrupted", "not started"]
     score: float | None = None
     cause: str | None = None
@@ -62,6 +64,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class StudySettings:
+    """The settings under `hydra.sweeper` when the sweeper is Optuna."""
+
     n_trials: Annotated[int, Range(1, MAX_JOBS)] = 20
     n_jobs: Count = 1
     sampler: Literal["tpe", "random"] = "tpe"
@@ -75,12 +79,16 @@ class StudySettings:
 
 @dataclass(frozen=True)
 class StudyRecord:
+    """What sweep.json stores so that a study can draw more trials after a resume."""
+
     settings: StudySettings
     overrides: tuple[str, ...]  # those of the command line
 
 
 @dataclass
 class Manifest:
+    """The content of sweep.json."""
+
     format_version: int
     group: str  # the name under which the trackers group its runs
     launcher: dict[str, Any]  # see launchers.to_record
@@ -94,11 +102,13 @@ class Manifest:
 
     @property
     def undrawn(self) -> int:
-        """The trials that its study has yet to draw."""
+        """The number of trials that the study has yet to draw, which is 0 for any other sweep."""
         return max(self.study.settings.n_trials - len(self.jobs), 0) if self.study else 0
 
 
 class SweepFolder:
+    """Reads and writes the files of one sweep. The sweep's process and its workers all use it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
 
@@ -128,7 +138,7 @@ class SweepFolder:
 
     @staticmethod
     def check_subdirs(subdirs: list[str]) -> None:
-        """Each job needs a folder of its own, inside the sweep so that it moves with it."""
+        """Refuse job folders that are shared, or that lie outside the sweep and would not move with it."""
         seen: set[Path] = set()
         for path in map(Path, subdirs):
             if path.is_absolute() or ".." in path.parts or path.parts[:1] in ((), ("jobs",)) or path in seen:
@@ -145,12 +155,12 @@ class SweepFolder:
         return RunFolder(self.run_dir(job)).holds_run()
 
     def run_dirs(self, job: JobRecord) -> list[Path]:
-        """Its run's folder, or each of its seeds'."""
+        """Return the job's run folder, or with `n_seeds` the folder of each seed."""
         path = self.run_dir(job)
         return sorted(file.parent for file in path.glob("seed-*/config.yaml")) or [path]
 
     def failure(self, job: JobRecord, cause: str) -> Outcome:
-        """How a job ends whose pack went down. One that had been pruned by then stays so."""
+        """Return the outcome of a job whose pack has crashed: failed, unless it was already pruned."""
         with suppress(InputError):
             summaries = [RunFolder(run).read_summary() for run in self.run_dirs(job)]
             if all(summary.get("status") == "pruned" for summary in summaries):
@@ -170,9 +180,11 @@ class SweepFolder:
         return self.config_file(job).with_suffix(".scores.json")
 
     def score_sign(self, job: JobRecord) -> int:
+        """Return 1 if a higher score is better for this job, and −1 if a lower one is."""
         return sign_of((self.read_config(job).get("evaluation") or {}).get("score", RETURN))
 
     def read_config(self, job: JobRecord, amendments: tuple[str, ...] = ()) -> dict[str, Any]:
+        """Return the job's config with `amendments`, the overrides given to `resume`, applied."""
         raw = _read_config(self.config_file(job))
         if not amendments:
             return raw
@@ -211,7 +223,10 @@ class SweepFolder:
         return self._outcome_file(job).exists()
 
     def outcome(self, job: JobRecord) -> Outcome:
-        """What the job reported, or else what its folder shows. A job whose run was deleted starts anew."""
+        """Return the outcome that the job wrote, or else the one that its run folder implies.
+
+        A finished or pruned job whose run folder was deleted counts as not started.
+        """
         begun = self.has_begun(job)
         try:
             outcome: Outcome = parse(Outcome, json.loads(self._outcome_file(job).read_bytes()))
@@ -230,7 +245,7 @@ class SweepFolder:
 
 
 def own_overrides(jobs: Sequence[JobRecord]) -> list[str]:
-    """Each job's, without those that all share."""
+    """Return each job's overrides as one string, without those that all the jobs share."""
     shared = set.intersection(*(set(job.overrides) for job in jobs)) if jobs else set()
     return [" ".join(text for text in job.overrides if text not in shared) for job in jobs]
 

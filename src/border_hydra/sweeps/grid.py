@@ -1,4 +1,4 @@
-"""The jobs that a multirun's overrides stand for."""
+"""Expands a multirun's overrides into the overrides of each job."""
 
 import itertools
 import math
@@ -16,7 +16,7 @@ MAX_JOBS = 10_000
 
 
 def parse_sweep(params: Mapping[Any, Any], arguments: Sequence[str], loader: ConfigLoader) -> list[Override]:
-    """`hydra.sweeper.params` and the command line, which comes last and so can fix a key or sweep it anew."""
+    """Parse `hydra.sweeper.params` and the command line. Where both give a key, the command line wins."""
     texts = [*(f"{key}={value}" for key, value in params.items() if value is not None), *arguments]
     with translated_errors(texts):
         parsed = OverridesParser.create(config_loader=loader).parse_overrides(texts)
@@ -24,7 +24,7 @@ def parse_sweep(params: Mapping[Any, Any], arguments: Sequence[str], loader: Con
 
 
 def grid(overrides: Sequence[Override]) -> list[list[str]]:
-    """Each job's overrides, in the order of Hydra's basic sweeper."""
+    """Return each job's overrides, in the order of Hydra's basic sweeper."""
     axes = [_axis(override) for override in overrides]
     if (count := math.prod(map(len, axes))) > MAX_JOBS:
         swept = " ".join(str(o.input_line) for o in overrides if o.is_sweep_override())
@@ -33,6 +33,7 @@ def grid(overrides: Sequence[Override]) -> list[list[str]]:
 
 
 def sweep_values(override: Override) -> list[str]:
+    """Return the values of a swept override as text, refusing a sweep that is empty or too long."""
     sweep, line = override.value(), str(override.input_line)
     if isinstance(sweep, RangeSweep) and sweep.step:  # measured first, since it may be too long to list
         assert sweep.start is not None and sweep.stop is not None

@@ -1,4 +1,4 @@
-"""`border-hydra -m`."""
+"""Runs `border-hydra -m`: sets up Hydra, takes the jobs from the sweeper and hands them to a `Sweep`."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -63,7 +63,7 @@ def run_sweep(
 def open_sweep(
     overrides: list[str], config_dirs: Sequence[Path], saved: Raw | None = None
 ) -> Iterator[Sweep]:
-    """Hydra, set up for a multirun with these overrides."""
+    """Set up Hydra for a multirun with these overrides, and yield a `Sweep` that has no jobs yet."""
     configure_logging()
     with hydra_app(config_dirs, saved) as hydra:
         with translated_errors(overrides):
@@ -99,17 +99,17 @@ def _never_called(cfg: DictConfig) -> None:
 
 
 class _Stopped(BaseException):
-    """Leaves a sweeper's loop after a signal."""
+    """Raised to leave a sweeper's loop after a signal."""
 
 
 class SweepLauncher(Launcher):
-    """What a sweeper sees in the launcher's place, so that its jobs are recorded like any others."""
+    """Takes the place of a sweeper's launcher, so that the sweep records the sweeper's jobs and runs them."""
 
     def __init__(self, sweep: Sweep) -> None:
         self.sweep = sweep
 
     def setup(self, **_: Any) -> None:
-        """The sweep sets up the real launcher for each batch."""
+        """Do nothing, since the sweep sets up the real launcher for each batch."""
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         sweep = self.sweep

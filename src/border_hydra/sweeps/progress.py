@@ -1,4 +1,4 @@
-"""A running sweep's one progress display. It watches the folder, so it works with every launcher."""
+"""Shows a running sweep's progress. It reads the sweep folder, so it works with every launcher."""
 
 import sys
 import threading
@@ -19,7 +19,7 @@ _SHARE_OF_A_CORE = 0.02  # the most that reading the jobs' folders may use
 
 
 class ProgressDisplay:
-    """A bar on a terminal, and a plain line now and then anywhere else."""
+    """Draws a bar on a terminal, or logs a line now and then anywhere else, from a thread of its own."""
 
     def __init__(self, folder: SweepFolder, manifest: Manifest) -> None:
         self._folder, self._manifest = folder, manifest
@@ -55,6 +55,7 @@ class ProgressDisplay:
             pause = max(seconds, (time.thread_time() - began) / _SHARE_OF_A_CORE)
 
     def _read_progress(self) -> tuple[float, str]:
+        """Return the share of the sweep that is done, and the text to show beside it."""
         jobs, undrawn, amended = [], self._manifest.undrawn, bool(self._manifest.amendments)
         for job in self._manifest.jobs:
             if not (reported := self._folder.has_outcome(job)):  # a resume with overrides clears them

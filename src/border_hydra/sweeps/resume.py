@@ -1,4 +1,4 @@
-"""`border-hydra resume SWEEP`."""
+"""Continues a sweep from its folder, for `border-hydra resume SWEEP`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -99,7 +99,7 @@ def _amend(sweep: Sweep, overrides: list[str]) -> None:
 
 
 def _with_absolute_paths(override: str) -> str:
-    """The override with its paths made absolute, since it holds for later resumes from other directories."""
+    """Make the override's paths absolute, since it also holds for later resumes from other directories."""
     key = key_of(override)
     if not marks(key).get("path") or override.startswith("~"):
         return override
@@ -112,7 +112,7 @@ def _with_absolute_paths(override: str) -> str:
 
 
 def _check_jobs_still_differ(sweep: Sweep, before: list[Raw], after: list[Raw]) -> None:
-    """An override gives every job one value, also for a key that was swept."""
+    """Refuse overrides that would give every job the same value for a key that was swept."""
     for key in sorted({key for pair in zip(before, after, strict=True) for key in changed_keys(*pair)}):
         old, new = ({repr(value_at(raw, key)) for raw in raws} for raws in (before, after))
         if len(new) >= len(old):

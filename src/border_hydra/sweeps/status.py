@@ -1,4 +1,4 @@
-"""How far a sweep and its jobs have got, from its folder alone."""
+"""Works out how far a sweep and its jobs have got, from the sweep folder alone."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ _ORDER = (*ENDED, "running", "queued", "interrupted", "killed", "not started", "
 def read_job_runs(
     folder: SweepFolder, job: JobRecord, sweep_alive: bool | None, amended: bool
 ) -> list[RunStatus]:
-    """The job's run, each of its seeds', or one that stands for a job that has not begun."""
+    """Return the status of the job's run, or of each of its seeds. A job that has not begun gets one entry.
+
+    `amended` says whether a resume has given overrides, which may have extended a finished run.
+    """
     if not folder.has_begun(job):
         outcome = folder.outcome(job)
         waiting = sweep_alive and outcome.status == "not started"
@@ -31,17 +34,18 @@ def read_job_runs(
 
 
 def job_status(runs: Sequence[RunStatus]) -> str:
-    """That of the run which is furthest from having finished."""
+    """Return the status of the job's run that is furthest from having finished."""
     return max((run.status for run in runs), key=_rank)
 
 
 def share_done(jobs: Sequence[Sequence[RunStatus]], undrawn: int) -> float:
-    """`undrawn` are the trials that a study has yet to draw."""
+    """Return the share of the sweep that is done, counting the `undrawn` trials of a study as jobs."""
     shares = [sum(1 if r.status in ENDED else r.progress or 0 for r in runs) / len(runs) for runs in jobs]
     return sum(shares) / max(len(jobs) + undrawn, 1)
 
 
 def describe_counts(jobs: Sequence[Sequence[RunStatus]], undrawn: int, sweep_alive: bool | None) -> str:
+    """Return how many jobs have each status, as in "3 finished, 1 running"."""
     counts = Counter(map(job_status, jobs)) + Counter({"queued" if sweep_alive else "not started": undrawn})
     return ", ".join(f"{counts[status]:,} {status}" for status in sorted(counts, key=_rank))
 

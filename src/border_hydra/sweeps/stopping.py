@@ -1,4 +1,4 @@
-"""Stopping a sweep.
+"""Stops a sweep's jobs after a signal.
 
 The sweep's process turns a signal into a file in the sweep folder, and every job watches for that
 file. It is the one channel that reaches the jobs of every launcher, on whatever machine they run.
@@ -22,7 +22,7 @@ POLL_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class StopFile:
-    """Named anew for each launch, so that jobs still queued from a stopped one stay stopped."""
+    """A file whose presence asks a sweep's jobs to stop. Its suffix is the number of the signal."""
 
     path: Path
 
@@ -31,6 +31,7 @@ class StopFile:
         self._named(signum).touch()
 
     def get(self) -> int | None:
+        """Return the signal that stopped the sweep, or None while it goes on."""
         return next((int(signum) for signum in STOP_SIGNALS if self._named(signum).exists()), None)
 
     def clear(self) -> int | None:
@@ -46,7 +47,7 @@ class StopFile:
 
 @contextmanager
 def stop_on_signal(folder: Path, resume_command: Callable[[], str]) -> Iterator[StopFile]:
-    """In the sweep's process: the first signal stops the jobs, and a second leaves without waiting."""
+    """Yield a stop file in `folder` that the first signal to this process sets. A second signal exits."""
     # Each launch has a new name, so that jobs still queued from a stopped launch stay stopped.
     stop = StopFile(folder / f".stop-{secrets.token_hex(4)}")
 
@@ -86,7 +87,7 @@ def recording_signals(noted: list[int]) -> Iterator[None]:
 
 @contextmanager
 def stop_run_when(wanted: Callable[[], int | None]) -> Iterator[None]:
-    """In a job's process: ask the run to save and stop once `wanted` gives a signal."""
+    """Ask the run in this process to save and stop as soon as `wanted` returns a signal."""
     done = threading.Event()
 
     def watch() -> None:

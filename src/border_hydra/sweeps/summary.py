@@ -1,4 +1,4 @@
-"""How a sweep ends: a table of its jobs, what to type next, and the exit status."""
+"""Ends a sweep with a table of its jobs, the command to type next, and the exit status."""
 
 import shlex
 from collections import Counter
@@ -18,6 +18,7 @@ MAX_CAUSE = 240
 
 
 def finish_sweep(sweep: Sweep) -> int:
+    """Print the sweep's results and return its exit status."""
     sweep.display.close()
     jobs = sweep.manifest.jobs
     outcomes = [sweep.folder.outcome(job) for job in jobs]
@@ -72,7 +73,7 @@ def _table(jobs: tuple[JobRecord, ...], outcomes: list[Outcome]) -> str:
 
 
 def _shortened(text: str) -> str:
-    """Both ends, since a traceback names its error last. The whole is in the job's record."""
+    """Cut out the middle of a long cause. The end is kept because a traceback names its error last."""
     text = " ".join(text.split())
     half = MAX_CAUSE // 2
     return text if len(text) <= MAX_CAUSE else f"{text[:half]} … {text[-half:]}"

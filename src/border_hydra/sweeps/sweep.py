@@ -1,4 +1,4 @@
-"""A live sweep: it takes jobs from a sweeper, records them, and has the launcher run them."""
+"""Holds `Sweep`, which takes jobs from a sweeper, records them, and has the launcher run them."""
 
 import os
 import secrets
@@ -33,7 +33,10 @@ from border_hydra.sweeps.trust import resume_command
 
 
 class Sweep:
-    """Its first jobs, or `reopen`, give it a folder; until then it only composes, and has written nothing."""
+    """A running sweep. Its user calls `compose` for each job, `add` to record them, and then `run`.
+
+    It writes nothing, and has no `folder`, `stop` or `display`, until the first `add` or `reopen`.
+    """
 
     folder: SweepFolder
     stop: StopFile
@@ -65,6 +68,7 @@ class Sweep:
         self._held.close()
 
     def compose(self, overrides: Sequence[str], number: int) -> ComposedJob:
+        """Compose and check one job's config, without writing anything."""
         composed = self._composer.compose(overrides, number)
         if not self.trust:
             check_trusted(composed.raw, self.folder.path, False)
@@ -132,6 +136,7 @@ class Sweep:
         Dispatcher(self.context, self.cfg, runner, {config.device for config in configs}).run(packs)
 
     def reopen(self, folder: SweepFolder, manifest: Manifest, trust: bool) -> None:
+        """Take over an existing sweep's folder in order to resume it."""
         manifest.launcher = launchers.to_record(self.cfg)
         self.manifest, self._root, self.resumed = manifest, folder.path, True
         self.trust = self.trust_datasets = trust
@@ -148,7 +153,7 @@ class Sweep:
         return shell_path(self.folder.path)
 
     def _check_cautions(self) -> None:
-        """A key that some jobs do not read is usual in a sweep. One that none reads is refused."""
+        """Refuse a key that no job reads. A key that only some jobs ignore is usual, and is just logged."""
         of_first_job = {key: own[key] for own in reversed(self._cautions) for key in own}
         for key, first in of_first_job.items():
             if all(key in own and own[key].refused for own in self._cautions):
@@ -175,6 +180,7 @@ class Sweep:
         return replace(composed.job, subdir=os.path.join(below, composed.job.subdir))
 
     def _create(self, jobs: Sequence[JobRecord], keep_name: bool) -> None:
+        """Make the sweep folder and lock it. Without `keep_name`, it gets a new name under outputs/."""
         launchers.check_available(self.cfg, self._root)
         if not keep_name:
             self._root = new_output_dir("sweep")

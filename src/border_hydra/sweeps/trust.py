@@ -1,4 +1,4 @@
-"""What in someone else's sweep folder could run their code."""
+"""Finds what could run code when someone else's sweep folder is resumed."""
 
 from border_hydra.config.trust import check_links, check_trusted
 from border_hydra.errors import InputError
@@ -27,7 +27,7 @@ def check_sweep_trusted(folder: SweepFolder, manifest: Manifest) -> None:
 
 
 def resume_command(folder: SweepFolder, trust: bool = False) -> str:
-    """The command that continues the sweep, with --trust if its files need that, or with `trust`."""
+    """Return the command that continues the sweep. It has --trust if the files need it, or if `trust`."""
     try:
         check_sweep_trusted(folder, folder.read_manifest())
     except InputError:
@@ -36,7 +36,7 @@ def resume_command(folder: SweepFolder, trust: bool = False) -> str:
 
 
 def _untrusted_in_study(manifest: Manifest) -> str | None:
-    """A study composes its next trials, so it reads config folders and runs resolvers."""
+    """Return what could run code when a study composes new trials: a config folder or a resolver."""
     if not manifest.study:
         return None
     if manifest.config_dirs:
@@ -50,7 +50,7 @@ def _untrusted_in_study(manifest: Manifest) -> str | None:
 
 
 def _can_call_resolver(override: str) -> bool:
-    """Whether it can reach a resolver: itself, or in a file outside conf/ that it names as an option."""
+    """Return whether the override holds an interpolation, or names a config file outside conf/."""
     key, _, value = override.replace("\\", "").partition("=")  # Hydra's grammar reads $\{ as ${
     is_choice = "." not in key.partition("@")[0] and not value.startswith("{")
     return "${" in key + value or "/" in key or (is_choice and "/" in value)

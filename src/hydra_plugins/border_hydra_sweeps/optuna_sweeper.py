@@ -1,4 +1,4 @@
-"""`hydra/sweeper=optuna`."""
+"""Registers `hydra/sweeper=optuna` with Hydra."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from omegaconf import DictConfig, OmegaConf
 
 
 class OptunaSweeper(Sweeper):
+    """Runs a study, either in a sweep of `border-hydra -m` or under a user's own `@hydra.main`."""
+
     def __init__(self, **settings: Any) -> None:
         self.settings = {
             key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value

@@ -1,4 +1,4 @@
-"""`hydra/launcher=packed`."""
+"""Registers `hydra/launcher=packed` with Hydra."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 
 
 class PackedLauncher(Launcher):
-    """Runs the packs that the sweep planned from these settings, in processes spread over the cores."""
+    """Runs a sweep's packs, or the jobs of a user's own `@hydra.main`, in worker processes."""
 
     def __init__(self, **settings: Any) -> None:
         self.settings = settings

@@ -1,4 +1,4 @@
-"""Sending a run's records to W&B, TensorBoard or MLflow. Importing this package imports none of them."""
+"""Sends a run's records to W&B, TensorBoard or MLflow. Importing this package imports none of them."""
 
 from border_hydra.runs.trackers.backend import run_name
 from border_hydra.runs.trackers.tracker import Tracker, check_tracker, make_tracker

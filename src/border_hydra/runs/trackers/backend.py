@@ -1,4 +1,4 @@
-"""What a tracking service has to provide."""
+"""Defines the interface that each tracking service implements."""
 
 import re
 import threading
@@ -17,11 +17,12 @@ COMPLETE = ("finished", "stopped", "pruned")  # the statuses of a run that ended
 
 
 def first_line(error: Exception) -> str:
+    """Return the first line of the error's message, with secrets redacted."""
     return redact(str(error)).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def run_name(folder: Path, group: str | None) -> str:
-    """The group, then what tells the run apart in it: in a sweep, every job has its own seed-0."""
+    """Return the name that a tracker shows for a run: GROUP/FOLDER, or GROUP/JOB/seed-N for a job's seed."""
     folder = folder.resolve()
     if not group:
         return folder.name
@@ -35,6 +36,8 @@ def _is_seed(folder: Path) -> bool:
 
 @dataclass(frozen=True)
 class TrackedRun:
+    """What a backend needs to know about the run that it tracks."""
+
     config: LoggerConfig
     folder: Path  # absolute
     raw: dict[str, Any]
@@ -45,12 +48,12 @@ class TrackedRun:
 
     @property
     def is_one_of_seeds(self) -> bool:
-        """Whether it lies beside the job's other seeds, which a hint should then cover too."""
+        """Whether the run is one seed of a job with `n_seeds`. A hint should then cover all the seeds."""
         return _is_seed(self.folder)
 
 
 class Backend(Protocol):
-    """One live run in one service. Any method may raise: `Tracker` contains it."""
+    """Sends one run's records to one service. Any method may raise, since `Tracker` catches the error."""
 
     @property
     def logger(self) -> "Logger": ...

@@ -1,4 +1,4 @@
-"""MLflow: the user's tracking server, or else a database in the run folder."""
+"""Logs to the user's MLflow tracking server, or else to a database in the run folder."""
 
 import json
 import logging
@@ -92,7 +92,7 @@ class MLflowBackend:
         self._client.set_terminated(self._id, STATUSES.get(status, "FAILED"))
 
     def _logged_since(self, step: int) -> set[tuple[str, int, float]]:
-        """MLflow cannot drop what was logged after the checkpoint, and a resumed run repeats just that."""
+        """Return the metrics logged from `step` on, so that a resumed run does not log them twice."""
         return {
             (key, metric.step, metric.value)
             for key in self._client.get_run(self._id).data.metrics
@@ -101,7 +101,7 @@ class MLflowBackend:
         }
 
     def _can_store_files(self) -> bool:
-        """A local database holds an absolute path, which is someone else's once the run folder has moved."""
+        """Return False if the run folder has moved, since a local database still names its old path."""
         if self._store is None:
             return True
         location: str = self._client.get_run(self._id).info.artifact_uri
@@ -110,7 +110,10 @@ class MLflowBackend:
 
 
 def _sqlite_uri(path: Path) -> str:
-    """SQLAlchemy 2.1 decodes the path in a URI, and 2.0 takes it as it stands, up to a question mark."""
+    """Return the URI of a database file, refusing a path that this SQLAlchemy would read wrongly.
+
+    SQLAlchemy 2.1 decodes the path in a URI, and 2.0 takes it as it stands, up to a question mark.
+    """
     uri = URL.create("sqlite", database=str(path)).render_as_string()
     if make_url(uri).database != str(path):
         raise ValueError(f"this SQLAlchemy cannot open {path}. Run: pip install 'sqlalchemy>=2.1'")
@@ -119,7 +122,10 @@ def _sqlite_uri(path: Path) -> str:
 
 @contextmanager
 def _restoring_global_settings() -> Iterator[None]:
-    """Lightning makes its URI the whole process's, which would send the next job to this run's database."""
+    """Silence MLflow within the block, and restore the process's tracking URI afterwards.
+
+    Lightning sets that URI for the whole process, which would send the next job to this run's database.
+    """
     import mlflow
 
     variable = os.environ.get("MLFLOW_TRACKING_URI")

@@ -1,4 +1,4 @@
-"""TensorBoard: event files in the run folder, with `opt_steps` as the step."""
+"""Writes TensorBoard's event files in the run folder, with `opt_steps` as the step."""
 
 import shlex
 import textwrap
@@ -38,7 +38,7 @@ class TensorBoardBackend:
         self.logger.log_metrics({key: row[key] for key in row if key != "opt_steps"}, self._step)
 
     def log_video(self, path: Path, row: dict[str, float]) -> None:
-        """TensorBoard plays no mp4, so it is told where the file is."""
+        """Log the video's path, since TensorBoard plays no mp4."""
         self.logger.experiment.add_text("eval/video", f"    {path}", int(row["opt_steps"]))
 
     def state(self) -> dict[str, Any]:
@@ -51,7 +51,7 @@ class TensorBoardBackend:
         self.logger.log_hyperparams(self._raw, known, step=self._step)
 
     def log_weights(self, folder: Path) -> None:
-        """TensorBoard stores no files, so it is told where they are."""
+        """Log the weights' path, since TensorBoard stores no files."""
         self.logger.experiment.add_text("weights", f"    {folder}", self._step)
 
     def close(self, status: str) -> None:

@@ -1,4 +1,4 @@
-"""The tracker that training talks to. Whatever goes wrong in a service, the run goes on."""
+"""Holds the tracker that training logs to. Whatever goes wrong in a service, the run goes on."""
 
 import functools
 import time
@@ -27,7 +27,10 @@ TRIES = 3  # failures in a row, after which the record itself may be the cause
 
 
 class Tracker:
-    """One run's connection to its service. No method raises, and only the first failure is reported."""
+    """Sends one run's records to its service, and retries those that fail.
+
+    No method raises, and only the first failure is reported.
+    """
 
     def __init__(self, run: TrackedRun) -> None:
         self._run = run
@@ -45,7 +48,7 @@ class Tracker:
 
     @property
     def hint(self) -> str | None:
-        """One line on where to see the curves."""
+        """One line that says where to see the curves."""
         return self._backend.hint if self._backend else None
 
     @property
@@ -62,12 +65,13 @@ class Tracker:
         self._send(lambda backend: backend.log_video(path, row))
 
     def state(self) -> dict[str, Any]:
-        """What `make_tracker` needs to go on with the same curves after a resume."""
+        """Return what `make_tracker` needs to go on with the same curves after a resume."""
         if self._backend is None:
             return self._run.state
         return {"kind": self._run.config.kind, **self._backend.state()}
 
     def finish(self, summary: dict[str, Any], status: str, best_dir: Path | None) -> None:
+        """Send the missed records, the summary and, with `log_model`, the best weights, then end the run."""
         if self._closed:
             return
         self._paused_until, self._failures = 0.0, TRIES
@@ -111,6 +115,7 @@ class Tracker:
         self._backend = _start_backend(self._run)
 
     def _attempt(self, action: str, call: Callable[[], None]) -> bool:
+        """Make the call and return whether it worked. A failure pauses later calls."""
         began = time.monotonic()
         try:
             call()

@@ -1,4 +1,4 @@
-"""Weights & Biases.
+"""Logs to Weights & Biases.
 
 Its client hands every record to a service process, which holds them in memory for a while and dies on
 the SIGTERM that Slurm sends to all of a job's processes. So the records are also kept in a journal.
@@ -108,6 +108,7 @@ class WandbBackend:
         self._run.log(row)
 
     def _send_at_close(self, call: Callable[[], object]) -> None:
+        """Make the call now, and again at the end if W&B's service process has died by then."""
         self._call_if_service_alive(call)
         self._final_calls.append(call)
 

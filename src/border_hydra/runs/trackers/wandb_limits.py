@@ -1,4 +1,4 @@
-"""The projects and tags that W&B takes, known without the second that importing it costs."""
+"""Fits a project's name and tags to W&B's limits, without the second that importing W&B takes."""
 
 import re
 from dataclasses import replace
@@ -9,7 +9,7 @@ LONGEST_PROJECT, LONGEST_TAG = 128, 64
 
 
 def within_limits(config: LoggerConfig) -> tuple[LoggerConfig, list[str]]:
-    """The nearest config that W&B accepts, and a sentence for each change."""
+    """Return the nearest config that W&B accepts, and a sentence for each change."""
     changes = []
     project = config.project and re.sub(r"[/\\#?%:]", "-", config.project)[:LONGEST_PROJECT]
     if project != config.project:

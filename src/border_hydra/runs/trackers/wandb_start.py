@@ -1,4 +1,4 @@
-"""Starting a W&B run: online for a user who has logged in, offline otherwise, and never a prompt."""
+"""Starts a W&B run without ever prompting: online for a user who has logged in, and offline otherwise."""
 
 import os
 import time
@@ -33,12 +33,13 @@ def note_timeout(settings: wandb.Settings) -> None:
 
 
 def is_down(settings: wandb.Settings) -> bool:
-    """Whether the server has just timed out, so that a pack's other members need not wait for it in turn."""
+    """Return whether the server has just timed out, so that a pack's other members need not wait for it."""
     since = _timed_out_at.get(settings.base_url)
     return since is not None and time.monotonic() - since < RETRY_SECONDS
 
 
 def start_run(run: TrackedRun, on_stop: Callable[[], None]) -> wandb.Run:
+    """Start or continue the W&B run. `on_stop` is called when someone presses its Stop button."""
     for variable, value in PROCESS_DEFAULTS.items():
         os.environ.setdefault(variable, value)
     try:
@@ -65,7 +66,10 @@ def _start(run: TrackedRun, on_stop: Callable[[], None]) -> wandb.Run:
 
 
 def _first_in_sweep(folder: Path, run_id: str) -> bool:
-    """A launcher's workers all inherit the variable, and share nothing but the sweep's folder."""
+    """Claim WANDB_RUN_ID for this job, and return False if another job of its sweep already has.
+
+    A launcher's workers all inherit the variable, and share nothing but the sweep's folder.
+    """
     sweep = next((parent for parent in folder.parents if (parent / MANIFEST).is_file()), None)
     try:
         if sweep:

@@ -1,1 +1,1 @@
-"""Running a sweep's jobs on Hydra's launchers and on the packed one."""
+"""Runs a sweep's jobs on Hydra's launchers and on the packed launcher."""

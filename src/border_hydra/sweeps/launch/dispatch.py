@@ -1,4 +1,4 @@
-"""Handing a sweep's jobs to its launcher."""
+"""Hands a sweep's jobs to its launcher, and recovers when the launcher loses some."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -30,7 +30,10 @@ def pin_folder(cfg: DictConfig, path: Path) -> None:
 
 
 class _OverridesUntilStop(list[list[str]]):
-    """Jobs' overrides that end at a stop. A launcher composes, and makes a folder for, each that it takes."""
+    """A list of the jobs' overrides whose iteration ends when the sweep is stopped.
+
+    Otherwise a launcher would go on to compose every remaining job and make a folder for it.
+    """
 
     def __init__(self, overrides: Iterable[list[str]], stop: StopFile) -> None:
         super().__init__(overrides)
@@ -41,6 +44,8 @@ class _OverridesUntilStop(list[list[str]]):
 
 
 class Dispatcher:
+    """Runs packs of jobs on the launcher that the config names, with `runner` as Hydra's task function."""
+
     def __init__(self, context: HydraContext, cfg: DictConfig, runner: JobRunner, devices: set[str]) -> None:
         """`devices` are the jobs' values of `device`."""
         self.devices = devices
@@ -73,7 +78,11 @@ class Dispatcher:
             self._run_batch(packs[start : start + size])
 
     def _run_batch(self, packs: Sequence[PackRecords]) -> None:
-        """A process that dies ends joblib's and Ray's whole batch; find out whose it was and go on."""
+        """Launch the packs, and record a failure for each job that the launcher loses.
+
+        Under joblib and Ray, one process that dies ends the whole batch. The packs that were running are then
+        retried one at a time, so that only the one that dies again fails.
+        """
         folder = self.runner.folder
         while packs and (error := self._launch(packs)) and self.runner.stop.get() is None:
             lost = [
@@ -94,7 +103,7 @@ class Dispatcher:
             packs = [pack for pack in lost if pack not in suspects]
 
     def _launch(self, packs: Sequence[PackRecords]) -> str | None:
-        """Run the packs and wait for them. Returns what went wrong in the launcher itself."""
+        """Run the packs and wait for them. Return the launcher's own error, if it raised one."""
         if self.runner.stop.get() is not None:
             return None
         first = packs[0][0].number
@@ -122,7 +131,7 @@ class Dispatcher:
         return watching_queue(self.runner.stop, logs, lambda index: self._cancelled.append(packs[index]))
 
     def _gpu_sharing(self, count: int) -> AbstractContextManager[GpuSharing]:
-        """How the workers of `count` packs share the GPUs."""
+        """Work out how many workers run `count` packs at once, and so how they share the GPUs."""
         launcher = self.cfg.hydra.launcher
         if self.name == "packed":
             workers = PackSettings.of(launcher).workers(self.runner.threads)

@@ -1,4 +1,4 @@
-"""Running a function as a job of a Hydra multirun, which is a launcher's part."""
+"""Composes and runs the jobs of a Hydra multirun, as each of Hydra's own launchers does."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ MAX_NESTED = 100
 
 @dataclass(frozen=True)
 class HydraJobs:
+    """Makes Hydra jobs from `master`, the multirun's config, and each job's overrides."""
+
     context: HydraContext
     master: DictConfig
 

@@ -1,4 +1,4 @@
-"""Hydra's launchers: the extra that each needs, settings that suit training, and their record for resume."""
+"""Checks that a Hydra launcher can run, fills in its settings, and records them for a resume."""
 
 import copy
 import re
@@ -53,18 +53,18 @@ def check_available(cfg: DictConfig, folder: Path) -> None:
 
 
 def name_of(cfg: DictConfig) -> str:
-    """The launcher that a config is built on, whatever the file that chose it is called."""
+    """Return the name of the launcher's plugin, such as "ray" for `hydra/launcher=ray_cluster`."""
     kind = str(cfg.hydra.launcher._target_).rpartition(".")[2]
     return NAMES.get(kind, str(cfg.hydra.runtime.choices["hydra/launcher"]))
 
 
 def parallel_jobs(threads: int) -> int:
-    """How many jobs of this many threads the machine runs at once."""
+    """Return how many jobs of this many threads the machine can run at once."""
     return max(1, cores() // threads)
 
 
 def with_training_defaults(cfg: DictConfig, threads: int) -> DictConfig:
-    """A copy in which what the user left open gives each job `threads` cores and lets it be requeued."""
+    """Return a copy whose unset launcher settings give each job `threads` cores and allow requeuing."""
     cfg = copy.deepcopy(cfg)
     name, launcher = name_of(cfg), cfg.hydra.launcher
     if name == "joblib":
@@ -85,7 +85,7 @@ def with_training_defaults(cfg: DictConfig, threads: int) -> DictConfig:
 
 
 def to_record(cfg: DictConfig) -> dict[str, Any]:
-    """The launcher's name, and those of its settings that are not its plugin's defaults."""
+    """Return the launcher's name and the settings that differ from its defaults, for sweep.json."""
     name, store = name_of(cfg), ConfigStore.instance()
     defaults: dict[str, Any] = {}
     if f"{name}.yaml" in store.list("hydra/launcher"):
@@ -109,7 +109,7 @@ def restore(cfg: DictConfig, record: dict[str, Any], overrides: list[str]) -> No
 
 
 def untrusted_setting(record: dict[str, Any]) -> str | None:
-    """The first part of a recorded launcher that could run a command or reach a host, if any."""
+    """Return the first part of a recorded launcher that could run a command or reach a host, if any."""
     if record.get("name") not in NAMES.values():
         return f"hydra/launcher={record.get('name')}"
     settings = record.get("settings", {})

@@ -1,4 +1,8 @@
-"""`hydra/launcher=packed` for the sweeps of `border-hydra -m`."""
+"""Implements `hydra/launcher=packed`.
+
+`border-hydra -m` hands it packs of jobs to train. A user's own `@hydra.main` app hands it a function, which
+is called once for each job. Both use the worker processes of pool.py.
+"""
 
 import traceback
 from collections.abc import Mapping, Sequence
@@ -22,7 +26,7 @@ from border_hydra.sweeps.stopping import StopFile, stop_on_signal, stop_run_when
 
 
 def launch_packs(hydra: HydraJobs, runner: JobRunner, settings: PackSettings) -> None:
-    """Run the runner's packs, largest first."""
+    """Run the runner's packs in worker processes, largest first."""
     folder = runner.folder
     packs = sorted(runner.packs.values(), key=len, reverse=True)
 
@@ -88,6 +92,7 @@ def _call_function(
     gpu_sharing: GpuSharing,
     job: tuple[int, list[str]],
 ) -> JobReturn:
+    """Run one job of a user's own app. This is called in the worker process."""
     number, overrides = job
 
     def guarded(cfg: DictConfig) -> Any:

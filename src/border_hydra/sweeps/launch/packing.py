@@ -1,4 +1,4 @@
-"""Which jobs share a pack."""
+"""Decides which jobs of a sweep train together as a pack."""
 
 import math
 from collections import defaultdict
@@ -19,6 +19,8 @@ WORKER_BYTES = 2**30
 
 @dataclass(frozen=True)
 class PackSettings:
+    """The settings under `hydra.launcher` when the launcher is `packed`."""
+
     n_jobs: Count | None = None
     max_pack_size: Count | None = None
     memory_gb: Positive | None = None
@@ -35,6 +37,7 @@ class PackSettings:
 
 
 def job_bytes(raw: dict[str, Any]) -> int:
+    """Estimate the memory that a job with this config adds to a worker."""
     try:
         return member_bytes(raw) * resolve(raw).n_seeds
     except Exception:  # the job meets the same error in its own process, where it is reported
@@ -51,7 +54,8 @@ def plan_packs(
     """Cut the jobs into as few packs as keep `workers` processes busy within `memory` bytes.
 
     A job that can share with no other, or that has `n_seeds` and so is a pack already, comes back alone.
-    Jobs share a process, so they share a pack only if their `surroundings` are equal.
+    `surroundings` describes what each job needs of its process, such as environment variables. Jobs share a
+    pack only if theirs are equal.
     """
     groups: dict[object, list[int]] = defaultdict(list)
     for number, job in jobs.items():

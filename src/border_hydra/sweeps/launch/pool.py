@@ -1,4 +1,7 @@
-"""The packed launcher's processes. Each takes one item after another, since importing torch is slow."""
+"""Runs the packed launcher's worker processes. They are reused, since importing torch is slow.
+
+Unlike with `ProcessPoolExecutor`, a worker that dies loses only its own item.
+"""
 
 import multiprocessing
 import signal
@@ -17,7 +20,7 @@ from border_hydra.sweeps.stopping import StopFile
 
 @dataclass(frozen=True)
 class WorkerCrash:
-    """In place of the result from a worker that died."""
+    """Takes the place of the result when a worker dies."""
 
     cause: str
 
@@ -66,9 +69,9 @@ def run_in_workers(
     memory: int,
     stop: StopFile,
 ) -> Iterator[tuple[Any, Any]]:
-    """Each item with what `work` made of it, or a `WorkerCrash`.
+    """Call `work` on each item in worker processes, and yield each item with its result or a `WorkerCrash`.
 
-    They begin in order, as many at once as `workers` and `memory` allow, and none begins after a stop.
+    Items begin in order, as many at once as `workers` and `memory` allow. None begins after a stop.
     """
     # Plain pickling cannot carry a function that `hydra.main` has replaced in its module, or a resolver.
     setup = cloudpickle.dumps((work, Singleton.get_state()))

@@ -1,4 +1,4 @@
-"""Starting or joining Ray, ahead of Hydra's launcher, which then finds it running.
+"""Starts or joins Ray before Hydra's launcher does, which then finds it running.
 
 This is the only use of Ray's private API.
 """
@@ -18,11 +18,12 @@ OBJECT_STORE_BYTES = 80 * 2**20  # near Ray's minimum: jobs pass everything thro
 
 
 def is_private(settings: dict[str, Any]) -> bool:
+    """Return whether these `ray.init` settings start a new instance instead of joining a cluster."""
     return (settings.get("address") or os.environ.get("RAY_ADDRESS") or "local") == "local"
 
 
 def start_ray(settings: dict[str, Any], threads: int) -> None:
-    """With no address, start a private instance that talks to nothing beyond this machine."""
+    """Join the Ray at the given address, or start a private one that talks to nothing beyond this machine."""
     local = is_private(settings)
     if local:
         # Ray reads these when it is imported. Without the second it listens on the public address.

@@ -1,4 +1,4 @@
-"""What a launcher runs: one job of the sweep, or one pack of jobs, wherever that process is."""
+"""Trains one job of a sweep, or one pack of jobs, in whichever process the launcher has chosen."""
 
 import math
 import signal
@@ -32,7 +32,11 @@ WARNING_SECONDS = 3  # how long after SIGTERM submitit's warning may still arriv
 
 @dataclass
 class JobRunner:
-    """Hydra's task function. It is pickled into workers, and reads the jobs' configs from the folder."""
+    """The task function that a launcher calls for each pack.
+
+    It is pickled into the workers, reads the jobs' configs from the sweep folder and writes their outcomes
+    there.
+    """
 
     folder: SweepFolder
     stop: StopFile
@@ -57,10 +61,11 @@ class JobRunner:
         return self.folder.return_value(pack[0])
 
     def overrides(self, job: JobRecord) -> list[str]:
-        """What a launcher composes the job's Hydra config from."""
+        """Return the overrides from which a launcher composes the job's Hydra config."""
         return [*(job.overrides if self.recompose else ()), path_override("hydra.sweep.subdir", job.subdir)]
 
     def run(self, pack: PackRecords) -> None:
+        """Set up this process for the pack, train it, and record each job's outcome."""
         if self.in_process:
             with labelled(_label(pack)):
                 if signums := self._attempt(pack, self.stop.get):
@@ -76,7 +81,7 @@ class JobRunner:
                     self._attempt(pack, self.stop.get)
 
     def _attempt(self, pack: PackRecords, stop_wanted: Callable[[], int | None]) -> list[int]:
-        """Run or continue the pack and record how it ended. Returns the stop signals that arrived."""
+        """Run or continue the pack and record how it ended. Return the stop signals that arrived."""
         signums: list[int] = []
         if stop_wanted() is not None:
             return signums

@@ -1,4 +1,4 @@
-"""Following a sweep's jobs in Slurm's queue.
+"""Watches a sweep's jobs in Slurm's queue, in place of submitit's own watcher.
 
 submitit asks `sacct`, which a cluster without accounting cannot answer, and stops waiting for all jobs at the
 first that is lost. A sweep must outlast every job that could still write to its folder.
@@ -21,7 +21,7 @@ LONGEST_PAUSE = 30.0  # seconds between two questions to Slurm
 
 
 def _slurm(*words: str) -> list[str] | None:
-    """None if Slurm does not answer."""
+    """Run a Slurm command and return the words that it prints, or None if it fails."""
     try:
         return subprocess.run(words, capture_output=True, text=True, check=True, timeout=20).stdout.split()
     except (OSError, subprocess.SubprocessError):
@@ -33,13 +33,13 @@ def _squeue(*options: str) -> list[str] | None:
 
 
 def is_ending_this_job() -> bool:
-    """Whether Slurm is about to kill the job that this process is in."""
+    """Return whether Slurm is about to kill the job that this process is in."""
     job = os.environ.get("SLURM_JOB_ID")
     return job is not None and _squeue(f"--jobs={job}", "--format=%T") == ["COMPLETING"]
 
 
 class QueueWatcher(SlurmInfoWatcher):
-    """To submitit, no job without a result is done until all have left the queue."""
+    """Polls `squeue`, and tells submitit that a job with no result is done only once all jobs have left."""
 
     def __init__(self, stop: StopFile) -> None:
         super().__init__(delay_s=600)
@@ -67,7 +67,7 @@ class QueueWatcher(SlurmInfoWatcher):
             self._poll()
 
     def never_ran(self, logs: str) -> list[int]:
-        """The places in the array of the jobs that were cancelled as they waited."""
+        """Return the array indices of the jobs that left no log, having been cancelled as they waited."""
         jobs = [job for job in self._ids if "_" in job] or list(self._ids)  # submitit adds the array's own id
         return [index for index, job in enumerate(jobs) if SlurmJob(logs, job).stdout() is None]
 
@@ -85,7 +85,11 @@ class QueueWatcher(SlurmInfoWatcher):
 
 @contextmanager
 def watching_queue(stop: StopFile, logs: str, on_cancelled: Callable[[int], None]) -> Iterator[None]:
-    """If submitit gives up, wait for the jobs that are left, and report those that never ran."""
+    """Have submitit use a `QueueWatcher` within the block.
+
+    If submitit gives up, wait for the remaining jobs, and call `on_cancelled` with the array index of each
+    job that never ran.
+    """
     queue = QueueWatcher(stop)
     before, SlurmJob.watcher = SlurmJob.watcher, queue
     try:

@@ -1,4 +1,4 @@
-"""Setting up a process that a launcher started."""
+"""Sets up a worker process that a launcher has started."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ from border_hydra.training.signals import HANGUP, heeded
 
 
 class _NotATerminal:
-    """Jobs that share a terminal would draw their progress bars over each other, so they print lines."""
+    """Hides that a stream is a terminal, so that parallel jobs print lines instead of overlapping bars."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -31,7 +31,7 @@ class _NotATerminal:
 
 @contextmanager
 def as_worker(cwd: Path, import_dirs: tuple[str, ...], label: str, gpu_sharing: GpuSharing) -> Iterator[None]:
-    """The sweep's working directory and imports, a seat, and log lines that say which job they are from."""
+    """Give this process the sweep's directory and imports and a GPU slot, and label its log lines."""
     if cwd.is_dir():
         os.chdir(cwd)
     add_config_dirs(folder for folder in import_dirs if Path(folder).is_dir())
@@ -46,7 +46,7 @@ def as_worker(cwd: Path, import_dirs: tuple[str, ...], label: str, gpu_sharing: 
 
 @contextmanager
 def labelled(label: str) -> Iterator[None]:
-    """For this thread's log lines. The sweep's display has another."""
+    """Put `[label]` before this thread's log lines. The sweep's progress lines come from another thread."""
     thread = threading.get_ident()
 
     def add_label(record: logging.LogRecord) -> bool:

@@ -1,1 +1,1 @@
-"""Hyperparameter search with Optuna: the search space, drawing trials and pruning them."""
+"""Searches for hyperparameters with Optuna. These modules need the `optuna` extra."""

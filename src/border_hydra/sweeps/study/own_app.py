@@ -1,4 +1,8 @@
-"""Our launcher and sweeper under the user's own `@hydra.main`, whose function is the job."""
+"""Runs a study under a user's own `@hydra.main`, whose function is the trial.
+
+Trials are drawn as in study.py. They go straight to Hydra's launcher and return their scores, with no
+sweep.json, because the configs that the function trains are known only to the function.
+"""
 
 import math
 from pathlib import Path
@@ -64,6 +68,7 @@ def _write_best(folder: Path, trial: FrozenTrial, sign: int) -> None:
 
 
 def _score(number: int, returned: JobReturn) -> float | None:
+    """Return the number that the trial returned. If it has none, warn and return None."""
     try:
         value = returned.return_value
     except Exception as error:

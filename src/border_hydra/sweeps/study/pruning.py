@@ -1,6 +1,6 @@
-"""Asking Optuna's pruners about running trials, which may be in any process on any machine.
+"""Asks Optuna's pruners about running trials, which may be in any process on any machine.
 
-Each trial keeps its scores in `jobs/N.scores.json`, and a study is built from those files for each verdict.
+Each trial keeps its scores in `jobs/N.scores.json`, and a study is built from those files for each decision.
 """
 
 import json
@@ -22,6 +22,8 @@ from border_hydra.sweeps.folder import JobRecord, PackRecords, StudySettings, Sw
 
 @dataclass
 class TrialScores:
+    """The content of jobs/N.scores.json: a trial's evaluations so far, and whether it was pruned."""
+
     positions: list[list[int]] = field(default_factory=list)  # each evaluation's updates and env steps
     scores: list[float] = field(default_factory=list)  # signed so that higher is better
     pruned: bool = False  # whether it was pruned at the last evaluation
@@ -39,7 +41,10 @@ class TrialScores:
 
 
 class TrialPruner:
-    """For the trials of one pack. A verdict stands, so a trial that goes back to a checkpoint ends alike."""
+    """Decides at each evaluation which trials of one pack to prune.
+
+    Decisions are stored, so a trial that resumes from an earlier checkpoint is pruned at the same point.
+    """
 
     def __init__(self, folder: SweepFolder, settings: StudySettings, pack: PackRecords) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -51,7 +56,7 @@ class TrialPruner:
         self._other_running = [job for job in self._jobs if job.number not in self._histories]
 
     def __call__(self, position: Position, scores: Mapping[Path, float], final: bool) -> list[Path]:
-        """The runs to prune, of those with these scores. The seeds of one trial count by their mean."""
+        """Record the runs' scores and return the runs to prune. A trial's seeds count by their mean."""
         runs = defaultdict(list)
         for path in scores:
             real = path.resolve()
@@ -84,8 +89,10 @@ class TrialPruner:
         self._other_running = running
 
     def _decide(self, numbers: list[int]) -> None:
-        """Successive halving knows only the trials that it was asked about before, so it would favour a
-        pack's first members. It therefore hears of all, and is then asked again about each.
+        """Decide whether to prune each of these trials.
+
+        Successive halving knows only the trials that it was asked about before, so it would favour a pack's
+        first members. It is therefore asked about all of them, and then again about each.
         """
         histories = self._histories
         before = {number: histories[number].notes for number in numbers}

@@ -1,4 +1,4 @@
-"""Drawing trials with Optuna's ask and tell. Each has its own sampler seed, so a stop changes no draw."""
+"""Draws trials with Optuna's ask and tell. Each has its own sampler seed, so a resume changes no draw."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,12 +16,15 @@ from border_hydra.sweeps.study import space
 
 
 def study_settings(given: dict[str, Any]) -> StudySettings:
+    """Parse the sweeper's settings, where null means the default."""
     return parse(
         StudySettings, {key: value for key, value in given.items() if value is not None}, "hydra.sweeper"
     )
 
 
 class Search:
+    """An in-memory Optuna study over the keys that the overrides and `hydra.sweeper.params` sweep."""
+
     def __init__(self, settings: StudySettings, arguments: list[str], loader: ConfigLoader) -> None:
         self.settings = settings
         parsed = parse_sweep(settings.params, arguments, loader)
@@ -49,19 +52,20 @@ class Search:
         log.info("Searching %s in %d trials", ", ".join(self.space), self.settings.n_trials)
 
     def extreme_overrides(self) -> Iterator[list[str]]:
-        """The overrides of every choice and both ends of every range, beside the other keys' first values."""
+        """Yield overrides that try every choice and both ends of every range, one key at a time."""
         first = {key: values[0] for key, values in self.extremes.items()}
         yield self.overrides(first)
         for key, values in self.extremes.items():
             yield from (self.overrides(first | {key: value}) for value in values[1:])
 
     def next_trials(self) -> list[Trial]:
-        """As many as are launched at once; none when the study has had all of its trials."""
+        """Draw the next batch of trials, which is empty once the study has had them all."""
         first = len(self.study.get_trials(deepcopy=False))
         count = min(self.settings.n_jobs, self.settings.n_trials - first)
         return [self.ask(self.start if first + i == 0 else {}) for i in range(count)]
 
     def ask(self, known: dict[str, Any]) -> Trial:
+        """Draw one trial, which takes the `known` values as they are."""
         seed = (self.settings.seed * 1_000_003 + len(self.study.get_trials(deepcopy=False))) % 2**32
         if self.settings.sampler == "random":
             self.study.sampler = optuna.samplers.RandomSampler(seed)
@@ -75,14 +79,14 @@ class Search:
         return trial
 
     def tell(self, trial: Trial, score: float | None, sign: int) -> None:
-        """`sign` is −1 where the lowest score wins."""
+        """Report a trial's score, or None if it failed. `sign` is −1 where the lowest score wins."""
         if score is None:
             self.study.tell(trial, state=TrialState.FAIL)
         else:
             self.study.tell(trial, sign * score)
 
     def tell_pruned(self, trial: Trial, scores: list[float]) -> None:
-        """With the better score higher. The sampler ranks pruned trials by how far they got."""
+        """Report a pruned trial's scores, higher being better. The sampler ranks it by how far it got."""
         for step, score in enumerate(scores, 1):
             trial.report(score, step)
         self.study.tell(trial, state=TrialState.PRUNED)

@@ -1,4 +1,4 @@
-"""A search space in Hydra's override grammar, as Optuna's distributions."""
+"""Turns a search space in Hydra's override grammar into Optuna's distributions."""
 
 from typing import Any
 
@@ -15,7 +15,10 @@ from border_hydra.sweeps.grid import sweep_values
 
 
 def distribution(override: Override) -> BaseDistribution:
-    """`interval` is continuous, or whole under `int()`; `range` is a grid; anything else is a choice."""
+    """Return the distribution that a swept override describes.
+
+    `interval` is continuous, or whole under `int()`. `range` is a grid, and anything else is a choice.
+    """
     value = override.value()
     try:
         if isinstance(value, IntervalSweep):
@@ -38,7 +41,7 @@ def distribution(override: Override) -> BaseDistribution:
 
 
 def extremes(space: BaseDistribution) -> list[Any]:
-    """The values that stand for all of a distribution's when it is checked."""
+    """Return both ends of a range, or all the choices."""
     if isinstance(space, FloatDistribution | IntDistribution):
         return [space.low, space.high]
     assert isinstance(space, CategoricalDistribution)
@@ -46,7 +49,7 @@ def extremes(space: BaseDistribution) -> list[Any]:
 
 
 def start_value(space: BaseDistribution, key: str, value: Any) -> Any:
-    """`value` as the distribution holds it."""
+    """Convert a value from `hydra.sweeper.start` to the distribution's type, refusing one outside it."""
     if isinstance(space, CategoricalDistribution):
         text = "null" if value is None else str(value).replace(" ", "").lower()
         found = [choice for choice in space.choices if _same(str(choice).lower(), text)]

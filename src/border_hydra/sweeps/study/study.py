@@ -1,4 +1,4 @@
-"""A search whose trials are the jobs of a sweep.
+"""Runs a study whose trials are the jobs of a sweep.
 
 The sweep folder is the study's storage: trial N is job N. The study is rebuilt from the jobs when it
 is continued.
@@ -31,12 +31,14 @@ from border_hydra.sweeps.sweep import Sweep
 
 
 def start_study(sweep: Sweep, settings: dict[str, Any], arguments: list[str]) -> None:
+    """Check the search space, then run a new study's trials as jobs of `sweep`."""
     study = _Study(sweep, study_settings(settings), arguments)
     study.check_space()
     study.run()
 
 
 def continue_study(sweep: Sweep, record: StudyRecord, overrides: Sequence[str]) -> None:
+    """Finish a study's stopped trials and draw the rest. `overrides` can change the sweeper's settings."""
     changes = map(parse_override, overrides)
     settings = asdict(record.settings) | {o.key_or_group.rpartition(".")[2]: o.value() for o in changes}
     study = _Study(sweep, parse(StudySettings, settings, "hydra.sweeper"), list(record.overrides))
@@ -45,7 +47,7 @@ def continue_study(sweep: Sweep, record: StudyRecord, overrides: Sequence[str]) 
 
 
 def _drawn_options(params: dict[str, Any]) -> str:
-    """The config groups' options that a trial drew."""
+    """Return the config groups' options that a trial drew, as text that can be a dictionary's key."""
     return repr(sorted((key, value) for key, value in params.items() if "." not in key))
 
 
@@ -60,6 +62,8 @@ def _changed_defaults(new: Raw, stored: Raw, again: Raw) -> list[str]:
 
 
 class _Study:
+    """Draws trials from a `Search`, runs them in a `Sweep` and reports their scores back."""
+
     def __init__(self, sweep: Sweep, settings: StudySettings, arguments: list[str]) -> None:
         self.sweep, self.settings = sweep, settings
         self.search = Search(settings, arguments, sweep.context.config_loader)
@@ -117,7 +121,7 @@ class _Study:
         return replace(composed, job=replace(composed.job, params=trial.params))
 
     def _recompose_earlier_trials(self) -> dict[str, tuple[Raw, Raw]]:
-        """For each choice of options, an earlier trial's config as it was stored and as it now composes."""
+        """For each choice of options, return an earlier trial's config as stored and as it composes now."""
         found = {}
         for job in self.sweep.manifest.jobs:
             if (options := _drawn_options(job.params)) not in found:
@@ -127,6 +131,7 @@ class _Study:
         return found
 
     def _with_study_defaults(self, raw: Raw, options: str) -> Raw:
+        """Put the study's original values into a new trial's config wherever a default has changed since."""
         stored, again = self._earlier.get(options, next(iter(self._earlier.values())))
         keys = _changed_defaults(raw, stored, again)
         if options not in self._earlier:
@@ -138,7 +143,7 @@ class _Study:
         return with_stored(raw, stored, keys)
 
     def _run_trials(self, jobs: Sequence[JobRecord], trials: Sequence[Trial]) -> bool:
-        """Run the trials that have not ended and tell the study of all. False when the sweep was stopped."""
+        """Run the trials that have not ended, and report all to Optuna. Return False after a stop."""
         if not jobs:
             return True
         folder = self.sweep.folder
@@ -160,6 +165,6 @@ class _Study:
         return True
 
     def _all_refused_alike(self) -> bool:
-        """Three trials refused for one reason, and none run, mean a mistake outside the search space."""
+        """Return whether all trials, three or more, were refused for one reason, which no draw will mend."""
         outcomes = [self.sweep.folder.outcome(job) for job in self.sweep.manifest.jobs]
         return len(outcomes) >= 3 and len(set(outcomes)) == 1 and outcomes[0].status == "refused"
