@@ -24,6 +24,11 @@ RAW = {"agent": {"kind": "dqn"}, "optimizer": {"lr": 0.001}, "critic": {"opt_con
 
 
 @pytest.fixture(autouse=True)
+def info_is_logged(caplog):
+    caplog.set_level("INFO", "border_hydra")
+
+
+@pytest.fixture(autouse=True)
 def server(tmp_path, monkeypatch):
     """A user who has never logged in, and whose only way to a W&B server, or any other, is this one."""
     wandb.teardown()
