@@ -64,7 +64,7 @@ class Counting(Toy):
 def test_a_loss_with_effects_in_python_is_not_frozen(cls, setting, caplog):
     caplog.set_level("INFO", "border_hydra")
     assert bound([toy(cls=cls)], setting).compiler is None
-    assert "Running eagerly" in caplog.text
+    assert "Running eagerly, as the agent" in caplog.text
 
 
 class WithDistribution(Toy):

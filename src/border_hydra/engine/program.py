@@ -13,7 +13,7 @@ from border_hydra.engine.backends.compilers import Call, Compiler, Setting, cand
 from border_hydra.engine.backends.cpu import DenormalsFlushed, chunk_size
 from border_hydra.engine.backends.eager import GradientHook, PlainUpdate
 from border_hydra.engine.backends.inductor import compile_calls
-from border_hydra.engine.backends.native import Varying, compile_members
+from border_hydra.engine.backends.native import compile_members
 from border_hydra.engine.optimizers import Stepper
 from border_hydra.engine.update import Operands, Update
 from border_hydra.engine.weights import Weights
@@ -115,14 +115,12 @@ class Program:
                 return
             except Exception as error:  # the tracers and the compilers raise many types
                 failure = error
-                if isinstance(error, Varying):
-                    break
         if failure is None:
             return
         reason = f"the update cannot be compiled: {explain(failure)}"
         if setting is True:
             raise InputError(f"compile=true, but {reason}. Set compile=false.") from failure
-        if setting == "native" and not isinstance(failure, Varying):  # the run is short, so little is lost
+        if setting == "native":  # the run is short, so little is lost
             log.info(f"Running eagerly, as the native compiler cannot take the update: {explain(failure)}.")
         else:
             log.warning("Running eagerly, as %s.", reason)

@@ -1,6 +1,5 @@
 """When a compiled program is used again, and when it must not be."""
 
-import itertools
 import os
 import signal
 import subprocess
@@ -14,7 +13,7 @@ import torch
 
 from border_hydra.config.parts import OptimizerConfig
 from border_hydra.engine.backends.compilers import explain
-from border_hydra.engine.backends.native import Varying, cache, compile_members
+from border_hydra.engine.backends.native import Unsupported, cache, compile_members
 from tests.engine.toy import assert_trains_plainly, toy, unequal_toys
 
 X = torch.tensor([[1.0, -2.0, 3.0]])
@@ -93,16 +92,9 @@ def test_code_that_looks_at_values_never_gets_the_program_of_code_that_did_not()
     assert "reads a tensor's value" in explain(caught.value)
 
 
-@pytest.mark.parametrize("source", ["counter", "numpy", "buffer"])
-def test_code_that_differs_from_call_to_call_is_never_kept(source):
-    counter, rng = itertools.count(), np.random.default_rng(0)
-    factor = {
-        "counter": lambda: next(counter),
-        "numpy": rng.random,
-        "buffer": lambda: torch.frombuffer(np.float32([2]), dtype=torch.float32),
-    }
-    with pytest.raises(Varying):
-        result(lambda x: x * factor[source]())
+def test_a_tensor_whose_values_the_key_cannot_see_is_never_kept():
+    with pytest.raises(Unsupported, match="raw memory"):
+        result(lambda x: x * torch.frombuffer(np.float32([2]), dtype=torch.float32))
     assert entries() == []
 
 

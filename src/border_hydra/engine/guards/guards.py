@@ -68,9 +68,6 @@ class Guards:
         self._registered = {id(t) for a in agents for t in (*a.parameters(), *a.buffers())}
         self._namespaces: list[tuple[Any, Namespace, set[str], Snapshot]] = []
 
-    def changed(self) -> str | None:
-        return self.own.changed() or self.shared.changed()
-
     @contextmanager
     def recording(self, phases: list[Phase]) -> Iterator[None]:
         """Guard all that the code within can read. Raises `Unguardable`."""

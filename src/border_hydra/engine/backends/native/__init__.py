@@ -14,10 +14,10 @@ from torch import Tensor
 from border_hydra.engine.backends.native import cache
 from border_hydra.engine.backends.native.key import identify
 from border_hydra.engine.backends.native.program import Built, NativeProgram
-from border_hydra.engine.backends.native.steps import Unsupported, Varying
+from border_hydra.engine.backends.native.steps import Unsupported
 from border_hydra.torch_internals import one_dnn, pytree
 
-__all__ = ["Unsupported", "Varying", "compile_members"]
+__all__ = ["Unsupported", "compile_members"]
 
 log = logging.getLogger("border_hydra")
 
@@ -45,9 +45,6 @@ def compile_members(
     def build() -> Built:
         from border_hydra.engine.backends.native.build import build
 
-        again, seen = identify(flat, members[0])
-        if again != key or [each.data_ptr() for each in seen] != [each.data_ptr() for each in outside]:
-            raise Varying("it computes something else each time, as it does with np.random or a counter")
         if announce:
             log.info("Compiling the update. This takes a few seconds, once; compile=false skips it.")
         built = build(flat, members[0], outside)

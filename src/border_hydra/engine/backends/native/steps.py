@@ -16,10 +16,6 @@ class Unsupported(Exception):
     """The function does something that a native program cannot."""
 
 
-class Varying(Unsupported):
-    """The function's calls differ from one time to the next, so no compiler can follow it."""
-
-
 @dataclass(eq=False)
 class Buffer:
     dtype: torch.dtype

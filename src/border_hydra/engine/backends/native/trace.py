@@ -48,6 +48,9 @@ def trace(function: Function, operands: Sequence[Tensor], outside: Sequence[Tens
         with tracer:
             for place, result in zip(places, results.values(), strict=True):
                 place.copy_(result)
+    # A tensor that was made anew in this call is now a constant, whose values the cache's key does not cover.
+    if any(tensor.untyped_storage() not in tracer.read for tensor in outside):
+        raise Unsupported("it makes a tensor from raw memory, as torch.frombuffer does")
     layout = {name: (tuple(result.shape), result.dtype) for name, result in results.items()}
     return Trace(tracer.steps, tracer.constants, layout)
 
@@ -62,6 +65,7 @@ class _Tracer(TorchDispatchMode):
         self.steps: list[Step] = []
         self.constants: list[Tensor] = []
         self.stand_ins: dict[torch.UntypedStorage, Tensor] = {}
+        self.read: set[torch.UntypedStorage] = set()  # the storages with data that the function has used
         self._buffers: dict[torch.UntypedStorage, Buffer] = {}
         self._copied: set[torch.UntypedStorage] = set()
         self._slots = 0
@@ -142,6 +146,7 @@ class _Tracer(TorchDispatchMode):
         if isinstance(tensor, FakeTensor):
             return tensor
         storage = tensor.untyped_storage()
+        self.read.add(storage)
         if storage not in self.stand_ins:
             with outside_modes():
                 self.constants.append(whole(tensor).clone())
