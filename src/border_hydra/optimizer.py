@@ -1,4 +1,4 @@
-"""Optimizers from their schema: Adam and AdamW, whose hyperparameters can be tensors, or any other class."""
+"""Builds optimizers from their config: our Adam and AdamW, which can be compiled, or any other class."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +18,7 @@ Number = TypeVar("Number", float, Tensor)
 
 
 class Coefficients(NamedTuple, Generic[Number]):
-    """The hyperparameters of one step, with the schedule and both bias corrections folded in.
+    """Holds the hyperparameters of one Adam step, with the schedule and both bias corrections folded in.
 
     They reach the step as tensors, so that one compiled graph serves any rate and each member of a pack.
     """
@@ -32,7 +32,7 @@ class Coefficients(NamedTuple, Generic[Number]):
 
 
 def clip_scale(grads: Tensor, max_norm: Tensor) -> Tensor:
-    """The factor that brings the norm along the last axis down to `max_norm`."""
+    """Return the factor that brings the norm along the last axis down to `max_norm`."""
     norm = torch.linalg.vector_norm(grads, dim=-1, keepdim=True)
     return (max_norm / (norm + 1e-6)).clamp(max=1.0)
 
@@ -55,7 +55,7 @@ def fused_adam_step(
     exp_avg_sqs: list[Tensor],
     k: Coefficients[float],
 ) -> None:
-    """Clipping, then `adam_step` in one pass over each tensor. It reads values, so it is for a CPU."""
+    """Clip, then do `adam_step` in one pass over each tensor. It reads values, so it is for a CPU."""
     grads = [grad.contiguous() for grad in grads]  # the kernel ignores strides
     if k.max_grad_norm < math.inf:
         scale = k.max_grad_norm / (math.hypot(*torch.stack(norms(grads)).tolist()) + 1e-6)
@@ -76,7 +76,7 @@ def fused_adam_step(
 
 
 class Adam(torch.optim.Optimizer):
-    """Adam with decoupled weight decay, a schedule and gradient-norm clipping, over one group."""
+    """Implements Adam with decoupled weight decay, a schedule and gradient-norm clipping, for one group."""
 
     def __init__(self, parameters: Iterable[nn.Parameter], config: OptimizerConfig) -> None:
         settings = {
@@ -136,6 +136,7 @@ class Adam(torch.optim.Optimizer):
 
 
 def build_optimizer(config: OptimizerConfig, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+    """Return our `Adam`, or an instance of the class that `config._target_` names."""
     if config._target_ is None:
         return Adam(parameters, config)
     parameters = list(parameters)
@@ -144,7 +145,7 @@ def build_optimizer(config: OptimizerConfig, parameters: Iterable[nn.Parameter])
     for stand_in in stand_ins:
         stand_in.grad = torch.zeros_like(stand_in)
     try:
-        _of_class(config, stand_ins).step()
+        _instantiate(config, stand_ins).step()
     except InputError:
         raise
     except (TypeError, ValueError, RuntimeError, AssertionError) as error:
@@ -153,14 +154,14 @@ def build_optimizer(config: OptimizerConfig, parameters: Iterable[nn.Parameter])
             f"parameters from their gradients alone: {str(error).strip().rstrip('.')}. Check its arguments, "
             "or choose a first-order optimizer such as torch.optim.SGD."
         ) from error
-    optimizer = _of_class(config, parameters)
+    optimizer = _instantiate(config, parameters)
     for group in optimizer.param_groups:
         group |= schedule_settings(config) | {"clip_norm": config.max_grad_norm}
     follow_schedule(optimizer, 0)
     return optimizer
 
 
-def _of_class(config: OptimizerConfig, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+def _instantiate(config: OptimizerConfig, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
     cls = locate(str(config._target_), "optimizer._target_")
     if not (isinstance(cls, type) and issubclass(cls, torch.optim.Optimizer)):
         raise InputError(f"optimizer._target_={config._target_} is not a torch.optim.Optimizer. Name one.")

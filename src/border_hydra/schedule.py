@@ -1,4 +1,4 @@
-"""The learning rate's warm-up and schedule, for an optimizer of any class.
+"""Applies the learning rate's warm-up and schedule to an optimizer of any class.
 
 A parameter group's `lr` is always the rate in force, which is what Lightning and schedulers read and set.
 """
@@ -11,11 +11,11 @@ import torch
 from border_hydra.config.parts import OptimizerConfig
 
 _KEYS = ("schedule", "schedule_opts", "final_lr_scale", "warmup_opts")
-_PAST_THE_END = 0.01  # of the rate, for a run that outlasts a schedule which ends at 0
+_SCALE_PAST_THE_END = 0.01  # for a run that outlasts a schedule which ends at 0
 
 
 def schedule_settings(config: OptimizerConfig) -> dict[str, Any]:
-    """What a parameter group needs to follow the config; nothing where the rate is constant."""
+    """Return the entries that a parameter group needs for its schedule, or none for a constant rate."""
     if config.schedule == "constant" and not config.warmup_opts:
         return {}
     return {name: getattr(config, name) for name in _KEYS} | {"base_lr": config.lr, "lr_scale": 1.0}
@@ -26,7 +26,7 @@ def has_schedule(optimizer: torch.optim.Optimizer) -> bool:
 
 
 def drop_decay(optimizer: torch.optim.Optimizer) -> None:
-    """For an optimizer whose rate a scheduler sets. Any warm-up stays."""
+    """Turn the decay off and keep any warm-up, for an optimizer whose rate a PyTorch scheduler sets."""
     for group in optimizer.param_groups:
         if "lr_scale" in group:
             group["schedule"] = "constant"
@@ -35,7 +35,7 @@ def drop_decay(optimizer: torch.optim.Optimizer) -> None:
 
 
 def follow_schedule(optimizer: torch.optim.Optimizer, opt_steps: int) -> None:
-    """Set the rate for the opt that follows `opt_steps` complete ones."""
+    """Set the learning rate for the next opt, after `opt_steps` complete ones."""
     for group in optimizer.param_groups:
         if "lr_scale" in group:
             if group["lr"] != group["base_lr"] * group["lr_scale"]:  # a callback set it: go on from there
@@ -51,6 +51,6 @@ def _scale(group: dict[str, Any], opt_steps: int) -> float:
         return 1.0
     done = min((opt_steps - group["warmup_opts"]) / group["schedule_opts"], 1.0)
     if done == 1:
-        return float(group["final_lr_scale"] or _PAST_THE_END)
+        return float(group["final_lr_scale"] or _SCALE_PAST_THE_END)
     left = 1 - done if group["schedule"] == "linear" else (1 + math.cos(math.pi * done)) / 2
     return float(left + (1 - left) * group["final_lr_scale"])

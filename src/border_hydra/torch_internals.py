@@ -1,4 +1,4 @@
-"""Every use of PyTorch's private interface. tests/test_internals.py fails when one of them moves."""
+"""Holds every use of PyTorch's private interface. tests/test_internals.py fails when one of them moves."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -25,7 +25,7 @@ def is_view(tensor: Tensor) -> bool:
 
 
 def registries(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
-    """The live dictionaries of its own parameters, buffers and submodules."""
+    """Return the dictionaries in which a module keeps its own parameters, buffers and submodules."""
     return module._parameters, module._buffers, module._modules
 
 
@@ -48,14 +48,14 @@ def fused_adamw(
     exp_avg_sqs: list[Tensor],
     **settings: float,
 ) -> None:
-    """One AdamW step without bias corrections, given `lr`, `beta1`, `beta2`, `weight_decay` and `eps`."""
+    """Take an AdamW step without bias corrections, given `lr`, `beta1`, `beta2`, `weight_decay`, `eps`."""
     kernel: Callable[..., None] = torch._fused_adamw_
     steps = [_LATE_STEP] * len(params)
     kernel(params, grads, exp_avgs, exp_avg_sqs, [], steps, amsgrad=False, maximize=False, **settings)
 
 
 def named_arguments(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Every argument of a call of one of `torch.ops`, defaults included."""
+    """Return every argument of a call of one of `torch.ops` by name, defaults included."""
     given = iter(args)
     return {
         each.name: next(given, kwargs.get(each.name, each.default_value))
@@ -64,7 +64,7 @@ def named_arguments(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
 
 
 def modified_arguments(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    """The tensors that such a call writes to."""
+    """Return the tensors that a call of one of `torch.ops` writes to."""
     if not operator._schema.is_mutable:
         return ()
     given = named_arguments(operator, args, kwargs)
@@ -73,12 +73,12 @@ def modified_arguments(operator: Any, args: Sequence[Any], kwargs: dict[str, Any
 
 
 def decompositions(names: Sequence[str]) -> dict[Any, Callable[..., Any]]:
-    """PyTorch's own definitions of these operators in terms of others."""
+    """Return PyTorch's own definitions of these operators in terms of others."""
     return get_decompositions([getattr(torch.ops.aten, name).default for name in names])
 
 
 def one_dnn(enabled: bool) -> AbstractContextManager[None]:
-    """Switches oneDNN's kernels on or off. A flag given as None is left as it is."""
+    """Switch oneDNN's kernels on or off within a context, and leave its other flags as they are."""
     return torch.backends.mkldnn.flags(enabled, deterministic=None, allow_tf32=None, fp32_precision=None)
 
 
@@ -93,7 +93,7 @@ def unchecked_distributions() -> Iterator[None]:
 
 
 def trace_fake(function: Callable[..., Any], rewrites: Any = None) -> Callable[..., fx.GraphModule]:
-    """`make_fx` on tensors without data, in which tensors that the function closes over are constants."""
+    """Wrap `make_fx` to trace on tensors without data. Tensors that are closed over become constants."""
     return make_fx(function, rewrites, tracing_mode="fake", _allow_non_fake_inputs=True)
 
 
@@ -104,7 +104,7 @@ def merge_repeats(graph: fx.Graph) -> fx.Graph:
 
 
 def compile_fx(graph: fx.GraphModule, examples: list[Tensor], options: dict[str, Any]) -> Any:
-    """Inductor without Dynamo. Importing it takes seconds, so eager runs never do."""
+    """Compile a graph with Inductor, without Dynamo. The import takes seconds, so eager runs skip it."""
     from torch._inductor import compile_fx as inductor
 
     return inductor.compile_fx(graph, examples, config_patches=options)

@@ -35,8 +35,8 @@ def test_a_run_and_its_resume_are_the_same_with_observations_on_the_device(
     opts = train(tmp_path / "sent", *given).opt_steps
 
     deliveries = []
-    deliver = device_replay.Resident.deliver
-    monkeypatch.setattr(device_replay.Resident, "deliver", lambda self: deliveries.append(deliver(self)))
+    deliver = device_replay.DeviceReplay.deliver
+    monkeypatch.setattr(device_replay.DeviceReplay, "deliver", lambda self: deliveries.append(deliver(self)))
     monkeypatch.setattr(device_replay, "room", lambda device: math.inf)
     monkeypatch.setattr(device_replay, "UPLOAD_BYTES", 200)  # several blocks
     train(tmp_path / "kept", *given, f"trainer.max_opts={opts - 4}")

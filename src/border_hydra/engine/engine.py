@@ -1,4 +1,4 @@
-"""Trains and runs the members of one pack; a single run is a pack of one."""
+"""Trains the members of one pack and computes their actions. A single run is a pack of one."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -14,13 +14,13 @@ from border_hydra.buffers.spec import Arrays
 from border_hydra.engine.acting import Exploration
 from border_hydra.engine.backends.compilers import Compiler, Setting
 from border_hydra.engine.backends.eager import GradientHook
+from border_hydra.engine.guards.dry_run import BUFFER_ADVICE, shared_state_error, why_not_traceable
 from border_hydra.engine.guards.guards import Guards
 from border_hydra.engine.guards.rebinding import Bindings
-from border_hydra.engine.guards.trial import IN_A_BUFFER, shared_by_members, why_not_traceable
 from border_hydra.engine.inputs import Inputs, NoiseDraws, batch_layout, blank, noise_layout
 from border_hydra.engine.losses import Losses
-from border_hydra.engine.metrics import Reports
-from border_hydra.engine.optimizers import MOMENTS, Stepper, make_steppers
+from border_hydra.engine.metrics import Metrics
+from border_hydra.engine.optimizers import MOMENTS, PackOptimizer, pack_optimizers
 from border_hydra.engine.program import Program
 from border_hydra.engine.targets import SoftUpdate
 from border_hydra.engine.update import Operands
@@ -33,7 +33,12 @@ log = logging.getLogger("border_hydra")
 
 
 class Engine:
-    """Owns the members' weights and optimizer state; `agents[i]`'s parameters are views of member i's."""
+    """Owns the members' weights and optimizer state, and runs their updates.
+
+    The parameters of `agents[i]` become views of row i of the shared storage. Call `bind` once. Then, for
+    each update, fill `batches` and call `update` and `soft_update`. `stacked_batches` are the same arrays
+    with a leading axis of members.
+    """
 
     def __init__(self, agents: list[Agent], device: str, compile: Setting) -> None:
         first = agents[0]
@@ -52,9 +57,9 @@ class Engine:
         fields = batch_layout(first, batch_size)
         noise = {f"noise/{name}": each for name, each in first.update_noise().items()}
         self._layout = fields | noise_layout(noise, batch_size)
-        of_layers = Losses(first).layer_noise(blank(self._layout, device))
-        for of_phase in of_layers:
-            self._layout |= noise_layout(of_phase, batch_size)
+        layer_noise = Losses(first).layer_noise(blank(self._layout, device))
+        for phase_noise in layer_noise:
+            self._layout |= noise_layout(phase_noise, batch_size)
 
         n_groups = sum(len(phase.groups) for phase in self._phases)
         coefficients = (len(Coefficients._fields), 1), torch.float32
@@ -64,20 +69,20 @@ class Engine:
         arrays["steps"].fill(1)
         arrays["weight"].fill(1)
         self._draw_noise = NoiseDraws(noise, self._inputs, self._retired)
-        self._draw_for_layers = [NoiseDraws(each, self._inputs, self._retired) for each in of_layers]
+        self._draw_for_layers = [NoiseDraws(each, self._inputs, self._retired) for each in layer_noise]
         self._coefficients = [arrays[f"step/{i}"].reshape(-1) for i in range(n_groups)]
         self.stacked_batches = {name: arrays[name] for name in fields}
         self.batches = [{name: arrays[name][member] for name in fields} for member in range(size)]
 
-        self._reports = Reports([phase.name for phase in self._phases], size, self.device)
-        self.shared_names = self._reports.shared
-        self._steppers: list[Stepper] = []
+        self._metrics = Metrics([phase.name for phase in self._phases], size, self.device)
+        self.shared_names = self._metrics.shared_names
+        self._optimizers: list[PackOptimizer] = []
         self._scheduled: list[torch.optim.Optimizer] = []
         self.scalars = [Scalars(agent) for agent in agents]
         self._bindings = [Bindings(agent) for agent in agents]
-        self._watching = True  # whether code of the user's own runs during training
+        self._has_user_code = True  # whether the user's code runs during training
         self._guards: Guards | None = None
-        self._apart = False  # whether each member runs eagerly, by its own code
+        self._separately = False  # whether each member runs eagerly, with its own agent's code
         self._explorations: dict[int, Exploration] = {}
 
     def bind(
@@ -87,84 +92,94 @@ class Engine:
         eager_because: str | None = None,
         has_hooks: bool = True,
     ) -> None:
-        """Take over each member's optimizers, and compile the update if that was asked for and can be.
+        """Take over each member's optimizers, and compile the update if that was asked for and is possible.
 
-        With `eager_because`, which a `hook` needs, members run eagerly and one at a time.
-        `has_hooks` is false where no hook or callback is the user's.
+        `eager_because` gives a reason to run the members eagerly and one at a time, and a `hook` needs one.
+        Pass `has_hooks=False` if the user has no hooks or callbacks, which saves checks in every update.
         """
         self.follow_changes()
-        self._steppers = make_steppers(self.agents, optimizers, self._weights)
-        self._scheduled = [each for own in optimizers for each in own if has_schedule(each)]
+        self._optimizers = pack_optimizers(self.agents, optimizers, self._weights)
+        self._scheduled = [each for of_member in optimizers for each in of_member if has_schedule(each)]
         self._hook = hook
-        self._own_phases = [agent.phases() for agent in self.agents]
+        self._member_phases = [agent.phases() for agent in self.agents]
+        self._has_user_code = has_hooks
         if len(self.agents) > 1 or self._compile:
             self._guards = Guards(self.agents)
             if cause := why_not_traceable(self.agents, blank(self._layout, self.device), self._guards):
                 eager_because = eager_because or f"the agent {cause}"
-            self._watching = has_hooks or self._guards.saw_own_code
-        else:
-            self._watching = has_hooks
-        other = next((stepper.optimizers[0] for stepper in self._steppers if not stepper.stacked), None)
-        own_steps = other and f"the optimizer {type(other).__name__} takes its own steps"
-        self._choose_program(eager_because or own_steps)
+            self._has_user_code |= self._guards.saw_user_code
+        if other := next((each.per_member[0] for each in self._optimizers if not each.stacked), None):
+            eager_because = eager_because or f"the optimizer {type(other).__name__} takes its own steps"
+        self._choose_program(eager_because)
 
-    def restore_bindings(self) -> None:
-        for bindings in self._bindings if self._watching else ():
+    def _restore_bindings(self) -> None:
+        for bindings in self._bindings if self._has_user_code else ():
             bindings.restore()
 
     def follow_changes(self, by_members: bool = False) -> None:
-        """Follow what hooks have done to the agents. `by_members` says that it was the agents' own hooks."""
-        self.restore_bindings()
-        if not (self._watching and (guards := self._guards)):
+        """Take account of what the user's code has changed, and go on eagerly if the program is now stale.
+
+        `by_members` says that the agents' own hooks have just run, which may not change what a pack shares.
+        """
+        self._restore_bindings()
+        if not (self._has_user_code and (guards := self._guards)):
             return
         if (shared := guards.shared.changed()) and len(self.agents) > 1:
             if by_members:
-                raise shared_by_members(shared)
+                raise shared_state_error(shared)
             guards.shared.renew()
-        if self._apart:
+        if self._separately:
             return
-        if name := shared or guards.own.changed():
-            self._choose_program(f"the agent reads {name}, which has changed{IN_A_BUFFER}")
+        if name := shared or guards.per_agent.changed():
+            self._choose_program(f"the agent reads {name}, which has changed{BUFFER_ADVICE}")
         elif any(bindings.has_gradient_hooks for bindings in self._bindings):
             self._choose_program("a parameter has a hook on its gradient")
-        if self._apart:
+        if self._separately:
             self.on_going_eager()
 
-    def _choose_program(self, reason: str | None) -> None:
-        self._apart = reason is not None
-        if self._apart and len(self.agents) == 1:
+    def _choose_program(self, eager_because: str | None) -> None:
+        """Build the update: compiled and stacked where possible, unless there is a reason to be eager."""
+        self._separately = eager_because is not None
+        if self._separately and len(self.agents) == 1:
             self._guards = None
-        if reason:
-            slower = self._compile or len(self.agents) > 1
+        if eager_because:
+            level = logging.WARNING if self._compile or len(self.agents) > 1 else logging.INFO
             how = "eagerly, one member at a time" if len(self.agents) > 1 else "eagerly"
-            log.log(logging.WARNING if slower else logging.INFO, f"Running {how}, as {reason}.")
+            log.log(level, f"Running {how}, as {eager_because}.")
         tensors = self._inputs.tensors
-        own = Operands(
+        operands = Operands(
             self._weights.blocks,
             self._weights.buffers,
-            [stepper.moments for stepper in self._steppers],
-            [tensors[f"step/{i}"] for i in range(len(self._steppers))],
+            [each.moments for each in self._optimizers],
+            [tensors[f"step/{i}"] for i in range(len(self._optimizers))],
             {name: tensors[name] for name in self._layout},
             tensors["number"],
-            self._reports.first_bad,
+            self._metrics.first_bad,
         )
-        way: Any = "apart" if reason else self._compile
         self._program = Program(
-            self.agents, self._own_phases, self._weights, self._steppers, own, way, self._retired, self._hook
+            self.agents,
+            self._member_phases,
+            self._weights,
+            self._optimizers,
+            operands,
+            self._compile,
+            self._separately,
+            self._retired,
+            self._hook,
         )
         self.compiler = self._program.compiler
         self.compiled = self.compiler is not None
         self._explorations.clear()
         for soft_update in self._soft_updates:
-            soft_update.follow(self.compiler == "native", self._retired)
+            soft_update.choose_backend(self.compiler == "native", self._retired)
 
     def hand_over_observations(self) -> tuple[Tensor, Tensor]:
-        """The update's `obs` and `next_obs` on the device. The caller fills them from now on."""
-        self._inputs.leave_out_through("next_obs")
+        """Return the update's `obs` and `next_obs` on the device, which the caller must fill from now on."""
+        self._inputs.stop_sending_through("next_obs")
         return self._inputs.tensors["obs"], self._inputs.tensors["next_obs"]
 
     def follow_schedules(self, opt_steps: int) -> None:
-        """Set the rates for the opt that follows this many complete ones."""
+        """Set the learning rates for the next opt, after `opt_steps` complete ones."""
         for optimizer in self._scheduled:
             follow_schedule(optimizer, opt_steps)
 
@@ -176,15 +191,15 @@ class Engine:
         for phase in due if self._draw_for_layers else ():
             self._draw_for_layers[phase](rngs)
         self._inputs.arrays["number"].fill(number)
-        for stepper, coefficients in zip(self._steppers, self._coefficients, strict=True):
-            if stepper.phase in due:
-                stepper.advance(coefficients, self._retired)
+        for optimizer, coefficients in zip(self._optimizers, self._coefficients, strict=True):
+            if optimizer.phase in due:
+                optimizer.advance(coefficients, self._retired)
         self._inputs.send()
-        self._reports.add(due, self._program.run(due))
+        self._metrics.add(due, self._program.run(due))
 
     def soft_update(self, number: int, ended_opt: int | None) -> None:
-        """Move the targets that are due after this update. `ended_opt` numbers the opt that it ended."""
-        self.restore_bindings()
+        """Move the targets that are due after this update. `ended_opt` is the opt that it ended, if any."""
+        self._restore_bindings()
         for soft_update in self._soft_updates:
             soft_update(number, ended_opt)
 
@@ -193,16 +208,16 @@ class Engine:
         self._retired.add(member)
 
     def metrics(self) -> list[dict[str, float]]:
-        """Each member's latest losses and metrics."""
-        return [self._reports.named(values) for values in self._reports.values()]
+        """Return each member's latest losses and metrics."""
+        return [self._metrics.named(values) for values in self._metrics.values()]
 
     def priorities(self) -> np.ndarray | None:
-        """The last update's absolute errors, (members, batch size), if a loss gave any."""
-        return self._reports.priorities()
+        """Return the last update's absolute errors, (members, batch size), if a loss gave any."""
+        return self._metrics.priorities()
 
     def diverged(self) -> dict[int, tuple[str, int]]:
-        """For each member that has had a loss that was not finite: the first such phase and update."""
-        return self._reports.diverged()
+        """Map each member that has had a non-finite loss to the first such phase and update."""
+        return self._metrics.diverged()
 
     def explore(
         self,
@@ -212,40 +227,41 @@ class Engine:
         env_steps: int,
         masks: np.ndarray | None = None,
     ) -> Arrays:
-        """The `action`, the extras and the next state for observations of shape (members, n, ...)."""
+        """Return the exploring `action`, its extras and the next state, for `obs` of (members, n, ...)."""
         self.follow_changes()
         n_obs = obs.shape[1]
         if n_obs not in self._explorations:
             self._explorations[n_obs] = Exploration(
-                self.agents, self._weights, n_obs, self.compiler, self._apart, self._retired
+                self.agents, self._weights, n_obs, self.compiler, self._separately, self._retired
             )
         return self._explorations[n_obs](obs, state, rngs, env_steps, masks)
 
     def losses(self, member: int, batch: Arrays, rng: np.random.Generator) -> dict[str, float]:
-        """One member's losses and metrics on a batch of any size, without a step."""
+        """Compute one member's losses and metrics on a batch of any size, without training on it."""
         agent, size = self.agents[member], len(batch["obs"])
         noise = {f"noise/{name}": each.draw(rng, size) for name, each in agent.update_noise().items()}
         inputs = {name: torch.tensor(values, device=self.device) for name, values in (batch | noise).items()}
         losses = Losses(agent)
         with torch.no_grad():
             inputs = losses.scaled(inputs)
-            results = [losses.plain(index, phase, inputs) for index, phase in enumerate(agent.phases())]
+            results = [losses.call_loss(i, phase, inputs) for i, phase in enumerate(agent.phases())]
+        # Keys that start with a slash hold priorities and the like, which are not metrics.
         values = {key: float(value) for each in results for key, value in each.items() if key[0] != "/"}
-        return self._reports.named(values)
+        return self._metrics.named(values)
 
     def state_dict(self, member: int) -> dict[str, Any]:
-        self.restore_bindings()
-        values = self._reports.values()[member]
+        self._restore_bindings()
+        values = self._metrics.values()[member]
         return {
             "tensors": {name: tensor.cpu().numpy() for name, tensor in self._tensors(member).items()},
             "changed_buffers": {name: t.numpy() for name, t in self.scalars[member].changed().items()},
-            "optimizers": [stepper.state_dict(member) for stepper in self._steppers],
+            "optimizers": [each.state_dict(member) for each in self._optimizers],
             "metric_keys": list(values),
             "metric_values": np.array(list(values.values())),  # an array, as JSON has no NaN
         }
 
     def load_state_dict(self, member: int, state: dict[str, Any]) -> None:
-        self.restore_bindings()
+        self._restore_bindings()
         tensors, saved = self._tensors(member), state["tensors"]
         for name in sorted(tensors.keys() | saved.keys()):
             found, needed = (tuple(each[name].shape) if name in each else None for each in (saved, tensors))
@@ -257,16 +273,17 @@ class Engine:
         for name, tensor in tensors.items():
             tensor.copy_(torch.tensor(saved[name]))
         self.scalars[member].load({name: torch.tensor(v) for name, v in state["changed_buffers"].items()})
-        for stepper, own in zip(self._steppers, state["optimizers"], strict=True):
-            stepper.load_state_dict(member, own)
+        for optimizer, stored in zip(self._optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(member, stored)
         values = zip(state["metric_keys"], state["metric_values"].tolist(), strict=True)
-        self._reports.restore(member, dict(values))
+        self._metrics.restore(member, dict(values))
 
     def _tensors(self, member: int) -> Tensors:
-        """All that an update changes. Hyperparameters are left out: they come from the config."""
+        """Return every tensor that an update changes. Hyperparameters come from the config instead."""
         tensors = {f"weights.{name}": t for name, t in self.agents[member].state_dict().items()}
-        for i, stepper in enumerate(self._steppers):
-            tensors |= {f"{name}.{i}": m[member] for name, m in zip(MOMENTS, stepper.moments, strict=False)}
-        for i, numbers in enumerate(self._reports.first_bad):
+        for i, optimizer in enumerate(self._optimizers):
+            for name, moment in zip(MOMENTS, optimizer.moments, strict=False):  # none unless it is stacked
+                tensors[f"{name}.{i}"] = moment[member]
+        for i, numbers in enumerate(self._metrics.first_bad):
             tensors[f"first_bad.{i}"] = numbers[member : member + 1]
         return tensors

@@ -1,4 +1,4 @@
-"""Arrays that the host fills and the device reads, at addresses that never change."""
+"""Passes batches and noise from the host to the device, through arrays whose addresses never change."""
 
 import math
 from collections import deque
@@ -12,7 +12,7 @@ from torch import Tensor
 from border_hydra.agents.core.base import Agent, Noise, Tensors
 from border_hydra.buffers.spec import Field
 
-Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]  # of one member's tensors
+Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]  # the shape and type of each of one member's tensors
 
 # How many sends the host may be ahead of a GPU before it has to let the GPU catch up.
 MAX_IN_FLIGHT = 8
@@ -20,29 +20,31 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 class Inputs:
-    """`arrays` to write into, and the `tensors` that hold the same values after `send`."""
+    """Holds NumPy `arrays` to write into, and `tensors` that have the same values after `send`.
+
+    Each has a leading axis of length `rows`, which is usually the number of members.
+    """
 
     def __init__(self, layout: Layout, device: torch.device, rows: int) -> None:
-        """Each has a leading axis of `rows`, as a rule the members."""
         layout = {name: ((rows, *shape), dtype) for name, (shape, dtype) in layout.items()}
         places, size = {}, 0
         for name, (shape, dtype) in layout.items():
             places[name] = slice(size, size + math.prod(shape) * dtype.itemsize)
-            size = -(-places[name].stop // 64) * 64
+            size = math.ceil(places[name].stop / 64) * 64  # each starts on a cache line
         self._places = places
 
-        def carve(arena: Tensor) -> Tensors:
-            return {name: arena[places[name]].view(dtype).view(s) for name, (s, dtype) in layout.items()}
+        def views(memory: Tensor) -> Tensors:
+            return {name: memory[places[name]].view(dtype).view(s) for name, (s, dtype) in layout.items()}
 
         self._host = torch.zeros(size, dtype=torch.uint8)
         self._device = self._host.to(device)
         self._on_host = self._device is self._host
-        self.arrays = {name: tensor.numpy() for name, tensor in carve(self._host).items()}
-        self.tensors = carve(self._device)
+        self.arrays = {name: tensor.numpy() for name, tensor in views(self._host).items()}
+        self.tensors = views(self._device)
         self._in_flight: deque[tuple[Tensor, Any]] = deque()
 
-    def leave_out_through(self, name: str) -> None:
-        """Never send this entry, nor those before it. Call it once, before the first `send`."""
+    def stop_sending_through(self, name: str) -> None:
+        """Leave this entry and those before it out of every `send`. Call it once, before the first."""
         rest = slice(self._places[name].stop, None)
         self._host, self._device = self._host[rest], self._device[rest]
 
@@ -73,27 +75,29 @@ def noise_layout(noise: Mapping[str, Noise], samples: int) -> Layout:
 
 
 def explore_layout(agent: Agent, samples: int) -> Layout:
+    """Describe the inputs of `explore`: observations, masks, the step count, acting state and noise."""
     state = {f"state/{name}": field for name, field in agent.data_spec().state.items()}
     noise = {f"noise/{name}": each for name, each in agent.explore_noise().items()}
-    seen = {name: each for name, each in batch_layout(agent, samples).items() if name in ("obs", "mask")}
-    seen["env_steps"] = (), torch.float32
-    return seen | field_layout(state, samples) | noise_layout(noise, samples)
+    observed = {name: each for name, each in batch_layout(agent, samples).items() if name in ("obs", "mask")}
+    observed["env_steps"] = (), torch.float32
+    return observed | field_layout(state, samples) | noise_layout(noise, samples)
 
 
 def blank(layout: Layout, device: torch.device | str) -> Tensors:
-    """Harmless values for a trial call: halves, and zeros where the type has no halves."""
+    """Make harmless tensors for a dry run: 0.5 everywhere, or what that becomes in another type."""
     return {name: torch.full(shape, 0.5, device=device).to(dtype) for name, (shape, dtype) in layout.items()}
 
 
 def noise_of(tensors: Tensors) -> Tensors:
+    """Pick out the entries called "noise/NAME", and key them by NAME."""
     return {name.removeprefix("noise/"): t for name, t in tensors.items() if name.startswith("noise/")}
 
 
 class NoiseDraws:
     """Fills each member's noise from its own generator, so that it does not depend on the others."""
 
-    def __init__(self, noise: Mapping[str, Noise], inputs: Inputs, idle: Collection[int] = ()) -> None:
-        self._idle = idle
+    def __init__(self, noise: Mapping[str, Noise], inputs: Inputs, retired: Collection[int] = ()) -> None:
+        self._retired = retired
         draws: dict[str, Any] = {
             "normal": np.random.Generator.standard_normal,
             "uniform": np.random.Generator.random,
@@ -106,5 +110,5 @@ class NoiseDraws:
 
     def __call__(self, rngs: list[np.random.Generator]) -> None:
         for member, draw, out in self._rows:
-            if member not in self._idle:
+            if member not in self._retired:
                 draw(rngs[member], None, _FLOAT32, out)

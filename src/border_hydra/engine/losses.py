@@ -1,4 +1,4 @@
-"""Calling a phase's loss with the batch and the noise that the agent and its layers asked for."""
+"""Calls a phase's loss with the batch and the noise that the agent and its layers asked for."""
 
 import itertools
 from typing import Literal
@@ -12,13 +12,16 @@ from border_hydra.engine.inputs import noise_of
 from border_hydra.errors import InputError
 from border_hydra.networks.training_layer import Draw, layers_of, updating
 
-# Results are keyed "PHASE/METRIC", with the phase's number and no metric for its loss, or else by these.
+# Results are keyed "PHASE/METRIC", where PHASE is the phase's index. Its loss is "PHASE/", and comes first.
+# The other results have these keys.
 PRIORITIES = "/priorities"
 SKIP = "/skip"
 BUFFER = "/buffer/"
 
 
 class Losses:
+    """Calls one agent's losses on a dictionary of inputs, and returns the results as another."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         spec = agent.data_spec()
@@ -31,21 +34,24 @@ class Losses:
         self._saved = agent.state_dict().keys() & dict(agent.named_buffers()).keys()
 
     def scaled(self, inputs: Tensors) -> Tensors:
-        """The inputs with the batch in the networks' units, which all phases of an update can share."""
+        """Return the inputs with the batch in the networks' units. All phases of an update can share them."""
         batch = self._batch(*(inputs[name] for name in self._batch._fields))
         return inputs | self._agent.scaling.batch(batch, self._in_rewards)._asdict()
 
     def in_update(self, index: int, phase: Phase, inputs: Tensors, draw: Draw | None = None) -> Tensors:
-        """One member's loss on `scaled` inputs, then its metrics, priorities and new buffers."""
+        """Call a loss as in training: layers such as dropout get noise, and may renew their buffers."""
         if not self._layers:
-            return self.plain(index, phase, inputs)
-        with updating(draw or _served(index, phase, inputs), self._trained[index]) as renewed:
-            results = self.plain(index, phase, inputs)
+            return self.call_loss(index, phase, inputs)
+        with updating(draw or _layer_noise_reader(index, phase, inputs), self._trained[index]) as renewed:
+            results = self.call_loss(index, phase, inputs)
         named = {f"{self._layers[layer]}.{name}": value for (layer, name), value in renewed.items()}
         return results | self._buffers(phase, named)
 
-    def plain(self, index: int, phase: Phase, inputs: Tensors) -> Tensors:
-        """The same with the layers as they are in acting."""
+    def call_loss(self, index: int, phase: Phase, inputs: Tensors) -> Tensors:
+        """Return a phase's loss on `scaled` inputs, then its metrics, priorities and new buffers.
+
+        Outside `in_update`, the layers behave as they do in acting.
+        """
         batch = self._batch(*(inputs[name] for name in self._batch._fields))
         scaling = self._agent.scaling
         loss = phase.loss(batch, noise_of(inputs))
@@ -58,20 +64,22 @@ class Losses:
             results[PRIORITIES] = loss.priorities
         if loss.skip is not None:
             results[SKIP] = loss.skip
-        return results | self._buffers(phase, loss.buffers) if loss.buffers else results
+        if loss.buffers:
+            results |= self._buffers(phase, loss.buffers)
+        return results
 
     def layer_noise(self, inputs: Tensors) -> list[dict[str, Noise]]:
-        """What the layers draw in each phase, found by running it once."""
+        """Run each phase once to find the noise that its layers draw."""
         asked: list[list[Noise]] = []
 
-        def note(kind: Literal["normal", "uniform"], shape: tuple[int, ...]) -> Tensor:
+        def record(kind: Literal["normal", "uniform"], shape: tuple[int, ...]) -> Tensor:
             asked[-1].append(Noise(kind, tuple(shape), per="update"))
             return torch.full(shape, 0.5, device=inputs["obs"].device)
 
         for index, phase in enumerate(self._agent.phases() if self._layers else ()):
             asked.append([])
             with torch.enable_grad():
-                self.in_update(index, phase, self.scaled(inputs), note)
+                self.in_update(index, phase, self.scaled(inputs), record)
         return [{f"layer/{i}/{n}": noise for n, noise in enumerate(each)} for i, each in enumerate(asked)]
 
     def _buffers(self, phase: Phase, values: Tensors) -> Tensors:
@@ -85,7 +93,7 @@ class Losses:
 
 
 def write_buffers(results: Tensors, buffers: Tensors) -> Tensors:
-    """Write the new values among `results`, and return the rest."""
+    """Copy the new buffer values among `results` into `buffers`, and return the other results."""
     if not any(name.startswith(BUFFER) for name in results):
         return results
     results = {name: result.clone() for name, result in results.items()}  # any may be a view of a buffer
@@ -95,6 +103,7 @@ def write_buffers(results: Tensors, buffers: Tensors) -> Tensors:
 
 
 def _layers_trained(agent: Agent, phase: Phase, networks: dict[str, str]) -> set[torch.nn.Module]:
+    """Return the training layers whose networks this phase trains."""
     trained = {id(parameter) for group in phase.groups for parameter in group.parameters}
     return {
         agent.get_submodule(path)
@@ -103,7 +112,8 @@ def _layers_trained(agent: Agent, phase: Phase, networks: dict[str, str]) -> set
     }
 
 
-def _served(index: int, phase: Phase, inputs: Tensors) -> Draw:
+def _layer_noise_reader(index: int, phase: Phase, inputs: Tensors) -> Draw:
+    """Return a function that hands the layers their noise from `inputs`, in the order they ask for it."""
     numbers = itertools.count()
 
     def draw(kind: str, shape: tuple[int, ...]) -> Tensor:

@@ -13,7 +13,7 @@ PerMember = Callable[[Agent, Tensors], Any]
 
 
 class _Caller(nn.Module):
-    """`functional_call` calls only `forward`, so this makes any function of the agent a forward."""
+    """Turns any function of the agent into a `forward`, which is all that `functional_call` can call."""
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
@@ -38,5 +38,5 @@ def map_members(agent: Agent, function: PerMember, weights: Tensors, inputs: Ten
 
 
 def only(stacked: Tensors) -> Tensors:
-    """The tensors of a pack's only member."""
+    """Drop the leading axis of members, which has length 1."""
     return {name: tensor.squeeze(0) for name, tensor in stacked.items()}

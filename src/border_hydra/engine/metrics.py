@@ -1,4 +1,4 @@
-"""What the losses reported. It stays on the device until someone asks."""
+"""Collects the losses and metrics of updates, and leaves them on the device until they are asked for."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -11,10 +11,13 @@ from border_hydra.engine.losses import PRIORITIES
 from border_hydra.engine.update import NEVER
 
 
-class Reports:
+class Metrics:
+    """Keeps each member's latest losses, metrics and priorities, and whether it has diverged."""
+
     def __init__(self, phases: list[str], size: int, device: torch.device) -> None:
-        self.first_bad = [torch.full((size,), NEVER, device=device) for _ in phases]  # the update writes it
-        self.shared: dict[str, str] = {}  # the plain name of each metric that several phases report
+        # Per phase and member, the first update whose loss was not finite. The update writes it.
+        self.first_bad = [torch.full((size,), NEVER, device=device) for _ in phases]
+        self.shared_names: dict[str, str] = {}  # PHASE/NAME to NAME, where several phases report NAME
         self._phases = phases
         self._on_host = [numbers.numpy().data for numbers in self.first_bad] if device.type == "cpu" else None
         self._all_finite = np.full(size * len(phases), NEVER).tobytes()
@@ -24,14 +27,14 @@ class Reports:
         self._latest: list[Tensors] = []
 
     def add(self, due: Hashable, chunks: list[Tensors]) -> None:
-        """Take one update's results, in place of the last that ran the same phases."""
+        """Store one update's results, in place of those of the last update that ran the same phases."""
         self._latest = chunks
         if chunks:
             self._unread.pop(due, None)
             self._unread[due] = chunks
 
     def values(self) -> list[dict[str, float]]:
-        """Each member's latest, keyed as the update's results are."""
+        """Return each member's latest values, under the keys that losses.py describes."""
         for chunks in self._unread.values():
             for key in (key for key in chunks[0] if key != PRIORITIES):
                 for values, value in zip(self._values, self._gather(chunks, key), strict=True):
@@ -41,18 +44,20 @@ class Reports:
         return self._values
 
     def named(self, values: dict[str, float]) -> dict[str, float]:
-        """By the names that are recorded: NAME, or PHASE/NAME where several phases report it."""
-        uses, named = Counter(map(self._name, values)), {}
+        """Key the values as they are logged: NAME, or PHASE/NAME where several phases report NAME."""
+        uses = Counter(map(self._name, values))
+        named = {}
         for key, value in values.items():
             name = self._name(key)
             if uses[name] > 1:
-                plain, name = name, f"{self._labels[int(key.partition('/')[0])]}/{name}"
-                self.shared[name] = plain
+                phase = self._labels[int(key.partition("/")[0])]
+                self.shared_names[f"{phase}/{name}"] = name
+                name = f"{phase}/{name}"
             named[name] = value
         return named
 
     def restore(self, member: int, values: dict[str, float]) -> None:
-        """A key may be "/NAME", for a value whose phase is not known."""
+        """Set a member's values from a checkpoint. A key of "/NAME" means that the phase is unknown."""
         self.values()[member] = values  # read first, or results not yet read would later overwrite these
 
     def priorities(self) -> np.ndarray | None:
@@ -62,7 +67,7 @@ class Reports:
 
     def diverged(self) -> dict[int, tuple[str, int]]:
         found: dict[int, tuple[str, int]] = {}
-        if self._on_host and b"".join(self._on_host) == self._all_finite:
+        if self._on_host and b"".join(self._on_host) == self._all_finite:  # the usual case, quickly
             return found
         for phase, numbers in zip(self._phases, self.first_bad, strict=True):
             for member, number in enumerate(numbers.tolist()):

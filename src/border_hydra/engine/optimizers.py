@@ -1,4 +1,4 @@
-"""Steps one optimizer of every member at once."""
+"""Steps the optimizers of all of a pack's members at once."""
 
 import math
 from collections.abc import Sequence
@@ -14,28 +14,33 @@ from border_hydra.errors import InputError
 from border_hydra.optimizer import Adam, Coefficients, adam_step, clip_scale
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
-_STAND_STILL = Coefficients(0.0, 0.0, 0.0, 1.0, 1.0, math.inf)
+_NO_STEP = Coefficients(0.0, 0.0, 0.0, 1.0, 1.0, math.inf)
 
 
-class Stepper:
-    """The members' optimizers for one group. If they are our Adam, it stacks their state and leaves views."""
+class PackOptimizer:
+    """Holds every member's optimizer for one parameter group.
+
+    If they are all our `Adam`, their moments are stacked so that one `step` serves all members, and each
+    optimizer's state becomes views of those. Optimizers of other classes are stepped by `MemberUpdate`.
+    """
 
     def __init__(self, phase: int, optimizers: list[Any], weights: Weights) -> None:
         self.phase = phase
-        self.optimizers = optimizers
+        self.per_member = optimizers
         self.stacked = all(isinstance(each, Adam) for each in optimizers)
         self.trained = [[p for p in _parameters(each) if p.requires_grad] for each in optimizers]
         self.names = weights.names(self.trained[0])
         self.moments: list[Tensor] = []
         if self.stacked:
             self._stack(weights)
-        else:  # Lightning has moved any state to the Trainer's device, and this brings it to the parameters'
+        else:
+            # Lightning has moved any state to the Trainer's device. This moves it to the parameters'.
             for each in optimizers:
                 each.load_state_dict(each.state_dict())
         self._initial = [[dict(group) for group in each.param_groups] for each in optimizers]
 
     def _stack(self, weights: Weights) -> None:
-        optimizers = self.optimizers
+        optimizers = self.per_member
         self._spans = [span for (span,) in weights.spans(self.names)]
         self._clips = any(each.settings["max_grad_norm"] for each in optimizers)
         width = sum(span.stop - span.start for span in self._spans)
@@ -51,14 +56,14 @@ class Stepper:
         """Count a step, and write the members' coefficients into `out`, one after another."""
         if self.stacked:
             values: list[float] = []
-            for member, optimizer in enumerate(self.optimizers):
-                own = optimizer.advance()
-                values += _STAND_STILL if member in retired else own
+            for member, optimizer in enumerate(self.per_member):
+                coefficients = optimizer.advance()
+                values += _NO_STEP if member in retired else coefficients
             out[:] = values
 
     def state_dict(self, member: int) -> dict[str, Any]:
-        """The settings that have changed in training, and any state that is not stacked."""
-        optimizer = self.optimizers[member]
+        """Return the settings that have changed in training, and any state that is not stacked."""
+        optimizer = self.per_member[member]
         groups = [
             {name: value for name, value in group.items() if value is not initial.get(name)}
             for group, initial in zip(optimizer.param_groups, self._initial[member], strict=True)
@@ -68,15 +73,15 @@ class Stepper:
         return {"groups": groups, "state": None if self.stacked else optimizer.state_dict()["state"]}
 
     def load_state_dict(self, member: int, state: dict[str, Any]) -> None:
-        optimizer = self.optimizers[member]
+        optimizer = self.per_member[member]
         if not self.stacked:
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state["state"]})
-        for group, *settings in zip(
-            optimizer.param_groups, self._initial[member], state["groups"], strict=True
-        ):
-            group.update(settings[0] | settings[1])
+        groups = zip(optimizer.param_groups, self._initial[member], state["groups"], strict=True)
+        for group, initial, changed in groups:
+            group.update(initial | changed)
 
     def step(self, grads: Tensors, blocks: list[Tensor], moments: list[Tensor], coefficients: Tensor) -> None:
+        """Clip the gradients and take an Adam step for the members whose rows these are."""
         if not self.names:
             return
         k = Coefficients(*coefficients.unbind(1))
@@ -91,12 +96,12 @@ class Stepper:
             start = stop
 
 
-def unless(skip: Tensor | None, coefficients: Tensor) -> Tensor:
-    """The coefficients of a step that changes nothing, for the members that skip."""
+def skipping(skip: Tensor | None, coefficients: Tensor) -> Tensor:
+    """Replace the coefficients of the members that `skip` by those of a step that changes nothing."""
     if skip is None:
         return coefficients
-    rows = zip(_STAND_STILL, coefficients.unbind(1), strict=True)
-    return torch.stack([torch.where(skip.view(-1, 1), still, own) for still, own in rows], dim=1)
+    rows = zip(_NO_STEP, coefficients.unbind(1), strict=True)
+    return torch.stack([torch.where(skip.view(-1, 1), idle, usual) for idle, usual in rows], dim=1)
 
 
 def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
@@ -104,7 +109,7 @@ def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
 
 
 def _flatten(grads: list[Tensor], size: int) -> Tensor:
-    """The gradients side by side, laid out as their parameters are."""
+    """Join the gradients into one row per member, laid out and padded as their parameters are."""
     pieces = []
     for grad in grads:
         pieces.append(grad.reshape(size, -1))
@@ -114,10 +119,10 @@ def _flatten(grads: list[Tensor], size: int) -> Tensor:
     return torch.cat(pieces, dim=1)
 
 
-def make_steppers(
+def pack_optimizers(
     agents: Sequence[Agent], per_member: Sequence[Sequence[torch.optim.Optimizer]], weights: Weights
-) -> list[Stepper]:
-    """One per group, in order."""
+) -> list[PackOptimizer]:
+    """Regroup each member's optimizers into one `PackOptimizer` per parameter group, in order."""
     phases = [index for index, phase in enumerate(agents[0].phases()) for _ in phase.groups]
     for optimizers in per_member:
         if len(optimizers) != len(phases):
@@ -126,4 +131,4 @@ def make_steppers(
                 f"[{', '.join(type(each).__name__ for each in optimizers)}], but must return one optimizer "
                 f"for each of its phases' {len(phases)} groups, in their order. Use Agent's own method."
             )
-    return [Stepper(phase, [each[i] for each in per_member], weights) for i, phase in enumerate(phases)]
+    return [PackOptimizer(phase, [each[i] for each in per_member], weights) for i, phase in enumerate(phases)]

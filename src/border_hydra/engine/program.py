@@ -2,19 +2,18 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import combinations
 from operator import itemgetter
-from typing import Literal
 
 from border_hydra.agents.core.base import Agent, Phase, Tensors
 from border_hydra.engine.backends.compilers import Call, Compiler, Setting, candidates, explain, tracing
 from border_hydra.engine.backends.cpu import DenormalsFlushed, chunk_size
-from border_hydra.engine.backends.eager import GradientHook, PlainUpdate
+from border_hydra.engine.backends.eager import GradientHook, MemberUpdate
 from border_hydra.engine.backends.inductor import compile_calls
 from border_hydra.engine.backends.native import compile_members
-from border_hydra.engine.optimizers import Stepper
+from border_hydra.engine.optimizers import PackOptimizer
 from border_hydra.engine.update import Operands, Update
 from border_hydra.engine.weights import Weights
 from border_hydra.errors import InputError
@@ -23,10 +22,11 @@ from border_hydra.torch_internals import pytree
 log = logging.getLogger("border_hydra")
 
 Due = tuple[int, ...]  # the phases that one update runs
+Calls = dict[Due, list[Call]]  # for each set of phases, one call per chunk
 
 
-class _WhileLive:
-    """A chunk's call. Once all its members have left, it repeats their last results and costs nothing."""
+class _SkipWhenRetired:
+    """Wraps a chunk's call, and returns its last results without running it once all its members retire."""
 
     def __init__(self, call: Call, members: range, retired: set[int]) -> None:
         self._call, self._members, self._retired = call, members, retired
@@ -39,71 +39,47 @@ class _WhileLive:
 
 
 class Program:
-    """For every set of phases that can fall due together, one call per chunk of members."""
+    """Holds the update in runnable form, once for each set of phases that can fall due together.
 
-    _calls: dict[Due, list[Call]]
+    A pack may be split into chunks, which are consecutive members that one call updates. With `separately`,
+    nothing is compiled or stacked, and each member runs its own agent's code. `phases` has a list per member.
+    """
 
     def __init__(
         self,
         agents: list[Agent],
         phases: list[list[Phase]],
         weights: Weights,
-        steppers: list[Stepper],
+        optimizers: list[PackOptimizer],
         operands: Operands,
-        compile: Setting | Literal["apart"],
+        compile: Setting,
+        separately: bool,
         retired: set[int],
         hook: GradientHook | None,
     ) -> None:
-        """With "apart", each member runs eagerly by its own code."""
-        apart = compile == "apart"
-
-        def chunks(compiled: bool) -> dict[int, Operands]:
-            """Each chunk's rows, by its first member."""
-            size = 1 if apart else len(agents) if operands.number.is_cuda else chunk_size(agents, compiled)
-            return {
-                i: pytree.tree_map(itemgetter(slice(i, i + size)), operands)
-                for i in range(0, len(agents), size)
-            }
-
-        def eager(first: int, own: Operands) -> Callable[[Due], Tensors]:
-            if apart or (own.number.is_cpu and len(own.number) == 1):
-                return PlainUpdate(agents[first], phases[first], first, steppers, own, retired, hook)
-            return partial(Update(agents[first], weights, steppers, own), operands=own)
-
-        def while_live(calls: list[Call], sets: dict[int, Operands]) -> list[Call]:
-            members = (range(first, first + len(own.number)) for first, own in sets.items())
-            return [_WhileLive(call, own, retired) for call, own in zip(calls, members, strict=True)]
-
-        def native() -> dict[Due, list[Call]]:
-            update = Update(agents[0], weights, steppers, operands)
-            first = next(iter(variants))
-            return {
-                due: [compile_members(partial(update, due), operands, retired, announce=due == first)]
-                for due in variants
-            }
-
-        def inductor() -> dict[Due, list[Call]]:
-            sets = chunks(compiled=True)
-            update, rows = Update(agents[0], weights, steppers, sets[0]), list(sets.values())
-            return {due: while_live(compile_calls(partial(update, due), rows), sets) for due in variants}
-
+        self._agents, self._weights, self._optimizers = agents, weights, optimizers
+        self._operands, self._retired = operands, retired
         self._periods = [phase.every for phase in agents[0].phases()]
         distinct = sorted(set(self._periods))
         self._always = tuple(range(len(self._periods))) if distinct == [1] else ()
         numbers = (math.lcm(*some) for n in range(len(distinct)) for some in combinations(distinct, n + 1))
-        variants = dict.fromkeys(map(self.due, numbers))
+        self._variants = list(dict.fromkeys(map(self.due, numbers)))
         self._denormals_flushed = DenormalsFlushed()
         self.compiler: Compiler | None = None
-        if compile != "apart":
-            self._compile(compile, {"native": native, "inductor": inductor})
-        if not self.compiler:
-            sets = chunks(compiled=False)
-            updates = [eager(first, own) for first, own in sets.items()]
-            self._calls = {
-                due: while_live([partial(each, due) for each in updates], sets) for due in variants
-            }
+        compiled = None if separately else self._compile(compile)
+        self._calls = self._eager(phases, separately, hook) if compiled is None else compiled
 
-    def _compile(self, setting: Setting, ways: dict[Compiler, Callable[[], dict[Due, list[Call]]]]) -> None:
+    def due(self, number: int) -> Due:
+        """Return the phases that run at the update with this number, counted from 1."""
+        return self._always or tuple(i for i, every in enumerate(self._periods) if number % every == 0)
+
+    def run(self, due: Due) -> list[Tensors]:
+        """Run these phases for all members, and return each chunk's losses and metrics."""
+        with self._denormals_flushed:
+            return [call() for call in self._calls.get(due, ())]
+
+    def _compile(self, setting: Setting) -> Calls | None:
+        """Try each compiler that the setting allows. If all fail, say why and return None, or raise."""
         failure = None
         for compiler in candidates(setting):
             if compiler == "inductor":
@@ -111,12 +87,14 @@ class Program:
                 log.info(f"Compiling the update with Inductor{why}. The first time, this can take a minute.")
             try:
                 with tracing():
-                    self._calls, self.compiler = ways[compiler](), compiler
-                return
+                    calls = self._native() if compiler == "native" else self._inductor()
             except Exception as error:  # the tracers and the compilers raise many types
                 failure = error
+            else:
+                self.compiler = compiler
+                return calls
         if failure is None:
-            return
+            return None
         reason = f"the update cannot be compiled: {explain(failure)}"
         if setting is True:
             raise InputError(f"compile=true, but {reason}. Set compile=false.") from failure
@@ -124,11 +102,49 @@ class Program:
             log.info(f"Running eagerly, as the native compiler cannot take the update: {explain(failure)}.")
         else:
             log.warning("Running eagerly, as %s.", reason)
+        return None
 
-    def due(self, number: int) -> Due:
-        return self._always or tuple(i for i, every in enumerate(self._periods) if number % every == 0)
+    def _native(self) -> Calls:
+        update = Update(self._agents[0], self._weights, self._optimizers, self._operands)
+        return {
+            due: [compile_members(partial(update, due), self._operands, self._retired, announce=i == 0)]
+            for i, due in enumerate(self._variants)
+        }
 
-    def run(self, due: Due) -> list[Tensors]:
-        """What the losses reported, chunk by chunk."""
-        with self._denormals_flushed:
-            return [call() for call in self._calls.get(due, ())]
+    def _inductor(self) -> Calls:
+        chunks = self._chunks(self._chunk_size(compiled=True))
+        rows = list(chunks.values())
+        update = Update(self._agents[0], self._weights, self._optimizers, rows[0])
+        return {
+            due: self._skip_retired(compile_calls(partial(update, due), rows), chunks)
+            for due in self._variants
+        }
+
+    def _eager(self, phases: list[list[Phase]], separately: bool, hook: GradientHook | None) -> Calls:
+        chunks = self._chunks(1 if separately else self._chunk_size(compiled=False))
+        updates: list[Callable[[Due], Tensors]] = []
+        for members, rows in chunks.items():
+            first = members[0]
+            agent = self._agents[first]
+            if separately or (rows.number.is_cpu and len(members) == 1):
+                updates.append(
+                    MemberUpdate(agent, phases[first], first, self._optimizers, rows, self._retired, hook)
+                )
+            else:
+                updates.append(partial(Update(agent, self._weights, self._optimizers, rows), operands=rows))
+        return {
+            due: self._skip_retired([partial(update, due) for update in updates], chunks)
+            for due in self._variants
+        }
+
+    def _chunk_size(self, compiled: bool) -> int:
+        return len(self._agents) if self._operands.number.is_cuda else chunk_size(self._agents, compiled)
+
+    def _chunks(self, size: int) -> dict[range, Operands]:
+        """Split the pack into chunks of this size, and map each one's members to their rows."""
+        members = range(len(self._agents))
+        parts = [slice(first, first + size) for first in members[::size]]
+        return {members[part]: pytree.tree_map(itemgetter(part), self._operands) for part in parts}
+
+    def _skip_retired(self, calls: list[Call], chunks: Iterable[range]) -> list[Call]:
+        return [_SkipWhenRetired(call, each, self._retired) for call, each in zip(calls, chunks, strict=True)]

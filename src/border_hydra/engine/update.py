@@ -1,4 +1,4 @@
-"""One update: each phase's loss, its gradients and its optimizers' steps."""
+"""Defines one update as a function of tensors: each phase's loss, gradients and optimizer steps."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,14 +10,14 @@ from torch import Tensor
 from border_hydra.agents.core.base import Agent, Tensors
 from border_hydra.engine.losses import SKIP, Losses, write_buffers
 from border_hydra.engine.members import map_members, only
-from border_hydra.engine.optimizers import Stepper, unless
+from border_hydra.engine.optimizers import PackOptimizer, skipping
 from border_hydra.engine.weights import Weights
 
 NEVER = torch.iinfo(torch.int64).max
 
 
 class Operands(NamedTuple):
-    """Every tensor that an update reads or writes, each with a leading axis of members."""
+    """Holds every tensor that an update reads or writes, each with a leading axis of members."""
 
     blocks: list[Tensor]
     buffers: Tensors
@@ -29,34 +29,36 @@ class Operands(NamedTuple):
 
 
 class Update:
-    """The update of the members whose rows are `own`, the first of which is `agent`.
+    """Updates several members at once. Both compilers trace it, and stacked members run it eagerly.
 
-    The same arithmetic serves the eager, the traced and the packed update.
+    `rows` are those members' operands, and `agent` is the first of them.
     """
 
-    def __init__(self, agent: Agent, weights: Weights, steppers: list[Stepper], own: Operands) -> None:
-        self.own = own
+    def __init__(
+        self, agent: Agent, weights: Weights, optimizers: list[PackOptimizer], rows: Operands
+    ) -> None:
+        self._rows = rows
         self._agent = agent
         self._phases = agent.phases()
         self._losses = Losses(agent)
         self._weights = weights
-        self._steppers = steppers
+        self._optimizers = optimizers
         self._params = dict(agent.named_parameters())
-        self._own_inputs = only(own.inputs)
+        self._member_inputs = only(rows.inputs)
 
     def __call__(self, due: Sequence[int], operands: Operands) -> Tensors:
         """Run the phases in `due`, changing the operands in place, and return what the losses reported."""
         reported: Tensors = {}
         for index in due:
-            mine = [(i, stepper) for i, stepper in enumerate(self._steppers) if stepper.phase == index]
-            trained = [name for _, stepper in mine for name in stepper.names]
+            stepping = [(i, each) for i, each in enumerate(self._optimizers) if each.phase == index]
+            trained = [name for _, optimizer in stepping for name in optimizer.names]
             with torch.enable_grad():
                 results, grads = self._differentiate(index, trained, operands)
             with torch.no_grad():
                 skip = results.pop(SKIP, None)
-                for i, stepper in mine:
-                    coefficients = unless(skip, operands.coefficients[i])
-                    stepper.step(grads, operands.blocks, operands.moments[i], coefficients)
+                for i, optimizer in stepping:
+                    coefficients = skipping(skip, operands.coefficients[i])
+                    optimizer.step(grads, operands.blocks, operands.moments[i], coefficients)
                 results = {name: result.detach() for name, result in results.items()}
                 finite = next(iter(results.values())).view(-1).abs() < torch.inf
                 operands.first_bad[index].clamp_(max=torch.where(finite, NEVER, operands.number))
@@ -64,13 +66,15 @@ class Update:
         return reported
 
     def _evaluate(self, index: int, agent: Agent, inputs: Tensors) -> Tensors:
-        # Asked for anew, so that a loss that closes over a buffer or a parameter gets the member's own.
+        # `phases()` is called again, so that a loss that closes over a buffer or parameter gets the member's.
         return self._losses.in_update(index, agent.phases()[index], self._losses.scaled(inputs))
 
     def _differentiate(self, index: int, trained: list[str], operands: Operands) -> tuple[Tensors, Tensors]:
-        if operands is self.own and len(operands.number) == 1:  # plain PyTorch, which a debugger can follow
+        """Return a phase's results, and its loss's gradients for the parameters named in `trained`."""
+        if operands is self._rows and len(operands.number) == 1:
+            # One eager member on a GPU needs no `functional_call`, and a debugger can follow it.
             tensors: Tensors = dict(self._params)
-            inputs = self._losses.scaled(self._own_inputs)
+            inputs = self._losses.scaled(self._member_inputs)
             results = self._losses.in_update(index, self._phases[index], inputs)
         else:
             tensors = self._weights.stacked(operands.blocks) | operands.buffers

@@ -1,5 +1,6 @@
-"""The members' parameters, laid out in a few flat tensors with one row per member."""
+"""Lays out the members' parameters in a few flat tensors, called blocks, with one row per member."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.core.base import Agent, Tensors
-from border_hydra.engine.backends.pages import Pages
+from border_hydra.engine.backends.huge_pages import HugePages
 from border_hydra.errors import InputError
 
 # Floats in 64 bytes. BLAS rounds differently by alignment, so every view starts where a fresh tensor would.
@@ -15,11 +16,12 @@ ALIGNMENT = 16
 
 
 def padded(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    """Round a number of floats up to the alignment."""
+    return math.ceil(size / ALIGNMENT) * ALIGNMENT
 
 
 class Span(NamedTuple):
-    """Consecutive columns of one block."""
+    """Names a range of columns in one block."""
 
     block: int
     start: int
@@ -34,7 +36,7 @@ def columns(block: Tensor, start: int, stop: int) -> Tensor:
 
 
 def unpack(block: Tensor, start: int, shape: torch.Size) -> Tensor:
-    """One parameter of every member, (M, *shape), as a view."""
+    """Return a view of one parameter of every member, (members, *shape)."""
     return block[:, start : start + shape.numel()].view(len(block), *shape)
 
 
@@ -47,7 +49,7 @@ class Weights:
     def __init__(self, agents: Sequence[Agent], device: torch.device) -> None:
         _check_alike(agents)
         self.size = len(agents)
-        self._device, self._pages = device, Pages()
+        self._device, self._pages = device, HugePages()
         params = dict(agents[0].named_parameters())
         self._names = {id(param): name for name, param in params.items()}
         self.shapes = {name: param.shape for name, param in params.items()}
@@ -81,13 +83,13 @@ class Weights:
             self.blocks.append(self.new_block(width))
 
     def new_block(self, width: int) -> Tensor:
-        """Zeros, with a row for each member."""
+        """Allocate a block of zeros with a row for each member."""
         if self._device.type != "cpu":
             return torch.zeros(self.size, width, device=self._device)
         return self._pages.take(4 * self.size * width).view(torch.float32).view(self.size, width)
 
     def names(self, tensors: Iterable[Tensor]) -> list[str]:
-        """What the first member calls each of its tensors."""
+        """Return the names of these parameters or buffers of the first member."""
         try:
             return [self._names[id(tensor)] for tensor in tensors]
         except KeyError:
@@ -97,14 +99,17 @@ class Weights:
             ) from None
 
     def stacked(self, blocks: Sequence[Tensor]) -> Tensors:
-        """Every parameter by name, with a leading axis of members."""
+        """Return a view of every parameter by name, with a leading axis of members."""
         return {
             name: unpack(blocks[place.block], place.start, self.shapes[name])
             for name, place in self.places.items()
         }
 
     def spans(self, *lists: Sequence[str]) -> list[tuple[Span, ...]]:
-        """Cover parallel lists of parameters with as few parallel spans as their places allow."""
+        """Merge the places of parameters that lie side by side into as few spans as possible.
+
+        Given several lists, such as online and target parameters, it merges only where all of them can.
+        """
         runs: list[tuple[Span, ...]] = []
         for names in zip(*lists, strict=True):
             places = tuple(self.places[name] for name in names)

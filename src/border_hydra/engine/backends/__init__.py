@@ -1,1 +1,1 @@
-"""The ways to run an update: eagerly, as native code, through Inductor, or as a CUDA graph."""
+"""Runs an update eagerly, as native code, or through Inductor and CUDA graphs."""

@@ -1,4 +1,4 @@
-"""The two compilers: our own for one thread of a CPU, and PyTorch's Inductor for all else."""
+"""Chooses between our native compiler and PyTorch's Inductor, and explains why one has failed."""
 
 import logging
 import sys
@@ -14,25 +14,25 @@ from border_hydra.torch_internals import unchecked_distributions
 
 Call = Callable[[], Tensors]
 Compiler = Literal["native", "inductor"]
-# True insists on one of them. "auto" runs eagerly if both fail, and a compiler's name if that one does.
+# True and "auto" try both compilers, and a name tries that one. On failure True raises; the rest run eagerly.
 Setting = bool | Literal["auto"] | Compiler
 
-_NOT_THE_USERS = {"border_hydra", "torch", *sys.stdlib_module_names}
+_LIBRARIES = {"border_hydra", "torch", *sys.stdlib_module_names}
 
 
 def candidates(setting: Setting) -> tuple[Compiler, ...]:
+    """Return the compilers to try, in order."""
     if setting is True or setting == "auto":
         return "native", "inductor"
     return (setting,) if setting else ()
 
 
 def explain(error: Exception) -> str:
-    """Why compiling failed, and where in the user's code, in one line."""
-    files = [
-        (frame.f_globals.get("__name__", ""), frame, line) for frame, line in walk_tb(error.__traceback__)
-    ]
-    theirs = [(frame, line) for name, frame, line in files if name.partition(".")[0] not in _NOT_THE_USERS]
-    where = "".join(f" (at {frame.f_code.co_filename}:{line})" for frame, line in theirs[-1:])
+    """Say in one line why compiling failed, and where in the user's code."""
+    where = ""
+    for frame, line in walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            where = f" (at {frame.f_code.co_filename}:{line})"
     return _cause(getattr(error, "inner_exception", error)) + where
 
 
@@ -50,12 +50,15 @@ def _cause(error: Exception) -> str:
 
 @contextmanager
 def tracing() -> Iterator[None]:
-    """As under torch.compile, distributions do not check their arguments, which would read their values."""
-    chatty = logging.getLogger("torch._subclasses.fake_tensor")  # it prints the errors that it raises
-    level = chatty.level
-    chatty.setLevel(logging.CRITICAL)
+    """Quieten PyTorch while tracing, and stop distributions from checking their arguments.
+
+    The checks would read tensors' values, and torch.compile turns them off too.
+    """
+    logger = logging.getLogger("torch._subclasses.fake_tensor")  # it prints the errors that it raises
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
     try:
         with unchecked_distributions():
             yield
     finally:
-        chatty.setLevel(level)
+        logger.setLevel(level)

@@ -1,4 +1,4 @@
-"""Following a hook that gives a parameter or a buffer a new tensor, or replaces a whole network.
+"""Copes with a hook that gives a parameter or a buffer a new tensor, or replaces a whole network.
 
 The update, the optimizers and the targets hold the tensors that the agent had at the start. So the new values
 are copied into those, which then take their places again.
@@ -13,30 +13,32 @@ from border_hydra.agents.core.base import Agent
 from border_hydra.errors import InputError
 from border_hydra.torch_internals import gradient_hooks, registries
 
-_TRAINS = attrgetter("requires_grad")
+_REQUIRES_GRAD = attrgetter("requires_grad")
 
 
 class Bindings:
+    """Remembers which tensor each of an agent's parameters and buffers is."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._tensors: dict[str, Tensor] = dict([*agent.named_parameters(), *agent.named_buffers()])
         self._storage = {name: tensor.detach() for name, tensor in self._tensors.items()}
         self._addresses = list(map(Tensor.data_ptr, self._tensors.values()))
-        self._trains = list(map(_TRAINS, self._tensors.values()))
-        self._note_members()
+        self._requires_grad = list(map(_REQUIRES_GRAD, self._tensors.values()))
+        self._record_entries()
 
     def restore(self) -> None:
-        """Call it after the user's code may have run. It costs a few microseconds if nothing was rebound."""
+        """Put the original tensors back with any new values. Without changes it takes microseconds."""
         tensors = self._tensors.values()
         if not (
             list(map(len, self._registries)) == self._sizes
-            and all(map(is_, chain.from_iterable(self._views), self._members))
+            and all(map(is_, chain.from_iterable(self._views), self._entries))
             and list(map(Tensor.data_ptr, tensors)) == self._addresses
         ):
-            self._take_back()
-        if list(map(_TRAINS, tensors)) != self._trains:
-            pairs = zip(self._tensors.items(), self._trains, strict=True)
-            name = next(name for (name, tensor), trains in pairs if tensor.requires_grad != trains)
+            self._copy_back()
+        if list(map(_REQUIRES_GRAD, tensors)) != self._requires_grad:
+            pairs = zip(self._tensors.items(), self._requires_grad, strict=True)
+            name = next(name for (name, tensor), before in pairs if tensor.requires_grad != before)
             raise InputError(
                 f"{name} was frozen or unfrozen during training, which the engine cannot follow. "
                 "Do it in the agent's __init__, or set the rate of its group's optimizer to 0."
@@ -46,13 +48,13 @@ class Bindings:
     def has_gradient_hooks(self) -> bool:
         return any(map(gradient_hooks, self._tensors.values()))
 
-    def _note_members(self) -> None:
+    def _record_entries(self) -> None:
         self._registries = [each for module in self._agent.modules() for each in registries(module)]
         self._sizes = list(map(len, self._registries))
         self._views = [each.values() for each in self._registries if each]
-        self._members = list(chain.from_iterable(self._views))
+        self._entries = list(chain.from_iterable(self._views))
 
-    def _take_back(self) -> None:
+    def _copy_back(self) -> None:
         now = dict([*self._agent.named_parameters(), *self._agent.named_buffers()])
         for name, storage in self._storage.items():
             if name not in now or now[name].shape != storage.shape:
@@ -67,10 +69,10 @@ class Bindings:
             if now[name] is not tensor:
                 owner, _, attribute = name.rpartition(".")
                 setattr(self._agent.get_submodule(owner), attribute, tensor)
-        self._note_members()
-        own = set(map(id, self._tensors.values()))
+        self._record_entries()
+        known = set(map(id, self._tensors.values()))
         groups = (group for phase in self._agent.phases() for group in phase.groups)
-        if not all(id(each) in own for group in groups for each in group.parameters if each.requires_grad):
+        if not all(id(each) in known for group in groups for each in group.parameters if each.requires_grad):
             raise InputError(
                 "A parameter was added to a phase during training. Add it in the agent's __init__."
             )

@@ -1,4 +1,4 @@
-"""Python state as it was at one moment: whether it has changed since, and putting it back."""
+"""Records Python state, tells whether it has changed since, and can put it back."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -20,7 +20,10 @@ Change = tuple[str, Callable[[], Any]]  # what has changed, and how to undo that
 
 
 class Snapshot:
-    """`changed` runs before every update, so its usual case takes a few passes over flat lists."""
+    """Holds attributes, containers and arrays as they were when each was added.
+
+    `changed` runs before every update, so its usual case takes only a few passes over flat lists.
+    """
 
     def __init__(self) -> None:
         self._attributes: list[tuple[Any, Namespace, str, Any]] = []  # owner, namespace, name, value
@@ -34,7 +37,7 @@ class Snapshot:
         self._untouched = None
 
     def add_absent(self, owner: Any, namespace: Namespace, names: set[str]) -> None:
-        """The namespace must go on lacking these names. The caller may add more to the set."""
+        """Record that the namespace lacks these names. The caller may add more to the set later."""
         self._absent.append((owner, namespace, names))
         self._untouched = None
 
@@ -46,7 +49,7 @@ class Snapshot:
         self._contents.append((name, holder, _content(holder)))
 
     def changed(self) -> str | None:
-        """The name of something that has changed. A number that was replaced by an equal one has not."""
+        """Return the name of something that has changed. A number replaced by an equal one has not."""
         self._untouched = self._untouched or self._identity_test()
         changes = self._changed_contents() if self._untouched() else self._changes()
         return next(changes, (None,))[0]
@@ -56,7 +59,7 @@ class Snapshot:
             undo()
 
     def renew(self) -> None:
-        """Take things as they are now."""
+        """Accept the present state as the one to compare with."""
         self._attributes = [(o, space, n, space[n]) for o, space, n, _ in self._attributes if n in space]
         for owner, namespace, names in self._absent:
             for name in names & namespace.keys():
@@ -67,12 +70,13 @@ class Snapshot:
         self._untouched = None
 
     def _identity_test(self) -> Callable[[], bool]:
-        """A test that every attribute and item is still the very same object."""
-        _, namespaces, names, values = zip(*self._attributes, strict=True) if self._attributes else [()] * 4
-        containers, copies = [each[1] for each in self._containers], [each[2] for each in self._containers]
+        """Build a quick test that every attribute and item is still the very same object."""
+        _, namespaces, names, values = _columns(self._attributes, 4)
+        _, containers, copies = _columns(self._containers, 3)
         sizes, items = list(map(len, copies)), [item for each in copies for item in _items(each)]
         views = [view for each, size in zip(containers, sizes, strict=True) if size for view in _views(each)]
-        absent, present = [each[2] for each in self._absent], [each[1].keys() for each in self._absent]
+        absent = [missing for _, _, missing in self._absent]
+        present = [namespace.keys() for _, namespace, _ in self._absent]
 
         def untouched() -> bool:
             with suppress(KeyError):
@@ -92,7 +96,7 @@ class Snapshot:
                 yield name, partial(_assign, owner, namespace, name, value)
         for owner, namespace, names in self._absent:
             for name in names & namespace.keys():
-                yield name, partial(_assign, owner, namespace, name)
+                yield name, partial(_remove, owner, namespace, name)
         for name, container, copy in self._containers:
             if len(container) != len(copy) or not all(map(_same, _items(container), _items(copy))):
                 yield name, partial(_refill, container, copy)
@@ -108,6 +112,10 @@ class Snapshot:
                     yield name, partial(holder.detach().copy_, content)
             elif holder.tobytes() != content.tobytes():
                 yield name, partial(np.copyto, holder, content)
+
+
+def _columns(rows: list[Any], width: int) -> list[tuple[Any, ...]]:
+    return list(zip(*rows, strict=True)) if rows else [()] * width
 
 
 def _same(new: Any, old: Any) -> bool:
@@ -129,16 +137,22 @@ def _copy(container: Any) -> Any:
 def _content(holder: Any) -> Any:
     if isinstance(holder, CellType):
         return holder.cell_contents
-    with outside_function_modes():  # the trial notes the calls of the agent's code, which these are not
+    with outside_function_modes():  # or the dry run would record these calls as the agent's
         return holder.detach().clone() if isinstance(holder, Tensor) else holder.copy()
 
 
-def _assign(owner: Any, namespace: Any, name: str, *value: Any) -> None:
-    """Without a value, the name is removed."""
-    if isinstance(owner, type):
-        setattr(owner, name, *value) if value else delattr(owner, name)
+def _assign(owner: Any, namespace: Any, name: str, value: Any) -> None:
+    if isinstance(owner, type):  # a class's namespace is read-only
+        setattr(owner, name, value)
     else:
-        namespace.__setitem__(name, *value) if value else namespace.pop(name)
+        namespace[name] = value
+
+
+def _remove(owner: Any, namespace: Any, name: str) -> None:
+    if isinstance(owner, type):
+        delattr(owner, name)
+    else:
+        del namespace[name]
 
 
 def _refill(container: Any, copy: Any) -> None:

@@ -1,7 +1,8 @@
 """Compiles a function of one member's tensors to C++ for one thread of a CPU.
 
-`key.py` names the program, and `cache.py` has it or calls `build.py`. That traces the function into steps
-(`trace.py`), joins them into passes (`fusion.py`) and writes those out (`cpp.py`, `kernels.h`).
+`key.py` computes the program's key, and `cache.py` finds the program or calls `build.py`. That traces the
+function into steps (`trace.py`), fuses them into passes (`fusion.py`) and writes those as C++ (`cpp.py`,
+`kernels.h`). `program.py` runs the result.
 """
 
 import logging
@@ -12,8 +13,8 @@ import torch
 from torch import Tensor
 
 from border_hydra.engine.backends.native import cache
-from border_hydra.engine.backends.native.key import identify
-from border_hydra.engine.backends.native.program import Built, NativeProgram
+from border_hydra.engine.backends.native.key import program_key
+from border_hydra.engine.backends.native.program import BuiltProgram, NativeProgram
 from border_hydra.engine.backends.native.steps import Unsupported
 from border_hydra.torch_internals import one_dnn, pytree
 
@@ -25,12 +26,13 @@ log = logging.getLogger("border_hydra")
 def compile_members(
     function: Callable[[Any], dict[str, Tensor]],
     operands: Any,
-    idle: Collection[int] = (),
+    retired: Collection[int] = (),
     announce: bool = False,
 ) -> NativeProgram:
-    """A call of `function` on each member's rows of the operands, but for the members now in `idle`.
+    """Compile `function`, and return a call that runs it on each member's rows of the operands.
 
-    Operands and results have a leading axis of members, which is 1 long within the function.
+    The call skips the members that are in `retired` at that time. Operands and results have a leading axis of
+    members, which has length 1 within the function.
     """
     leaves, structure = pytree.tree_flatten(operands)
     if not leaves[0].is_cpu or torch.get_num_threads() > 1:
@@ -42,7 +44,7 @@ def compile_members(
     def flat(tensors: list[Tensor]) -> dict[str, Tensor]:
         return function(pytree.tree_unflatten(tensors, structure))
 
-    def build() -> Built:
+    def build() -> BuiltProgram:
         from border_hydra.engine.backends.native.build import build
 
         if announce:
@@ -54,6 +56,6 @@ def compile_members(
 
     # oneDNN's LSTM has a workspace whose size cannot be traced. Without it, an LSTM is its products.
     with one_dnn(False):
-        key, outside = identify(flat, members[0])
+        key, outside = program_key(flat, members[0])
         built = cache.fetch(key, build)
-    return NativeProgram(built, members, outside, idle)
+    return NativeProgram(built, members, outside, retired)

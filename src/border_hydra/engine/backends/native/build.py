@@ -1,4 +1,4 @@
-"""From a function of tensors to a built program."""
+"""Traces a function of tensors, generates its C++ source and compiles that."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,20 +10,20 @@ from border_hydra.engine.backends.native import toolchain
 from border_hydra.engine.backends.native.cpp import PassCode
 from border_hydra.engine.backends.native.fusion import Pass, fuse, squeezed, without_repeats, without_unused
 from border_hydra.engine.backends.native.operators import C_TYPES
-from border_hydra.engine.backends.native.program import Built
+from border_hydra.engine.backends.native.program import BuiltProgram
 from border_hydra.engine.backends.native.scratch import Use, lay_out
 from border_hydra.engine.backends.native.steps import Buffer, Loop, Product, TorchCall
 from border_hydra.engine.backends.native.trace import Function, trace
 
 
-def build(function: Function, operands: Sequence[Tensor], outside: Sequence[Tensor]) -> Built:
+def build(function: Function, operands: Sequence[Tensor], outside: Sequence[Tensor]) -> BuiltProgram:
     traced = trace(function, operands, outside)
-    source, parts, starts, size = write(fuse(without_unused(without_repeats(traced.steps))))
-    return Built(toolchain.build(source), parts, starts, size, traced.constants, traced.results)
+    source, parts, starts, size = generate_source(fuse(without_unused(without_repeats(traced.steps))))
+    return BuiltProgram(toolchain.build(source), parts, starts, size, traced.constants, traced.results)
 
 
-def write(passes: Sequence[Pass]) -> tuple[str, list[str | TorchCall], dict[Buffer, int], int]:
-    """The source, its functions and the calls of PyTorch between them, and the scratch memory's layout."""
+def generate_source(passes: Sequence[Pass]) -> tuple[str, list[str | TorchCall], dict[Buffer, int], int]:
+    """Return the C++ source, then the `parts`, `starts` and `scratch_bytes` of a `BuiltProgram`."""
     users = Counter(buffer for each in passes for buffer in {view.buffer for view in each.views})
     stored = {buffer for buffer, count in users.items() if count > 1 or buffer.slot is not None}
     pieces = [
@@ -57,6 +57,7 @@ def write(passes: Sequence[Pass]) -> tuple[str, list[str | TorchCall], dict[Buff
 
 
 def _use(group: Pass, piece: TorchCall | PassCode) -> Use:
+    """List the buffers that a pass touches, and the inputs that each of its outputs may overwrite."""
     if isinstance(piece, TorchCall):
         return Use([view.buffer for view in group.views], {})
     head = group.steps[0]
@@ -69,5 +70,5 @@ def _use(group: Pass, piece: TorchCall | PassCode) -> Use:
     read = [] if folds else [b for b in layouts if b not in written | factors and len(layouts[b]) == 1]
     return Use(
         list(layouts),
-        {own: [b for b in read if layouts[b] == layouts[own]] for own in written & set(layouts)},
+        {out: [b for b in read if layouts[b] == layouts[out]] for out in written & set(layouts)},
     )

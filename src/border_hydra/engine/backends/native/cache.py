@@ -1,4 +1,4 @@
-"""Built programs in the user's cache folder, one checksummed file each."""
+"""Keeps built programs in the user's cache folder, one checksummed file each."""
 
 import functools
 import hashlib
@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from border_hydra.engine.backends.native.program import Built
+from border_hydra.engine.backends.native.program import BuiltProgram
 from border_hydra.runs.atomic import write_atomic
 
 log = logging.getLogger("border_hydra")
@@ -27,8 +27,8 @@ def folder() -> Path:
     return (Path(named).expanduser() if named else user_cache_path("border-hydra")) / "programs"
 
 
-def fetch(key: str, build: Callable[[], Built]) -> Built:
-    """The program of this name. Of several processes that lack it, one builds it while the others wait."""
+def fetch(key: str, build: Callable[[], BuiltProgram]) -> BuiltProgram:
+    """Load the program with this key, or build it. Of several processes, one builds while the rest wait."""
     path = folder() / f"{key}.program"
     if built := _read(path):
         return built
@@ -56,7 +56,7 @@ def _checksum(path: Path, data: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + data).digest()
 
 
-def _read(path: Path) -> Built | None:
+def _read(path: Path) -> BuiltProgram | None:
     try:
         content = path.read_bytes()
     except OSError:
@@ -70,7 +70,7 @@ def _read(path: Path) -> Built | None:
 
 
 def _trim(programs: Path) -> None:
-    """Remove those that were used longest ago."""
+    """Remove the least recently used programs until the rest fit within the limit."""
     with suppress(OSError):  # another process is at it
         entries = [(path.stat(), path) for path in programs.glob("*.program")]
         total = 0

@@ -1,4 +1,4 @@
-"""One pass as the body of a C++ function, whose parameters point at its views."""
+"""Writes one pass as the body of a C++ function, whose parameters point at the pass's views."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -15,7 +15,10 @@ _SIMD = "#pragma omp simd\n"
 
 
 class PassCode:
-    """`stored` are the buffers that outlive the pass. The others' elements stay in registers."""
+    """Generates a pass's `body`, and the `pointers` that it takes as parameters.
+
+    `stored` are the buffers that outlive the pass. The elements of the others stay in registers.
+    """
 
     def __init__(self, group: Pass, stored: Collection[Buffer]) -> None:
         self.pointers: dict[tuple[Buffer, int], str] = {}  # by buffer and offset
@@ -40,7 +43,7 @@ class PassCode:
         return f"{self._pointer(view)}[{' + '.join(terms) or 0}]"
 
     def _elements(self, loops: Sequence[Loop], indices: Sequence[str], values: dict[View, str]) -> str:
-        """What the loops do at one index. `values` are elements that were computed already."""
+        """Write what the loops do at one index. `values` names the elements that are computed already."""
         lines: list[str] = []
         written = list(values)
 
@@ -78,12 +81,12 @@ class PassCode:
         return _nest(kept, shape, body, "")
 
     def _product(self, product: Product, loops: Sequence[Loop]) -> str:
-        """The loops finish each tile while it is in the first-level cache."""
+        """Write a matrix product, whose loops finish each tile while it is in the first-level cache."""
         a, b, out = product.a, product.b, product.out
         indices = ["g", "(m + i)", "(n + j)"]
-        turned = [view.axes((0, 2, 1)) for view in (b, a, out)]
-        if _cycles(*turned) < _cycles(a, b, out):  # (AB)ᵀ = BᵀAᵀ
-            a, b, indices = turned[0], turned[1], ["g", "(n + j)", "(m + i)"]
+        transposed = [view.axes((0, 2, 1)) for view in (b, a, out)]
+        if _estimated_cycles(*transposed) < _estimated_cycles(a, b, out):  # (AB)ᵀ = BᵀAᵀ
+            a, b, indices = transposed[0], transposed[1], ["g", "(n + j)", "(m + i)"]
         indices = [index for index, n in zip(indices, out.shape, strict=True) if n > 1]
         body = self._elements(loops, indices, {squeezed(out): "tile[i * PANEL + j]"})
         sizes = ", ".join(map(str, (a.shape[1], b.shape[2], a.shape[2], *a.strides[1:], *b.strides[1:])))
@@ -97,8 +100,8 @@ class PassCode:
         )
 
 
-def _cycles(a: View, b: View, out: View) -> float:
-    """Roughly, with vectors along b's columns: the sums, laying b out for them, and storing the result."""
+def _estimated_cycles(a: View, b: View, out: View) -> float:
+    """Estimate a product's cost with vectors along b's columns: the sums, packing b, and the stores."""
     rows, inner, columns = *a.shape[1:], b.shape[2]
     vectors = math.ceil(columns / LANES)
     per_vector = 1 if b.strides[2] == 1 else 5 if b.strides[1] == 1 and inner >= LANES else LANES
@@ -107,7 +110,7 @@ def _cycles(a: View, b: View, out: View) -> float:
 
 
 def _loop_order(views: Sequence[View]) -> list[int]:
-    """Vectors run along the last axis, unless it is too short to fill one."""
+    """Order the axes from outermost to innermost. The last stays there unless it cannot fill a vector."""
     shape = views[0].shape
     if not shape or shape[-1] >= LANES:
         return list(range(len(shape)))

@@ -1,4 +1,4 @@
-"""Operators written in simpler ones, which fuse. A rule returns NotImplemented to leave one whole."""
+"""Rewrites operators as simpler ones that can be fused. A rule returns NotImplemented to leave one whole."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ aten = torch.ops.aten
 
 LONGEST_SEARCH = 64  # an index is compared with every place along its axis, which pays only on a short one
 
-_PYTORCHS = """
+_DECOMPOSED_BY_PYTORCH = """
     _log_softmax _log_softmax_backward_data _softmax _softmax_backward_data elu elu_backward gelu
     gelu_backward hardtanh hardtanh_backward huber_loss huber_loss_backward leaky_relu leaky_relu_backward
     mse_loss mse_loss_backward native_layer_norm_backward nll_loss_backward nll_loss_forward sigmoid_backward
@@ -56,32 +56,32 @@ def _logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
     return total + top.view(total.shape)
 
 
-def _places(x: Tensor, dim: int) -> Tensor:
-    """0, 1, … along that axis, to broadcast against x."""
+def _positions(x: Tensor, dim: int) -> Tensor:
+    """Return 0, 1, … along that axis, shaped to broadcast against x."""
     return torch.tensor(range(x.shape[dim])).view(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
 
 
 def _extreme(fold: Callable[..., Tensor], x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The value and its first place. NaN wins."""
+    """Return the maximum or minimum along an axis, and its first position. NaN wins."""
     if dim is None or x.ndim == 0:
         return NotImplemented
     value = fold(x, dim, keepdim=True)
-    place = torch.where((x == value) | x.isnan(), _places(x, dim), x.shape[dim]).amin(dim, keepdim=True)
+    place = torch.where((x == value) | x.isnan(), _positions(x, dim), x.shape[dim]).amin(dim, keepdim=True)
     return (value, place) if keepdim else (value.squeeze(dim), place.squeeze(dim))
 
 
-def _place_of_extreme(*args: Any, **kwargs: Any) -> Any:
+def _arg_extreme(*args: Any, **kwargs: Any) -> Any:
     both = _extreme(*args, **kwargs)
     return both if both is NotImplemented else both[1]
 
 
 def _matches(x: Tensor, dim: int, index: Tensor) -> Tensor | None:
-    """Where each index points: x's axis is at `dim`, and the index's after it."""
+    """Return a one-hot mask of the index, with x's axis at `dim` and the index's axis after it."""
     others = [(*t.shape[:dim], *t.shape[dim + 1 :]) for t in (x, index)]
     if x.ndim == 0 or x.shape[dim] > LONGEST_SEARCH or others[0] != others[1] or not index.numel():
         return None
     aten._assert_async(((index >= 0) & (index < x.shape[dim])).amin())
-    return _places(x, dim).unsqueeze(1) == index.unsqueeze(dim)
+    return _positions(x, dim).unsqueeze(1) == index.unsqueeze(dim)
 
 
 def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Any:
@@ -123,15 +123,15 @@ def _stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
 
 
-def _spread(take: Callable[..., Tensor], grad: Tensor, shape: Sequence[int], *where: int) -> Tensor:
-    """The gradient of taking a part."""
+def _part_backward(take: Callable[..., Tensor], grad: Tensor, shape: Sequence[int], *where: int) -> Tensor:
+    """Compute the gradient of a slice or a selection: `grad` in that part, and zeros elsewhere."""
     out = grad.new_empty(shape) if grad.numel() == math.prod(shape) else grad.new_zeros(shape)
     take(out, *where).copy_(grad)
     return out
 
 
 def _channels_last(operator: Any, count: int, *args: Any) -> Any:
-    """A convolution is quicker in that layout, which then carries on through the network by itself."""
+    """Run a convolution in the quicker channels-last layout, which later layers then keep by themselves."""
     images, rest = args[:count], args[count:]
     if all(each.ndim != 4 or each.is_contiguous(memory_format=torch.channels_last) for each in images):
         return NotImplemented
@@ -140,7 +140,7 @@ def _channels_last(operator: Any, count: int, *args: Any) -> Any:
 
 
 _RULES: dict[Any, Callable[..., Any]] = {
-    **decompositions(_PYTORCHS.split()),
+    **decompositions(_DECOMPOSED_BY_PYTORCH.split()),
     aten.addmm.default: _affine,
     aten.baddbmm.default: _affine,
     aten.convolution.default: partial(_channels_last, aten.convolution.default, 2),
@@ -155,16 +155,16 @@ _RULES: dict[Any, Callable[..., Any]] = {
     aten.min.default: torch.amin,
     aten.max.dim: partial(_extreme, torch.amax),
     aten.min.dim: partial(_extreme, torch.amin),
-    aten.argmax.default: partial(_place_of_extreme, torch.amax),
-    aten.argmin.default: partial(_place_of_extreme, torch.amin),
+    aten.argmax.default: partial(_arg_extreme, torch.amax),
+    aten.argmin.default: partial(_arg_extreme, torch.amin),
     aten.gather.default: _gather,
     aten.scatter_add.default: _scatter_add,
     aten.scatter.src: _scatter,
     aten.scatter.value: _scatter,
     aten.cat.default: _cat,
     aten.stack.default: _stack,
-    aten.select_backward.default: partial(_spread, torch.select),
-    aten.slice_backward.default: partial(_spread, aten.slice),
+    aten.select_backward.default: partial(_part_backward, torch.select),
+    aten.slice_backward.default: partial(_part_backward, aten.slice),
 }
 _IN_PLACE = {
     str(op).replace(str(op.overloadpacket), f"{op.overloadpacket}_"): rule for op, rule in _RULES.items()
@@ -172,6 +172,7 @@ _IN_PLACE = {
 
 
 def decomposed(operator: Any, *args: Any, **kwargs: Any) -> Any:
+    """Run an operator as simpler ones, or return NotImplemented if no rule applies."""
     if operator in _RULES:
         return _RULES[operator](*args, **kwargs)
     if str(operator) in _IN_PLACE:  # such as aten.silu_.default

@@ -17,7 +17,7 @@ _ANYWHERE = Buffer(torch.float32, 0)
 
 @dataclass(eq=False)
 class Pass:
-    """Loops over one shape that run element by element together. A product may head them."""
+    """Groups loops of one shape that run together, element by element. A matrix product may come first."""
 
     steps: list[Step]
     shape: Shape | None  # None if nothing may join
@@ -28,30 +28,31 @@ class Pass:
 
 
 def without_repeats(steps: Sequence[Step]) -> list[Step]:
-    """Work that two phases share, such as IQL's target Q-values, is done once."""
+    """Drop the steps that repeat an earlier one, as when two of IQL's phases compute target Q-values."""
     writers = Counter(view.buffer for step in steps for view in step.writes)
     written: Counter[Buffer] = Counter()
     earlier: dict[object, Step] = {}
-    twins: dict[Buffer, Buffer] = {}
+    duplicates: dict[Buffer, Buffer] = {}
     kept = []
     for step in steps:
-        step = _moved(step, twins)
+        step = _with_buffers(step, duplicates)
         own = [view.buffer for view in step.writes]
         first = step
         if own and all(buffer.slot is None and writers[buffer] == 1 for buffer in own):
             state = *(written[view.buffer] for view in step.reads), *((each.dtype, each.size) for each in own)
-            blind = _moved(step, dict.fromkeys(own, _ANYWHERE))
-            first = earlier.setdefault((blind, repr(blind), state), step)  # as text too, since -0.0 == 0
+            anonymous = _with_buffers(step, dict.fromkeys(own, _ANYWHERE))
+            key = anonymous, repr(anonymous), state  # as text too, since -0.0 == 0
+            first = earlier.setdefault(key, step)
         if first is step:
             kept.append(step)
             written.update(own)
         else:
-            twins.update(zip(own, (view.buffer for view in first.writes), strict=True))
+            duplicates.update(zip(own, (view.buffer for view in first.writes), strict=True))
     return kept
 
 
-def _moved(step: Step, places: dict[Buffer, Buffer]) -> Step:
-    return step.changed(lambda view: replace(view, buffer=places.get(view.buffer, view.buffer)))
+def _with_buffers(step: Step, places: dict[Buffer, Buffer]) -> Step:
+    return step.map_views(lambda view: replace(view, buffer=places.get(view.buffer, view.buffer)))
 
 
 def without_unused(steps: Sequence[Step]) -> list[Step]:
@@ -65,7 +66,7 @@ def without_unused(steps: Sequence[Step]) -> list[Step]:
 
 
 def fuse(steps: Sequence[Step]) -> list[Pass]:
-    """If it can, a loop joins the last pass that it must follow, as a bias and a ReLU join their product."""
+    """Group the steps into passes, so that a bias and a ReLU, say, join their matrix product."""
     passes: list[Pass] = []
     uses: defaultdict[Buffer, list[tuple[Pass, View, bool]]] = defaultdict(list)
     for step in steps:
@@ -83,7 +84,7 @@ def fuse(steps: Sequence[Step]) -> list[Pass]:
 
 
 def _place(step: Step, passes: list[Pass], last: int) -> Pass:
-    """`last` numbers the last pass that the step must follow."""
+    """Add a step to a pass that can take it, or to a new one. It must not run before pass number `last`."""
     place, shape = len(passes), None
     if isinstance(step, Product):
         shape = squeezed(step.out).shape
@@ -104,14 +105,15 @@ def _place(step: Step, passes: list[Pass], last: int) -> Pass:
 
 
 def _join(group: Pass, loop: Loop) -> bool:
+    """Add the loop to the pass if that changes no result, and return whether it was added."""
     head = group.steps[0]
-    shape = None if group.shape is None else _finest(group.shape, loop.out.shape)
+    shape = None if group.shape is None else _common_shape(group.shape, loop.out.shape)
     if shape is None or (isinstance(head, Product) and shape != group.shape):
         return False
-    loop = loop.changed(lambda view: view.reshape(shape))
+    loop = loop.map_views(lambda view: view.reshape(shape))
     steps = group.steps
     if shape != group.shape:
-        steps = [step.changed(lambda view: view.reshape(shape)) for step in steps]
+        steps = [step.map_views(lambda view: view.reshape(shape)) for step in steps]
     for step in steps:
         (out,) = step.writes
         if isinstance(step, Product):
@@ -130,8 +132,8 @@ def squeezed(view: View) -> View:
     return view.axes([axis for axis, n in enumerate(view.shape) if n > 1])
 
 
-def _finest(first: Shape, second: Shape) -> Shape | None:
-    """The shape that splits the axes of both, if there is one."""
+def _common_shape(first: Shape, second: Shape) -> Shape | None:
+    """Return a shape that both shapes become by splitting axes, if there is one."""
     if math.prod(first) != math.prod(second):
         return None
     ends = sorted({1, *accumulate(first, mul), *accumulate(second, mul)})

@@ -1,7 +1,7 @@
-"""What a program depends on, as a name for it in the cache.
+"""Computes a program's key in the cache, from everything that the program depends on.
 
 Source files cannot tell that, since a loss may read a global, a file or an environment variable. So the
-function runs once, eagerly and on copies, and every call that it makes of PyTorch goes into the name.
+function runs once, eagerly and on copies, and every call that it makes of PyTorch goes into the key.
 """
 
 import ctypes
@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from border_hydra import torch_internals
-from border_hydra.engine.backends import pages
+from border_hydra.engine.backends import huge_pages
 from border_hydra.engine.backends.native import toolchain
 from border_hydra.engine.backends.native.steps import Unsupported
 from border_hydra.torch_internals import TorchDispatchMode, modified_arguments, named_arguments
@@ -25,27 +25,27 @@ from border_hydra.torch_internals import TorchDispatchMode, modified_arguments, 
 aten = torch.ops.aten
 
 
-def identify(
+def program_key(
     function: Callable[[list[Tensor]], dict[str, Tensor]], operands: Sequence[Tensor]
 ) -> tuple[str, list[Tensor]]:
-    """The name, and flat, the storage of each tensor that the function reads without being given it."""
+    """Return the key, and the flat storage of each tensor that the function reads without being given it."""
     copies = [operand.clone(memory_format=torch.contiguous_format) for operand in operands]
-    calls = _Operators(copies)
-    with _Functions(), calls:
+    calls = _OperatorRecorder(copies)
+    with _RefuseValueReads(), calls:
         results = function(copies)
     calls.notes.append(calls.describe([copies, list(results.items())]))
     if {t.untyped_storage() for t in calls.outside} & {t.untyped_storage() for t in operands}:
         raise Unsupported("it keeps a parameter or a buffer under a second name")
     facts = sys.version, torch.__version__, toolchain.identity(), calls.notes
     digest = hashlib.sha256(repr(facts).encode())
-    own = sorted(path for path in Path(__file__).parent.iterdir() if path.suffix in (".py", ".h"))
-    for path in (*own, Path(torch_internals.__file__), Path(pages.__file__)):
+    sources = sorted(path for path in Path(__file__).parent.iterdir() if path.suffix in (".py", ".h"))
+    for path in (*sources, Path(torch_internals.__file__), Path(huge_pages.__file__)):
         digest.update(path.read_bytes())
     return digest.hexdigest(), calls.outside
 
 
-def whole(tensor: Tensor) -> Tensor:
-    """All of its storage, flat."""
+def flat_storage(tensor: Tensor) -> Tensor:
+    """Return a one-dimensional view of the tensor's whole storage."""
     return tensor.detach().as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
 
 
@@ -64,7 +64,7 @@ def _check_pure(func: Any, args: Any, kwargs: Any) -> None:
         raise Unsupported("it trains a batch norm's running statistics")
 
 
-class _Functions(TorchFunctionMode):
+class _RefuseValueReads(TorchFunctionMode):
     """Refuses the ways of reading a tensor's values that reach no operator."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -73,8 +73,8 @@ class _Functions(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class _Operators(TorchDispatchMode):
-    """Notes each operator and its arguments: a tensor by its layout and by where its storage came from."""
+class _OperatorRecorder(TorchDispatchMode):
+    """Records each operator and its arguments: a tensor by its layout and by where its storage came from."""
 
     def __init__(self, operands: Sequence[Tensor]) -> None:
         super().__init__()
@@ -109,5 +109,5 @@ class _Operators(TorchDispatchMode):
         storage = value.untyped_storage()
         if storage not in self._origins:
             self._origins[storage] = f"outside {len(self.outside)} of {storage.nbytes()} bytes"
-            self.outside.append(whole(value))
+            self.outside.append(flat_storage(value))
         return self._origins[storage], value.dtype, value.storage_offset(), tuple(value.shape), value.stride()

@@ -1,4 +1,4 @@
-"""PyTorch's operators as steps. One that is not here, nor in `decompositions.py`, becomes a `TorchCall`."""
+"""Turns PyTorch's operators into steps. Any that is not here or in `decompositions.py` is a `TorchCall`."""
 
 import math
 from collections.abc import Mapping
@@ -77,16 +77,19 @@ _POWERS = {
     -1: "1 / {self}",
     -2: "1 / ({self} * {self})",
 }
-_TESTS = ("eq", "ne", "lt", "le", "gt", "ge", "isnan", "logical_not", "logical_and", "logical_or")
+_PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge", "isnan", "logical_not", "logical_and", "logical_or")
 _FOLDS = {"sum": "add", "amax": "greater", "amin": "lesser"}
 
 
 def lower(name: str, given: Mapping[str, Any], out: View) -> list[Step] | None:
-    """The steps that fill `out`. `given` holds every argument by name, tensors as views."""
+    """Return the steps that fill `out`, or None to leave the operator to PyTorch.
+
+    `given` holds every argument by name, with tensors as views.
+    """
     views = [out, *(value for value in given.values() if isinstance(value, View))]
     if not all(view.buffer.dtype in C_TYPES and math.prod(view.shape) for view in views):
         return None
-    if not _types_are_plain(name, given, out):
+    if not _converts_as_pytorch(name, given, out):
         return None
     if name in ("mm", "bmm"):
         return _product(given["self"], given["mat2"], out)
@@ -97,20 +100,20 @@ def lower(name: str, given: Mapping[str, Any], out: View) -> list[Step] | None:
     if name == "linalg_vector_norm" and given["ord"] == 2:
         squares = View(Buffer(out.buffer.dtype, out.buffer.size), out.offset, out.shape, out.strides)
         root = Loop(out, "__builtin_sqrtf({0})", (squares,))
-        return [*_fold("add", "{0} * {0}", given, squares), root.plainest()]
+        return [*_fold("add", "{0} * {0}", given, squares), root.simplified()]
     code = _expression(name, given, out.buffer.dtype)
     return None if code is None else [_elementwise(code, given, out)]
 
 
-def _types_are_plain(name: str, given: Mapping[str, Any], out: View) -> bool:
-    """Whether C++ converts as PyTorch does."""
-    truth, own = out.buffer.dtype == torch.bool, given.get("self")
-    kind = own.buffer.dtype if isinstance(own, View) else torch.float32
+def _converts_as_pytorch(name: str, given: Mapping[str, Any], out: View) -> bool:
+    """Tell whether C++ would convert the operator's types as PyTorch does."""
+    gives_bool, first = out.buffer.dtype == torch.bool, given.get("self")
+    kind = first.buffer.dtype if isinstance(first, View) else torch.float32
     if name in _FOLDS:
-        return kind == torch.bool or not truth
-    if name in _TESTS and kind in (torch.uint8, torch.int32) and isinstance(given.get("other"), int):
-        return truth and torch.iinfo(kind).min <= given["other"] <= torch.iinfo(kind).max
-    return truth or name not in _TESTS
+        return kind == torch.bool or not gives_bool
+    if name in _PREDICATES and kind in (torch.uint8, torch.int32) and isinstance(given.get("other"), int):
+        return gives_bool and torch.iinfo(kind).min <= given["other"] <= torch.iinfo(kind).max
+    return gives_bool or name not in _PREDICATES
 
 
 def _expression(name: str, given: Mapping[str, Any], dtype: torch.dtype) -> str | None:
@@ -126,7 +129,7 @@ def _expression(name: str, given: Mapping[str, Any], dtype: torch.dtype) -> str 
 
 
 def _elementwise(code: str, given: Mapping[str, Any], out: View) -> Loop:
-    """As in PyTorch, arithmetic is done in the result's type, and a comparison in its arguments'."""
+    """Build a loop that, like PyTorch, does arithmetic in the result's type and compares in the inputs'."""
     dtype = out.buffer.dtype
     inputs: list[View] = []
     terms = {}
@@ -141,7 +144,7 @@ def _elementwise(code: str, given: Mapping[str, Any], out: View) -> Loop:
         plain = dtype == torch.bool or name in ("condition", "mask")
         terms[name] = term if plain else f"({C_TYPES[dtype]}){term}"
     code = code.format(**terms)
-    return Loop(out, f"({code}) != 0" if dtype == torch.bool else code, tuple(inputs)).plainest()
+    return Loop(out, f"({code}) != 0" if dtype == torch.bool else code, tuple(inputs)).simplified()
 
 
 def _literal(value: float) -> str:
@@ -160,7 +163,7 @@ def _fold(fold: str, code: str, given: Mapping[str, Any], out: View) -> list[Ste
     folded = {axis % max(rank, 1) for axis in given.get("dim") or range(rank)}
     kept = iter(s for i, s in enumerate(out.strides) if len(out.shape) < rank or i not in folded)
     strides = tuple(0 if axis in folded else next(kept) for axis in range(rank))
-    return [Loop(View(out.buffer, out.offset, source.shape, strides), code, (source,), fold).plainest()]
+    return [Loop(View(out.buffer, out.offset, source.shape, strides), code, (source,), fold).simplified()]
 
 
 def _product(a: View, b: View, out: View) -> list[Step] | None:

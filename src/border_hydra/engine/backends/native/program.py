@@ -1,4 +1,4 @@
-"""A built program, and running it on each member's tensors."""
+"""Loads a built program, and runs it on each member's tensors."""
 
 import ctypes
 from collections.abc import Callable, Collection, Sequence
@@ -9,38 +9,38 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from border_hydra.engine.backends.huge_pages import HugePages
 from border_hydra.engine.backends.native import toolchain
 from border_hydra.engine.backends.native.steps import Buffer, TorchCall, View
-from border_hydra.engine.backends.pages import Pages
 
 
-class Built(NamedTuple):
-    """What the cache holds."""
+class BuiltProgram(NamedTuple):
+    """Holds a compiled library and all that is needed to call it. The cache stores these."""
 
     library: bytes
-    parts: list[str | TorchCall]  # in turn: functions of the library, and calls of PyTorch
-    starts: dict[Buffer, int]  # of the intermediate results in the scratch memory
+    parts: list[str | TorchCall]  # in running order: names of the library's functions, and calls of PyTorch
+    starts: dict[Buffer, int]  # each intermediate result's first byte in the scratch memory
     scratch_bytes: int
-    constants: list[Tensor]  # the first turns false at an index that is out of range
+    constants: list[Tensor]  # the first is a flag, which turns false when an assertion fails
     results: dict[str, tuple[tuple[int, ...], torch.dtype]]
 
 
 class NativeProgram:
-    """Members take turns with one program and one scratch memory, so each computes just what it would alone.
+    """Runs a built program for each member in turn, so each computes just what it would alone.
 
-    A call overwrites the results of the one before.
+    The members share one scratch memory. A call overwrites the results of the one before.
     """
 
     def __init__(
         self,
-        built: Built,
+        built: BuiltProgram,
         members: Sequence[Sequence[Tensor]],
         outside: Sequence[Tensor],
-        idle: Collection[int],
+        retired: Collection[int],
     ) -> None:
-        self._built, self._idle = built, idle
+        self._built, self._retired = built, retired
         self._library = toolchain.load(built.library)
-        self._scratch = Pages().take(built.scratch_bytes)
+        self._scratch = HugePages().take(built.scratch_bytes)
         self._valid = built.constants[0].numpy()
         self._results = {
             name: torch.zeros(len(members), *shape[1:], dtype=dtype)
@@ -51,14 +51,14 @@ class NativeProgram:
             for member, operands in enumerate(members)
         ]
         self._parts = [
-            (member, self._bound(part, slots))
+            (member, self._bind(part, slots))
             for member, slots in enumerate(self._slots)
             for part in built.parts
         ]
 
     def __call__(self) -> dict[str, Tensor]:
         for member, part in self._parts:
-            if member not in self._idle:
+            if member not in self._retired:
                 part()
         if not self._valid[0]:
             self._valid[0] = True
@@ -68,7 +68,7 @@ class NativeProgram:
             )
         return self._results
 
-    def _bound(self, part: str | TorchCall, slots: Sequence[Tensor]) -> Callable[[], object]:
+    def _bind(self, part: str | TorchCall, slots: Sequence[Tensor]) -> Callable[[], object]:
         if isinstance(part, str):
             function = self._library[part]
             function.restype = None
@@ -84,12 +84,9 @@ class NativeProgram:
                 base = slots[buffer.slot]
             return base.as_strided(view.shape, view.strides, base.storage_offset() + view.offset)
 
-        call: Any = part.changed(tensor)
-        return partial(
-            _call,
-            partial(attrgetter(call.operator)(torch.ops), *call.args, **dict(call.kwargs)),
-            call.results,
-        )
+        call: Any = part.map_views(tensor)
+        operator = attrgetter(call.operator)(torch.ops)
+        return partial(_call, partial(operator, *call.args, **dict(call.kwargs)), call.results)
 
 
 def _call(operator: Callable[[], Any], places: Sequence[Tensor | None]) -> None:

@@ -1,36 +1,38 @@
-"""Where a program's intermediate results lie in its scratch memory."""
+"""Places a program's intermediate results in its scratch memory."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from border_hydra.engine.backends.huge_pages import LINE
 from border_hydra.engine.backends.native.steps import Buffer
-from border_hydra.engine.backends.pages import LINE
 
 
 class Use(NamedTuple):
-    """Of one pass."""
+    """Lists the buffers that one pass reads or writes."""
 
     buffers: list[Buffer]
-    in_step: dict[Buffer, list[Buffer]]  # for one that it writes, those that it reads element for element
+    may_overwrite: dict[Buffer, list[Buffer]]  # for each output, the inputs that it reads element for element
 
 
 def lay_out(uses: Sequence[Use]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's first byte, and the size of all.
+    """Return each buffer's first byte, and the total size.
 
-    To stay in the cache, a result overwrites an input that is spent, or takes the first gap that fits.
+    To stay in the cache, a result overwrites an input that is no longer needed, or takes the first gap that
+    fits.
     """
-    last_use = {buffer: turn for turn, use in enumerate(uses) for buffer in use.buffers}
+    last_use = {buffer: index for index, use in enumerate(uses) for buffer in use.buffers}
     starts: dict[Buffer, int] = {}
     live: list[Buffer] = []
-    for turn, use in enumerate(uses):
-        live = [buffer for buffer in live if last_use[buffer] >= turn]
-        spent = {buffer for buffer in live if last_use[buffer] == turn}
+    for index, use in enumerate(uses):
+        live = [buffer for buffer in live if last_use[buffer] >= index]
+        spent = {buffer for buffer in live if last_use[buffer] == index}
         for buffer in use.buffers:
             if buffer in starts or buffer.slot is not None:
                 continue
-            if before := next((each for each in use.in_step.get(buffer, ()) if each in spent), None):
-                spent.remove(before)
-                start = starts[before]
+            if reused := next((each for each in use.may_overwrite.get(buffer, ()) if each in spent), None):
+                spent.remove(reused)
+                start = starts[reused]
             else:
                 start = 0
                 for other in sorted(live, key=starts.__getitem__):
@@ -43,5 +45,8 @@ def lay_out(uses: Sequence[Use]) -> tuple[dict[Buffer, int], int]:
 
 
 def _size(buffer: Buffer) -> int:
-    """With a line to spare, since a load waits for any store whose address differs only by whole pages."""
-    return (-(-buffer.size * buffer.dtype.itemsize // LINE) + 1) * LINE
+    """Return a buffer's bytes plus a spare cache line.
+
+    Without the spare line, loads would wait for stores whose addresses differ only by whole pages.
+    """
+    return (math.ceil(buffer.size * buffer.dtype.itemsize / LINE) + 1) * LINE

@@ -1,4 +1,4 @@
-"""A program as a list of steps over strided memory: loops, matrix products, and calls of PyTorch."""
+"""Describes a program as steps over strided memory: loops, matrix products, and calls of PyTorch."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,6 +18,8 @@ class Unsupported(Exception):
 
 @dataclass(eq=False)
 class Buffer:
+    """Stands for one tensor's storage, of `size` elements."""
+
     dtype: torch.dtype
     size: int
     slot: int | None = None  # which of the program's tensors it is; None for an intermediate result
@@ -25,6 +27,8 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True)
 class View:
+    """Addresses a buffer's elements by offset, shape and strides, as a tensor does."""
+
     buffer: Buffer
     offset: int
     shape: Shape
@@ -46,9 +50,9 @@ class View:
         return View(self.buffer, self.offset, shape, strides)
 
     def reshape(self, shape: Shape) -> "View":
-        """Axes may be split, or joined where that needs no copy. None has length 1."""
+        """Split axes, or join them where that needs no copy. No new axis may have length 1."""
         lengths, strides = list(self.shape), list(self.strides)
-        new, done = [], 1  # from the last axis: its elements that the new axes have covered
+        new, done = [], 1  # `done` counts the elements of the last old axis that new axes have covered
         for n in reversed(shape):
             while done >= lengths[-1]:
                 done //= lengths.pop()
@@ -63,7 +67,7 @@ Change = Callable[[View], View]
 
 @dataclass(frozen=True)
 class Loop:
-    """out = code(inputs) at every index. With `fold`, values are folded along the axes where out stays."""
+    """Computes out = code(inputs) at every index. With `fold`, it reduces the axes where out has stride 0."""
 
     out: View
     code: str  # a C++ expression, in which {0} is the first input's element
@@ -78,31 +82,31 @@ class Loop:
     def writes(self) -> tuple[View, ...]:
         return (self.out,)
 
-    def changed(self, change: Change) -> Self:
+    def map_views(self, change: Change) -> Self:
         return replace(self, out=change(self.out), inputs=tuple(map(change, self.inputs)))
 
     @property
     def vectorizes(self) -> bool:
-        """If not, it would slow down any loop that it joined."""
+        """Tell whether the loop becomes vector code. If not, it would slow down any loop that it joined."""
         return "__builtin_powf" not in self.code
 
-    def plainest(self) -> Self:
-        """With the axes in the order of memory, and as few as they can be."""
+    def simplified(self) -> Self:
+        """Return the same loop with its axes in memory order, and merged where possible."""
         lead = self.inputs[0] if self.fold else self.out
         order = sorted((i for i, n in enumerate(lead.shape) if n > 1), key=lambda i: -lead.strides[i])
-        loop = self.changed(lambda view: view.axes(order))
+        loop = self.map_views(lambda view: view.axes(order))
         views = loop.out, *loop.inputs
         shape: list[int] = []
         for i, n in enumerate(loop.out.shape):
             if i and all(view.strides[i - 1] == n * view.strides[i] for view in views):
                 n *= shape.pop()
             shape.append(n)
-        return loop.changed(lambda view: view.reshape(tuple(shape)))
+        return loop.map_views(lambda view: view.reshape(tuple(shape)))
 
 
 @dataclass(frozen=True)
 class Product:
-    """out (G, M, N) = a (G, M, K) · b (G, K, N)."""
+    """Computes the batched matrix product out (G, M, N) = a (G, M, K) · b (G, K, N)."""
 
     out: View
     a: View
@@ -116,13 +120,13 @@ class Product:
     def writes(self) -> tuple[View, ...]:
         return (self.out,)
 
-    def changed(self, change: Change) -> Self:
+    def map_views(self, change: Change) -> Self:
         return replace(self, out=change(self.out), a=change(self.a), b=change(self.b))
 
 
 @dataclass(frozen=True)
 class TorchCall:
-    """One of PyTorch's own kernels, such as a convolution."""
+    """Calls one of PyTorch's own kernels, such as a convolution."""
 
     operator: str  # as in "aten.convolution.default"
     args: tuple[Any, ...]
@@ -138,7 +142,7 @@ class TorchCall:
     def writes(self) -> tuple[View, ...]:
         return (*filter(None, self.results), *self.modified)
 
-    def changed(self, change: Callable[[View], Any]) -> Self:
+    def map_views(self, change: Callable[[View], Any]) -> Self:
         parts = self.args, self.kwargs, self.results, self.modified
         return type(self)(self.operator, *pytree.tree_map_only(View, change, parts))
 
@@ -146,6 +150,6 @@ class TorchCall:
 Step = Loop | Product | TorchCall
 
 
-def covers(view: View) -> bool:
-    """Whether writing to it leaves nothing of what its buffer held."""
+def covers_buffer(view: View) -> bool:
+    """Tell whether writing to the view overwrites its whole buffer."""
     return math.prod(view.shape) == view.buffer.size

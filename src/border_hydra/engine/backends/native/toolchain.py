@@ -1,4 +1,4 @@
-"""The C++ compiler, and loading what it builds."""
+"""Runs the C++ compiler, and loads what it builds."""
 
 import ctypes
 import functools
@@ -20,16 +20,18 @@ FLAGS = [
 
 def command() -> list[str]:
     words = [*shlex.split(os.environ.get("CXX") or "g++"), *FLAGS]
-    return [*words, *["-mprefer-vector-width=512"] * ("__AVX512F__" in _macros(tuple(words)))]
+    if "__AVX512F__" in _macros(tuple(words)):
+        words.append("-mprefer-vector-width=512")
+    return words
 
 
 def identity() -> str:
-    """The compiler's version and the processor's instruction sets, which its predefined macros state."""
+    """Describe the compiler's command, its version and the processor's instruction sets, from its macros."""
     return shlex.join(command()) + _macros(tuple(command()))
 
 
 def label() -> str:
-    """Short, and the same wherever programs round alike."""
+    """Return a short hash that is the same on machines whose programs round alike."""
     return hashlib.sha256(_macros(tuple(command())).encode()).hexdigest()[:12]
 
 
@@ -46,15 +48,18 @@ def build(source: str) -> bytes:
 
 
 def load(library: bytes) -> ctypes.CDLL:
-    """From a copy of its own, so that nothing done to the cache can reach a running program."""
+    """Load a library from a private copy, so that nothing done to the cache can reach a running program."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder, "program.so")
         path.write_bytes(library)
-        return ctypes.PyDLL(str(path))  # which keeps the interpreter's lock, and so is quicker to call
+        return ctypes.PyDLL(str(path))  # unlike CDLL, it keeps the GIL, which makes calls quicker
 
 
 def _run(words: list[str], source: str) -> str:
-    """Ctrl-C does not reach it. A scheduler's signal reaches every process, hence the second try."""
+    """Run the compiler on this source, out of the reach of Ctrl-C, and return its output.
+
+    It tries twice, because a cluster scheduler's signal reaches every process.
+    """
     run = functools.partial(
         subprocess.run, input=source, capture_output=True, text=True, start_new_session=True
     )

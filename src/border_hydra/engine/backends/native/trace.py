@@ -7,9 +7,17 @@ import torch
 from torch import Tensor
 
 from border_hydra.engine.backends.native.decompositions import decomposed
-from border_hydra.engine.backends.native.key import whole
+from border_hydra.engine.backends.native.key import flat_storage
 from border_hydra.engine.backends.native.operators import lower
-from border_hydra.engine.backends.native.steps import Buffer, Loop, Step, TorchCall, Unsupported, View, covers
+from border_hydra.engine.backends.native.steps import (
+    Buffer,
+    Loop,
+    Step,
+    TorchCall,
+    Unsupported,
+    View,
+    covers_buffer,
+)
 from border_hydra.torch_internals import (
     FakeTensor,
     FakeTensorMode,
@@ -26,7 +34,11 @@ Function = Callable[[list[Tensor]], dict[str, Tensor]]
 
 
 class Trace(NamedTuple):
-    """The slots are the operands, the outside tensors, the constants and the results, in that order."""
+    """Holds a function's steps, its constants, and the shapes and types of its results.
+
+    Steps refer to the program's tensors by slot number: first the operands, then the outside tensors, the
+    constants and the results.
+    """
 
     steps: list[Step]
     constants: list[Tensor]  # the first is true for as long as every assertion has held
@@ -34,14 +46,14 @@ class Trace(NamedTuple):
 
 
 def trace(function: Function, operands: Sequence[Tensor], outside: Sequence[Tensor]) -> Trace:
-    """`outside` holds, flat, the storage of every tensor that the function reads without being given it."""
+    """Trace the function. `outside` has the flat storage of each tensor that it reads but is not given."""
     true = torch.tensor(True)
     with FakeTensorMode(allow_non_fake_inputs=True):
         tracer = _Tracer()
         given = [tracer.add_slot(operand.shape, operand.dtype) for operand in operands]
         for tensor in outside:
             tracer.stand_ins[tensor.untyped_storage()] = tracer.add_slot(tensor.shape, tensor.dtype)
-        tracer.valid = tracer.without_data(true)
+        tracer.valid = tracer.to_fake(true)
         with tracer:
             results = {name: result.detach() for name, result in function(given).items()}
         places = [tracer.add_slot(result.shape, result.dtype) for result in results.values()]
@@ -56,7 +68,7 @@ def trace(function: Function, operands: Sequence[Tensor], outside: Sequence[Tens
 
 
 class _Tracer(TorchDispatchMode):
-    """A view is only another offset and strides into its storage, so it leaves no step."""
+    """Turns each operator into steps. A view only changes the offset and strides, so it leaves no step."""
 
     valid: Tensor
 
@@ -79,7 +91,7 @@ class _Tracer(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.namespace == "prim":  # such as asking for the device
             return func(*args, **(kwargs or {}))
-        args, kwargs = pytree.tree_map_only(Tensor, self.without_data, (args, kwargs or {}))
+        args, kwargs = pytree.tree_map_only(Tensor, self.to_fake, (args, kwargs or {}))
         with self:
             if func.overloadpacket is aten._assert_async:
                 self.valid.logical_and_(args[0].view(()))
@@ -94,18 +106,21 @@ class _Tracer(TorchDispatchMode):
                 raise Unsupported("it changes a view of an image in place")
             args_views, kwargs_views = pytree.tree_map_only(Tensor, self._view, (args, kwargs))
             result = func(*args, **kwargs)
-            self._note(func, args_views, kwargs_views, result)
+            self._record(func, args_views, kwargs_views, result)
         return result
 
     def _copy_for_view(self, func: Any, image: Tensor) -> Tensor:
-        """A convolution's result is contiguous eagerly. A copy serves its views while neither changes."""
+        """Copy a channels-last image to the contiguous layout that it would have eagerly, for a view.
+
+        The copy is right for as long as neither it nor the image changes.
+        """
         if func is aten.as_strided.default:
             raise Unsupported("it depends on the strides of an image")
         copy = image.contiguous()
         self._copied |= {image.untyped_storage(), copy.untyped_storage()}
         return copy
 
-    def _note(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+    def _record(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         results = result if isinstance(result, tuple | list) else [result]
         new = [isinstance(t, Tensor) and t.untyped_storage() not in self._buffers for t in results]
         name, modified = func.overloadpacket.__name__, modified_arguments(func, args, kwargs)
@@ -116,7 +131,7 @@ class _Tracer(TorchDispatchMode):
             return
         if isinstance(result, Tensor) and (func.namespace == "aten" or name == "convert_element_type"):
             out = self._view(result)
-            if modified and out.buffer.slot is None and covers(out):
+            if modified and out.buffer.slot is None and covers_buffer(out):
                 # Written once each, intermediate results can be shared and kept in registers.
                 out = View(Buffer(out.buffer.dtype, out.buffer.size), out.offset, out.shape, out.strides)
             given = named_arguments(func, args, kwargs)
@@ -142,14 +157,15 @@ class _Tracer(TorchDispatchMode):
             raise Unsupported(f"it uses a tensor as {tensor.dtype} on {tensor.device}")
         return View(buffer, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
 
-    def without_data(self, tensor: Tensor) -> Tensor:
+    def to_fake(self, tensor: Tensor) -> Tensor:
+        """Return a tensor's stand-in without data. A tensor that has none yet becomes a constant."""
         if isinstance(tensor, FakeTensor):
             return tensor
         storage = tensor.untyped_storage()
         self.read.add(storage)
         if storage not in self.stand_ins:
             with outside_modes():
-                self.constants.append(whole(tensor).clone())
+                self.constants.append(flat_storage(tensor).clone())
             self.stand_ins[storage] = self.add_slot(self.constants[-1].shape, tensor.dtype)
         return self.stand_ins[storage].as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
@@ -159,7 +175,7 @@ def _is_channels_last(tensor: Tensor) -> bool:
 
 
 def _reads_its_writes(step: Step) -> bool:
-    """Other than element for element, which is all that a loop can do in place."""
+    """Tell whether a step reads what it writes, other than element for element, which is safe."""
     (out,) = step.writes
     in_place = isinstance(step, Loop) and not step.fold
     return any(view.overlaps(out) and not (in_place and view == out) for view in step.reads)

@@ -1,4 +1,4 @@
-"""Trying the members' losses and acting once, to learn whether one traced program can stand for them.
+"""Runs the members' losses and acting once, to learn whether one traced program can stand for them.
 
 It can if they change no Python state, if `guards.py` can watch all that they read, and if every member makes
 the same calls of PyTorch: stacked members run the first one's code on each one's parameters and buffers.
@@ -25,35 +25,39 @@ from border_hydra.engine.losses import Losses
 from border_hydra.errors import InputError
 from border_hydra.torch_internals import pytree, unchecked_distributions
 
-IN_A_BUFFER = "; keep such a value in a buffer of self.scalar"
+BUFFER_ADVICE = "; keep such a value in a buffer of self.scalar"
 
 
 def why_not_traceable(agents: list[Agent], inputs: Tensors, guards: Guards) -> str | None:
-    """Fills the guards, and leaves everything as it was. The result completes "the agent …"."""
+    """Return why the agents must run eagerly, in words that follow "the agent", or None if they need not.
+
+    It fills the guards, and undoes whatever the agents' code changes.
+    """
     notes: list[list[Any]] = []
     reason = None
     try:
-        with _undoing_draws(), unchecked_distributions():
+        with _refusing_global_draws(), unchecked_distributions():
             for agent in agents:
                 # Members with the same calls have entered the same functions, unless these are the user's.
-                notes.append(_try(agent, inputs, guards if not notes or guards.saw_own_code else None))
+                record = not notes or guards.saw_user_code
+                notes.append(_run_once(agent, inputs, guards if record else None))
     except Unguardable as cause:
         reason = str(cause)
     except InputError:
         raise
-    except Exception as error:  # it may wait for a hook; if not, the first update reports it
+    except Exception as error:  # a hook may yet set what it needs; if not, the first update raises it
         reason = f"fails before training: {explain(error)}"
-    own, shared = guards.own.changed(), guards.shared.changed()
-    guards.own.restore()
+    per_agent, shared = guards.per_agent.changed(), guards.shared.changed()
+    guards.per_agent.restore()
     guards.shared.restore()
     if shared and len(agents) > 1:
-        raise shared_by_members(shared)
-    if own or shared:
-        return f"changes {own or shared} in a loss or in acting; return such a value in Loss.buffers"
+        raise shared_state_error(shared)
+    if changed := per_agent or shared:
+        return f"changes {changed} in a loss or in acting; return such a value in Loss.buffers"
     return reason or _difference(notes)
 
 
-def shared_by_members(name: str) -> InputError:
+def shared_state_error(name: str) -> InputError:
     return InputError(
         f"The agent changes {name}, which its losses read and all members of a pack would share. Keep it on "
         "the agent, or train the runs apart: without n_seeds, and not with hydra/launcher=packed."
@@ -61,16 +65,19 @@ def shared_by_members(name: str) -> InputError:
 
 
 def _difference(notes: list[list[Any]]) -> str | None:
-    for own in notes[1:]:
-        for ours, theirs in zip_longest(notes[0], own):
+    """Describe the first value in which a member's calls differ from the first member's, if any."""
+    for other in notes[1:]:
+        for ours, theirs in zip_longest(notes[0], other):
             if ours != theirs:
                 values = f"{reprlib.repr(ours)} and {reprlib.repr(theirs)}".replace("'", "")
-                return f"uses a value that differs between members ({values}){IN_A_BUFFER}"
+                return f"uses a value that differs between members ({values}){BUFFER_ADVICE}"
     return None
 
 
 @contextmanager
-def _undoing_draws() -> Iterator[None]:
+def _refusing_global_draws() -> Iterator[None]:
+    """Restore the global random generators afterwards, and raise `Unguardable` if any was drawn from."""
+
     def states() -> tuple[Any, ...]:
         return random.getstate(), np.random.get_state(), torch.get_rng_state()
 
@@ -87,14 +94,14 @@ def _undoing_draws() -> Iterator[None]:
         raise Unguardable("draws from a global random generator; use the noise that it is given")
 
 
-def _try(agent: Agent, inputs: Tensors, guards: Guards | None) -> list[Any]:
-    """Every loss with its gradient, and then `explore`. Returns the notes of their calls."""
+def _run_once(agent: Agent, inputs: Tensors, guards: Guards | None) -> list[Any]:
+    """Run every loss and `explore`, and return a record of their calls of PyTorch."""
     spec, losses = agent.data_spec(), Losses(agent)
     tensors = [*agent.parameters(), *agent.buffers()]
     kept = [tensor.detach().clone() for tensor in tensors]
     seen = blank(explore_layout(agent, 2), inputs["obs"].device)
     state = {name: seen[f"state/{name}"] for name in spec.state}
-    mode, phases = _Notes([*tensors, *inputs.values(), *seen.values()]), agent.phases()
+    mode, phases = _CallRecorder([*tensors, *inputs.values(), *seen.values()]), agent.phases()
     try:
         with guards.recording(phases) if guards else nullcontext(), torch.enable_grad():
             with mode:
@@ -103,7 +110,7 @@ def _try(agent: Agent, inputs: Tensors, guards: Guards | None) -> list[Any]:
                 acted = acting.explore(
                     agent, spec, seen["obs"], noise_of(seen), seen["env_steps"], state, seen.get("mask")
                 )
-            if guards and guards.saw_own_code:  # a `backward` of the user's own reads Python values too
+            if guards and guards.saw_user_code:  # the user's `backward` methods read Python values too
                 _differentiate([next(iter(each.values())) for each in results], tensors)
     finally:
         for tensor, value in zip(tensors, kept, strict=True):
@@ -120,8 +127,8 @@ def _differentiate(losses: list[Tensor], tensors: list[Tensor]) -> None:
                 torch.autograd.grad(loss, trained, allow_unused=True, retain_graph=True)
 
 
-class _Notes(TorchFunctionMode):
-    """Every call's function and arguments. A tensor is noted by where it came from, or else by its values."""
+class _CallRecorder(TorchFunctionMode):
+    """Records every PyTorch call and its arguments: a tensor by its origin if known, else by its values."""
 
     def __init__(self, given: list[Tensor]) -> None:
         super().__init__()
