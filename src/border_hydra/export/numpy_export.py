@@ -1,7 +1,6 @@
 """The policy as a list of NumPy steps, beside a copy of the module that runs them."""
 
 import json
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +41,7 @@ def export_numpy(policy: Policy, out: Path, statistics: Statistics | None = None
         traced.check(actions, "NumPy")
         if words := _words(traced, policy.spaces):
             np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program | words)))
-        source = resources.files("border_hydra.interop") / "numpy_policy.py"
-        (staging / module.name).write_bytes(source.read_bytes())
+        (staging / module.name).write_bytes(Path(numpy_policy.__file__).read_bytes())
     return [module, weights]
 
 
