@@ -12,7 +12,7 @@ import numpy as np
 from border_hydra.config.run import ColumnsConfig
 from border_hydra.datasets.formats.in_memory import InMemory
 from border_hydra.datasets.tables.columns import Column
-from border_hydra.datasets.tables.steps import open_steps
+from border_hydra.datasets.tables.step_columns import open_step_columns
 from border_hydra.datasets.tables.text import Text, natural
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.labels import Labels, has_labels
@@ -31,14 +31,14 @@ def infer_spaces(sources: Sequence[Path | InMemory], config: ColumnsConfig, comp
     names: tuple[str, ...] = ()
     observation, actions = None, _Actions()
     for source in sources:
-        with open_steps(source, config) as steps:
+        with open_step_columns(source, config) as columns:
             if observation is None:
-                observation, names = _space(steps["obs"], None), steps.obs_names
+                observation, names = _space(columns["obs"], None), columns.obs_names
             elif has_labels(observation):
-                observation = _space(steps["obs"], observation)
-            if "next_obs" in steps and has_labels(observation):
-                observation = _space(steps["next_obs"], observation)
-            actions.add(steps["action"])
+                observation = _space(columns["obs"], observation)
+            if "next_obs" in columns and has_labels(observation):
+                observation = _space(columns["next_obs"], observation)
+            actions.add(columns["action"])
     assert observation is not None
     if len(names) == 1 and isinstance(observation, gym.spaces.Dict):  # one column, which has keys of its own
         names = ()

@@ -14,15 +14,15 @@ import numpy as np
 from border_hydra import supplied
 from border_hydra.config.run import ColumnsConfig, DatasetConfig, EnvConfig
 from border_hydra.datasets.formats.array_file import check_self_contained
-from border_hydra.datasets.formats.files import logs_in
 from border_hydra.datasets.formats.in_memory import InMemory
 from border_hydra.datasets.formats.minari_atari import check_frame_skip
 from border_hydra.datasets.formats.minari_env import dataset_env
 from border_hydra.datasets.formats.minari_reader import HDF5_FILE, MinariFolder, find_local, holds_minari
+from border_hydra.datasets.formats.registry import FORMATS, data_files_in, format_names
 from border_hydra.datasets.inferred_spaces import infer_spaces
 from border_hydra.datasets.masks import held_actions, with_masks, within_held
 from border_hydra.datasets.moments import Moments
-from border_hydra.datasets.tables.table_file import read_table
+from border_hydra.datasets.tables.to_transitions import read_table
 from border_hydra.datasets.transitions import Transitions, concatenate
 from border_hydra.envs.build import make_env
 from border_hydra.envs.spaces import Spaces
@@ -133,11 +133,13 @@ def _find_source(name: str) -> Source:
         if holds_minari(folder):
             return MinariFolder(folder)
     if path.is_dir():
-        if logs_in(path):
+        if data_files_in(path):
             return path
+        joinable = format_names([each for each in FORMATS if each.in_folders])
+        others = format_names([each for each in FORMATS if not each.in_folders])
         raise InputError(
-            f"dataset.source={name} is a folder with no data/metadata.json, as Minari's have, and no CSV, "
-            "TSV or Parquet file. Name HDF5 or NPZ files one by one: dataset.source=[A,B,...]. "
+            f"dataset.source={name} is a folder with no data/metadata.json, as Minari's have, and no "
+            f"{joinable} file. Name {others} files one by one: dataset.source=[A,B,...]. "
             "`border-hydra collect` makes a dataset from a run."
         )
     if MINARI_ID.fullmatch(name):

@@ -1,1 +1,1 @@
-"""One reader for each kind of file or folder."""
+"""One reader for each format that a dataset can be stored in. To add a format, see `registry.py`."""

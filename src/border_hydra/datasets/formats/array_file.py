@@ -16,15 +16,22 @@ from border_hydra.errors import InputError, require
 
 
 @contextmanager
-def open_arrays(path: Path, zipped: bool) -> Iterator[Table]:
+def open_hdf5(path: Path) -> Iterator[Table]:
+    h5py = require("h5py", "datasets", f"Reading {path}")
+    with _reporting_damage(path), h5py.File(path, "r") as file:
+        yield _hdf5_table(file, path)
+
+
+@contextmanager
+def open_npz(path: Path) -> Iterator[Table]:
+    with _reporting_damage(path), path.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
+        yield _npz_table(archive, _tree(archive.files), path, "")
+
+
+@contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
     try:
-        if zipped:
-            with path.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
-                yield _npz_table(archive, _tree(archive.files), path, "")
-        else:
-            h5py = require("h5py", "datasets", f"Reading {path}")
-            with h5py.File(path, "r") as file:
-                yield _hdf5_table(file, path)
+        yield
     except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{path} cannot be read as an HDF5 or NPZ file: {error}. Check dataset.source, or fetch the file "

@@ -1,7 +1,8 @@
 """A dataset that came from Python: a dictionary of arrays, or a DataFrame."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,15 @@ class InMemory:
             return _arrays(Column(self.name, name, columns[by_name[name]]))
 
         return Table(self.name, [str(key) for key in keys], read, flat=is_frame, groups=groups)
+
+
+def table_from_columns(path: Path, columns: Mapping[str, Any]) -> Table:
+    """Make the `Table` of a file that was read whole. Each column is a list or array with a row per step."""
+    rows = max(map(len, columns.values()), default=0)
+    for name, values in columns.items():
+        if len(values) != rows:
+            raise InputError(f"{path}: column '{name}' has {len(values)} rows, but others have {rows}.")
+    return replace(InMemory(str(path), columns).table(), flat=True, file_rows=[rows])
 
 
 def _arrays(column: Column) -> Any:

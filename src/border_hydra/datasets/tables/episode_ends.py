@@ -7,7 +7,7 @@ import numpy as np
 
 from border_hydra.datasets.tables.column_names import FLAGS
 from border_hydra.datasets.tables.row_order import RowOrder
-from border_hydra.datasets.tables.steps import Steps
+from border_hydra.datasets.tables.step_columns import StepColumns
 
 log = logging.getLogger("border_hydra")
 
@@ -17,22 +17,22 @@ _SHARE_AT_LIMIT = 0.1  # fewer episodes than this may share the greatest length 
 
 
 def episode_ends(
-    steps: Steps, order: RowOrder, reward: np.ndarray, time_limit: TimeLimit
+    columns: StepColumns, order: RowOrder, reward: np.ndarray, time_limit: TimeLimit
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which rows terminate, and which end an episode for any reason."""
-    flags = {role: order.sorted(steps[role].flags()) for role in FLAGS if role in steps}
+    flags = {role: order.sorted(columns[role].flags()) for role in FLAGS if role in columns}
     last = order.last
-    if "start" in steps:
-        before_start = np.append(order.sorted(steps["start"].flags())[1:], True)
+    if "start" in columns:
+        before_start = np.append(order.sorted(columns["start"].flags())[1:], True)
         last = before_start if last is None else last | before_start
     ended = np.zeros(len(reward), bool) if last is None else last.copy()
     for role, flagged in flags.items():
-        if last is not None and steps.has_ids and (early := flagged & ~last).any():
+        if last is not None and columns.has_ids and (early := flagged & ~last).any():
             problem = (
                 f"ends an episode that has later rows ({np.count_nonzero(early)} such in all), which are "
                 "taken for a new one. If they are not, check the rows' order, and flag the last alone."
             )
-            log.warning("%s", steps[role].error(problem, order.file_row(int(early.argmax()))))
+            log.warning("%s", columns[role].error(problem, order.file_row(int(early.argmax()))))
         ended |= flagged
     ended[-1] = True
 
@@ -40,40 +40,40 @@ def episode_ends(
         terminated, truncated = flags["terminated"], flags.get("truncated")
         if truncated is not None and truncated.any() and terminated[truncated].all():
             problem = "is set at every timeout too, so those count as terminations. If not, call it 'done'."
-            log.warning("%s", steps["terminated"].error(problem))
+            log.warning("%s", columns["terminated"].error(problem))
     elif "done" in flags:
-        terminated = _done_but_not_timed_out(flags, steps)
+        terminated = _done_but_not_timed_out(flags, columns)
     elif last is None:
         terminated = np.zeros_like(ended)
     elif "truncated" in flags:
         terminated = last & ~flags["truncated"]
         _say(
-            steps,
+            columns,
             terminated,
             ended,
             "those with no timeout",
             "To say which did, set dataset.columns.terminals.",
         )
     else:
-        terminated = _assumed(steps, last, reward, time_limit())
+        terminated = _assumed(columns, last, reward, time_limit())
     marks_timeouts = "truncated" in flags or {"terminated", "done"} <= flags.keys()
-    if not (marks_timeouts or "next_obs" in steps or (last is not None and (steps.has_ids or not flags))):
-        _mark_time_limits(ended, time_limit(), steps.where)
+    if not (marks_timeouts or "next_obs" in columns or (last is not None and (columns.has_ids or not flags))):
+        _mark_time_limits(ended, time_limit(), columns.where)
     return terminated, ended
 
 
-def _done_but_not_timed_out(flags: dict[str, np.ndarray], steps: Steps) -> np.ndarray:
+def _done_but_not_timed_out(flags: dict[str, np.ndarray], columns: StepColumns) -> np.ndarray:
     done, truncated = flags["done"], flags.get("truncated")
     if truncated is None and done.any():
         log.warning(
-            f"{steps.where} says that {np.count_nonzero(done)} episodes are done, but not whether they "
+            f"{columns.where} says that {np.count_nonzero(done)} episodes are done, but not whether they "
             "terminated or timed out. All are assumed to have terminated. If some did not, add 'timeouts'."
         )
     # Gym's `done` is also set at a time limit. A file where some timeout is not done means termination by it.
     return done & ~truncated if truncated is not None and done[truncated].all() else done
 
 
-def _assumed(steps: Steps, last: np.ndarray, reward: np.ndarray, limit: int | None) -> np.ndarray:
+def _assumed(columns: StepColumns, last: np.ndarray, reward: np.ndarray, limit: int | None) -> np.ndarray:
     ends = np.flatnonzero(last)
     lengths = np.diff(ends, prepend=-1)
     longest = int(lengths.max())
@@ -92,16 +92,16 @@ def _assumed(steps: Steps, last: np.ndarray, reward: np.ndarray, limit: int | No
         limit, which = longest + 1, "nothing points to a time limit"
     terminated = np.zeros_like(last)
     terminated[ends] = lengths < limit
-    if "unfinished" in steps:
-        terminated &= ~steps["unfinished"].flags()
-    _say(steps, terminated, last, which, fix)
+    if "unfinished" in columns:
+        terminated &= ~columns["unfinished"].flags()
+    _say(columns, terminated, last, which, fix)
     return terminated
 
 
-def _say(steps: Steps, terminated: np.ndarray, ended: np.ndarray, which: str, fix: str) -> None:
+def _say(columns: StepColumns, terminated: np.ndarray, ended: np.ndarray, which: str, fix: str) -> None:
     count, episodes = np.count_nonzero(terminated), np.count_nonzero(ended)
     log.warning(
-        f"{steps.where} does not say which episodes terminated. Of {episodes}, it is assumed that "
+        f"{columns.where} does not say which episodes terminated. Of {episodes}, it is assumed that "
         f"{episodes - count} timed out and {count} terminated: {which}. {fix}"
     )
 

@@ -10,7 +10,7 @@ from border_hydra.datasets.formats.in_memory import InMemory
 from border_hydra.datasets.tables.columns import warn_of_dropped_keys
 from border_hydra.datasets.tables.episode_ends import TimeLimit, episode_ends
 from border_hydra.datasets.tables.row_order import RowOrder, row_order
-from border_hydra.datasets.tables.steps import Steps, interpreted, open_steps
+from border_hydra.datasets.tables.step_columns import StepColumns, interpreted, open_step_columns
 from border_hydra.datasets.transitions import Transitions, blocks
 from border_hydra.envs.precision import check_precision, is_large
 from border_hydra.envs.spaces import Spaces
@@ -22,16 +22,16 @@ log = logging.getLogger("border_hydra")
 def read_table(
     source: Path | InMemory, config: ColumnsConfig, spaces: Spaces, time_limit: TimeLimit
 ) -> Transitions:
-    with open_steps(source, config) as steps:
-        for note in steps.notes:
+    with open_step_columns(source, config) as columns:
+        for note in columns.notes:
             log.warning("%s", note)
-        order = row_order(steps.get("episode"), steps.get("step"))
-        reward = order.sorted(steps["reward"].rewards())
-        terminated, ended = episode_ends(steps, order, reward, time_limit)
-        obs = _observations(steps, "obs", spaces, order)
-        next_obs = _observations(steps, "next_obs", spaces, order) if "next_obs" in steps else None
-        action = steps["action"].actions(spaces, order.places)
-    del steps, order  # they hold a text file's cells
+        order = row_order(columns.get("episode"), columns.get("step"))
+        reward = order.sorted(columns["reward"].rewards())
+        terminated, ended = episode_ends(columns, order, reward, time_limit)
+        obs = _observations(columns, "obs", spaces, order)
+        next_obs = _observations(columns, "next_obs", spaces, order) if "next_obs" in columns else None
+        action = columns["action"].actions(spaces, order.places)
+    del columns, order  # they hold a text file's cells
     if next_obs is not None:
         _mark_jumps(ended, obs, next_obs)
         return Transitions(obs, action, reward, next_obs, terminated, ended)
@@ -53,15 +53,15 @@ def read_table(
     return Transitions(obs, action, reward, next_obs, terminated, ended).compact(~cut_off)
 
 
-def _observations(steps: Steps, role: str, spaces: Spaces, order: RowOrder) -> np.ndarray:
-    column = steps.readers[role]().arranged(spaces.columns)
+def _observations(columns: StepColumns, role: str, spaces: Spaces, order: RowOrder) -> np.ndarray:
+    column = columns.readers[role]().arranged(spaces.columns)
     if role == "obs":
-        warn_of_dropped_keys(column, spaces.observation, steps.where)
+        warn_of_dropped_keys(column, spaces.observation, columns.where)
     column = interpreted(column.shown_by(spaces.observation), role)
     encoded = column.observations(spaces, order.places)
     for leaf in column.leaves() if role == "obs" and len(column) else ():
         if is_large(leaf.values[:1]) and leaf.name not in _labelled(spaces):
-            check_precision(leaf.values[:], f"{steps.where}, column '{leaf.name}'")
+            check_precision(leaf.values[:], f"{columns.where}, column '{leaf.name}'")
     return encoded
 
 

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from border_hydra.config.run import ColumnsConfig
-from border_hydra.datasets.formats import layouts
-from border_hydra.datasets.formats.files import open_table
 from border_hydra.datasets.formats.in_memory import InMemory
-from border_hydra.datasets.tables import text
+from border_hydra.datasets.formats.registry import open_table
+from border_hydra.datasets.tables import layouts, text
 from border_hydra.datasets.tables.column_names import ORDERING, Chosen, choose, given, missing, unread
 from border_hydra.datasets.tables.columns import Column
 from border_hydra.datasets.tables.table import Table
@@ -28,7 +27,7 @@ _MEANINGS: dict[str, Callable[[text.Text, text.Refusal], object]] = {
 
 
 @dataclass(frozen=True)
-class Steps:
+class StepColumns:
     """A log's column is read when it is asked for, and not kept, so that few are in memory at once."""
 
     where: str
@@ -48,7 +47,7 @@ class Steps:
 
 
 @contextmanager
-def open_steps(source: Path | InMemory, config: ColumnsConfig) -> Iterator[Steps]:
+def open_step_columns(source: Path | InMemory, config: ColumnsConfig) -> Iterator[StepColumns]:
     with nullcontext(source.table()) if isinstance(source, InMemory) else open_table(source) as table:
         groups = layouts.episode_groups(table, config)
         chosen = choose(groups[0] if groups else table, config)
@@ -76,7 +75,7 @@ def open_steps(source: Path | InMemory, config: ColumnsConfig) -> Iterator[Steps
         obs = given(config).get("obs") or (chosen["obs"] if len(chosen["obs"]) > 1 else ())
         for role in readers.keys() & {"obs", "next_obs"}:
             readers[role] = partial(_keyed, readers[role], obs)
-        yield Steps(
+        yield StepColumns(
             table.where, readers, obs, notes, bool(readers.keys() & {"episode", "start"}) and not by_file
         )
 
