@@ -16,14 +16,14 @@ class NonFiniteError(RuntimeError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, with its leading space; empty when nothing is near."""
+    """Suggest the nearest known word, as a sentence with a leading space, or "" if none is near."""
     by_lower = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
 
 
 def machine_cause(error: BaseException) -> str | None:
-    """What the machine ran out of, if that is the cause, for which a traceback would be no help."""
+    """Explain an error that comes from a full disk or too many open files. Return None for any other."""
     if not isinstance(error, OSError):
         return None
     where = f" ({error.filename})" if error.filename else ""
@@ -37,13 +37,14 @@ def machine_cause(error: BaseException) -> str | None:
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:
+    """Make the error that tells the user to install one of the package's extras."""
     return InputError(
         f"{purpose} needs the '{extra}' extra. In your clone of border-hydra, run: pip install '.[{extra}]'"
     )
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import a module that comes with an extra."""
+    """Import an optional dependency, or raise an `InputError` that names the extra to install."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

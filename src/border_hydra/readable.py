@@ -1,4 +1,4 @@
-"""Returns and scores as a person reads them, in whatever unit the task pays."""
+"""Formatting returns and scores so that they are easy to read, however large or small they are."""
 
 import math
 import re
@@ -8,18 +8,18 @@ _NOISE = 1e-7  # a smaller share of a number is float32's rounding error
 
 
 def show_number(value: float, digits: int = 3, decimals: int = 1, beside: float = 0) -> str:
-    """One number as `show_numbers` has it, less the zeros that only pad it: 0.01, 500.0, 1e-09."""
+    """Format one number as `show_numbers` does, but without padding zeros: 0.01, 500.0, 1e-09."""
     [text] = show_numbers([value], digits, decimals, beside)
     kept = 0 if "e" in text else decimals
     return re.sub(rf"(\.\d{{{kept},}}?)0*(?=e|$)", lambda found: found[1].rstrip("."), text)
 
 
 def show_numbers(values: Sequence[float], digits: int = 3, decimals: int = 1, beside: float = 0) -> list[str]:
-    """An estimate, which comes first, and its interval's ends, which come last, at one precision.
+    """Format an estimate (the first value) and its interval (the last two) at one precision.
 
     The largest gets `digits` significant digits, and below 10,000 at least `decimals` decimals. More are
-    added until the ends differ and the estimate does not read as zero. `beside` is the largest estimate
-    of a table. Rows within a factor of 100 of it start from its precision, so that columns line up.
+    added until the interval's ends differ and the estimate does not read as zero. `beside` is the largest
+    estimate of a table. Rows within a factor of 100 of it start from its precision, so that columns line up.
     """
     finite = [value for value in values if math.isfinite(value)]
     largest = max(map(abs, finite), default=0)

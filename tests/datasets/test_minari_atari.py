@@ -14,7 +14,7 @@ from gymnasium.wrappers import (
 )
 
 import border_hydra
-from border_hydra.datasets.formats.atari_frames import as_frame_stacks
+from border_hydra.datasets.formats.minari_atari import as_frame_stacks
 from border_hydra.datasets.load import describe_dataset
 from border_hydra.envs.build import make_env
 from border_hydra.envs.spaces import Spaces

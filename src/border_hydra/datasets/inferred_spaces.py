@@ -1,4 +1,4 @@
-"""Spaces for data files that come with no environment."""
+"""Inferring observation and action spaces from data files that come with no environment."""
 
 import logging
 import math
@@ -13,7 +13,7 @@ from border_hydra.config.run import ColumnsConfig
 from border_hydra.datasets.formats.in_memory import InMemory
 from border_hydra.datasets.tables.columns import Column
 from border_hydra.datasets.tables.step_columns import open_step_columns
-from border_hydra.datasets.tables.text import Text, natural
+from border_hydra.datasets.tables.text import Text, natural_key
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.labels import Labels, has_labels
 
@@ -24,20 +24,21 @@ _MOST_LABELS = 1_000  # each is an input or an output of the networks
 
 
 def infer_spaces(sources: Sequence[Path | InMemory], config: ColumnsConfig, compact: bool) -> Spaces:
-    """One integer or text for an action is a choice; anything else is continuous, within its range.
+    """Infer the spaces. An action of one integer or text is discrete, and any other a Box of its range.
 
-    With `compact`, ids that lie far apart become labels, so that the networks have no output for a gap.
+    With `compact`, action ids that lie far apart become labels, so that the networks have no output for a
+    gap.
     """
     names: tuple[str, ...] = ()
-    observation, actions = None, _Actions()
+    observation, actions = None, _ActionSpaceBuilder()
     for source in sources:
         with open_step_columns(source, config) as columns:
             if observation is None:
-                observation, names = _space(columns["obs"], None), columns.obs_names
+                observation, names = _observation_space(columns["obs"], None), columns.obs_names
             elif has_labels(observation):
-                observation = _space(columns["obs"], observation)
+                observation = _observation_space(columns["obs"], observation)
             if "next_obs" in columns and has_labels(observation):
-                observation = _space(columns["next_obs"], observation)
+                observation = _observation_space(columns["next_obs"], observation)
             actions.add(columns["action"])
     assert observation is not None
     if len(names) == 1 and isinstance(observation, gym.spaces.Dict):  # one column, which has keys of its own
@@ -45,11 +46,13 @@ def infer_spaces(sources: Sequence[Path | InMemory], config: ColumnsConfig, comp
     return Spaces(observation, actions.space(str(sources[0]), compact), columns=names)
 
 
-def _space(column: Column, known: Any) -> gym.Space:
-    """Unbounded. Its categories are the column's and those of the `known` space, which it otherwise is."""
+def _observation_space(column: Column, known: Any) -> gym.Space:
+    """Infer an unbounded space for a column, or add the column's categories to the `known` space."""
     parts = column.parts()
     if isinstance(known, gym.spaces.Dict):
-        return gym.spaces.Dict({k: _space(parts[k], own) if k in parts else own for k, own in known.items()})
+        return gym.spaces.Dict(
+            {k: _observation_space(parts[k], own) if k in parts else own for k, own in known.items()}
+        )
     if isinstance(column.values, Text) and (known is None or isinstance(known, Labels)):
         return _labels(column, known)
     if known is not None:
@@ -59,20 +62,21 @@ def _space(column: Column, known: Any) -> gym.Space:
             return _unbounded((_width(column),))
         return gym.spaces.Dict({key: _listed_space(part) for key, part in sorted(parts.items())})
     if parts:
-        return gym.spaces.Dict({key: _space(part, None) for key, part in sorted(parts.items())})
+        return gym.spaces.Dict({key: _observation_space(part, None) for key, part in sorted(parts.items())})
     shape = next(column.leaves()).values.shape[1:] or (1,)
     return gym.spaces.Box(0, 255, shape, np.uint8) if column.values.dtype == np.uint8 else _unbounded(shape)
 
 
 def _listed_space(part: Column) -> gym.Space:
     plain = not (part.parts() or isinstance(part.values, Text))
-    return _unbounded(part.values.shape[1:]) if plain else _space(part, None)
+    return _unbounded(part.values.shape[1:]) if plain else _observation_space(part, None)
 
 
 def _labels(column: Column, known: Labels | None) -> Labels:
+    """Collect the categories of a text column, with any `known` ones, and warn of near duplicates."""
     if math.prod(column.values.shape[1:]) != 1:
         raise column.error("holds several texts in each row. Give each a column of its own.")
-    labels = sorted({*column.values.labels, *map(str, known.labels if known else ())}, key=natural)
+    labels = sorted({*column.values.labels, *map(str, known.labels if known else ())}, key=natural_key)
     if len(labels) > _MOST_LABELS:
         raise column.error(
             f"holds {len(labels):,} different texts, such as {labels[0]!r}, and {_MOST_LABELS:,} categories "
@@ -97,15 +101,15 @@ def _width(column: Column) -> int:
     return sum(math.prod(leaf.values.shape[1:]) for leaf in column.leaves())
 
 
-class _Actions:
-    """What the sources' actions have in common. The first says what kind they are."""
+class _ActionSpaceBuilder:
+    """Collects the action columns of several sources and infers one space. The first decides its kind."""
 
     def __init__(self) -> None:
         self._shape: tuple[int, ...] = ()
         self._labels: Labels | None = None
         self._ids: set[int] | None = None
         self._extremes: list[np.ndarray] = []
-        self._whole = self._one_each = True
+        self._integral = self._one_hot = True
 
     def add(self, column: Column) -> None:
         if column.parts() and not column.listed:
@@ -128,10 +132,8 @@ class _Actions:
         else:
             actions = column.actions(Spaces(_unbounded((1,)), _unbounded(self._shape)))
             self._extremes += [actions.min(axis=0), actions.max(axis=0)]
-            self._whole = self._whole and bool((actions == np.rint(actions)).all())
-            self._one_each = (
-                self._whole and self._one_each and bool((np.count_nonzero(actions, 1) == 1).all())
-            )
+            self._integral = self._integral and bool((actions == np.rint(actions)).all())
+            self._one_hot = self._one_hot and bool((np.count_nonzero(actions, 1) == 1).all())
 
     def space(self, where: str, compact: bool) -> gym.Space:
         if self._labels is not None:
@@ -147,7 +149,7 @@ class _Actions:
             sparse = compact and count > max(_FEW_IDS, len(ids))
             return Labels(ids) if sparse else gym.spaces.Discrete(count, start=start)
         shape, low, high = self._shape, np.min(self._extremes, axis=0), np.max(self._extremes, axis=0)
-        if self._whole and high.max() - low.min() < _FEW_IDS and (shape == (1,) or self._one_each):
+        if self._integral and high.max() - low.min() < _FEW_IDS and (shape == (1,) or self._one_hot):
             looks, fix = (
                 ("like ids", "them as integers") if shape == (1,) else ("one-hot", "actions.argmax(axis=1)")
             )

@@ -1,4 +1,4 @@
-"""From `dataset.*` to transitions that are ready for training."""
+"""Loading the dataset that the `dataset.*` keys describe, as transitions that are ready for training."""
 
 import hashlib
 import logging
@@ -17,10 +17,10 @@ from border_hydra.datasets.formats.array_file import check_self_contained
 from border_hydra.datasets.formats.in_memory import InMemory
 from border_hydra.datasets.formats.minari_atari import check_frame_skip
 from border_hydra.datasets.formats.minari_env import dataset_env
-from border_hydra.datasets.formats.minari_reader import HDF5_FILE, MinariFolder, find_local, holds_minari
+from border_hydra.datasets.formats.minari_reader import HDF5_FILE, MinariFolder, find_local, is_minari_folder
 from border_hydra.datasets.formats.registry import FORMATS, data_files_in, format_names
 from border_hydra.datasets.inferred_spaces import infer_spaces
-from border_hydra.datasets.masks import held_actions, with_masks, within_held
+from border_hydra.datasets.masks import held_actions, narrow_masks, with_masks
 from border_hydra.datasets.moments import Moments
 from border_hydra.datasets.tables.to_transitions import read_table
 from border_hydra.datasets.transitions import Transitions, concatenate
@@ -38,6 +38,8 @@ Source = MinariFolder | Path | InMemory
 
 @dataclass(frozen=True)
 class DatasetInfo:
+    """What a dataset's metadata records about its task."""
+
     env: EnvConfig | None
     spaces: Spaces | None
     reference: tuple[float, float] | None  # the returns that score 0 and 100
@@ -45,6 +47,8 @@ class DatasetInfo:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A loaded dataset, split into episodes for training and episodes that are held out."""
+
     train: Transitions
     held_out: Transitions | None
     spaces: Spaces
@@ -56,16 +60,17 @@ class Dataset:
         return Moments.of(self.train.obs)
 
     def return_moments(self, gamma: float) -> Moments:
-        """Of the training rows' discounted returns. A pack's members ask for the same ones."""
+        """Return the moments of the training rows' discounted returns, cached for a pack's members."""
         if gamma not in self._returns:
             self._returns[gamma] = Moments.of(self.train.returns_to_go(gamma))
         return self._returns[gamma]
 
 
 def describe_dataset(config: DatasetConfig, trust: bool, *, want_env: bool = True) -> DatasetInfo:
-    """What the metadata says, from the first source that says it. No transition is read.
+    """Read the dataset's metadata, taking each item from the first source that has it.
 
-    Pass `want_env=False` when the run has an `env.id`: a dataset's unused environment needs no trust.
+    No transition is read. Pass `want_env=False` when the run has an `env.id`, so that the dataset's unused
+    environment needs no trust.
     """
     check_trusted_files(config, trust)
     folders = [source for source in _find_sources(config) if isinstance(source, MinariFolder)]
@@ -74,7 +79,7 @@ def describe_dataset(config: DatasetConfig, trust: bool, *, want_env: bool = Tru
 
 
 def check_trusted_files(config: DatasetConfig, trust: bool) -> None:
-    """Without trust, reading the dataset must read no other file."""
+    """Unless the user trusts the dataset, refuse an HDF5 file that would read other files."""
     for source in () if trust else _find_sources(config):
         path = source.path / HDF5_FILE if isinstance(source, MinariFolder) else source
         if isinstance(path, Path) and path.is_file():
@@ -82,7 +87,7 @@ def check_trusted_files(config: DatasetConfig, trust: bool) -> None:
 
 
 def load_dataset(config: DatasetConfig, spaces: Spaces | None, env: EnvConfig | None = None) -> Dataset:
-    """Read, check and split. `env` gives the time limit to a file that marks no timeouts."""
+    """Read, check and split the dataset. `env` gives the time limit for a file that marks no timeouts."""
     sources = _find_sources(config)
     spaces = spaces or spaces_without_env(config)
     if config.columns != ColumnsConfig() and all(isinstance(source, MinariFolder) for source in sources):
@@ -91,23 +96,23 @@ def load_dataset(config: DatasetConfig, spaces: Spaces | None, env: EnvConfig | 
     fingerprint = _fingerprint(whole)
     _rescale_rewards(whole.reward, config)
     train, held_out = _hold_out(whole, config.holdout)
-    return _masked(Dataset(train, held_out, spaces, fingerprint))
+    return _with_narrowed_masks(Dataset(train, held_out, spaces, fingerprint))
 
 
 def kept_to_its_actions(dataset: Dataset) -> Dataset:
-    """With spaces and masks that rule out the discrete actions that no training row takes."""
+    """Return the dataset with spaces and masks that forbid the discrete actions absent from it."""
     held = held_actions(dataset.train, dataset.spaces)
-    return _masked(replace(dataset, spaces=dataset.spaces.but(held=held)))
+    return _with_narrowed_masks(replace(dataset, spaces=dataset.spaces.but(held=held)))
 
 
-def _masked(dataset: Dataset) -> Dataset:
+def _with_narrowed_masks(dataset: Dataset) -> Dataset:
     if not dataset.spaces.held:
         return dataset
     train, held_out = dataset.train, dataset.held_out
     return replace(
         dataset,
-        train=within_held(train, dataset.spaces),
-        held_out=held_out and within_held(held_out, dataset.spaces),
+        train=narrow_masks(train, dataset.spaces),
+        held_out=held_out and narrow_masks(held_out, dataset.spaces),
     )
 
 
@@ -122,15 +127,16 @@ def _find_sources(config: DatasetConfig) -> list[Source]:
 
 
 def _find_source(name: str) -> Source:
+    """Work out whether a `dataset.source` is data in memory, a file, a folder or a Minari id."""
     if supplied.is_supplied(name):
         return InMemory(name, supplied.find("dataset", name))
     path = Path(name).expanduser()
-    if path.name in (HDF5_FILE, "metadata.json") and holds_minari(path.parent):
+    if path.name in (HDF5_FILE, "metadata.json") and is_minari_folder(path.parent):
         return MinariFolder(path.parent)
     if path.is_file():
         return path
     for folder in (path / "data", path):
-        if holds_minari(folder):
+        if is_minari_folder(folder):
             return MinariFolder(folder)
     if path.is_dir():
         if data_files_in(path):
@@ -152,7 +158,7 @@ def _find_source(name: str) -> Source:
 
 def _first_env(folders: list[MinariFolder], trust: bool) -> EnvConfig | None:
     for folder in folders:
-        with folder.refusing_damage():
+        with folder.reporting_damage():
             if env := dataset_env(folder.metadata, folder.metadata_path, trust):
                 return env
     return None
@@ -163,6 +169,7 @@ def _recorded_spaces(folders: list[MinariFolder]) -> Spaces | None:
 
 
 def spaces_without_env(config: DatasetConfig, compact: bool = False) -> Spaces:
+    """Return the spaces that a Minari dataset records, or else infer them from the data."""
     sources = _find_sources(config)
     folders = [source for source in sources if isinstance(source, MinariFolder)]
     if recorded := _recorded_spaces(folders):
@@ -174,7 +181,8 @@ def spaces_without_env(config: DatasetConfig, compact: bool = False) -> Spaces:
 
 
 def _reference(config: DatasetConfig, folders: list[MinariFolder]) -> tuple[float, float] | None:
-    recorded = next((pair for folder in folders if None not in (pair := folder.reference())), (None, None))
+    """Return the returns that score 0 and 100, from the config or else from Minari's metadata."""
+    recorded = next((pair for folder in folders if (pair := folder.reference())), (None, None))
     low = recorded[0] if config.ref_min_score is None else config.ref_min_score
     high = recorded[1] if config.ref_max_score is None else config.ref_max_score
     if low is None and high is None:
@@ -191,7 +199,7 @@ def _read(source: Source, columns: ColumnsConfig, spaces: Spaces, env: EnvConfig
     if isinstance(source, MinariFolder):
         path, data = str(source.path), source.read(spaces)
         if env is not None and env.id is not None:
-            with source.refusing_damage():
+            with source.reporting_damage():
                 check_frame_skip(source.metadata, env, path)
     else:
         path, data = str(source), read_table(source, columns, spaces, lambda: _time_limit(env))
@@ -214,7 +222,7 @@ def _time_limit(config: EnvConfig | None) -> int | None:
 
 
 def _fingerprint(data: Transitions) -> str:
-    """Of the content alone, so a dataset may move or change format. CRC-32 keeps up with the disk."""
+    """Hash the content alone, so that a dataset may move or change format. CRC-32 keeps up with the disk."""
     sums = [(array.shape, zlib.crc32(array.data)) for array in data.arrays()]
     return hashlib.sha256(repr(sums).encode()).hexdigest()[:32]
 
@@ -230,6 +238,7 @@ def _rescale_rewards(reward: np.ndarray, config: DatasetConfig) -> None:
 
 
 def _hold_out(data: Transitions, share: float) -> tuple[Transitions, Transitions | None]:
+    """Split off a share of the episodes, at least one and never all. This consumes `data`."""
     if share == 0:
         return data, None
     lengths = np.diff(np.flatnonzero(data.truncated), prepend=-1)

@@ -1,4 +1,4 @@
-"""A dataset's action masks."""
+"""Giving a dataset's transitions their action masks."""
 
 import logging
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ log = logging.getLogger("border_hydra")
 
 
 def recorded_masks(infos: Mapping[str, Any], steps: int, spaces: Spaces) -> tuple[np.ndarray, ...]:
-    """`mask` and `next_mask` from a Minari episode's infos. Nothing if they lack one for some observation."""
+    """Return `mask` and `next_mask` from a Minari episode's infos, or () if any mask is missing."""
     if spaces.masks in (None, "observation"):
         return ()
     masks = infos.get(MASK_KEY)
@@ -27,7 +27,7 @@ def recorded_masks(infos: Mapping[str, Any], steps: int, spaces: Spaces) -> tupl
 
 
 def with_masks(data: Transitions, spaces: Spaces, path: str) -> Transitions:
-    """With masks that allow some action, and the one that was taken."""
+    """Return the data with masks that are never empty and always allow the action that was taken."""
     actions = spaces.actions
     assert not isinstance(actions, Vector)
     mask, next_mask = data.mask, data.next_mask
@@ -38,7 +38,7 @@ def with_masks(data: Transitions, spaces: Spaces, path: str) -> Transitions:
             f"{path} has no action masks, so its rows are learned from as if every action were valid."
         )
         mask, next_mask = np.ones((2, len(data), sum(spaces.options.sizes)), bool)
-    taken = _taken(data, actions)
+    taken = _mask_indices(data, actions)
     mask = spaces.allowed(mask)
     if count := np.count_nonzero(~np.take_along_axis(mask, taken, 1).all(axis=1)):
         log.warning(
@@ -49,28 +49,28 @@ def with_masks(data: Transitions, spaces: Spaces, path: str) -> Transitions:
 
 
 def held_actions(data: Transitions, spaces: Spaces) -> tuple[int, ...]:
-    """The places in a mask of the options that some row takes. Nothing if that is all of them."""
+    """Return the mask indices of the discrete actions that occur in the data, or () if all of them do."""
     if isinstance(spaces.actions, Vector):
         return ()
-    held = np.flatnonzero(np.bincount(_taken(data, spaces.actions).ravel()))
+    held = np.flatnonzero(np.bincount(_mask_indices(data, spaces.actions).ravel()))
     return tuple(held.tolist()) if len(held) < spaces.action_dim else ()
 
 
-def within_held(data: Transitions, spaces: Spaces) -> Transitions:
-    """With masks that are narrowed as in acting, but still allow the action that was taken."""
+def narrow_masks(data: Transitions, spaces: Spaces) -> Transitions:
+    """Narrow the data's masks to `spaces.held`, as when acting, but still allow each row's own action."""
     actions = spaces.actions
     assert not isinstance(actions, Vector)
 
     def narrowed(masks: np.ndarray | None) -> np.ndarray:
         return np.broadcast_to(np.asarray(spaces.within_data(masks)), (len(data), spaces.action_dim)).copy()
 
-    mask, taken = narrowed(data.mask), _taken(data, actions)
+    mask, taken = narrowed(data.mask), _mask_indices(data, actions)
     alike = data.mask is None and np.isin(taken, spaces.held).all()
     next_mask = mask if alike else narrowed(data.next_mask)
     np.put_along_axis(mask, taken, True, 1)
     return replace(data, mask=mask, next_mask=next_mask)
 
 
-def _taken(data: Transitions, actions: Options) -> np.ndarray:
-    """Where a mask has each row's options."""
+def _mask_indices(data: Transitions, actions: Options) -> np.ndarray:
+    """Return the mask indices of each row's action, (N, parts of the action)."""
     return data.action.reshape(len(data), -1) + np.cumsum((0, *actions.sizes[:-1]))

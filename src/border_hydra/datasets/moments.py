@@ -1,4 +1,4 @@
-"""The mean, variance and extremes of each column of some values, in doubles."""
+"""The mean, variance and extremes of each column of an array, computed in float64."""
 
 import functools
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Moments":
-        """A column of equal float32 values has a variance of exactly 0, as doubles hold their sum."""
+        """Compute the moments. A constant float32 column gets a variance of exactly 0: its sum is exact."""
         return functools.reduce(cls.merged, (cls._of_block(values[rows]) for rows in blocks(values)))
 
     @classmethod
@@ -27,7 +27,7 @@ class Moments(NamedTuple):
         return cls(size, mean, np.square(values - mean).sum(0) / size, values.min(0), values.max(0))
 
     def merged(self, other: "Moments") -> "Moments":
-        """By the formula of Chan et al. (1979) for the variance of two samples together."""
+        """Combine the moments of two samples, by the formula of Chan et al. (1979)."""
         if not self.size:
             return other
         share, gap = other.size / (self.size + other.size), other.mean - self.mean

@@ -1,4 +1,4 @@
-"""Playing episodes for a dataset."""
+"""Playing the episodes that `border-hydra collect` writes as a dataset."""
 
 import copy
 import math
@@ -18,7 +18,7 @@ RESET_SEEDS = (2**30, 2**31)
 
 
 class Episode(NamedTuple):
-    """As the environment gave and took them, under Minari's names: T + 1 observations for T steps."""
+    """One episode in the environment's own values, under Minari's names. T steps have T + 1 observations."""
 
     seed: int
     observations: Any
@@ -30,7 +30,7 @@ class Episode(NamedTuple):
 
 
 class Actor(NamedTuple):
-    """A policy that takes a random valid action with probability `epsilon`. With none, it always does."""
+    """Follows a policy, but takes a random valid action with probability `epsilon`, or always without one."""
 
     spaces: Spaces
     rng: np.random.Generator
@@ -50,7 +50,7 @@ class Actor(NamedTuple):
 
 
 def play(env: gym.Env, actor: Actor, steps: int) -> Iterator[Episode]:
-    """Episodes of exactly `steps` steps in all. The last is marked truncated if it had to be cut short."""
+    """Yield episodes of exactly `steps` steps in all. The last is marked truncated if it was cut short."""
     read_mask = MaskReader(env, actor.spaces) if actor.spaces.masks else None
     while steps > 0:
         episode = _play_episode(env, actor, read_mask, steps, int(actor.rng.integers(*RESET_SEEDS)))

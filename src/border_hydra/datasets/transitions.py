@@ -1,4 +1,4 @@
-"""Many transitions, as one array per field."""
+"""The in-memory form of a dataset: transitions as one array per field."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -11,7 +11,7 @@ BLOCK_BYTES = 2**21
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
-    """Rows in the order they happened, with observations and actions as `Spaces` encodes them."""
+    """Transitions in the order they happened, with observations and actions as `Spaces` encodes them."""
 
     obs: np.ndarray  # (N, *obs_shape)
     action: np.ndarray  # (N,) int64 or (N, action_dim) float32
@@ -19,7 +19,7 @@ class Transitions:
     next_obs: np.ndarray  # (N, *obs_shape)
     terminated: np.ndarray  # (N,) bool
     truncated: np.ndarray  # (N,) bool; also set wherever the next row is not this row's successor
-    mask: np.ndarray | None = None  # (N, action_dim) bool, in a run that heeds masks
+    mask: np.ndarray | None = None  # (N, action_dim) bool, if the run uses action masks
     next_mask: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -32,7 +32,7 @@ class Transitions:
         return Transitions(*(array[rows] for array in self.arrays()))
 
     def returns_to_go(self, gamma: float, tail: float = 0.0) -> np.ndarray:
-        """Each row's discounted return. `tail` is the value of what follows a timeout."""
+        """Compute the discounted return from each row on. `tail` is the value that follows a timeout."""
         ends = self.terminated | self.truncated
         ends[-1] = True
         returns, carry = self.reward.astype(np.float64), gamma * ~ends
@@ -45,7 +45,7 @@ class Transitions:
         return returns
 
     def compact(self, keep: np.ndarray) -> "Transitions":
-        """Move the rows of a mask to the front and return a view of them. This object is spent."""
+        """Keep the rows where `keep` is true, without a copy. This overwrites the original's arrays."""
         for array in self.arrays():
             filled = 0
             for block in blocks(array):
@@ -56,7 +56,7 @@ class Transitions:
 
 
 def blocks(array: np.ndarray, multiple_of: int = 1) -> Iterator[slice]:
-    """Slices that cover the rows of an array."""
+    """Yield slices that cover the rows of an array, each of about `BLOCK_BYTES`."""
     row_bytes = max(1, array[:1].nbytes)
     size = max(1, BLOCK_BYTES // row_bytes // multiple_of) * multiple_of
     for start in range(0, len(array), size):

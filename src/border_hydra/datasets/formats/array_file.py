@@ -1,4 +1,4 @@
-"""HDF5 and NPZ files."""
+"""Reading HDF5 and NPZ files, whose arrays may be nested in groups."""
 
 import zipfile
 import zlib
@@ -79,7 +79,7 @@ def _hdf5_table(group: Any, path: Path) -> Table:
 
 
 def _hdf5_values(node: Any) -> Any:
-    """Numbers stay unread, so that they can be read a block at a time."""
+    """Read a node's text at once, but leave numbers unread, so that they can be read a block at a time."""
     if hasattr(node, "keys"):
         return {key: _hdf5_values(node.get(key)) for key in node}
     dtype = getattr(node, "dtype", np.dtype(float))
@@ -88,7 +88,7 @@ def _hdf5_values(node: Any) -> Any:
 
 
 def _tree(keys: list[str]) -> dict[str, Any]:
-    """Keys such as a/b as nested dictionaries, with None for an array."""
+    """Turn keys such as a/b into nested dictionaries, with None for each array."""
     below: dict[str, list[str]] = {}
     for key in keys:
         head, _, rest = key.partition("/")

@@ -1,4 +1,4 @@
-"""CSV and TSV files. DuckDB finds the separator and splits the cells, all of which it leaves as text."""
+"""Reading CSV and TSV files. DuckDB finds the separator and splits the cells, and leaves them as text."""
 
 import glob
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ _READ = f"""from read_csv(?, header=false, all_varchar=true, skip=0, comment='',
 
 
 def read_csv(path: Path) -> Table:
+    """Read a CSV or TSV file, whose first row that is not blank is the header."""
     arrow, compute = (require(name, "datasets", f"Reading {path}") for name in ("pyarrow", "pyarrow.compute"))
     columns = [compute.utf8_trim_whitespace(column.fill_null("")) for column in _cells(path).columns]
     filled = np.zeros(len(columns[0]), bool)
@@ -52,7 +53,7 @@ def read_csv(path: Path) -> Table:
 
     shown = [name for name in names if name]
     return Table(
-        str(path), shown, read, flat=True, place=place, file_rows=[len(rows)], find_header=find_header
+        str(path), shown, read, row_per_step=True, place=place, file_rows=[len(rows)], find_header=find_header
     )
 
 
@@ -74,6 +75,7 @@ def _cells(path: Path) -> Any:
 
 
 def _refuse_rejects(rejects: list[tuple[int, str, str]], width: int, path: Path) -> None:
+    """Raise an error for the first line that DuckDB could not read, unless it is blank."""
     for line, kind, _ in rejects:
         if kind == "INVALID ENCODING":
             raise InputError(f"{path}: line {line} is not in the encoding UTF-8. Save the file as CSV UTF-8.")

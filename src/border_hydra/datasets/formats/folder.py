@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from border_hydra.datasets.tables.column_names import named
+from border_hydra.datasets.tables.column_names import find_column
 from border_hydra.datasets.tables.table import Table
-from border_hydra.datasets.tables.text import Text, joined
+from border_hydra.datasets.tables.text import Text, join_values
 from border_hydra.errors import InputError
 
 
@@ -27,14 +27,14 @@ def join_files(folder: Path, files: Mapping[Path, Table]) -> Table:
     def read(name: str, as_written: bool) -> Any:
         pieces = []
         for table in tables:
-            if not (own := named(table, name)):
+            if not (own := find_column(table, name)):
                 raise InputError(
                     f"{table.where}: column '{name}' is missing, which other files in {folder} have. "
                     "Add it, or move the file out of the folder."
                 )
             pieces.append(table.read(own, as_written))
         try:
-            return joined(pieces)
+            return join_values(pieces)
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(
                 f"{folder}: column '{name}' differs in shape or type from file to file. Write them all alike."
@@ -50,9 +50,9 @@ def join_files(folder: Path, files: Mapping[Path, Table]) -> Table:
 
 
 def _partitioned(table: Table, folders: Sequence[str]) -> Table:
-    """With the columns that a partitioned dataset keeps in its folders' names, as in patient=7/."""
+    """Add the columns that a partitioned dataset keeps in its folders' names, as in patient=7/."""
     pairs = (unquote(folder).partition("=") for folder in folders if "=" in folder)
-    values = {name: value for name, _, value in pairs if not named(table, name)}
+    values = {name: value for name, _, value in pairs if not find_column(table, name)}
 
     def read(name: str, as_written: bool) -> Any:
         if name not in values:

@@ -1,4 +1,4 @@
-"""A dataset that came from Python: a dictionary of arrays, or a DataFrame."""
+"""Making a `Table` from columns in memory: a dictionary of arrays or lists, or a DataFrame."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +15,8 @@ from border_hydra.errors import InputError
 
 @dataclass(frozen=True)
 class InMemory:
+    """A dataset that was passed from Python, with the name that messages give it."""
+
     name: str
     columns: Any  # a mapping, or something with `columns` and `[]`
 
@@ -33,7 +35,7 @@ class InMemory:
         def read(name: str, _: bool) -> Any:
             return _arrays(Column(self.name, name, columns[by_name[name]]))
 
-        return Table(self.name, [str(key) for key in keys], read, flat=is_frame, groups=groups)
+        return Table(self.name, [str(key) for key in keys], read, row_per_step=is_frame, groups=groups)
 
 
 def table_from_columns(path: Path, columns: Mapping[str, Any]) -> Table:
@@ -42,10 +44,11 @@ def table_from_columns(path: Path, columns: Mapping[str, Any]) -> Table:
     for name, values in columns.items():
         if len(values) != rows:
             raise InputError(f"{path}: column '{name}' has {len(values)} rows, but others have {rows}.")
-    return replace(InMemory(str(path), columns).table(), flat=True, file_rows=[rows])
+    return replace(InMemory(str(path), columns).table(), row_per_step=True, file_rows=[rows])
 
 
 def _arrays(column: Column) -> Any:
+    """Convert a column's values to an array, `Text`, or a dictionary of these, refusing missing values."""
     values = column.values
     if isinstance(values, Mapping):
         return {

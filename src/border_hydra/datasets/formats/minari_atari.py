@@ -1,14 +1,22 @@
-"""A recorded Atari environment in terms of `env.atari`, since ours always does its own preprocessing."""
+"""Fitting a Minari dataset's Atari settings and pictures to `env.atari`, which does the preprocessing."""
 
 import json
 import logging
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
+
 from border_hydra.config.run import EnvConfig
+from border_hydra.errors import require
 
 log = logging.getLogger("border_hydra")
 
+SIDE = 84
+SCREEN = (210, 160)
+LUMINANCE = np.array([0.2989, 0.587, 0.114], np.float32)  # the emulator's own
+MOST_CHANNELS = 8  # a longer last axis is a picture's width
 ENTRY_POINTS = ("ale_py.env:AtariEnv", "shimmy.atari_env:AtariEnv")  # the second is Gymnasium 0.29's
 _PREPROCESSING = ("AtariPreprocessing", "FrameStackObservation", "GrayscaleObservation", "ResizeObservation")
 
@@ -18,7 +26,7 @@ def is_atari(spec: dict[str, Any]) -> bool:
 
 
 def check_frame_skip(metadata: dict[str, Any], env: EnvConfig, source: str) -> None:
-    """Data and environment can show the same pictures while an action lasts longer in one of them."""
+    """Warn if the data was recorded with another frame skip than `env`'s. The pictures would not show it."""
     spec = json.loads(metadata.get("env_spec") or "{}")
     if not is_atari(spec) or not isinstance(skip := spec["kwargs"].get("frameskip", 4), int):
         return
@@ -39,7 +47,7 @@ def check_frame_skip(metadata: dict[str, Any], env: EnvConfig, source: str) -> N
 
 
 def atari_fields(fields: dict[str, Any], source: Path) -> dict[str, Any]:
-    """The fields of an `EnvConfig`, from those that describe the environment as Gymnasium built it."""
+    """Replace Gymnasium's Atari arguments and wrappers in an `EnvConfig`'s fields by an `atari` section."""
     kwargs = dict(fields["kwargs"])
     skip = kwargs.pop("frameskip", 4)
     if isinstance(skip, list):  # drawn at each step, below the second number
@@ -60,3 +68,29 @@ def atari_fields(fields: dict[str, Any], source: Path) -> dict[str, Any]:
         elif name not in _PREPROCESSING:
             others.append(wrapper)
     return fields | {"kwargs": kwargs, "atari": atari, "wrappers": others}
+
+
+def is_frame_stack(space: gym.Space) -> bool:
+    return space.dtype == np.uint8 and (space.shape or ())[1:] == (SIDE, SIDE)
+
+
+def is_screen(space: gym.Space) -> bool:
+    return space.shape in (SCREEN, (*SCREEN, 3))
+
+
+def as_frame_stacks(pictures: np.ndarray, n_stack: int) -> np.ndarray:
+    """Convert an episode's pictures, of any size, grey or colour, stacked or not, up to 255 or to 1."""
+    cv2 = require("cv2", "atari", "Converting Atari pictures")
+    if pictures.dtype.kind == "f" and pictures.max() <= 1:
+        pictures = pictures * 255
+    frames = np.stack(
+        [cv2.resize(_newest_in_grey(each), (SIDE, SIDE), interpolation=cv2.INTER_AREA) for each in pictures]
+    )
+    # Oldest first, and the first frame stands in for those before it.
+    return frames[np.maximum(np.arange(len(frames))[:, None] + np.arange(1 - n_stack, 1), 0)]
+
+
+def _newest_in_grey(picture: np.ndarray) -> np.ndarray:
+    if picture.shape[-1] <= MOST_CHANNELS:
+        picture = picture @ LUMINANCE if picture.shape[-1] == 3 else picture[..., -1]
+    return np.rint(picture[-1] if picture.ndim == 3 else picture).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""The environment that a Minari dataset names, as an `EnvConfig`."""
+"""Rebuilding an `EnvConfig` from the environment that a Minari dataset's metadata names."""
 
 import json
 from dataclasses import replace
@@ -17,7 +17,7 @@ from border_hydra.errors import InputError
 # `collect` stores the run's own config under this key: a spec cannot hold all of it.
 ENV_CONFIG_KEY = "border_hydra_env"
 VARIABLES_KEY = "border_hydra_variables"  # the environment variables that it refers to
-# These watched the recording, and changed nothing in it.
+# These wrappers only record, and change nothing in the data.
 OBSERVERS = ("DataCollector", "RecordEpisodeStatistics", "RecordVideo", "HumanRendering", "RenderCollection")
 # Gymnasium 1.0 moved every wrapper to another module, and renamed these and their arguments.
 RENAMED = {
@@ -27,7 +27,7 @@ RENAMED = {
 
 
 def dataset_env(metadata: dict[str, Any], source: Path, trust: bool) -> EnvConfig | None:
-    """Imports nothing. Names of foreign code are refused unless trusted."""
+    """Return the recorded environment, if any, without importing it. Third-party code needs `trust`."""
     if ENV_CONFIG_KEY in metadata:
         fields = marked(metadata[ENV_CONFIG_KEY], metadata.get(VARIABLES_KEY, ()))
     elif spec := metadata.get("eval_env_spec") or metadata.get("env_spec"):
@@ -42,7 +42,7 @@ def dataset_env(metadata: dict[str, Any], source: Path, trust: bool) -> EnvConfi
 
 
 def with_own_settings(recorded: EnvConfig, own: EnvConfig) -> EnvConfig:
-    """A dataset's environment, with whatever a config that has no `env.id` sets under `env`."""
+    """Apply the user's `env.*` settings (`own`, which has no id) on top of a dataset's environment."""
     atari = {name: value for name, value in vars(own.atari).items() if value != getattr(AtariConfig, name)}
     return replace(
         own,
@@ -58,12 +58,13 @@ def with_own_settings(recorded: EnvConfig, own: EnvConfig) -> EnvConfig:
 
 
 def _recorded_normalized(env: EnvConfig) -> bool:
-    """Whether the data came through a `NormalizeObservation`, which must then not be bypassed."""
+    """Tell whether the data came through a `NormalizeObservation`, which must then not be bypassed."""
     targets = (str(wrapper["_target_"]) for wrapper in env.wrappers)
     return not env.normalize_obs and any(target.endswith("NormalizeObservation") for target in targets)
 
 
 def _spec_fields(spec: dict[str, Any], source: Path, trust: bool) -> dict[str, Any]:
+    """Translate a Gymnasium `EnvSpec`, given as JSON data, to the fields of an `EnvConfig`."""
     env_id, entry_point = spec["id"], spec.get("entry_point")
     wrappers = spec.get("additional_wrappers") or []
     registered = gym.registry.get(env_id)
@@ -89,7 +90,7 @@ def _only_observes(wrapper: dict[str, Any]) -> bool:
 
 
 def _is_foreign(entry_point: str, source: Path) -> bool:
-    """Whether the id will need its module in front. The extras' own ids are found without it."""
+    """Tell whether the id needs its module in front of it. The ids of the extras are found without."""
     try:
         check_name(entry_point, source, False)
     except InputError:

@@ -1,4 +1,4 @@
-"""Minari datasets, read through Minari without letting it build an environment."""
+"""Reading Minari datasets through Minari, without letting it build an environment."""
 
 import json
 import logging
@@ -15,13 +15,13 @@ import gymnasium as gym
 import numpy as np
 from tqdm import tqdm
 
-from border_hydra.datasets.formats.atari_frames import (
+from border_hydra.datasets.formats.minari_atari import (
     MOST_CHANNELS,
     as_frame_stacks,
+    is_atari,
     is_frame_stack,
     is_screen,
 )
-from border_hydra.datasets.formats.minari_atari import is_atari
 from border_hydra.datasets.masks import recorded_masks
 from border_hydra.datasets.tables.columns import Column, warn_of_dropped_keys
 from border_hydra.datasets.transitions import Transitions, concatenate
@@ -48,6 +48,7 @@ def minari_root() -> Path:
 
 
 def find_local(dataset_id: str) -> "MinariFolder":
+    """Find a dataset by its id among those that Minari has downloaded."""
     root = minari_root()
     if not (root / dataset_id / "data").is_dir():
         local = (path.parents[1].relative_to(root).as_posix() for path in root.glob("**/data/metadata.json"))
@@ -59,8 +60,8 @@ def find_local(dataset_id: str) -> "MinariFolder":
     return MinariFolder(root / dataset_id / "data")
 
 
-def holds_minari(folder: Path) -> bool:
-    """Minari 0.4 has no metadata.json. A table that merely shares its file's name has no episode groups."""
+def is_minari_folder(folder: Path) -> bool:
+    """Tell whether this is a Minari `data` folder. Minari 0.4's has episode groups but no metadata.json."""
     if (folder / "metadata.json").is_file():
         return True
     if not (folder / HDF5_FILE).is_file():
@@ -70,13 +71,13 @@ def holds_minari(folder: Path) -> bool:
 
 
 class MinariFolder:
-    """The `data` folder of a Minari dataset."""
+    """Reads the metadata and the episodes in the `data` folder of a Minari dataset."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.metadata_path = path / "metadata.json"
         self._minari = import_minari(f"Reading {path}")
-        with self.refusing_damage():
+        with self.reporting_damage():
             if self.metadata_path.exists() or not (path / HDF5_FILE).exists():
                 self.metadata: dict[str, Any] = dict(json.loads(self.metadata_path.read_bytes()))
             else:  # as Minari 0.4 wrote it, and later ones no longer read
@@ -85,8 +86,8 @@ class MinariFolder:
                     self.metadata = {**file.attrs, "data_format": "hdf5"}
 
     @contextmanager
-    def refusing_damage(self) -> Iterator[None]:
-        """Minari and the libraries below it report a damaged dataset by any of these exceptions."""
+    def reporting_damage(self) -> Iterator[None]:
+        """Turn the many exceptions that Minari raises for a damaged dataset into an `InputError`."""
         try:
             yield
         except InputError:
@@ -100,7 +101,7 @@ class MinariFolder:
             ) from error
 
     def gym_spaces(self) -> tuple[gym.Space, gym.Space] | None:
-        """The recorded spaces, without the keys that hold text."""
+        """Return the recorded observation and action spaces, without the keys that hold text."""
         recorded = self._recorded_spaces()
         return recorded and (without_text(recorded[0]), recorded[1])
 
@@ -109,17 +110,18 @@ class MinariFolder:
 
         if not {"observation_space", "action_space"} <= self.metadata.keys():
             return None
-        with self.refusing_damage():
+        with self.reporting_damage():
             observation = deserialize_space(self.metadata["observation_space"])
             return observation, deserialize_space(self.metadata["action_space"])
 
-    def reference(self) -> tuple[float | None, float | None]:
+    def reference(self) -> tuple[float, float] | None:
+        """Return the recorded returns that score 0 and 100, if both are there."""
         low, high = self.metadata.get("ref_min_score"), self.metadata.get("ref_max_score")
-        with self.refusing_damage():
-            return (None, None) if low is None or high is None else (float(low), float(high))
+        with self.reporting_damage():
+            return None if low is None or high is None else (float(low), float(high))
 
     def read(self, spaces: Spaces) -> Transitions:
-        with self.refusing_damage():
+        with self.reporting_damage():
             version = self.metadata["minari_version"]  # before 0.5 a range, such as ~=0.4
             if version[0].isdigit() and version not in self._minari.supported_dataset_versions:
                 raise InputError(
@@ -157,7 +159,7 @@ class MinariFolder:
         storage = partial(get_minari_storage(self.metadata["data_format"]), self.path, observation, action)
         jpeg = self.metadata.get("jpeg_encoding")
         if jpeg is None:  # Minari began to use JPEG, format by format, before it recorded whether it had
-            jpeg = _reads(storage(jpeg_encoding=True))
+            jpeg = _is_readable(storage(jpeg_encoding=True))
         if jpeg and _has_image(observation):
             log.warning(
                 "%s stores its images as JPEG: they differ a little from the environment's.", self.path
@@ -165,7 +167,7 @@ class MinariFolder:
         return storage(jpeg_encoding=bool(jpeg))
 
     def _needs_converting(self, spaces: Spaces) -> bool:
-        """Whether it holds Atari pictures in another form than the environment's."""
+        """Tell whether the dataset holds Atari pictures in another form than the environment's."""
         if not (recorded := self._recorded_spaces()) or not is_frame_stack(spaces.observation):
             return False
         seen, wanted = recorded[0], spaces.observation
@@ -178,7 +180,7 @@ class MinariFolder:
         seen = Column(where, "observations", episode["observations"])
         if episode["id"] == 0:
             warn_of_dropped_keys(seen, spaces.observation, str(self.path))
-        shown = seen.shown_by(spaces.observation).values
+        shown = seen.restricted_to(spaces.observation).values
         episode = episode | {
             "observations": as_frame_stacks(shown, spaces.obs_shape[0]) if convert else shown
         }
@@ -193,12 +195,12 @@ class MinariFolder:
         ended = terminated | column("truncations").flags()
         ended[-1] = True
         action, reward = column("actions").actions(spaces), column("rewards").rewards()
-        # The copy keeps the two from overlapping, since they are later normalised in place.
         masks = recorded_masks(episode.get("infos") or {}, steps, spaces)
+        # The copy keeps `obs` and `next_obs` from overlapping, since they are later changed in place.
         return Transitions(obs[:-1], action, reward, np.copy(obs[1:]), terminated, ended, *masks)
 
 
-def _reads(storage: Any) -> bool:
+def _is_readable(storage: Any) -> bool:
     try:
         list(storage.get_episodes([0]))
     except DAMAGE:

@@ -18,6 +18,7 @@ from border_hydra.errors import require
 
 
 def check_extra() -> None:
+    """Refuse to go on if the packages that write a dataset are not installed."""
     import_minari("Writing a dataset")
     require("h5py", "datasets", "Writing a dataset")
 
@@ -25,7 +26,7 @@ def check_extra() -> None:
 def write_minari(
     folder: Path, name: str, episodes: Iterable[Episode], env: gym.Env, config: EnvConfig, description: str
 ) -> None:
-    """Episodes are written as they come, in Minari's HDF5 format, with images stored exactly."""
+    """Write episodes as they come, in Minari's HDF5 format, with images stored without loss."""
     from minari import __version__
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
@@ -43,7 +44,7 @@ def write_minari(
 
 
 def _spec(env: gym.Env, config: EnvConfig) -> dict[str, str]:
-    """For Minari's `recover_environment`. Left out where it holds a secret, or has no JSON form."""
+    """Return the metadata for Minari's `recover_environment`, unless it holds a secret or is not JSON."""
     try:
         return {"env_spec": env.spec.to_json()} if env.spec and not referenced(config.as_section()) else {}
     except (TypeError, ValueError):

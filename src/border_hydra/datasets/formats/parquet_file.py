@@ -1,4 +1,4 @@
-"""Parquet files, read a column at a time, so that the whole table is never in memory beside the result."""
+"""Reading Parquet files a column at a time, so that the whole table is never in memory at once."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ import numpy as np
 
 from border_hydra.datasets.tables.columns import Column
 from border_hydra.datasets.tables.table import Table
-from border_hydra.datasets.tables.text import NO_VALUE, Refusal, Text, joined
+from border_hydra.datasets.tables.text import NO_VALUE, RowError, Text, join_values
 from border_hydra.errors import InputError, require
 
 _BATCH_ROWS = 2**16
@@ -37,7 +37,7 @@ def read_parquet(path: Path) -> Table:
                 pieces.append(_converted(batch.column(name), refuse))
                 start += len(batch)
         try:
-            return joined(pieces) if pieces else np.empty(0)
+            return join_values(pieces) if pieces else np.empty(0)
         except ValueError as error:
             raise column.error("holds lists of several lengths. Give every row the same number.") from error
         finally:
@@ -47,10 +47,11 @@ def read_parquet(path: Path) -> Table:
     metadata = None
     with opened() as file:
         metadata, names = file.metadata, file.schema_arrow.names
-    return Table(str(path), names, read, flat=True, file_rows=[metadata.num_rows])
+    return Table(str(path), names, read, row_per_step=True, file_rows=[metadata.num_rows])
 
 
-def _converted(cells: Any, refuse: Refusal) -> Any:
+def _converted(cells: Any, refuse: RowError) -> Any:
+    """Convert an Arrow array to a NumPy array, `Text`, or for a struct a dictionary of these."""
     from pyarrow import types
 
     kind = cells.type
@@ -71,7 +72,8 @@ def _converted(cells: Any, refuse: Refusal) -> Any:
     return values if values.dtype != object else Text.of(values.astype(str))  # a UUID, for one
 
 
-def _lists(cells: Any, refuse: Refusal) -> Any:
+def _lists(cells: Any, refuse: RowError) -> Any:
+    """Convert an Arrow array of equally long lists of numbers to an array with one more axis."""
     from pyarrow import compute
 
     lengths = compute.list_value_length(cells).to_numpy()

@@ -21,7 +21,7 @@ from border_hydra.datasets.formats.csv_file import read_csv
 from border_hydra.datasets.formats.folder import join_files
 from border_hydra.datasets.formats.parquet_file import read_parquet
 from border_hydra.datasets.tables.table import Table
-from border_hydra.datasets.tables.text import natural
+from border_hydra.datasets.tables.text import natural_key
 from border_hydra.errors import InputError
 
 
@@ -70,7 +70,7 @@ def data_files_in(folder: Path) -> list[Path]:
         hidden = any(part[0] in "._" for part in path.relative_to(folder).parts)
         if name.endswith(suffixes) and not name.endswith(".txt") and not hidden and path.is_file():
             files.append(path)
-    return sorted(files, key=lambda path: natural(str(path)))
+    return sorted(files, key=lambda path: natural_key(str(path)))
 
 
 def format_names(formats: Sequence[Format]) -> str:
@@ -80,6 +80,7 @@ def format_names(formats: Sequence[Format]) -> str:
 
 
 def _open_file(path: Path) -> AbstractContextManager[Table]:
+    """Choose a file's reader by its first bytes, or else by its suffix, and call it."""
     try:
         with path.open("rb") as stream:
             start = stream.read(_MAGIC_BYTES)

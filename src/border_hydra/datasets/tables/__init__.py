@@ -1,1 +1,1 @@
-"""From a table with a row for each step, in any format, to episodes and transitions."""
+"""Turning a `Table` of any format into transitions. `to_transitions.read_table` shows the stages."""

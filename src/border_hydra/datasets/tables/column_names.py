@@ -1,4 +1,4 @@
-"""Which columns of a table fill which role: by `dataset.columns`, or by their usual names."""
+"""Deciding which columns fill which role, such as "obs" or "reward", by `dataset.columns` or by name."""
 
 import difflib
 import re
@@ -9,9 +9,9 @@ from border_hydra.datasets.tables.table import Table
 from border_hydra.envs.spaces.labels import tidy
 from border_hydra.errors import InputError, did_you_mean
 
-Chosen = dict[str, tuple[str, ...]]
+NamesByRole = dict[str, tuple[str, ...]]
 
-# Of two spellings in one file, the earlier is read.
+# The usual column names for each role. Of two in one file, the earlier is read.
 SPELLINGS = {
     "obs": ("observations", "observation", "obs", "states", "state"),
     "action": ("actions", "action", "acts", "act"),
@@ -21,11 +21,13 @@ SPELLINGS = {
     "truncated": ("timeouts", "timeout", "truncations", "truncation", "truncated"),
     "done": ("dones", "done"),
 }
+# The same for the roles that put rows in order.
 ORDERING = {
     "episode": ("episode", "episodes", "episode_id", "episode_ids", "episode_index", "trajectory_id"),
     "step": ("step", "timestep", "time_step", "step_id", "step_index"),
     "start": ("episode_starts", "episode_start", "is_first"),
 }
+# The key under `dataset.columns` that names each role's column.
 KEYS = {
     "obs": "observations",
     "action": "actions",
@@ -49,45 +51,50 @@ _TIMES = ("time", "timestamp", "datetime", "date", "t", "steps", "timesteps")
 _SHOWN = 30
 
 
-def named(table: Table, *words: str) -> str | None:
-    """The table's name for the first of these that it has. Case counts only where it tells two apart."""
+def find_column(table: Table, *words: str) -> str | None:
+    """Return the table's spelling of the first of these names that it has. Case only breaks ties."""
     for word in words:
         alike = [name for name in table.names if tidy(name).lower() == tidy(word).lower()]
         found = [name for name in alike if name == word] or alike
-        if len(found) > 1 and table.flat:
+        if len(found) > 1 and table.row_per_step:
             raise InputError(f"{table.where}: {len(found)} columns are called '{word}'. Rename all but one.")
         if found:
             return found[-1]
     return None
 
 
-def given(config: ColumnsConfig) -> Chosen:
+def configured_columns(config: ColumnsConfig) -> NamesByRole:
+    """Return the column names that `dataset.columns` sets, by role."""
     names = {role: getattr(config, key) for role, key in KEYS.items()}
     return {role: (name,) if isinstance(name, str) else name for role, name in names.items() if name}
 
 
-def choose(table: Table, config: ColumnsConfig) -> Chosen:
-    """The names to read for each role that the table fills."""
-    chosen = {role: tuple(_needed(table, role, name) for name in own) for role, own in given(config).items()}
+def choose_columns(table: Table, config: ColumnsConfig) -> NamesByRole:
+    """Choose the columns to read for each role that the table fills."""
+    chosen = {
+        role: tuple(_require_column(table, role, name) for name in own)
+        for role, own in configured_columns(config).items()
+    }
     taken = {name for names in chosen.values() for name in names}
     for role, words in SPELLINGS.items():
-        if role not in chosen and (names := _usual(table, role, words)) and taken.isdisjoint(names):
+        if role not in chosen and (names := _by_usual_name(table, role, words)) and taken.isdisjoint(names):
             chosen[role] = names
     for role in ("obs", "action", "reward"):
         if role not in chosen:
-            raise missing(table, role)
+            raise missing_column_error(table, role)
     _pair_next(table, chosen)
-    # Arrays that flag their ends have always been read in their order, whatever else the file holds.
+    # An HDF5 or NPZ file that flags its episodes' ends is read in its own order, whatever else it holds.
     if not (table.arrays and chosen.keys() & {"terminated", "done"}) or "episode" in chosen:
         for role, words in ORDERING.items():
             # With no ids, a step that restarts cannot order the rows.
             usable = {"step": "episode" in chosen, "start": "episode" not in chosen}.get(role, True)
-            if usable and role not in chosen and (name := named(table, *words)):
+            if usable and role not in chosen and (name := find_column(table, *words)):
                 chosen[role] = (name,)
     return chosen
 
 
-def missing(table: Table, role: str, other: str = "", advice: str = "") -> InputError:
+def missing_column_error(table: Table, role: str, other: str = "", advice: str = "") -> InputError:
+    """Make the error for a table that has no column for `role`, nor for the `other` role that would do."""
     usual, *others = words = (*SPELLINGS[role], *SPELLINGS.get(other, ()))
     example = "[NAME,NAME,...]" if role == "obs" else "NAME"
     hint = table.find_header(words) or f" Name it with dataset.columns.{KEYS[role]}={example}{advice}."
@@ -97,30 +104,33 @@ def missing(table: Table, role: str, other: str = "", advice: str = "") -> Input
     )
 
 
-def unread(table: Table, chosen: Chosen) -> list[str]:
-    """A warning for each column that was probably meant to be read."""
+def unread_warnings(table: Table, chosen: NamesByRole) -> list[str]:
+    """Return a warning for each column that is not read but probably should be."""
     taken, filled = {name for names in chosen.values() for name in names}, set(chosen)
     if {"terminated", "truncated"} <= filled:
         filled.add("done")  # it would add nothing
     spare = sorted((name for name in table.names if name not in taken), key=len, reverse=True)
+    shortest_by_role = {_likely_role(name): name for name in spare}
     advice = {
         name: f"If it means '{SPELLINGS[role][0]}', rename it so."
-        for role, name in {_likely_role(name): name for name in spare}.items()
+        for role, name in shortest_by_role.items()
         if role and role not in filled
     }
-    if "next_obs" not in chosen and (some := [name for own in chosen["obs"] if (name := _next(table, own))]):
+    if "next_obs" not in chosen and (
+        some := [name for own in chosen["obs"] if (name := _find_next(table, own))]
+    ):
         advice[some[0]] = "Every column of the observation needs its next value, or none is used."
-    if "episode" not in chosen and (name := named(table, *ORDERING["episode"])):
+    if "episode" not in chosen and (name := find_column(table, *ORDERING["episode"])):
         advice[name] = f"If it tells episodes apart, set dataset.columns.episode={name}."
-    times = (named(table, word) for word in (*ORDERING["step"], *_TIMES))
-    unsorted = "step" not in chosen and (table.flat or "episode" in chosen)
+    times = (find_column(table, word) for word in (*ORDERING["step"], *_TIMES))
+    unsorted = "step" not in chosen and (table.row_per_step or "episode" in chosen)
     if unsorted and (name := next((name for name in times if name in spare), None)):
         advice[name] = f"Rows are taken in the file's order. To sort them, set dataset.columns.step={name}."
     return [f"{table.where}: column '{name}' is not read. {text}" for name, text in advice.items()]
 
 
-def _needed(table: Table, role: str, name: str) -> str:
-    if found := named(table, name):
+def _require_column(table: Table, role: str, name: str) -> str:
+    if found := find_column(table, name):
         return found
     hint = table.find_header([name]) or did_you_mean(name, table.names)
     raise InputError(
@@ -129,31 +139,31 @@ def _needed(table: Table, role: str, name: str) -> str:
     )
 
 
-def _usual(table: Table, role: str, words: Sequence[str]) -> tuple[str, ...]:
-    """One column of such a name, or in a flat table a numbered set: obs_0, obs_1 and so on."""
-    countable = table.names if table.flat and role in ("obs", "action", "next_obs") else ()
+def _by_usual_name(table: Table, role: str, words: Sequence[str]) -> tuple[str, ...]:
+    """Find a column with one of these names, or else a numbered set such as obs_0, obs_1 and so on."""
+    countable = table.names if table.row_per_step and role in ("obs", "action", "next_obs") else ()
     for word in words:
-        if name := named(table, word):
+        if name := find_column(table, word):
             return (name,)
         matches = (re.fullmatch(rf"{word}[_.]?(\d+)", name, re.IGNORECASE) for name in countable)
         if numbered := sorted((int(match[1]), match[0]) for match in matches if match):
-            return tuple(_needed(table, role, name) for _, name in numbered)
+            return tuple(_require_column(table, role, name) for _, name in numbered)
     return ()
 
 
-def _pair_next(table: Table, chosen: Chosen) -> None:
-    """Next observations are those of the chosen columns, which a usual name need not be."""
-    obs, usual = chosen["obs"], _usual(table, "obs", SPELLINGS["obs"])
+def _pair_next(table: Table, chosen: NamesByRole) -> None:
+    """Make `chosen["next_obs"]` the next values of the chosen observation columns, or drop it."""
+    obs, usual = chosen["obs"], _by_usual_name(table, "obs", SPELLINGS["obs"])
     if obs == usual and ("next_obs" in chosen or table.arrays):
         return
-    if len(paired := tuple(name for own in obs if (name := _next(table, own)))) == len(obs):
+    if len(paired := tuple(name for own in obs if (name := _find_next(table, own)))) == len(obs):
         chosen["next_obs"] = paired
     elif usual or len(obs) > 1:
         chosen.pop("next_obs", None)
 
 
-def _next(table: Table, name: str) -> str | None:
-    return named(table, f"next_{name}", f"{name}_next")
+def _find_next(table: Table, name: str) -> str | None:
+    return find_column(table, f"next_{name}", f"{name}_next")
 
 
 def _listing(names: Collection[str]) -> str:
@@ -162,6 +172,7 @@ def _listing(names: Collection[str]) -> str:
 
 
 def _likely_role(name: str) -> str | None:
+    """Guess the role of a column whose name is misspelled or follows another tool's convention."""
     bare = re.sub(r"[\W_]", "", name.lower())
     if role := next((role for role, stem in _STEMS.items() if re.search(stem, bare)), None):
         return role

@@ -1,4 +1,4 @@
-"""A dataset's column, checked against a space and encoded. Every refusal names file, column and row."""
+"""Checking a dataset's column against a space and encoding it. Errors name the file, column and row."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from border_hydra.datasets.tables.table import Place
+from border_hydra.datasets.tables.table import RowLocator
 from border_hydra.datasets.tables.text import Text
 from border_hydra.datasets.transitions import blocks
 from border_hydra.envs.spaces import Spaces
@@ -23,23 +23,25 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True)
 class Column:
+    """The values of one column, or of a group of columns, and where they came from."""
+
     where: str  # the file, and for Minari the episode
     name: str
     values: Any  # an array, `Text` or an unread HDF5 dataset; or a dict or tuple of these, nested at will
-    place: Place | None = None
+    place: RowLocator | None = None
     listed: tuple[str, ...] = ()  # the names of the table's columns, if it is several of them side by side
 
-    def located(self, row: int) -> tuple[str, str]:
+    def location(self, row: int) -> tuple[str, str]:
         return self.place(row) if self.place else (self.where, f"row {row}")
 
     def error(self, problem: str, row: int | None = None) -> InputError:
         if row is None:
             return InputError(f"{self.where}: column '{self.name}' {problem}")
-        where, at = self.located(row)
+        where, at = self.location(row)
         return InputError(f"{where}: column '{self.name}', {at} {problem}")
 
     def parts(self) -> dict[str, "Column"]:
-        """The columns directly below a dictionary or tuple; none below an array."""
+        """Return the columns directly inside a dictionary or tuple. An array has none."""
         if isinstance(self.values, dict):
             named = {str(key).removeprefix("_index_"): part for key, part in self.values.items()}
         elif isinstance(self.values, tuple):
@@ -53,6 +55,7 @@ class Column:
         }
 
     def leaves(self) -> Iterator["Column"]:
+        """Yield every array in this column, however deeply it is nested."""
         if parts := self.parts():
             for part in parts.values():
                 yield from part.leaves()
@@ -61,19 +64,21 @@ class Column:
         else:
             yield self
 
-    def arranged(self, keys: Sequence[str]) -> "Column":
-        """Listed columns in the order that a run's weights know, if they are the same ones."""
+    def reordered(self, keys: Sequence[str]) -> "Column":
+        """Put listed columns in the order of `keys`, if those are the same columns."""
         return self._only(keys) if self.listed and set(keys) == set(self.values) else self
 
-    def shown_by(self, space: gym.Space) -> "Column":
-        """Without the keys that a wrapper has dropped: all but the space's, or all but its one array."""
+    def restricted_to(self, space: gym.Space) -> "Column":
+        """Drop the keys that the space lacks, as after a wrapper. A Box keeps the one array that fits it."""
         if not isinstance(self.values, dict):
             return self
         parts = self.parts()
         if isinstance(space, gym.spaces.Dict):
             if not set(keys := [str(key) for key in space.spaces]) <= parts.keys():
                 self._check_keys(keys)
-            kept = {str(key): parts[str(key)].shown_by(part).values for key, part in space.spaces.items()}
+            kept = {
+                str(key): parts[str(key)].restricted_to(part).values for key, part in space.spaces.items()
+            }
             return replace(self._only(keys) if self.listed else self, values=kept)
         if isinstance(space, gym.spaces.Box) and not self.listed:
             arrays = [part for part in parts.values() if getattr(part.values, "shape", None)]
@@ -83,7 +88,7 @@ class Column:
         return self
 
     def names(self) -> set[str]:
-        """Of everything at the ends of its branches, whether it holds numbers or not."""
+        """Return the names of all the innermost columns, whether or not they are arrays."""
         return {name for part in self.parts().values() for name in part.names()} or {self.name}
 
     def __len__(self) -> int:
@@ -97,7 +102,7 @@ class Column:
                 )
 
     def observations(self, spaces: Spaces, places: np.ndarray | None = None) -> np.ndarray:
-        """`places` says where each row goes."""
+        """Check and encode the column as observations. Row i goes to `places[i]`, if that is given."""
         out = np.empty((len(self), *spaces.obs_shape), spaces.obs_dtype)
         return self._encode(out, places, spaces.observation, spaces.encode_obs_batch)
 
@@ -116,7 +121,7 @@ class Column:
 
     def flags(self) -> np.ndarray:
         values = self.scalars()
-        self._refuse((values != 0) & (values != 1), values, 0, "but a flag is 0 or 1.")
+        self._refuse_rows((values != 0) & (values != 1), values, 0, "but a flag is 0 or 1.")
         return values.astype(bool)
 
     def scalars(self) -> np.ndarray:
@@ -140,7 +145,7 @@ class Column:
         return out
 
     def _read(self, block: slice, space: gym.Space, action: bool = False) -> Any:
-        """Some rows, arranged as a batch of the space's values."""
+        """Read and check a block of rows, arranged as a batch of the space's values."""
         parts = self.parts()
         if isinstance(space, gym.spaces.Dict):
             self._check_keys([str(key) for key in space.spaces])
@@ -157,10 +162,11 @@ class Column:
         if [size for size in found if size != 1] != [size for size in shape if size != 1]:
             raise self.error(f"has shape {found}, but the environment's is {shape}. {_WRONG_ENV}", 0)
         if isinstance(space, Labels):
-            return self._label_places(block, space)
-        return self._within(self._finite_rows(block).reshape(-1, *shape), block, space, action)
+            return self._label_indices(block, space)
+        return self._check_whole_numbers(self._finite_rows(block).reshape(-1, *shape), block, space, action)
 
     def _side_by_side(self, block: slice, space: gym.Space, action: bool) -> Any:
+        """Read a block of rows from listed columns, joined into one value of the space."""
         leaves = list(self.leaves())
         if isinstance(space, gym.spaces.Tuple) and len(space) == len(leaves):
             return tuple(leaf._read(block, part) for leaf, part in zip(leaves, space.spaces, strict=True))
@@ -170,9 +176,10 @@ class Column:
         values = np.column_stack(
             [leaf._finite_rows(block).reshape(block.stop - block.start, -1) for leaf in leaves]
         )
-        return self._within(values.reshape(-1, *space.shape), block, space, action)
+        return self._check_whole_numbers(values.reshape(-1, *space.shape), block, space, action)
 
-    def _label_places(self, block: slice, space: Labels) -> np.ndarray:
+    def _label_indices(self, block: slice, space: Labels) -> np.ndarray:
+        """Return the index in the space of each row's label."""
         if isinstance(self.values, Text):
             labels, codes = self.values.labels, self.values.codes[block].reshape(-1)
         else:
@@ -186,12 +193,15 @@ class Column:
             raise self.error(problem, block.start + row)
         return places
 
-    def _within(self, values: np.ndarray, block: slice, space: gym.Space, action: bool) -> np.ndarray:
+    def _check_whole_numbers(
+        self, values: np.ndarray, block: slice, space: gym.Space, action: bool
+    ) -> np.ndarray:
+        """Refuse values that are not among the whole numbers that the space allows."""
         limits = _whole_number_limits(space, action)
         if limits is None or (isinstance(space, gym.spaces.Box) and values.dtype == np.uint8):
             return values
         outside = (values < limits[0]) | (values > limits[1]) | (values % 1 != 0)
-        self._refuse(outside, values, block.start, f"which is not in {space}. {_WRONG_ENV}")
+        self._refuse_rows(outside, values, block.start, f"which is not in {space}. {_WRONG_ENV}")
         return values.astype(space.dtype)
 
     def _only(self, keys: Sequence[str]) -> "Column":
@@ -221,17 +231,19 @@ class Column:
         is_float = values.dtype.kind == "f"
         if is_float and not -FLOAT32_MAX <= float(values.min()) <= float(values.max()) <= FLOAT32_MAX:
             bad = ~(np.abs(values.astype(np.float64)) <= FLOAT32_MAX)
-            self._refuse(bad, values, block.start, "which is not a finite float32. Repair or remove the row.")
+            self._refuse_rows(
+                bad, values, block.start, "which is not a finite float32. Repair or remove the row."
+            )
         return values
 
-    def _refuse(self, bad: np.ndarray, values: np.ndarray, first_row: int, why: str) -> None:
+    def _refuse_rows(self, bad: np.ndarray, values: np.ndarray, first_row: int, why: str) -> None:
         if bad.any():
             index = np.unravel_index(np.argmax(bad), bad.shape)
             raise self.error(f"holds {values[index]}, {why}", first_row + int(index[0]))
 
 
 def warn_of_dropped_keys(whole: Column, space: gym.Space, path: str) -> None:
-    if dropped := sorted(whole.names() - whole.shown_by(space).names()):
+    if dropped := sorted(whole.names() - whole.restricted_to(space).names()):
         log.warning(
             "%s: the policy is not shown %s, which this run's observations lack.", path, ", ".join(dropped)
         )
@@ -242,7 +254,7 @@ _WRONG_COLUMNS = "Check env.id and dataset.columns."
 
 
 def _whole_number_limits(space: gym.Space, action: bool) -> tuple[Any, Any] | None:
-    """The least and greatest value, for a space whose encoding would garble anything else."""
+    """Return the least and greatest value of a space that can encode only whole numbers, else None."""
     if isinstance(space, gym.spaces.Discrete):
         return space.start, space.start + space.n - 1
     if isinstance(space, gym.spaces.MultiDiscrete):

@@ -1,4 +1,4 @@
-"""Where a table's episodes end, and which of those ends are terminations."""
+"""Working out where a table's episodes end, and which of those ends are terminations."""
 
 import logging
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _SHARE_AT_LIMIT = 0.1  # fewer episodes than this may share the greatest length 
 def episode_ends(
     columns: StepColumns, order: RowOrder, reward: np.ndarray, time_limit: TimeLimit
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows terminate, and which end an episode for any reason."""
+    """Return two flags for each row: whether it terminates, and whether it ends an episode at all."""
     flags = {role: order.sorted(columns[role].flags()) for role in FLAGS if role in columns}
     last = order.last
     if "start" in columns:
@@ -47,17 +47,13 @@ def episode_ends(
         terminated = np.zeros_like(ended)
     elif "truncated" in flags:
         terminated = last & ~flags["truncated"]
-        _say(
-            columns,
-            terminated,
-            ended,
-            "those with no timeout",
-            "To say which did, set dataset.columns.terminals.",
-        )
+        fix = "To say which did, set dataset.columns.terminals."
+        _warn_of_guess(columns, terminated, ended, "those with no timeout", fix)
     else:
-        terminated = _assumed(columns, last, reward, time_limit())
+        terminated = _guess_terminations(columns, last, reward, time_limit())
     marks_timeouts = "truncated" in flags or {"terminated", "done"} <= flags.keys()
-    if not (marks_timeouts or "next_obs" in columns or (last is not None and (columns.has_ids or not flags))):
+    knows_boundaries = last is not None and (columns.has_ids or not flags)
+    if not (marks_timeouts or knows_boundaries or "next_obs" in columns):
         _mark_time_limits(ended, time_limit(), columns.where)
     return terminated, ended
 
@@ -73,7 +69,10 @@ def _done_but_not_timed_out(flags: dict[str, np.ndarray], columns: StepColumns) 
     return done & ~truncated if truncated is not None and done[truncated].all() else done
 
 
-def _assumed(columns: StepColumns, last: np.ndarray, reward: np.ndarray, limit: int | None) -> np.ndarray:
+def _guess_terminations(
+    columns: StepColumns, last: np.ndarray, reward: np.ndarray, limit: int | None
+) -> np.ndarray:
+    """Guess which episodes terminated, for data with no flags: those shorter than the time limit."""
     ends = np.flatnonzero(last)
     lengths = np.diff(ends, prepend=-1)
     longest = int(lengths.max())
@@ -84,21 +83,21 @@ def _assumed(columns: StepColumns, last: np.ndarray, reward: np.ndarray, limit: 
     if limit is not None:
         which = f"those shorter than the time limit of {limit} steps"
     elif not outcomes and sharing >= min(len(ends), max(2, _SHARE_AT_LIMIT * len(ends))):
-        limit, which = (
-            longest,
-            f"those shorter than the longest, whose {longest} steps look like a time limit",
-        )
+        limit = longest
+        which = f"those shorter than the longest, whose {longest} steps look like a time limit"
     else:
         limit, which = longest + 1, "nothing points to a time limit"
     terminated = np.zeros_like(last)
     terminated[ends] = lengths < limit
     if "unfinished" in columns:
         terminated &= ~columns["unfinished"].flags()
-    _say(columns, terminated, last, which, fix)
+    _warn_of_guess(columns, terminated, last, which, fix)
     return terminated
 
 
-def _say(columns: StepColumns, terminated: np.ndarray, ended: np.ndarray, which: str, fix: str) -> None:
+def _warn_of_guess(
+    columns: StepColumns, terminated: np.ndarray, ended: np.ndarray, which: str, fix: str
+) -> None:
     count, episodes = np.count_nonzero(terminated), np.count_nonzero(ended)
     log.warning(
         f"{columns.where} does not say which episodes terminated. Of {episodes}, it is assumed that "
@@ -107,6 +106,7 @@ def _say(columns: StepColumns, terminated: np.ndarray, ended: np.ndarray, which:
 
 
 def _mark_time_limits(ended: np.ndarray, limit: int | None, where: str) -> None:
+    """Set `ended` wherever an episode reaches the time limit, for data that marks no timeouts."""
     if limit is None:
         log.warning(
             "%s has neither 'timeouts' nor 'next_observations', and no time limit is known: an episode "

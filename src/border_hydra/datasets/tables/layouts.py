@@ -1,4 +1,4 @@
-"""Arrays that are kept episode by episode, rearranged to have a row for each step."""
+"""Rearranging arrays that are stored episode by episode, so that they have a row for each step."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from border_hydra.config.run import ColumnsConfig
-from border_hydra.datasets.tables.column_names import FLAGS, SPELLINGS, given, named
+from border_hydra.datasets.tables.column_names import FLAGS, SPELLINGS, configured_columns, find_column
 from border_hydra.datasets.tables.columns import Column
 from border_hydra.datasets.tables.table import Table
-from border_hydra.datasets.tables.text import joined, natural
+from border_hydra.datasets.tables.text import join_values, natural_key
 from border_hydra.errors import InputError
 
 Columns = dict[str, Column]
@@ -21,19 +21,22 @@ _VALID = ("valid", "valids", "mask", "masks")
 
 
 def episode_groups(table: Table, config: ColumnsConfig) -> list[Table]:
-    """The groups that each hold an episode, at the top or, as in robomimic's data/demo_0, one level down."""
-    words = given(config).get("action", SPELLINGS["action"])
-    if named(table, *words):
+    """Find the groups that each hold an episode, at the top or one level down (robomimic's data/demo_0)."""
+    words = configured_columns(config).get("action", SPELLINGS["action"])
+    if find_column(table, *words):
         return []
     top = table.groups()
     for groups in (top, *(group.groups() for group in top.values())):
         # By the name's form, so that an episode that lacks its actions is refused, not skipped.
-        if forms := {_form(name) for name, group in groups.items() if named(group, *words)}:
-            return [groups[name] for name in sorted(groups, key=natural) if _form(name) in forms]
+        if forms := {_without_digits(name) for name, group in groups.items() if find_column(group, *words)}:
+            return [
+                groups[name] for name in sorted(groups, key=natural_key) if _without_digits(name) in forms
+            ]
     return []
 
 
 def from_groups(where: str, episodes: Sequence[Columns]) -> Columns:
+    """Join the columns of several episodes end to end, and add episode ids."""
     each = [_one_episode(columns) for columns in episodes]
     first = each[0]
     for columns in each:
@@ -44,31 +47,34 @@ def from_groups(where: str, episodes: Sequence[Columns]) -> Columns:
                 f"{lacks['obs'].where} has no {what}, which {has[role].where} has. Save every episode alike."
             )
         for role, column in columns.items():
-            if (found := _outline(column)) != (usual := _outline(first[role])):
+            if (found := _row_shapes(column)) != (usual := _row_shapes(first[role])):
                 raise column.error(f"has rows of {found}, but {first[role].where} has {usual}.")
-    whole = {role: replace(first[role], values=joined([own[role].values for own in each])) for role in first}
+    whole = {
+        role: replace(first[role], values=join_values([own[role].values for own in each])) for role in first
+    }
     lengths = np.array([len(columns["reward"]) for columns in each])
-    return _numbered(where, whole, lengths, lambda index: each[index]["obs"].where)
+    return _with_episode_ids(where, whole, lengths, lambda index: each[index]["obs"].where)
 
 
 def by_step(table: Table, columns: Columns, notes: list[str]) -> Columns:
-    """As they are, unless their shapes say that they are not a row for each step."""
+    """Flatten columns that are stored as (episodes, steps, ...) or with split points. Leave others alone."""
     if _is_episode_major(columns):
         return _from_episode_major(table, columns, notes)
-    if (name := named(table, "indices")) and len(columns["obs"]) > len(columns["action"]):
+    if (name := find_column(table, "indices")) and len(columns["obs"]) > len(columns["action"]):
         return _from_split_points(columns, Column(table.where, name, table.read(name, False)))
     return columns
 
 
 def _one_episode(columns: Columns) -> Columns:
+    """Give one episode's columns a row for each step: spread a single flag, and split T + 1 observations."""
     steps, result = len(columns["reward"]), {}
     for role, column in columns.items():
-        column = _mapped(column, np.asarray)
+        column = _map_arrays(column, np.asarray)
         if role in FLAGS and not column.parts() and column.values.size == 1:  # it says how the episode ended
-            column = _mapped(column, lambda flag: np.where(np.arange(steps) == steps - 1, flag.item(), 0))
+            column = _map_arrays(column, lambda flag: np.where(np.arange(steps) == steps - 1, flag.item(), 0))
         if role == "obs" and len(column) == steps + 1 and "next_obs" not in columns:
-            result["next_obs"] = _mapped(column, lambda values: values[1:])
-            column = _mapped(column, lambda values: values[:-1])
+            result["next_obs"] = _map_arrays(column, lambda values: values[1:])
+            column = _map_arrays(column, lambda values: values[:-1])
         column.check_length(steps, f"'{columns['reward'].name}' has {steps}")
         result[role] = column
     return result
@@ -85,19 +91,21 @@ def _is_episode_major(columns: Columns) -> bool:
 
 
 def _from_episode_major(table: Table, columns: Columns, notes: list[str]) -> Columns:
-    columns = {role: _mapped(column, np.asarray) for role, column in columns.items()}
+    """Flatten arrays of shape (episodes, steps, ...), without the padding after each episode."""
+    columns = {role: _map_arrays(column, np.asarray) for role, column in columns.items()}
     count, steps = columns["reward"].values.shape[:2]
-    if closed := next(columns["obs"].leaves()).values.shape[1] == steps + 1:
-        columns.setdefault("next_obs", _mapped(columns["obs"], lambda values: values[:, 1:]))
-        columns["obs"] = _mapped(columns["obs"], lambda values: values[:, :-1])
+    has_final_obs = next(columns["obs"].leaves()).values.shape[1] == steps + 1
+    if has_final_obs:
+        columns.setdefault("next_obs", _map_arrays(columns["obs"], lambda values: values[:, 1:]))
+        columns["obs"] = _map_arrays(columns["obs"], lambda values: values[:, :-1])
     whole = {role for role in (*FLAGS, "episode") if role in columns and columns[role].values.size == count}
     for leaf in (leaf for role in columns.keys() - whole for leaf in columns[role].leaves()):
         if leaf.values.shape[:2] != (count, steps):
             raise leaf.error(f"has shape {leaf.values.shape}, but needs {count} episodes of {steps} steps.")
     lengths = _stated_lengths(table, count, steps)
     if lengths is None:
-        lengths = _apparent_lengths({role: columns[role] for role in columns.keys() - whole}, notes)
-        if count > steps and not (closed or whole):
+        lengths = _guess_lengths({role: columns[role] for role in columns.keys() - whole}, notes)
+        if count > steps and not (has_final_obs or whole):
             notes.append(
                 f"{table.where} is read as {count} episodes of {steps} steps. If its first axis is time and "
                 "its second the environments, swap the two."
@@ -107,19 +115,21 @@ def _from_episode_major(table: Table, columns: Columns, notes: list[str]) -> Col
         where = valid if role == "episode" else np.arange(steps) == lengths[:, None] - 1
         values = columns[role].values.reshape(count, 1)
         columns[role] = replace(columns[role], values=np.where(where, values, np.zeros_like(values)))
-    flat = {role: _mapped(column, lambda values: values[valid]) for role, column in columns.items()}
-    return _numbered(table.where, flat, lengths)
+    flat = {role: _map_arrays(column, lambda values: values[valid]) for role, column in columns.items()}
+    return _with_episode_ids(table.where, flat, lengths)
 
 
 def _stated_lengths(table: Table, count: int, steps: int) -> np.ndarray | None:
-    if name := named(table, *_LENGTHS):
+    """Read the episodes' lengths from a column of lengths or of valid steps, if there is one."""
+    if name := find_column(table, *_LENGTHS):
         column = Column(table.where, name, np.asarray(table.read(name, False)).reshape(-1))
         if len(column) != count or not np.isin(column.values, np.arange(steps + 1)).all():
             raise column.error(f"must hold a length of 0 to {steps} for each of the {count} episodes.")
         return column.values.astype(np.int64)
-    if (name := named(table, *_VALID)) and (
-        values := np.asarray(table.read(name, False))
-    ).size == count * steps:
+    if name := find_column(table, *_VALID):
+        values = np.asarray(table.read(name, False))
+        if values.size != count * steps:  # it is something else, such as action masks
+            return None
         valid = values.reshape(count, steps) != 0
         if (late := (valid[:, 1:] > valid[:, :-1]).any(axis=1)).any():
             problem = "must be 1 for an episode's steps, and 0 for the padding after them."
@@ -128,8 +138,8 @@ def _stated_lengths(table: Table, count: int, steps: int) -> np.ndarray | None:
     return None
 
 
-def _apparent_lengths(columns: Columns, notes: list[str]) -> np.ndarray:
-    """What follows an end is padding, or else the next episode of a vector environment."""
+def _guess_lengths(columns: Columns, notes: list[str]) -> np.ndarray:
+    """Guess the episodes' lengths. Steps after an end are padding, or a vector environment's next episode."""
     reward = columns["reward"]
     count, steps = reward.values.shape[:2]
     unrewarded = np.nan_to_num(reward.values.reshape(count, steps)) == 0
@@ -152,7 +162,7 @@ def _apparent_lengths(columns: Columns, notes: list[str]) -> np.ndarray:
 
 
 def _from_split_points(columns: Columns, indices: Column) -> Columns:
-    """The imitation library's: each episode has one more observation, and `indices` splits the actions."""
+    """Read the imitation library's layout: `indices` splits the actions, and episodes have T + 1 states."""
     steps = len(columns["action"])
     ends = np.append(np.asarray(indices.values), steps).astype(np.int64)
     lengths, count = np.diff(ends, prepend=0), len(ends)
@@ -161,20 +171,20 @@ def _from_split_points(columns: Columns, indices: Column) -> Columns:
     columns["obs"].check_length(steps + count, f"{steps} steps in {count} episodes need {steps + count}")
     rows = np.arange(steps) + np.repeat(np.arange(count), lengths)
     result = {role: column for role, column in columns.items() if role not in FLAGS}
-    result["next_obs"] = _mapped(columns["obs"], lambda values: np.asarray(values)[rows + 1])
-    result["obs"] = _mapped(columns["obs"], lambda values: np.asarray(values)[rows])
+    result["next_obs"] = _map_arrays(columns["obs"], lambda values: np.asarray(values)[rows + 1])
+    result["obs"] = _map_arrays(columns["obs"], lambda values: np.asarray(values)[rows])
     if finished := columns.get("terminated"):  # it is set at a time limit too, so only its absence tells
         finished.check_length(count, f"there are {count} episodes")
         unfinished = np.zeros(steps, bool)
         unfinished[ends - 1] = ~finished.flags()
         result["unfinished"] = replace(finished, values=unfinished)
-    return _numbered(indices.where, result, lengths)
+    return _with_episode_ids(indices.where, result, lengths)
 
 
-def _numbered(
+def _with_episode_ids(
     where: str, columns: Columns, lengths: np.ndarray, name_of: Callable[[int], str] | None = None
 ) -> Columns:
-    """With episode ids, and with rows that know which episode they came from."""
+    """Add a column of episode ids, and make errors name the episode and the row within it."""
     ids, starts = np.repeat(np.arange(len(lengths)), lengths), np.cumsum(lengths) - lengths
 
     def place(row: int) -> tuple[str, str]:
@@ -185,19 +195,19 @@ def _numbered(
     return {role: replace(column, where=where, place=place) for role, column in columns.items()}
 
 
-def _mapped(column: Column, change: Callable[[Any], Any]) -> Column:
+def _map_arrays(column: Column, change: Callable[[Any], Any]) -> Column:
     def walk(values: Any) -> Any:
-        return (
-            {k: walk(part) for k, part in values.items()} if isinstance(values, Mapping) else change(values)
-        )
+        if isinstance(values, Mapping):
+            return {key: walk(part) for key, part in values.items()}
+        return change(values)
 
     return replace(column, values=walk(column.values))
 
 
-def _outline(column: Column) -> Any:
+def _row_shapes(column: Column) -> Any:
     parts = column.parts()
-    return {key: _outline(part) for key, part in parts.items()} if parts else column.values.shape[1:]
+    return {key: _row_shapes(part) for key, part in parts.items()} if parts else column.values.shape[1:]
 
 
-def _form(name: str) -> str:
+def _without_digits(name: str) -> str:
     return re.sub(r"\d+", "", name)

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from border_hydra.datasets.tables.columns import Column
-from border_hydra.datasets.tables.text import NO_VALUE, Text, natural
+from border_hydra.datasets.tables.text import NO_VALUE, Text, natural_key
 
 log = logging.getLogger("border_hydra")
 
 
 @dataclass(frozen=True)
 class RowOrder:
+    """The permutation that sorts a file's rows, and where episodes end once they are sorted."""
+
     places: np.ndarray | None = None  # where each of the file's rows goes; None if it stays
     last: np.ndarray | None = None  # in the new order, the rows that end an episode, if ids tell
 
@@ -28,14 +30,14 @@ class RowOrder:
 
 
 def row_order(episode: Column | None, step: Column | None) -> RowOrder:
-    """With steps, episodes follow their ids, so that the file's order changes nothing. Without, it stays."""
+    """Sort rows by episode id and step. Without steps, gather each episode's rows in the file's order."""
     if step is not None:
-        times = _keys(step)
-        ids = np.zeros(len(times), np.int8) if episode is None else _keys(episode)
-        order = _by_time(ids, times, step, episode)
+        times = _sort_keys(step)
+        ids = np.zeros(len(times), np.int8) if episode is None else _sort_keys(episode)
+        order = _order_by_time(ids, times, step, episode)
     elif episode is not None:
-        ids = _keys(episode)
-        order = _gathered(ids, episode)
+        ids = _sort_keys(episode)
+        order = _order_by_episode(ids, episode)
     else:
         return RowOrder()
     places = None
@@ -48,12 +50,12 @@ def row_order(episode: Column | None, step: Column | None) -> RowOrder:
     return result if episode is not None else RowOrder(places)
 
 
-def _keys(column: Column) -> np.ndarray:
-    """Numbers that sort as the column does."""
+def _sort_keys(column: Column) -> np.ndarray:
+    """Convert a column of numbers, text or times to numbers that sort in the same order."""
     values = column.values
     if isinstance(values, Text):
-        ranks = {label: rank for rank, label in enumerate(sorted(values.labels, key=natural))}
-        values = values.each(ranks.get, np.int32)
+        ranks = {label: rank for rank, label in enumerate(sorted(values.labels, key=natural_key))}
+        values = values.map(ranks.get, np.int32)
     elif not column.parts() and values.dtype.kind in "mM":
         if (gaps := np.isnat(values)).any():
             raise column.error(NO_VALUE, int(gaps.argmax()))
@@ -61,11 +63,14 @@ def _keys(column: Column) -> np.ndarray:
     return Column(column.where, column.name, values, column.place).scalars()
 
 
-def _by_time(ids: np.ndarray, times: np.ndarray, step: Column, episode: Column | None) -> np.ndarray | None:
+def _order_by_time(
+    ids: np.ndarray, times: np.ndarray, step: Column, episode: Column | None
+) -> np.ndarray | None:
+    """Return the order that sorts rows by episode and time, or None if they are sorted. Ties are refused."""
     if ((ids[1:] > ids[:-1]) | ((ids[1:] == ids[:-1]) & (times[1:] > times[:-1]))).all():
         return None
     # One key sorts several times faster than np.lexsort does two.
-    key, within = _counted(ids), _counted(times)
+    key, within = _small_ranks(ids), _small_ranks(times)
     key *= within.max() + 1
     key += within
     del within
@@ -73,10 +78,10 @@ def _by_time(ids: np.ndarray, times: np.ndarray, step: Column, episode: Column |
     key = key[order]
     if (tied := key[1:] == key[:-1]).any():
         first, second = sorted(order[tied.argmax() :][:2].tolist())
-        where, row = step.located(first)
+        where, row = step.location(first)
         if episode is None:
             fix = "Name the episodes' ids with dataset.columns.episode=NAME"
-        elif where != step.located(second)[0]:
+        elif where != step.location(second)[0]:
             fix = "If each file counts its own episodes, list the files: dataset.source=[A,B,...]"
         else:
             fix = "Remove one of the two, or give dataset.columns.step a column that tells them apart"
@@ -84,8 +89,8 @@ def _by_time(ids: np.ndarray, times: np.ndarray, step: Column, episode: Column |
     return order
 
 
-def _counted(values: np.ndarray) -> np.ndarray:
-    """In the same order, from 0, and so small that the product of two fits."""
+def _small_ranks(values: np.ndarray) -> np.ndarray:
+    """Map values to integers from 0, in the same order, and so small that a product of two fits in int64."""
     if values.dtype.kind in "iu" and values.max() < 2**63 and int(values.max()) - int(values.min()) < 2**31:
         return np.subtract(values, values.min(), dtype=np.int64, casting="unsafe")
     order = values.argsort()
@@ -96,7 +101,8 @@ def _counted(values: np.ndarray) -> np.ndarray:
     return counted
 
 
-def _gathered(ids: np.ndarray, episode: Column) -> np.ndarray | None:
+def _order_by_episode(ids: np.ndarray, episode: Column) -> np.ndarray | None:
+    """Return the order that brings each episode's rows together, or None if they are together."""
     starts = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
     _, first, which = np.unique(ids[starts], return_index=True, return_inverse=True)
     if len(first) == len(starts):
@@ -111,7 +117,7 @@ def _gathered(ids: np.ndarray, episode: Column) -> np.ndarray | None:
 
 
 def _warn_of_gaps(step: Column, times: np.ndarray, order: RowOrder) -> None:
-    """Only a counter has gaps. Times may be as uneven as they like."""
+    """Warn if a step counter skips values. One that mostly skips is taken for a time, which may be uneven."""
     assert order.last is not None
     inner = ~order.last[:-1]
     gaps = (np.diff(order.sorted(times)) != 1) & inner

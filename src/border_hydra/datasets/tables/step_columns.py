@@ -1,4 +1,4 @@
-"""A file, a folder or a DataFrame as columns with a row for each step, by their roles."""
+"""Opening a file, a folder or a DataFrame as columns with a row for each step, looked up by role."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -12,13 +12,20 @@ from border_hydra.config.run import ColumnsConfig
 from border_hydra.datasets.formats.in_memory import InMemory
 from border_hydra.datasets.formats.registry import open_table
 from border_hydra.datasets.tables import layouts, text
-from border_hydra.datasets.tables.column_names import ORDERING, Chosen, choose, given, missing, unread
+from border_hydra.datasets.tables.column_names import (
+    ORDERING,
+    NamesByRole,
+    choose_columns,
+    configured_columns,
+    missing_column_error,
+    unread_warnings,
+)
 from border_hydra.datasets.tables.columns import Column
 from border_hydra.datasets.tables.table import Table
 from border_hydra.errors import InputError
 
-# What text means in each role. Any other is a flag.
-_MEANINGS: dict[str, Callable[[text.Text, text.Refusal], object]] = {
+# How text is parsed in each role. The other roles are flags.
+_PARSERS: dict[str, Callable[[text.Text, text.RowError], object]] = {
     **dict.fromkeys(("obs", "next_obs", "action"), text.as_values),
     "reward": text.as_numbers,
     "episode": text.as_episodes,
@@ -28,73 +35,76 @@ _MEANINGS: dict[str, Callable[[text.Text, text.Refusal], object]] = {
 
 @dataclass(frozen=True)
 class StepColumns:
-    """A log's column is read when it is asked for, and not kept, so that few are in memory at once."""
+    """A table's columns by role, as in `columns["reward"]`. Each is read on demand, to save memory."""
 
     where: str
     readers: Mapping[str, Callable[[], Column]]
     obs_names: tuple[str, ...]  # as the user knows them, if the observation is made of named columns
-    notes: list[str]  # warnings, for whoever goes on to read it all
+    notes: list[str]  # warnings, logged when the data is loaded but not when its spaces are inferred
     has_ids: bool  # whether episodes are told apart by more than the file that they are in
 
     def __contains__(self, role: str) -> bool:
         return role in self.readers
 
     def __getitem__(self, role: str) -> Column:
-        return interpreted(self.readers[role](), role)
+        return parse_text(self.readers[role](), role)
 
     def get(self, role: str) -> Column | None:
-        return interpreted(self.readers[role](), role) if role in self.readers else None
+        return self[role] if role in self.readers else None
 
 
 @contextmanager
 def open_step_columns(source: Path | InMemory, config: ColumnsConfig) -> Iterator[StepColumns]:
+    """Open a source, choose the column for each role, and bring them all to a row for each step."""
     with nullcontext(source.table()) if isinstance(source, InMemory) else open_table(source) as table:
         groups = layouts.episode_groups(table, config)
-        chosen = choose(groups[0] if groups else table, config)
-        notes = unread(groups[0] if groups else table, chosen)
+        chosen = choose_columns(groups[0] if groups else table, config)
+        notes = unread_warnings(groups[0] if groups else table, chosen)
         readers: dict[str, Callable[[], Column]]
         by_file = len(table.file_rows) > 1 and "episode" not in chosen
-        if table.flat:
+        if table.row_per_step:
             readers = {role: partial(_column, table, role, names) for role, names in chosen.items()}
             if by_file:
                 readers["episode"] = partial(_file_numbers, table)
             elif len(table.file_rows) > 1 and "step" not in chosen:
-                notes += _across_files(table, readers["episode"]())
+                notes += _shared_id_warnings(table, readers["episode"]())
         else:
             if groups:
-                episodes = [_columns(group, _stated(choose(group, config), config)) for group in groups]
+                episodes = [
+                    _columns(group, _without_ordering(choose_columns(group, config), config))
+                    for group in groups
+                ]
                 columns = layouts.from_groups(table.where, episodes)
             else:
                 columns = layouts.by_step(table, _columns(table, chosen), notes)
             _check_lengths(columns)
             readers = {role: partial(replace, column) for role, column in columns.items()}
         if not (readers.keys() & {"terminated", "done", "episode", "start"} or config.timeouts):
-            raise missing(
+            raise missing_column_error(
                 table, "terminated", "done", ", or the episodes' ids with dataset.columns.episode=NAME"
             )
-        obs = given(config).get("obs") or (chosen["obs"] if len(chosen["obs"]) > 1 else ())
+        obs = configured_columns(config).get("obs") or (chosen["obs"] if len(chosen["obs"]) > 1 else ())
         for role in readers.keys() & {"obs", "next_obs"}:
-            readers[role] = partial(_keyed, readers[role], obs)
-        yield StepColumns(
-            table.where, readers, obs, notes, bool(readers.keys() & {"episode", "start"}) and not by_file
-        )
+            readers[role] = partial(_read_with_keys, readers[role], obs)
+        has_ids = bool(readers.keys() & {"episode", "start"}) and not by_file
+        yield StepColumns(table.where, readers, obs, notes, has_ids)
 
 
-def interpreted(column: Column, role: str) -> Column:
-    """With its text turned into what the role needs."""
+def parse_text(column: Column, role: str) -> Column:
+    """Convert any text in the column to what its role needs: numbers, flags, times or categories."""
     if isinstance(column.values, dict):
         parts = zip(column.values, column.parts().values(), strict=True)
-        return replace(column, values={key: interpreted(part, role).values for key, part in parts})
+        return replace(column, values={key: parse_text(part, role).values for key, part in parts})
     values = column.values
     if isinstance(values, np.ndarray) and values.dtype.kind in "US" and values.shape:
         values = text.Text.of(values)
     if not isinstance(values, text.Text):
         return column
-    return replace(column, values=_MEANINGS.get(role, text.as_flags)(values, column.error))
+    return replace(column, values=_PARSERS.get(role, text.as_flags)(values, column.error))
 
 
-def _keyed(read: Callable[[], Column], names: tuple[str, ...]) -> Column:
-    """Listed columns go by the names in the config, however each file spells them or their next values."""
+def _read_with_keys(read: Callable[[], Column], names: tuple[str, ...]) -> Column:
+    """Read a column, and key its listed parts by `names`, so that `obs` and `next_obs` have the same keys."""
     column = read()
     if not column.listed:
         return column
@@ -105,7 +115,7 @@ def _keyed(read: Callable[[], Column], names: tuple[str, ...]) -> Column:
 
 def _column(table: Table, role: str, names: tuple[str, ...]) -> Column:
     values = {name: table.read(name, role == "episode") for name in names}
-    if table.flat and not len(Column(table.where, names[0], values[names[0]])):
+    if table.row_per_step and not len(Column(table.where, names[0], values[names[0]])):
         raise InputError(f"{table.where} has no rows. Give a table with at least one transition.")
     if len(names) == 1:
         return Column(table.where, names[0], values[names[0]], table.place)
@@ -113,13 +123,17 @@ def _column(table: Table, role: str, names: tuple[str, ...]) -> Column:
     return Column(table.where, ", ".join(shown), values, table.place, listed=names)
 
 
-def _columns(table: Table, chosen: Chosen) -> layouts.Columns:
+def _columns(table: Table, chosen: NamesByRole) -> layouts.Columns:
     return {role: _column(table, role, names) for role, names in chosen.items()}
 
 
-def _stated(chosen: Chosen, config: ColumnsConfig) -> Chosen:
-    """A group is an episode, in order, unless the config says otherwise."""
-    return {role: names for role, names in chosen.items() if role not in ORDERING or role in given(config)}
+def _without_ordering(chosen: NamesByRole, config: ColumnsConfig) -> NamesByRole:
+    """Drop the columns that order rows, unless the config names them: a group is one episode, in order."""
+    return {
+        role: names
+        for role, names in chosen.items()
+        if role not in ORDERING or role in configured_columns(config)
+    }
 
 
 def _file_numbers(table: Table) -> Column:
@@ -127,7 +141,8 @@ def _file_numbers(table: Table) -> Column:
     return Column(table.where, "file", numbers, table.place)
 
 
-def _across_files(table: Table, episode: Column) -> list[str]:
+def _shared_id_warnings(table: Table, episode: Column) -> list[str]:
+    """Return a warning if an episode id carries on from the end of one file into the next."""
     ids = episode.values.codes if isinstance(episode.values, text.Text) else episode.values
     problem = (
         "goes on with the episode of the file before. If each file counts its own episodes, list the "

@@ -1,21 +1,25 @@
-"""Named columns, however they are stored."""
+"""The interface between the readers of file formats and the code that makes transitions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-Place = Callable[[int], tuple[str, str]]  # a row's file or episode, and what the row is called there
+RowLocator = Callable[[int], tuple[str, str]]  # from a row's index to its file and its name there
 
 
 @dataclass(frozen=True)
 class Table:
-    where: str
+    """Named columns that are read on demand. `in_memory.table_from_columns` makes a simple one."""
+
+    where: str  # the file, as messages name it
     names: Sequence[str]
-    # An array, `Text`, or a dictionary of these. With the flag, a text file's cells stay as written.
+    # `read(name, as_written)` returns an array, `Text`, or a dictionary of these. With `as_written`, a text
+    # file's cells are not parsed as numbers.
     read: Callable[[str, bool], Any]
-    flat: bool = False  # it has a row for each step by its nature, as a CSV file does and an NPZ need not
-    arrays: bool = False  # an HDF5 or NPZ file
-    place: Place | None = None
-    file_rows: Sequence[int] = ()  # how many rows each of a folder's files has
-    groups: Callable[[], dict[str, "Table"]] = dict
-    find_header: Callable[[Sequence[str]], str] = lambda names: ""  # a hint, if a row holds such a name
+    row_per_step: bool = False  # true of any CSV file, whereas an NPZ may be stored episode by episode
+    arrays: bool = False  # it is an HDF5 or NPZ file
+    place: RowLocator | None = None  # for messages, if "row N" would not be enough to find a row
+    file_rows: Sequence[int] = ()  # the number of rows in each file that it is made of
+    groups: Callable[[], dict[str, "Table"]] = dict  # the tables nested in it
+    # Given the names that are missing, it returns a hint if a later row looks like the true header.
+    find_header: Callable[[Sequence[str]], str] = lambda names: ""

@@ -1,4 +1,4 @@
-"""A column of text, and what its cells turn out to be: numbers, flags, times or categories."""
+"""Columns of text, and parsing their cells as numbers, flags, times or categories."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from border_hydra.envs.spaces.labels import tidy
 from border_hydra.errors import InputError
 
-Refusal = Callable[[str, int], InputError]  # takes the problem and its row
+RowError = Callable[[str, int], InputError]  # makes the error for a problem in a row
 
 NO_VALUE = "has no value. Fill it in, or remove the episode."
 
@@ -28,11 +28,11 @@ _FLAGS = _TRUTH | {"yes": True, "no": False, "1": True, "0": False}
 
 @dataclass(frozen=True)
 class Text:
-    """Each row is the place of its cell among the distinct ones, so that each is looked at once."""
+    """A column of text, stored as indices (`codes`) into its distinct cells, so that each is parsed once."""
 
     codes: np.ndarray
     labels: Sequence[str]
-    declared: bool = False  # its source calls it categories, whatever they look like
+    declared: bool = False  # the source declares it categorical, so it is never parsed as numbers
 
     dtype: ClassVar[np.dtype] = np.dtype(str)
 
@@ -45,6 +45,7 @@ class Text:
 
     @classmethod
     def tidied(cls, codes: np.ndarray, labels: Iterable[str], declared: bool = False) -> "Text":
+        """Make a column whose labels are normalised by `tidy`, merging those that become equal."""
         places: dict[str, int] = {}
         merged = np.array([places.setdefault(tidy(label), len(places)) for label in labels], np.int32)
         return cls(merged[codes], list(places), declared)
@@ -59,22 +60,23 @@ class Text:
     def __getitem__(self, rows: Any) -> "Text":
         return replace(self, codes=self.codes[rows])
 
-    def each(self, value_of: Callable[[str], Any], dtype: Any = None) -> np.ndarray:
+    def map(self, value_of: Callable[[str], Any], dtype: Any = None) -> np.ndarray:
+        """Apply a function to each distinct cell, and return its result for every row."""
         return np.array([value_of(label) for label in self.labels], dtype)[self.codes]
 
     def first(self, test: Callable[[str], Any]) -> tuple[str, int] | None:
-        """The first cell that passes the test, and its row."""
-        passing = self.each(lambda label: bool(test(label)), bool)
+        """Return the first cell that passes the test and its row, or None."""
+        passing = self.map(lambda label: bool(test(label)), bool)
         if not passing.any():
             return None
         index = np.unravel_index(passing.argmax(), passing.shape)
         return self.labels[self.codes[index]], int(index[0])
 
 
-def joined(pieces: Sequence[Any]) -> Any:
-    """Arrays end to end, or dictionaries of them. If any piece is text, all of it is."""
+def join_values(pieces: Sequence[Any]) -> Any:
+    """Concatenate arrays, or dictionaries of them key by key. If any piece is text, the result is text."""
     if isinstance(pieces[0], dict):
-        return {key: joined([piece[key] for piece in pieces]) for key in pieces[0]}
+        return {key: join_values([piece[key] for piece in pieces]) for key in pieces[0]}
     if not any(isinstance(piece, Text) for piece in pieces):
         return np.concatenate(pieces)
     texts = [piece if isinstance(piece, Text) else Text.of(piece) for piece in pieces]
@@ -84,49 +86,54 @@ def joined(pieces: Sequence[Any]) -> Any:
     return Text.tidied(codes, labels, all(text.declared for text in texts))
 
 
-def natural(label: str) -> tuple[Any, ...]:
-    """A sort key under which 9 comes before 10, and ep9 before ep10."""
+def natural_key(label: str) -> tuple[Any, ...]:
+    """Return a sort key under which 9 comes before 10, and ep9 before ep10."""
     if _NUMBER.fullmatch(label):
         return 0, int(label) if _WHOLE.fullmatch(label) else float(label), label
     return 1, [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", label))], label
 
 
-def as_ids(text: Text, refuse: Refusal) -> Text:
+def check_no_gaps(text: Text, refuse: RowError) -> Text:
+    """Return the text unchanged, unless a cell is empty or marks a missing value, as NA does."""
     if gap := text.first((lambda label: not label) if text.declared else _MISSING.fullmatch):
         label, row = gap
         raise refuse(f"holds {label!r}, so it {NO_VALUE}" if label else NO_VALUE, row)
     return text
 
 
-def as_episodes(text: Text, refuse: Refusal) -> Text:
-    """Ids stay text, so 007 is not 7. But 7.0 is, as a file may have held its ids as floats."""
-    labels = (re.sub(r"^(-?\d+)\.0$", r"\1", label) for label in as_ids(text, refuse).labels)
+def as_episodes(text: Text, refuse: RowError) -> Text:
+    """Parse episode ids. They stay text, so 007 is not 7. But 7.0 is, as ids may be saved as floats."""
+    labels = (re.sub(r"^(-?\d+)\.0$", r"\1", label) for label in check_no_gaps(text, refuse).labels)
     return Text.tidied(text.codes, labels, text.declared)
 
 
-def as_numbers(text: Text, refuse: Refusal, otherwise: str = "") -> np.ndarray:
-    as_ids(text, refuse)
+def as_numbers(text: Text, refuse: RowError, otherwise: str = "") -> np.ndarray:
+    """Parse numbers, or true and false. `otherwise` is added to the error for a cell that is neither."""
+    check_no_gaps(text, refuse)
     if all(label.lower() in _TRUTH for label in text.labels):
-        return text.each(lambda label: _TRUTH[label.lower()])
+        return text.map(lambda label: _TRUTH[label.lower()])
     if odd := text.first(lambda label: not _NUMBER.fullmatch(label)):
         label, row = odd
         if not _FORMATTED.fullmatch(label):
             raise refuse(f"holds {label!r}, which is not a number. Repair it.{otherwise}", row)
         cause = "a decimal comma or a thousands separator" if "," in label else "a formatted number"
         raise refuse(f"holds {label!r}: {cause}. Export numbers plainly, as in -1234.5.", row)
-    return text.each(int if all(map(_WHOLE.fullmatch, text.labels)) else float)
+    return text.map(int if all(map(_WHOLE.fullmatch, text.labels)) else float)
 
 
-def as_flags(text: Text, refuse: Refusal) -> np.ndarray:
-    as_ids(text, refuse)
+def as_flags(text: Text, refuse: RowError) -> np.ndarray:
+    check_no_gaps(text, refuse)
     if odd := text.first(lambda label: label.lower() not in _FLAGS and not _NUMBER.fullmatch(label)):
         raise refuse(f"holds {odd[0]!r}, but a flag is 0 or 1, true or false, or yes or no.", odd[1])
-    return text.each(lambda label: float(_FLAGS.get(label.lower(), label)))
+    return text.map(lambda label: float(_FLAGS.get(label.lower(), label)))
 
 
-def as_values(text: Text, refuse: Refusal) -> np.ndarray | Text:
-    """Numbers if any cell looks like one, so that a slip cannot turn a measurement into categories."""
-    labels = as_ids(text, refuse).labels
+def as_values(text: Text, refuse: RowError) -> np.ndarray | Text:
+    """Parse observations or actions: as numbers if any cell looks like one, and else as categories.
+
+    That way a typo in a column of measurements is refused, and does not turn it into categories.
+    """
+    labels = check_no_gaps(text, refuse).labels
     amounts = len(labels) > _FEW_AMOUNTS and all(map(_WITH_UNIT.fullmatch, labels))
     numeric = amounts or any(_NUMBER.fullmatch(label) or _FORMATTED.fullmatch(label) for label in labels)
     if text.declared or not (numeric or all(label.lower() in _TRUTH for label in labels)):
@@ -134,14 +141,14 @@ def as_values(text: Text, refuse: Refusal) -> np.ndarray | Text:
     return as_numbers(text, refuse, " If the column holds categories, begin each with a letter.")
 
 
-def as_times(text: Text, refuse: Refusal) -> np.ndarray:
-    """Step numbers, or dates in the one form in which day and month cannot be mixed up."""
-    times = {label: _time(label) for label in as_ids(text, refuse).labels}
+def as_times(text: Text, refuse: RowError) -> np.ndarray:
+    """Parse step numbers, or dates in ISO 8601, in which day and month cannot be mixed up."""
+    times = {label: _time(label) for label in check_no_gaps(text, refuse).labels}
     if any(map(_NUMBER.fullmatch, times)):
         return as_numbers(text, refuse)
     if odd := text.first(lambda label: times[label] is None):
         raise refuse(f"holds {odd[0]!r}. Write a number, or a time as in 2024-01-31 14:05:00.", odd[1])
-    return text.each(times.get, "datetime64[us]")
+    return text.map(times.get, "datetime64[us]")
 
 
 def _time(label: str) -> datetime | None:

@@ -1,4 +1,4 @@
-"""From a table with a row for each step to transitions."""
+"""Turning a table with a row for each step into transitions."""
 
 import logging
 from pathlib import Path
@@ -10,7 +10,7 @@ from border_hydra.datasets.formats.in_memory import InMemory
 from border_hydra.datasets.tables.columns import warn_of_dropped_keys
 from border_hydra.datasets.tables.episode_ends import TimeLimit, episode_ends
 from border_hydra.datasets.tables.row_order import RowOrder, row_order
-from border_hydra.datasets.tables.step_columns import StepColumns, interpreted, open_step_columns
+from border_hydra.datasets.tables.step_columns import StepColumns, open_step_columns, parse_text
 from border_hydra.datasets.transitions import Transitions, blocks
 from border_hydra.envs.precision import check_precision, is_large
 from border_hydra.envs.spaces import Spaces
@@ -22,6 +22,7 @@ log = logging.getLogger("border_hydra")
 def read_table(
     source: Path | InMemory, config: ColumnsConfig, spaces: Spaces, time_limit: TimeLimit
 ) -> Transitions:
+    """Read a source: sort its rows, find the episodes' ends, encode it, and pair each row with the next."""
     with open_step_columns(source, config) as columns:
         for note in columns.notes:
             log.warning("%s", note)
@@ -54,10 +55,10 @@ def read_table(
 
 
 def _observations(columns: StepColumns, role: str, spaces: Spaces, order: RowOrder) -> np.ndarray:
-    column = columns.readers[role]().arranged(spaces.columns)
+    column = columns.readers[role]().reordered(spaces.columns)
     if role == "obs":
         warn_of_dropped_keys(column, spaces.observation, columns.where)
-    column = interpreted(column.shown_by(spaces.observation), role)
+    column = parse_text(column.restricted_to(spaces.observation), role)
     encoded = column.observations(spaces, order.places)
     for leaf in column.leaves() if role == "obs" and len(column) else ():
         if is_large(leaf.values[:1]) and leaf.name not in _labelled(spaces):
@@ -66,7 +67,7 @@ def _observations(columns: StepColumns, role: str, spaces: Spaces, order: RowOrd
 
 
 def _labelled(spaces: Spaces) -> set[str]:
-    """The columns that hold categories, whose ids may be large and close."""
+    """Return the names of the columns that hold categories, whose ids may be large and close together."""
     return {str(leaf.path[-1]) for leaf in spaces.leaves if leaf.categories and leaf.path}
 
 
