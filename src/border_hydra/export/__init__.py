@@ -1,1 +1,1 @@
-"""A policy as ONNX or as NumPy code."""
+"""Exporting a policy as an ONNX file or as NumPy code."""

@@ -1,4 +1,4 @@
-"""The policy as a list of NumPy steps, beside a copy of the module that runs them."""
+"""Exporting a policy as a list of NumPy operations, with a copy of the module that runs them."""
 
 import json
 from pathlib import Path
@@ -39,21 +39,21 @@ def export_numpy(policy: Policy, out: Path, statistics: Statistics | None = None
         except (TypeError, ValueError) as error:  # a known operator with an option that ours lacks
             raise InputError(f"The policy has no NumPy form: {error}. {_USE_ONNX}") from error
         traced.check(actions, "NumPy")
-        if words := _words(traced, policy.spaces):
-            np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program | words)))
+        if names := _names_and_labels(traced, policy.spaces):
+            np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program | names)))
         (staging / module.name).write_bytes(Path(numpy_policy.__file__).read_bytes())
     return [module, weights]
 
 
-def _words(traced: TracedPolicy, spaces: Spaces) -> dict[str, Any]:
-    """The labels that stand for the graph's numbers, and the names of a table's columns."""
+def _names_and_labels(traced: TracedPolicy, spaces: Spaces) -> dict[str, Any]:
+    """Return the names of the observation's columns, and the labels of any categories, to be stored."""
     named = {"action": spaces.action} | {part.name: part.space for part in traced.inputs}
     labels = {name: space.labels for name, space in named.items() if isinstance(space, Labels)}
     return {"labels": labels, "columns": spaces.columns} if labels or spaces.columns else {}
 
 
 def _nested_example(traced: TracedPolicy) -> Any:
-    """The example's arrays, as `obs`, which is nested as an observation is, and any `mask`."""
+    """Arrange the example's arrays as the exported policy's arguments, `obs` and any `mask`."""
     root: dict[Any, Any] = {}
     for part, array in zip(traced.inputs, traced.example, strict=False):
         *parents, last = part.path
@@ -65,7 +65,7 @@ def _nested_example(traced: TracedPolicy) -> Any:
 
 
 def _translate(traced: TracedPolicy) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arrays and the program. What does not depend on the observation is stored as its result."""
+    """Translate the graph into arrays and a program. Whatever is constant is stored as its result."""
     with quietly():  # with no decompositions, this only rewrites in-place operators as pure ones
         module = traced.program.run_decompositions({}).module()
     interpreter = fx.Interpreter(module, garbage_collect_values=False)

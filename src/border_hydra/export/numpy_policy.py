@@ -22,6 +22,8 @@ from numpy import ndarray
 
 
 class Policy:
+    """Maps an observation, or a batch of them, to actions."""
+
     def __init__(self, path: str | Path | None = None) -> None:
         with np.load(path or Path(__file__).with_suffix(".npz"), allow_pickle=False) as file:
             self.arrays = {name: file[name] for name in file.files}
@@ -47,16 +49,16 @@ class Policy:
             if part["name"] == "mask" and single and isinstance(mask, tuple):  # an array for each part
                 entry = np.concatenate([np.ravel(flags) for flags in mask])
             if part["name"] in labels:
-                entry = places(entry, labels[part["name"]], part["name"])
+                entry = label_indices(entry, labels[part["name"]], part["name"])
             with np.errstate(all="ignore"):
                 array, shape = np.asarray(entry).astype(part["dtype"]), tuple(part["shape"])
             single = array.shape == shape
             if not single and array.shape[1:] != shape:
                 raise ValueError(f"{part['name']} has shape {array.shape}, not {shape} or a batch of that.")
-            check(part, np.asarray(entry), array)
+            check_input(part, np.asarray(entry), array)
             values[part["value"]] = array[None] if single else array
             rows = 1 if single else len(array)
-        memory = self.program.get("state", [])
+        memory = self.program["state"]
         for part in memory:
             blank = np.zeros((rows, *part["shape"]), part["dtype"])
             values[part["value"]] = self.state.get(part["value"], blank)
@@ -78,14 +80,14 @@ class Policy:
         return actions[0] if single else actions
 
 
-def check(part: dict[str, Any], given: ndarray, array: ndarray) -> None:
+def check_input(part: dict[str, Any], given: ndarray, array: ndarray) -> None:
     """Refuse an input for which there is no action. `array` is what was `given`, in the policy's type."""
     rows = array.reshape(-1, math.prod(part["shape"]))
     if part["name"] == "mask" and not rows.any(axis=1).all():
         raise ValueError("The mask allows no action.")
     if not np.isfinite(array).all() or (given.dtype.kind == "f" and not np.isfinite(given).all()):
         raise ValueError(f"{part['name']} has a NaN or an infinity.")
-    if part.get("categories"):
+    if part["categories"]:
         start, stop = part["categories"]
         if (rows < start).any() or (rows >= stop).any() or (array != given).any():
             raise ValueError(
@@ -94,7 +96,7 @@ def check(part: dict[str, Any], given: ndarray, array: ndarray) -> None:
 
 
 def from_columns(obs: Any, columns: list[str], first: dict[str, Any]) -> Any:
-    """A table's observation, given by name or in the columns' order, as the inputs take it."""
+    """Rearrange an observation of table columns, given by name or in order, to fit the policy's inputs."""
     by_name = hasattr(obs, "keys")
     if len(first["path"]) > 1:  # an input for each column
         return obs if by_name else dict(zip(columns, np.array(obs, object).T, strict=True))
@@ -105,7 +107,7 @@ def from_columns(obs: Any, columns: list[str], first: dict[str, Any]) -> Any:
     return np.stack([obs[name] for name in columns], axis=-1)
 
 
-def places(given: Any, labels: list[str], name: str) -> ndarray:
+def label_indices(given: Any, labels: list[str], name: str) -> ndarray:
     if unknown := set(np.ravel(given).tolist()) - set(labels):
         raise ValueError(f"{name} is {unknown.pop()!r}, which is not one of {labels}.")
     return np.vectorize(labels.index, otypes=[int])(given)

@@ -1,4 +1,4 @@
-"""The policy as one ONNX file."""
+"""Exporting a policy as one ONNX file."""
 
 import json
 from pathlib import Path
@@ -20,7 +20,7 @@ _ML = "ai.onnx.ml"
 
 
 def export_onnx(policy: Policy, out: Path, statistics: Statistics | None = None) -> list[Path]:
-    """`statistics` are those of `NormalizeObservation` wrappers, for the model's metadata."""
+    """Write the policy to `out`, with any `NormalizeObservation` wrappers' `statistics` as metadata."""
     agent, spaces = policy.agent, policy.spaces
     require("onnxscript", "onnx", "export --format onnx")
     runtime = require("onnxruntime", "onnx", "export --format onnx")
@@ -58,7 +58,7 @@ def export_onnx(policy: Policy, out: Path, statistics: Statistics | None = None)
 
 
 def _labelled(model: Any, traced: TracedPolicy, spaces: Spaces) -> Any:
-    """With a log's labels at the inputs and the output. PyTorch has no text, so no trace holds them."""
+    """Make the model take and give the dataset's labels, not their indices. A trace cannot hold text."""
     from onnx import TensorProto, helper, numpy_helper
 
     graph, before = model.graph, []

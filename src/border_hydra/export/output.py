@@ -1,4 +1,4 @@
-"""A command's `--out`: it appears whole or not at all, and replaces nothing."""
+"""Writing a command's `--out`, so that it appears whole or not at all, and replaces nothing."""
 
 import errno
 import uuid
@@ -13,7 +13,7 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 def check_free(path: Path, *, folder: bool = False) -> None:
-    """Refuse a path that holds something. An empty folder is free for a folder."""
+    """Refuse a path that exists. With `folder`, an empty folder is accepted."""
     try:
         empty = folder and path.is_dir() and all(map(is_staged, path.iterdir()))
         taken = not empty and (path.exists() or path.is_symlink())
@@ -25,7 +25,7 @@ def check_free(path: Path, *, folder: bool = False) -> None:
 
 @contextmanager
 def new_files(*paths: Path) -> Iterator[Path]:
-    """Yield a folder in which to write files of these names. The paths share their parent."""
+    """Yield a temporary folder in which to write files of these names, then move them to their one parent."""
     for path in paths:
         check_free(path)
     with _staged_in(paths[0].parent) as staging:
@@ -54,6 +54,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def _staged_in(parent: Path) -> Iterator[Path]:
+    """Yield a temporary folder in `parent`. Afterwards, remove any parents made for it that are empty."""
     created = [path for path in (parent, *parent.parents) if not path.exists()]
     name = uuid.uuid4().hex  # no lock keeps two commands apart here
     try:

@@ -1,4 +1,4 @@
-"""The whole deterministic policy as one traced graph, from the environment's observation to its action."""
+"""Tracing the deterministic policy as one graph, from the environment's observation to its action."""
 
 import copy
 import io
@@ -27,7 +27,7 @@ EXAMPLE_ROWS = 3  # tracing would take a batch size of 1 for a constant
 
 
 class Input(NamedTuple):
-    """One array of an observation: the whole of it, or an entry of a dictionary or tuple. Or the mask."""
+    """One input of the graph: the observation, an entry of a dictionary or tuple, or the mask."""
 
     path: tuple[Any, ...]
     space: gym.Space
@@ -43,19 +43,20 @@ class Input(NamedTuple):
 
     @property
     def categories(self) -> tuple[list[int], list[int]] | None:
-        """For each entry of a discrete observation, its first value and the one past its last."""
+        """Return the starts and the stops of a discrete input's ranges, or None for another input."""
         if not isinstance(space := self.space, Discrete | MultiDiscrete):
             return None
         start = np.ravel(space.start)
-        return start.tolist(), (
-            start + np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
-        ).tolist()
+        stop = start + np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
+        return start.tolist(), stop.tolist()
 
 
 class TracedPolicy(NamedTuple):
+    """A traced policy, with an example on which to check its exports."""
+
     program: torch.export.ExportedProgram
     inputs: list[Input]
-    state: list[str]  # the acting state, which follows the inputs and, renewed, the action
+    state: list[str]  # the names of the memory's arrays: the graph's last inputs, and its last outputs
     example: list[np.ndarray]  # a few observations, one array per input, and then a blank state
     expected: np.ndarray  # the untraced policy's actions for them
 
@@ -70,7 +71,7 @@ class TracedPolicy(NamedTuple):
 
 
 def trace_policy(deployed: Policy, marks_invalid: bool = False) -> TracedPolicy:
-    """With `marks_invalid`, a row that has no action gets NaN, or `NO_ACTION` where actions are integers."""
+    """Trace the policy. With `marks_invalid`, an invalid input gives NaN, or `NO_ACTION` for integers."""
     agent, inputs = deployed.agent, list(_inputs(deployed.spaces))
     policy = _WholePolicy(deployed, inputs, marks_invalid).eval()
     state = agent.data_spec().state
@@ -93,7 +94,7 @@ def trace_policy(deployed: Policy, marks_invalid: bool = False) -> TracedPolicy:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Torch's exporters print half-traced graphs, and warn of packages that no policy needs."""
+    """Silence Torch's exporters, which print half-traced graphs and warn of packages that are not needed."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -123,7 +124,7 @@ def _samples(part: Input) -> np.ndarray:
 
 
 class _WholePolicy(nn.Module):
-    """`Spaces.encode_obs_batch`, `Agent.act` and `Spaces.decode_action`, all in torch."""
+    """Does `Spaces.encode_obs_batch`, `Agent.act` and `Spaces.decode_action` in torch, to be traced."""
 
     def __init__(self, policy: Policy, inputs: list[Input], marks_invalid: bool) -> None:
         super().__init__()
@@ -140,16 +141,15 @@ class _WholePolicy(nn.Module):
         state = dict(zip(names, arrays[self.state_from :], strict=True))
         if self.normalizer:
             obs = Normalizer(*(torch.tensor(each.tolist()) for each in self.normalizer))(obs)
-        action = self._decode(
-            (acted := acting.act(self.agent, self.spec, obs, state, self._mask(arrays))).action
-        )
+        acted = acting.act(self.agent, self.spec, obs, state, self._mask(arrays))
+        action = self._decode(acted.action)
         if self.marks_invalid:
             invalid = self._invalid(arrays).reshape(-1, *[1] * (action.ndim - 1))
             action = action.masked_fill(invalid, torch.nan if action.is_floating_point() else NO_ACTION)
         return [action, *(acted.state[name] for name in names)]
 
     def _invalid(self, arrays: list[Tensor]) -> Tensor:
-        """For each row, whether it has a NaN, an infinity, an unknown category or an empty mask."""
+        """Flag each row that has a NaN, an infinity, an unknown category or an empty mask."""
         flags = [torch.zeros(arrays[0].shape[0], 1, dtype=torch.bool)]
         for part, array in zip(self.inputs, arrays, strict=False):
             flat = array.reshape(-1, int(np.prod(part.shape)))
@@ -163,7 +163,7 @@ class _WholePolicy(nn.Module):
         return torch.cat(flags, 1).float().amax(dim=1) > 0.5
 
     def _mask(self, arrays: list[Tensor]) -> Tensor | None:
-        """As `Spaces.allowed` makes it."""
+        """Compute the action mask in torch, as `Spaces.allowed` does in NumPy."""
         spaces, actions = self.spaces, self.spaces.actions
         if not spaces.masks:
             return None

@@ -1,4 +1,4 @@
-"""Policies' estimates on one dataset, each with its interval and the reasons to doubt it."""
+"""Estimating policies' returns on one dataset, each with an interval and checks of its reliability."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -19,7 +19,7 @@ MOST_STRAYING, MOST_DRIFT = 0.2, 0.25
 FEWEST_EPISODES = 20
 _STUDENTS_T = 2.776  # 97.5%, with FITS − 1 degrees of freedom
 _CHUNK = 4096
-_PACK = 32  # policies, each of which has two actions for every row in memory
+_PACK = 32  # policies fitted at once; each keeps two actions for every row in memory
 _METRICS = {
     "estimate": ESTIMATE,
     "ci_low": f"{ESTIMATE}_low",
@@ -31,6 +31,8 @@ _METRICS = {
 
 @dataclass(frozen=True)
 class Estimate:
+    """A policy's estimated discounted return, its 95% interval, and two measures of how far to trust it."""
+
     estimate: float
     ci_low: float
     ci_high: float
@@ -42,9 +44,11 @@ class Estimate:
 
     @classmethod
     def recorded(cls, metrics: Mapping[str, float]) -> "Estimate | None":
+        """Rebuild an estimate from the result of `metrics`, or return None if these metrics hold none."""
         return cls(**{name: metrics[key] for name, key in _METRICS.items()}) if ESTIMATE in metrics else None
 
     def doubts(self, more_updates: str) -> list[str]:
+        """Return a warning for each reason to distrust the estimate. `more_updates` is the fix to advise."""
         found = []
         if self.straying > MOST_STRAYING:
             found.append(
@@ -60,6 +64,7 @@ class Estimate:
 
 
 def check_estimable(spaces: Spaces, remembers: bool) -> None:
+    """Refuse a policy that fitted Q evaluation cannot handle: one that has a memory or takes pictures."""
     if spaces.pixels or remembers:
         what = "has a memory" if remembers else "takes pictures"
         raise InputError(
@@ -68,13 +73,15 @@ def check_estimable(spaces: Spaces, remembers: bool) -> None:
 
 
 class Estimator:
+    """Estimates the returns of the policies that it is called with, all on the same data."""
+
     def __init__(self, data: Transitions, spaces: Spaces, gamma: float, updates: int | None = None) -> None:
-        """The data has the task's own rewards, and its observations are as these spaces encode them."""
+        """`data` must have unscaled rewards, and observations that are encoded by `spaces`."""
         if gamma == 1 and not data.terminated.any():
             raise InputError("No episode of the data terminates, so a return needs a discount below 1.")
         self._inputs, self._gamma = Inputs(data, spaces), gamma
         self._scale, self._neighbours = fit.Scale.of(data, gamma), Neighbours(self._inputs)
-        self.updates = updates or fit.usual_updates(self._inputs, gamma)
+        self.updates = updates or fit.default_updates(self._inputs, gamma)
         self.episodes = len(self._inputs.starts)
         self.cut_off = self.episodes - int(np.count_nonzero(data.terminated))
         if self.episodes < FEWEST_EPISODES:

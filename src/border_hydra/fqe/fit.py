@@ -20,20 +20,20 @@ from border_hydra.envs.spaces import Spaces
 from border_hydra.fqe.inputs import Inputs
 from border_hydra.networks import Mlp, frozen_copy
 
-FITS = 5  # for each policy, from other weights and on other weightings of the episodes
+FITS = 5  # for each policy, each with its own initial weights and its own weighting of the episodes
 BATCH_SIZE = 128
 NETWORK = NetworkConfig(units=(64, 64), layer_norm=True)
-RATE = 3e-3
+LEARNING_RATE = 3e-3
 TAU = 0.1
-_UPDATES_A_STEP = 100  # for each step of the horizon, as a target reaches one step further in 1/τ updates
+_UPDATES_PER_STEP = 100  # for each step of the horizon, as a target reaches one step further in 1/τ updates
 _FEWEST_UPDATES, _MOST_UPDATES = 3_000, 100_000
 _WORTH_COMPILING = 500
-_LOOKS = 20
+_STAGES = 20  # how often the estimate is recorded during a fit
 _MOST_STARTS = 20_000
 
 
 class Scale(NamedTuple):
-    """Of the values, in the rewards' units."""
+    """The typical size and the bounds of the data's returns, in the rewards' units."""
 
     centre: float
     unit: float
@@ -46,12 +46,19 @@ class Scale(NamedTuple):
         unit = max(float(returns.std()), float(np.abs(returns).mean()) / 10) or 1.0
         ends, others = data.reward[data.terminated].tolist(), data.reward[~data.terminated]
         for reward in (float(others.min()), float(others.max())) if len(others) else ():
-            ends += [reward / (1 - gamma) if gamma < 1 else reward and math.copysign(math.inf, reward)]
+            if gamma < 1:  # the return of earning it for ever
+                ends.append(reward / (1 - gamma))
+            else:
+                ends.append(math.copysign(math.inf, reward) if reward else 0.0)
         return cls(float(returns.mean()), unit, min(ends), max(ends))
 
 
 class Fit(Agent):
-    """A batch's `obs` is s beside a, and its `next_obs` is s′ beside π(s′). Values are in `Scale.unit`."""
+    """One Q-network to fit, written as an agent so that the engine can compile and pack it.
+
+    A batch's `obs` is s joined with a, and its `next_obs` is s′ joined with π(s′). Values are multiples of
+    `Scale.unit`.
+    """
 
     gamma: Tensor
     tau: Tensor
@@ -63,7 +70,7 @@ class Fit(Agent):
         super().__init__(AgentConfig(BATCH_SIZE), Spaces(Box(-np.inf, np.inf, (width,)), Discrete(1)))
         self.net = Mlp(width, 1, NETWORK)
         self.net_tgt = frozen_copy(self.net)
-        self.adam = OptimizerConfig("adam", RATE, schedule="linear", schedule_opts=updates)
+        self.adam = OptimizerConfig("adam", LEARNING_RATE, schedule="linear", schedule_opts=updates)
         self.scalar("gamma", gamma)
         self.scalar("tau", TAU)
         for name in ("centre", "low", "high"):
@@ -83,18 +90,18 @@ class Fit(Agent):
         return Loss(td_loss(self.net(batch.obs).squeeze(1) + self.centre, target, batch.weight, "mse").value)
 
 
-def usual_updates(inputs: Inputs, gamma: float) -> int:
-    """Enough for values to travel back several times as far as they count."""
+def default_updates(inputs: Inputs, gamma: float) -> int:
+    """Choose enough updates for values to propagate back over several times the horizon."""
     horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
     if ending := np.count_nonzero(inputs.data.terminated):
         horizon = min(horizon, 3 * len(inputs.data) / ending)  # a policy's episodes may outlast the data's
-    return round(min(max(_UPDATES_A_STEP * horizon, _FEWEST_UPDATES), _MOST_UPDATES))
+    return round(min(max(_UPDATES_PER_STEP * horizon, _FEWEST_UPDATES), _MOST_UPDATES))
 
 
 def fitted_values(
     inputs: Inputs, own: np.ndarray, following: np.ndarray, gamma: float, scale: Scale, updates: int
 ) -> np.ndarray:
-    """The first states' mean value at even stages of the fits, (stages, policies, FITS).
+    """Fit the Q-networks, and return the start states' mean value as it evolves: (stages, policies, FITS).
 
     `own` and `following` are each policy's actions at every `obs` and at every `next_obs`.
     """
@@ -117,7 +124,7 @@ def fitted_values(
     agreeing = np.ones((len(some), inputs.width - end), np.float32)
     batch["next_obs"][..., end:] = 1
 
-    def look() -> np.ndarray:
+    def start_values() -> np.ndarray:
         values = np.empty((policies, FITS))
         for policy, seed in np.ndindex(values.shape):
             pairs = torch.tensor(np.hstack([first_obs, inputs.action(first[policy]), agreeing]))
@@ -138,8 +145,8 @@ def fitted_values(
         batch["reward"][...], batch["continues"][...] = data.reward[rows] / scale.unit, ~data.terminated[rows]
         engine.update(update, [])
         engine.soft_update(update, update)
-        if update * _LOOKS % updates < _LOOKS:
-            stages.append(look())
+        if update * _STAGES % updates < _STAGES:
+            stages.append(start_values())
         if update % 20 == 0:
             engine.follow_schedules(update)
     return np.array(stages)

@@ -1,4 +1,4 @@
-"""Estimates for run folders. Those that read one dataset alike share its loading and a pack."""
+"""Estimating the returns of run folders. Runs that read the same data are fitted together."""
 
 import json
 from collections import defaultdict
@@ -19,6 +19,8 @@ from border_hydra.supplied import is_supplied
 
 @dataclass(frozen=True)
 class Group:
+    """The estimates of the runs that share a dataset, and facts about that dataset."""
+
     source: str
     estimates: dict[Path, Estimate]
     data_return: float
@@ -30,21 +32,21 @@ class Group:
 def estimate_runs(
     paths: Sequence[Path], source: str | None, gamma: float, updates: int | None, weights: str, trust: bool
 ) -> tuple[list[Group], dict[Path, str]]:
-    """With the reason for each run that has no estimate."""
+    """Return the estimates, grouped by dataset, and the reason for each run that could not get one."""
     alike: dict[str, dict[Path, Policy]] = defaultdict(dict)
     refused: dict[Path, str] = {}
     for path in paths:
         try:
             policy = load_policy(path, weights, trust)
             check_estimable(policy.spaces, bool(policy.agent.data_spec().state))
-            dataset, spaces, env = _reading(policy, source)
+            dataset, spaces, env = _load_arguments(policy, source)
             alike[repr((dataset, env)) + json.dumps(spaces.to_json())][path] = policy
         except InputError as error:
             refused[path] = str(error)
     groups = []
     for members in alike.values():
         policies = list(members.values())
-        dataset, spaces, env = _reading(policies[0], source)
+        dataset, spaces, env = _load_arguments(policies[0], source)
         try:
             check_trusted_files(dataset, trust)
             estimator = Estimator(load_dataset(dataset, spaces, env).train, spaces, gamma, updates)
@@ -59,8 +61,8 @@ def estimate_runs(
     return groups, refused
 
 
-def _reading(policy: Policy, source: str | None) -> tuple[DatasetConfig, Spaces, EnvConfig]:
-    """How to load all the data with its own rewards, as this policy takes it."""
+def _load_arguments(policy: Policy, source: str | None) -> tuple[DatasetConfig, Spaces, EnvConfig]:
+    """Return the arguments of `load_dataset` that give all the data, unscaled, in this policy's encoding."""
     own, env = policy.config.dataset, policy.config.env
     if source is None and (own.source is None or is_supplied(own.source)):
         raise InputError("The run has no dataset on disk. Name one with --dataset SOURCE.")

@@ -1,4 +1,4 @@
-"""A run as a folder that Border v0.0.8 loads."""
+"""Exporting a run as a folder that Border v0.0.8 loads."""
 
 import re
 from dataclasses import replace
@@ -25,11 +25,10 @@ from border_hydra.envs.spaces.labels import Labels
 from border_hydra.envs.spaces.observations import spelled
 from border_hydra.errors import InputError
 from border_hydra.export.output import new_folder
-from border_hydra.interop.border_atari import atari_note
 from border_hydra.interop.border_format import AGENT_FILE, BUFFER_FILE, STRUCTS, TRAINER_FILE
 from border_hydra.interop.border_inputs import FETCH_ORDER, sorted_keys
+from border_hydra.interop.border_notes import MLP2_NOTE, atari_note
 from border_hydra.interop.border_tensors import reward_unit, save_border_weights
-from border_hydra.interop.border_weights import MLP2_NOTE
 from border_hydra.interop.border_writer import border_text
 from border_hydra.networks.action_limit import Limit
 from border_hydra.runs.folder import RunFolder
@@ -49,10 +48,10 @@ def export_border(run_dir: Path, out: Path, weights: str = "best", trust: bool =
         raise _refusal(what, "it would take actions of which these weights have learned nothing")
     if wrapper_statistics.load(run.weights_dir(weights)):
         raise _refusal("NormalizeObservation", "its files have no place for that wrapper's statistics")
-    agent = _with_temperatures(_filled(policy.agent.config, spaces), reward_unit(policy.agent))
+    agent = _with_temperatures(_with_explicit_values(policy.agent.config, spaces), reward_unit(policy.agent))
     files = {
         AGENT_FILE: border_text(agent, "agent", config.device),
-        TRAINER_FILE: border_text(_in_opts(config.trainer), "trainer"),
+        TRAINER_FILE: border_text(_with_budget_in_opts(config.trainer), "trainer"),
         BUFFER_FILE: border_text(config.buffer, "buffer"),
     }
     opt_steps = run.read_summary().get("opt_steps")
@@ -93,7 +92,7 @@ def _value_networks(agent: AgentConfig) -> list[NetworkConfig]:
 
 
 def _with_temperatures(agent: AgentConfig, unit: float) -> AgentConfig:
-    """With the temperatures that go with values in the task's rewards."""
+    """Convert the agent's temperatures to the task's reward units, in which Border's values are."""
     if isinstance(agent, SacConfig):
         return replace(
             agent, ent_coef_mode=replace(agent.ent_coef_mode, alpha=agent.ent_coef_mode.alpha * unit)
@@ -103,11 +102,11 @@ def _with_temperatures(agent: AgentConfig, unit: float) -> AgentConfig:
     return agent
 
 
-def _filled(agent: AgentConfig, spaces: Spaces) -> AgentConfig:
-    """The config with all that was left to the spaces written out."""
+def _with_explicit_values(agent: AgentConfig, spaces: Spaces) -> AgentConfig:
+    """Fill in the sizes, action limits and entropy target that the config leaves to the spaces."""
 
     def sized(part: Any, name: str, key: str, out_dim: int, extra_inputs: int = 0) -> Any:
-        network = _sized(getattr(part, name), f"{key}.{name}", spaces, out_dim, extra_inputs)
+        network = _with_sizes(getattr(part, name), f"{key}.{name}", spaces, out_dim, extra_inputs)
         return replace(part, **{name: network})
 
     n = spaces.action_dim
@@ -137,7 +136,10 @@ def _filled(agent: AgentConfig, spaces: Spaces) -> AgentConfig:
     return agent
 
 
-def _sized(net: NetworkConfig, key: str, spaces: Spaces, out_dim: int, extra_inputs: int) -> NetworkConfig:
+def _with_sizes(
+    net: NetworkConfig, key: str, spaces: Spaces, out_dim: int, extra_inputs: int
+) -> NetworkConfig:
+    """Fill in a network's input and output sizes, or refuse a network that Border lacks."""
     if net._target_ is not None:
         return net  # refused as it is written
     if net.kind == "cnn":
@@ -158,7 +160,11 @@ def _sized(net: NetworkConfig, key: str, spaces: Spaces, out_dim: int, extra_inp
 
 
 def _uniform_limit(config: ActionLimit, spaces: Spaces) -> ActionLimit:
-    """The limit comes after the last layer, so no difference between dimensions folds into the weights."""
+    """Express the action limit as Border's, which is the same in every dimension, or refuse it.
+
+    The limit comes after the last layer, so a difference between dimensions cannot be folded into the
+    weights.
+    """
     limit = Limit(config, spaces, "actor.action_limit")
     # By way of float32's shortest text, so that a bound of 0.4 is written as 0.4.
     low, high = (
@@ -175,14 +181,15 @@ def _uniform_limit(config: ActionLimit, spaces: Spaces) -> ActionLimit:
     return ActionLimit("tanh", action_scale=high[0])
 
 
-def _in_opts(trainer: TrainerConfig) -> TrainerConfig:
-    """Border's only budget is `max_opts`, and without one it never stops."""
+def _with_budget_in_opts(trainer: TrainerConfig) -> TrainerConfig:
+    """Express the budget as `max_opts`. Border has no other budget, and without one it never stops."""
     if trainer.max_opts is not None or trainer.max_env_steps is None:
         return trainer
     return replace(trainer, max_opts=max(trainer.opts_within(trainer.max_env_steps), 1), max_env_steps=None)
 
 
 def _notes(config: RunConfig, spaces: Spaces, left_out: list[str]) -> list[str]:
+    """List what will differ in Border, and what the user's program must do there."""
     dataset, agent = config.dataset, config.agent
     left_out += [
         f"dataset.{name}={getattr(dataset, name)}"

@@ -1,9 +1,8 @@
-"""A folder of Border's YAML as the config of a run here. Nothing here imports torch."""
+"""Reading a folder of Border's YAML files as a run's config. Nothing here imports torch."""
 
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +18,7 @@ from border_hydra.config.agents import (
 )
 from border_hydra.config.compose.composer import compose
 from border_hydra.config.parse import parse, same_word
-from border_hydra.config.parts import NetworkConfig, OptimizerConfig
+from border_hydra.config.parts import NetworkConfig, OptimizerConfig, parts_of
 from border_hydra.config.run import BufferConfig, EvaluationConfig, TrainerConfig
 from border_hydra.errors import InputError, did_you_mean
 from border_hydra.interop.border_format import (
@@ -37,8 +36,8 @@ Raw = dict[str, Any]
 BORDER_AGENTS: dict[str, type[AgentConfig]] = {
     config.kind: config for config in (BcConfig, DqnConfig, IqnConfig, SacConfig, AwacConfig, IqlConfig)
 }
-# The first agent with one of its keys in the file, or in its model_config, is the file's.
-_TELLING_KEYS = {
+# Keys that identify an agent, at the top of the file or in its model_config. The first match wins.
+_IDENTIFYING_KEYS = {
     "bc": ("policy_model_config", "action_type"),
     "sac": ("ent_coef_mode",),
     "iql": ("value_config", "tau_iql"),
@@ -49,20 +48,22 @@ _TELLING_KEYS = {
 
 
 class BorderExperiment(NamedTuple):
+    """A run's config as plain data, with what to tell the user about how Border's files were read."""
+
     raw: Raw
     notes: list[str]  # what was assumed or renamed
     unused: list[str]
 
 
 def read_border_folder(folder: Path, agent: str | None = None) -> BorderExperiment:
-    """`agent` says which agent it is, for a file whose keys do not."""
-    files = _open(folder)
+    """Read the folder's YAML files. `agent` names the agent, for a file whose keys do not identify it."""
+    files = _open_files(folder)
     agent_file, trainer_file = files[AGENT_FILE], files.get(TRAINER_FILE)
     config = agent_file.read(BORDER_AGENTS[_agent_kind(agent_file, agent)])
     if isinstance(config, ActorCriticConfig) and config.critic_config.q_config is None:
         raise agent_file.error("critic_config", "q_config is not set. Give critic_config its network.")
 
-    raw = _composed(config)
+    raw = _run_config(config)
     raw["env"]["id"] = None  # Border's files do not name the environment
     raw["dataset"] |= {"holdout": 0.0, "normalize_obs": False}
     raw["env"] |= {"normalize_obs": False, "normalize_reward": False}  # Border scales nothing
@@ -97,7 +98,7 @@ def read_border_folder(folder: Path, agent: str | None = None) -> BorderExperime
     return BorderExperiment(raw, notes, unused)
 
 
-def _open(folder: Path) -> dict[str, BorderFile]:
+def _open_files(folder: Path) -> dict[str, BorderFile]:
     if not folder.is_dir():
         state = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {state}. Give the folder that holds Border's {AGENT_FILE}.")
@@ -120,7 +121,7 @@ def _agent_kind(file: BorderFile, stated: str | None) -> str:
     data = file.mapping(file.data, "")
     model = data.get("model_config")
     keys = {*data, *(model if isinstance(model, dict) else ())}
-    found = next((kind for kind, telling in _TELLING_KEYS.items() if keys.intersection(telling)), None)
+    found = next((kind for kind, telling in _IDENTIFYING_KEYS.items() if keys.intersection(telling)), None)
     if stated is not None and stated not in BORDER_AGENTS:
         raise InputError(
             f"agent={stated} is not one of Border's agents.{did_you_mean(stated, BORDER_AGENTS)}"
@@ -140,6 +141,7 @@ def _agent_kind(file: BorderFile, stated: str | None) -> str:
 
 
 def _move(file: BorderFile, key: str, target: str, raw: Raw) -> None:
+    """Copy a key of Border's file to the dotted key `target`, which is in another section here."""
     file.unused.remove(key)
     if target == "device":
         raw["device"] = _device(file)
@@ -165,10 +167,10 @@ def _device(file: BorderFile) -> str:
     raise file.error("device", f"device must be Cpu, `Cuda: N` or ~, not {value}.")
 
 
-def _composed(config: AgentConfig) -> Raw:
-    """The config with what its parts share under `optimizer` and `network`, and the rest in their patches."""
-    networks = list(_parts(config, NetworkConfig))
-    optimizers = list(_parts(config, OptimizerConfig))
+def _run_config(config: AgentConfig) -> Raw:
+    """Build a run's config for this agent. Shared settings go under `optimizer` and `network`."""
+    networks = parts_of(config, NetworkConfig)
+    optimizers = parts_of(config, OptimizerConfig)
     adamws = [optimizer for optimizer in optimizers if optimizer.kind == "adamw"]
     kind = "adamw" if adamws else "adam"
     raw = compose([f"agent={config.kind}", f"optimizer={kind}", f"network={networks[0].kind}"])
@@ -186,31 +188,23 @@ def _composed(config: AgentConfig) -> Raw:
         value = getattr(config, field.name)
         if field.name in ("actor_config", "critic_config"):
             name = field.name.removesuffix("_config")
-            raw[name] = _laid(value, raw[name], raw)
+            raw[name] = _as_patch(value, raw[name], raw)
         else:
-            raw["agent"][field.name] = _laid(value, raw["agent"].get(field.name), raw)
+            raw["agent"][field.name] = _as_patch(value, raw["agent"].get(field.name), raw)
     return raw
 
 
-def _laid(value: Any, composed: Any, raw: Raw) -> Any:
-    """`value` as plain data, in the shape of what Hydra composed for it."""
+def _as_patch(value: Any, composed: Any, raw: Raw) -> Any:
+    """Convert `value` to data shaped like `composed`. Optimizers and networks keep only what differs."""
     if not dataclasses.is_dataclass(value):
         return _plain(value)
     composed = composed or {}
     if not isinstance(value, OptimizerConfig | NetworkConfig):
-        return {name: _laid(inner, composed.get(name), raw) for name, inner in vars(value).items()}
+        return {name: _as_patch(inner, composed.get(name), raw) for name, inner in vars(value).items()}
     inherited = _plain(type(value)()) | raw["optimizer" if isinstance(value, OptimizerConfig) else "network"]
     own = _plain(value)
     fields = ("kind", *VARIANTS[type(value)][value.kind])
     return dict.fromkeys(composed) | {name: own[name] for name in fields if own[name] != inherited[name]}
-
-
-def _parts(config: Any, cls: type) -> Iterator[Any]:
-    if isinstance(config, cls):
-        yield config
-    elif dataclasses.is_dataclass(config):
-        for value in vars(config).values():
-            yield from _parts(value, cls)
 
 
 def _commonest(parts: list[Any], name: str) -> Any:

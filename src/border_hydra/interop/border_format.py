@@ -1,4 +1,4 @@
-"""Which of our fields Border v0.0.8's files have, and how they spell them."""
+"""Which config fields Border v0.0.8's files have, and how they spell them."""
 
 from border_hydra.config.agents import (
     AwacConfig,
@@ -33,6 +33,7 @@ _Q_LEARNING = ("model_config", "soft_update_interval", *_BATCHES, "discount_fact
 _ACTOR_CRITIC = ("actor_config", "critic_config", "gamma", *_BATCHES, "critic_loss")
 _ADVANTAGE = ("inv_lambda", "exp_adv_max", "adv_softmax")
 
+# The fields that Border's files have for each config class.
 STRUCTS: dict[type, tuple[str, ...]] = {
     TrainerConfig: ("opt_interval", "warmup_period", *INTERVALS),
     BufferConfig: ("capacity", "seed", "per_config"),
@@ -91,9 +92,10 @@ RENAMED: dict[type, dict[str, tuple[str, ...]]] = {
 AGENT_MOVED = {"device": "device", "min_transitions_warmup": "trainer.warmup_period"}
 TRAINER_MOVED = {"eval_episodes": "evaluation.episodes", "n_episodes_per_eval": "evaluation.episodes"}
 
+# Keys that some version of Border writes and that set nothing here.
 RETIRED = ("model_dir", "eval_threshold", "sync_interval", "phantom", "train", "amsgrad")
 
 
 def border_word(word: str) -> str:
-    """`smooth_l1` is `SmoothL1`."""
+    """Spell a name as Border's enums do: `smooth_l1` becomes `SmoothL1`."""
     return {"adamw": "AdamW", "relu": "ReLU"}.get(word) or "".join(map(str.capitalize, word.split("_")))

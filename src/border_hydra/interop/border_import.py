@@ -1,4 +1,4 @@
-"""A Border folder as a run folder. Without weights this needs neither torch nor an environment."""
+"""Importing a Border folder as a run folder. Without weights this needs no torch and no environment."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,9 +13,9 @@ from border_hydra.config.resolve import resolve
 from border_hydra.config.run import RunConfig
 from border_hydra.errors import InputError
 from border_hydra.export.output import check_free, new_folder
-from border_hydra.interop.border_atari import atari_note
 from border_hydra.interop.border_folder import read_border_folder
-from border_hydra.interop.border_weights import MLP2_NOTE, actor_kind, find_weights
+from border_hydra.interop.border_notes import MLP2_NOTE, atari_note
+from border_hydra.interop.border_weights import actor_kind, find_weights
 from border_hydra.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def import_border(
     trust: bool = False,
     input_order: Sequence[str] | None = None,
 ) -> Imported:
-    """`weights` names one folder of `source` to take them from, or is "none"."""
+    """Write a run folder at `out`. `weights` names the subfolder to take weights from, or is "none"."""
     check_free(out, folder=True)
     agents = [override.partition("=")[2].lower() for override in overrides if key_of(override) == "agent"]
     raw, notes, unused = read_border_folder(source, agents[-1] if agents else None)
@@ -74,7 +74,7 @@ def import_border(
 
 
 def _spaces(config: RunConfig, raw: dict[str, Any], weights: Path, trust: bool) -> "Spaces":
-    """The spaces that the weights are for. A dataset's environment is written into `raw`, for `eval`."""
+    """Find the spaces that the weights are for. A dataset's environment is written into `raw`, for `eval`."""
     from border_hydra.datasets.formats.minari_env import with_own_settings
     from border_hydra.datasets.load import describe_dataset
     from border_hydra.envs.probe import env_spaces

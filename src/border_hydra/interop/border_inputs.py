@@ -10,12 +10,12 @@ FETCH_ORDER = ["observation", "desired_goal", "achieved_goal"]
 
 
 def sorted_keys(space: gym.Space) -> list[str]:
-    """Our own order; empty for anything but a dictionary."""
+    """Return a dictionary space's keys in the order in which they are joined here, or [] for another."""
     return sorted(map(str, space.spaces)) if isinstance(space, gym.spaces.Dict) else []
 
 
 def input_columns(space: gym.Space, order: Sequence[str]) -> list[int]:
-    """For each of our inputs, its column in a network that takes the keys in `order`."""
+    """Return, for each input here, its column in a network that joins the keys in `order`."""
     given = f"--input-order {','.join(order)}"
     if not isinstance(space, gym.spaces.Dict):
         raise InputError(f"{given} orders a dictionary's keys, but observations are {space}. Leave it out.")
@@ -27,10 +27,12 @@ def input_columns(space: gym.Space, order: Sequence[str]) -> list[int]:
 
 
 def check_order_is_known(space: gym.Space) -> None:
-    """For a user who stated no order. Weights that took the keys in another would act wrongly."""
+    """Ask for `--input-order` if the observation has several keys. A wrong order gives wrong actions."""
     if len(keys := sorted_keys(space)) > 1:
-        fetch = f" Border's Fetch example has {','.join(FETCH_ORDER)}." if keys == sorted(FETCH_ORDER) else ""
+        fetch = ""
+        if keys == sorted(FETCH_ORDER):
+            fetch = f". Border's Fetch example has {','.join(FETCH_ORDER)}."
         raise InputError(
             "Border's files do not say in which order your program joined the observation's keys. Give it, "
-            f"as in --input-order {','.join(keys)}{fetch and '.'}{fetch}"
+            f"as in --input-order {','.join(keys)}{fetch}"
         )

@@ -1,9 +1,15 @@
-"""Where an Atari environment here differs from Border's."""
+"""Notes on how a run behaves differently in Border, which both import and export print."""
 
 from border_hydra.config.run import EnvConfig
 
+MLP2_NOTE = (
+    "Border exponentiates Mlp2's log std twice and border-hydra once. The std head is copied as it is: "
+    "the deterministic policy is the same, but its exploration noise differs."
+)
+
 
 def atari_note(env: EnvConfig) -> str | None:
+    """Say how an Atari environment differs from Border's, or return None if it does not."""
     differences = {}
     by_id = 0.0 if (env.id or "").endswith("-v4") else 0.25  # as ale-py registers them
     if env.kwargs.get("repeat_action_probability", by_id):

@@ -1,4 +1,4 @@
-"""One of Border's YAML files as a config, with the line of whatever is wrong or unused."""
+"""Reading one of Border's YAML files as a config, with line numbers for what is wrong or unused."""
 
 import difflib
 import re
@@ -33,7 +33,11 @@ T = TypeVar("T")
 
 
 class BorderFile:
-    """Reading gathers dotted keys: `unused` set nothing, `renamed` are older, `missing` took defaults."""
+    """One YAML file of Border's.
+
+    `read` also fills three collections of dotted keys: `unused` keys set nothing, `renamed` keys were read
+    under another name, and `missing` keys took their defaults.
+    """
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
@@ -53,6 +57,7 @@ class BorderFile:
         return config
 
     def where(self, key: str) -> str:
+        """Name the file and the line of a dotted key, or of its nearest parent that the file has."""
         while key and key not in self._lines:
             key = key.rpartition(".")[0]
         return f"{self.path}, line {self._lines[key]}" if key else str(self.path)
@@ -106,7 +111,7 @@ class BorderFile:
             raise self.error(join(key, written_as.get(blamed, blamed)), str(error)) from None
 
     def _variant(self, cls: type, data: Any, key: str) -> tuple[str, Any, str]:
-        """The kind, its fields and their key, from `Adam: {lr: 1}`, `Fix: 1` or `Softmax`."""
+        """Parse an enum such as `Adam: {lr: 1}`, `Fix: 1` or `Softmax` into its kind, fields and key."""
         words = [border_word(kind) for kind in VARIANTS[cls]]
         choose = f"{key or 'the file'} must be one of {', '.join(words)}"
         if isinstance(data, str):
@@ -128,7 +133,7 @@ class BorderFile:
         return kind, {} if content is None else content, key
 
     def _match(self, cls: type, data: dict[str, Any], fields: Collection[str], key: str) -> dict[str, str]:
-        """For each field that the section sets, the key that sets it."""
+        """Map each field that the section sets to the key that sets it, and record the other keys."""
         written_as = {name: name for name in data if name in fields}
         renamed = RENAMED.get(cls, {})
         for name in data:
@@ -148,13 +153,14 @@ class BorderFile:
 
 
 def known_keys(cls: type) -> list[str]:
-    """Every key that some version of Border writes for `cls`."""
+    """List every key that some version of Border writes for `cls`."""
     fields = STRUCTS.get(cls) or [name for names in VARIANTS[cls].values() for name in names]
     moved = AGENT_MOVED if issubclass(cls, AgentConfig) else TRAINER_MOVED if cls is TrainerConfig else {}
     return [*fields, *FILLERS.get(cls, ()), *RENAMED.get(cls, ()), *moved, *RETIRED]
 
 
 def _plain(name: str, value: Any) -> Any:
+    """Convert a value from Border's way of writing it to the config's."""
     if isinstance(value, list):
         return [_plain("", item) for item in value]
     if isinstance(value, dict) and list(value.values()) == [None]:  # a word written as a tag: !Mse

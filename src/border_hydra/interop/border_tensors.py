@@ -17,7 +17,7 @@ from border_hydra.networks.files import save_tensors
 
 
 def load_border_weights(agent: Agent, folder: Path, columns: list[int] | None = None) -> None:
-    """`columns` says where the first layers in the files take each of our observation's values."""
+    """Load Border's weight files. `columns` gives each input's column in their first layers."""
     load_weights(agent, folder)
     for views in agent.weight_files().values():
         for name, reversed_frames in _with_frames_reversed(views).items():
@@ -28,7 +28,7 @@ def load_border_weights(agent: Agent, folder: Path, columns: list[int] | None = 
 
 
 def save_border_weights(agent: Agent, folder: Path) -> None:
-    """Border scales nothing, so the agent's scaling is folded into the first and the last layers."""
+    """Write Border's weight files. Border scales nothing, so scaling is folded into the outer layers."""
     files = {}
     for name, tensors in agent.weight_files().items():
         tensors = tensors | _with_frames_reversed(tensors) | _with_normalisation(name, tensors, agent)
@@ -40,12 +40,12 @@ def save_border_weights(agent: Agent, folder: Path) -> None:
 
 
 def reward_unit(agent: Agent) -> float:
-    """What a value of 1 in the networks is worth."""
+    """Return what a value of 1 from the networks is worth in the task's rewards."""
     return float(agent.scaling.value(torch.ones(()))) or 1.0
 
 
 def _in_reward_units(file: str, tensors: Tensors, unit: float) -> Tensors:
-    """Last layers that give values in the task's rewards, and an entropy coefficient to match."""
+    """Scale the value networks' last layers, and the entropy coefficient, to the task's reward units."""
     if file == "ent_coef.pt":
         return {name: log_alpha + math.log(unit) for name, log_alpha in tensors.items()}
     if not file.startswith(("qnet", "critic", "value")):
@@ -57,14 +57,15 @@ def _in_reward_units(file: str, tensors: Tensors, unit: float) -> Tensors:
 
 
 def _with_frames_reversed(tensors: Tensors) -> Tensors:
-    """Border stacks frames newest first, and Gymnasium oldest first."""
+    """Return the first convolutions with their frames reversed: Border stacks the newest first."""
     first_layers = (name for name in tensors if re.fullmatch(r"(.*\.)?c1\.weight", name))
     return {name: tensors[name].flip(1) for name in first_layers}
 
 
 def _with_normalisation(file: str, tensors: Tensors, agent: Agent) -> Tensors:
-    """First layers that take raw observations and actions: W·(x − μ)/σ + b = (W/σ)·x + b − (W/σ)·μ."""
-    spaces, units = agent.spaces, agent.spaces.action_units if file.startswith("critic") else None
+    """Return first layers that take unscaled inputs: W·(x − μ)/σ + b = (W/σ)·x + b − (W/σ)·μ."""
+    spaces = agent.spaces
+    units = spaces.action_units if file.startswith("critic") else None
     if not agent.scaling.of_obs and units is None:
         return {}
     parts: list[Any] = [(np.zeros(spaces.obs_shape), np.ones(spaces.obs_shape)), *([units] if units else [])]
@@ -84,7 +85,7 @@ def _with_normalisation(file: str, tensors: Tensors, agent: Agent) -> Tensors:
 
 
 def _output_units(agent: Agent) -> ActionUnits | None:
-    """Those of the policy's last layer, unless they are the environment's or a tanh follows it."""
+    """Return the units of the policy's last layer, or None if they are the task's or a tanh follows."""
     units = agent.units if isinstance(agent, Bc) and not agent.spaces.discrete else None
     if isinstance(agent, GaussianActing) and not agent.actor.limit.any_squashed:
         units = agent.actor.limit.units
@@ -92,7 +93,7 @@ def _output_units(agent: Agent) -> ActionUnits | None:
 
 
 def _in_action_units(file: str, tensors: Tensors, agent: Agent) -> Tensors:
-    """A last layer that gives centre + scale·x, with its log std moved by log scale."""
+    """Make the policy's last layer give centre + scale·x, and shift its log std by log scale."""
     if file not in ("actor.pt", "policy_model.pt") or (units := _output_units(agent)) is None:
         return tensors
     layers = [name.removesuffix(".bias") for name in tensors if re.search(r"(ln\d+|mean|l2)\.bias$", name)]

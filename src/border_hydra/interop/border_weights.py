@@ -1,4 +1,4 @@
-"""Where a Border folder keeps its weights, and how their meaning differs from ours."""
+"""Finding the weight files in a Border folder. Nothing here imports torch."""
 
 from pathlib import Path
 
@@ -6,14 +6,9 @@ from safetensors import SafetensorError, safe_open
 
 from border_hydra.errors import InputError
 
-MLP2_NOTE = (
-    "Border exponentiates Mlp2's log std twice and border-hydra once. The std head is copied as it is: "
-    "the deterministic policy is the same, but its exploration noise differs."
-)
-
 
 def find_weights(folder: Path, choice: str | None) -> dict[str, Path]:
-    """The folders that become `best` and `last`; empty if there are no weights."""
+    """Return the folders to import as `best` and `last`, or {} if there are no weights."""
     if choice == "none":
         return {}
     if choice is not None:
@@ -24,16 +19,13 @@ def find_weights(folder: Path, choice: str | None) -> dict[str, Path]:
         best = last = folder / choice
     else:
         numbered = [path for path in folder.iterdir() if path.name.isdecimal()]
-        by_age = [
-            *sorted(numbered, key=lambda path: -int(path.name)),
-            folder / "last",
-            folder,
-            folder / "best",
-        ]
-        saved = [path for path in by_age if _holds_weights(path)]
+        numbered.sort(key=lambda path: -int(path.name))
+        newest_first = [*numbered, folder / "last", folder, folder / "best"]
+        saved = [path for path in newest_first if _holds_weights(path)]
         if not saved:
             return {}
-        best, last = folder / "best" if folder / "best" in saved else saved[0], saved[0]
+        last = saved[0]
+        best = folder / "best" if folder / "best" in saved else last
     for source in (best, last):
         if not any(source.glob("*.pt")):
             raise InputError(
@@ -44,7 +36,7 @@ def find_weights(folder: Path, choice: str | None) -> dict[str, Path]:
 
 
 def actor_kind(weights: Path) -> str | None:
-    """Mlp2 or Mlp3, which only the tensors' names tell. None for a file that loading will refuse."""
+    """Tell Mlp2 from Mlp3 by the tensors' names. Return None for a bad file, which loading will refuse."""
     try:
         with safe_open(weights / "actor.pt", "numpy") as file:
             return "mlp3" if "actor.head2" in file.keys() else "mlp2"  # noqa: SIM118 (not a dict)

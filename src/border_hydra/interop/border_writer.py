@@ -1,4 +1,4 @@
-"""A config as the text of one of Border's YAML files."""
+"""Writing a config as the text of one of Border's YAML files."""
 
 import dataclasses
 from typing import Any
@@ -22,7 +22,7 @@ _OWN_KEYS = {"agent.actor_config": "actor", "agent.critic_config": "critic"}
 
 
 def border_text(config: Any, key: str = "", device: str = "cpu") -> tuple[str, list[str]]:
-    """The text, and the settings left out of it as `key=value`. `key` is the config's own, for messages."""
+    """Return the YAML, and the settings left out of it as `key=value`. `key` names the config in messages."""
     writer = _Writer(tch=isinstance(config, IqnConfig))
     data = writer.section(config, key)
     if isinstance(config, AgentConfig):
@@ -84,7 +84,7 @@ class _Writer:
 
 
 def _refuse_inexpressible(config: Any, key: str, tch: bool) -> None:
-    """Border would compute another function without these, so they cannot just be left out."""
+    """Refuse a setting that Border lacks and that changes what the networks compute."""
     match config:
         case NetworkConfig(_target_=str()):
             name, reason = "_target_", "it has its own networks alone"

@@ -1,4 +1,4 @@
-"""A group's learning curve: the IQM over its runs, with its 95% interval at each point."""
+"""Computing a group's learning curve: the IQM over its runs, with a 95% interval at each point."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,12 +22,15 @@ class Curve:
 
 
 def learning_curves(group: SeedGroup, scale: Scale, axes: Sequence[str] = AXES) -> dict[str, Curve]:
-    """The group's curve along each of the axes that its runs moved on."""
+    """Compute the group's curve along each of the axes on which its runs advanced."""
     by_task = []
     for task, runs in group.counted.items():
         tables = [run.evaluations() for run in runs]
         reach = np.fmax.reduce(np.concatenate(tables)[:, : len(AXES)], initial=0) if runs else None
-        tables = [_fallen(t, run, reach) if run.diverged else t for t, run in zip(tables, runs, strict=True)]
+        tables = [
+            _extend_with_worst(t, run, reach) if run.diverged else t
+            for t, run in zip(tables, runs, strict=True)
+        ]
         by_task.append([(table, scale.apply(task, table[:, -2], table[:, -1])) for table in tables])
     curves = {}
     for axis in axes:
@@ -37,20 +40,21 @@ def learning_curves(group: SeedGroup, scale: Scale, axes: Sequence[str] = AXES) 
     return curves
 
 
-def _fallen(table: np.ndarray, run: Run, reach: Any) -> np.ndarray:
-    """A diverged run's evaluations, and then the worst score for as far as any run went."""
+def _extend_with_worst(table: np.ndarray, run: Run, reach: Any) -> np.ndarray:
+    """Extend a diverged run's evaluations with the worst score, up to `reach`, the furthest any run went."""
     worst = np.array([run.score, run.eval_normalized], float)
     fall = np.nextafter(table[-1, : len(AXES)], np.inf) if len(table) else np.zeros(len(AXES))
     return np.vstack([table, [*np.fmin(fall, reach), *worst], [*reach, *worst]])
 
 
 def _points(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """(2, evaluations), finite and in order."""
+    """Return the finite points, sorted by x, with shape (2, evaluations)."""
     points = np.stack([x, y])[:, np.isfinite(x) & np.isfinite(y)]
     return points[:, np.argsort(points[0], kind="stable")]
 
 
 def _aggregate(tasks: list[list[np.ndarray]]) -> Curve | None:
+    """Interpolate every task's runs onto one grid, and return their IQM, or None if they share no range."""
     if not all(tasks):
         return None
     xs = [x for runs in tasks for x, _ in runs]

@@ -1,4 +1,4 @@
-"""A run that diverged counts as the worst, or else its setting would be ranked on its lucky seeds."""
+"""Scoring diverged runs as the worst. Leaving them out would rank a setting on its lucky seeds."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from border_hydra.report.runs import Measure, Run
 
 
 def with_diverged_as_worst(runs: Sequence[Run]) -> list[Run]:
-    """Each diverged run gets the worst score that any evaluation of any of the runs had on its task."""
+    """Give each diverged run the worst score that any evaluation of any run had on its task."""
     rivals: dict[tuple[str, Measure], list[Run]] = defaultdict(list)
     for run in runs:
         rivals[task_of(run.config), run.measure].append(run)
@@ -26,7 +26,7 @@ def with_diverged_as_worst(runs: Sequence[Run]) -> list[Run]:
 
 
 def _worst(runs: list[Run]) -> list[float | None]:
-    """The score, and the same normalised."""
+    """Return the worst score of these runs, and the normalised score that went with it."""
     final = np.array([[run.score, run.eval_normalized] for run in runs], float)
     rows = np.concatenate([final, *(run.evaluations()[:, -2:] for run in runs)])
     rows = rows[~np.isnan(rows[:, 0])]

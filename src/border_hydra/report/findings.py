@@ -1,4 +1,4 @@
-"""What a ranking supports, in words, for the terminal and the page alike."""
+"""The sentences that describe a ranking, shared by the terminal output and the HTML page."""
 
 import shlex
 
@@ -12,13 +12,15 @@ from border_hydra.runs.console import printable
 
 
 def heading(ranking: Ranking) -> str:
-    return f"{ranking.about}: {'latest' if _n_unfinished(ranking) else 'final'} {ranking.scale.title}"
+    return f"{ranking.tasks_title}: {'latest' if _n_unfinished(ranking) else 'final'} {ranking.scale.title}"
 
 
 def verdict(ranking: Ranking) -> str:
+    """Say whether the first group is clearly ahead, or why that cannot be told."""
     if not ranking.ranked:
         offline = any(run.config.get("env.id") is None for group in ranking.groups for run in group.runs)
-        return "No group has a score yet." + " With no environment, use border-hydra estimate." * offline
+        advice = " With no environment, use border-hydra estimate." if offline else ""
+        return f"No group has a score yet.{advice}"
     best, *others = ranking.ranked
     if best.n < ENOUGH_SEEDS:
         return f"Too few seeds to tell: #1 has {best.n}, and a verdict needs {ENOUGH_SEEDS} or more."
@@ -38,6 +40,7 @@ def verdict(ranking: Ranking) -> str:
 
 
 def caveats(ranking: Ranking) -> list[str]:
+    """List what a reader must know before trusting the ranking."""
     notes = []
     scale = ranking.scale
     if scale.metric == ESTIMATE:
@@ -69,13 +72,13 @@ def caveats(ranking: Ranking) -> list[str]:
 
 
 def left_out(report: Report) -> list[str]:
-    """One line for each run that has no part in a score."""
+    """Return a line for each run that does not count towards a score, with the reason."""
     lines = [f"{run.path} ({group.name}): {why}" for group in report.groups for run, why in group.left_out]
     return [printable(line) for line in lines + [f"unreadable: {why}" for why in report.unreadable]]
 
 
 def repeat_commands(group: SeedGroup) -> list[str]:
-    """Shell commands that train the group again: one for each task and each stretch of consecutive seeds."""
+    """Return shell commands that train the group again: one for each task and range of consecutive seeds."""
     commands = []
     for runs in group.counted.values():
         config = runs[0].config if runs else {}
@@ -91,6 +94,7 @@ def repeat_commands(group: SeedGroup) -> list[str]:
 
 
 def counted(count: int, noun: str) -> str:
+    """Format a count with its noun, as in "1 run" or "1,200 runs"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

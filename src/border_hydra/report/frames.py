@@ -1,4 +1,4 @@
-"""Runs and their evaluations as data frames."""
+"""Loading runs and their evaluations as pandas DataFrames, for `border_hydra.load_results`."""
 
 import warnings
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ _WHOSE = ["run", "name", "task", "seed"]
 
 @dataclass(frozen=True)
 class Results:
+    """Runs and their evaluations, as `border_hydra.load_results` returns them."""
+
     runs: pd.DataFrame  # a row for each run: its outcome, and every key of its config
     curves: pd.DataFrame  # a row for each evaluation
 

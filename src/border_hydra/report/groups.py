@@ -1,4 +1,4 @@
-"""Runs that differ only in seed, as groups, and groups that ran on the same tasks, as rankings."""
+"""Grouping runs that differ only in seed, and ranking the groups that ran on the same tasks."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ ENOUGH_SEEDS = 5
 
 @dataclass(frozen=True)
 class Scale:
-    """What puts the runs of several tasks on one axis."""
+    """Which score a ranking uses, and how the scores of several tasks are put on one axis."""
 
     score: Score
     spans: dict[str, tuple[float, float]] = field(default_factory=dict)  # each task's least and greatest
@@ -48,12 +48,14 @@ class Scale:
 
 @dataclass(eq=False)
 class SeedGroup:
+    """Runs that differ only in seed and task. `rank` fills in the statistics."""
+
     settings: Settings  # only those that differ between groups
     counted: dict[str, list[Run]]  # by task
     left_out: list[tuple[Run, str]]  # with the reason
     measure: Measure = field(default_factory=Measure)
     name: str = ""
-    named: bool = False  # by the user
+    named: bool = False  # whether the user chose the name
     rank: int | None = None
     mean: float | None = None
     iqm: float | None = None
@@ -62,7 +64,7 @@ class SeedGroup:
 
     @cached_property
     def label(self) -> str:
-        """No other group of the report has it."""
+        """Return a description that is unique within the report."""
         if not self.named:
             return labels.show_settings(self.settings) or "all runs"
         tasks = labels.show_settings({k: v for k, v in self.settings.items() if k in labels.TASK_KEYS})
@@ -70,12 +72,12 @@ class SeedGroup:
 
     @cached_property
     def runs(self) -> list[Run]:
-        """Those that are left out too."""
+        """List all the group's runs, including those that are left out."""
         return [*(run for runs in self.counted.values() for run in runs), *(run for run, _ in self.left_out)]
 
     @property
     def n(self) -> int:
-        """The number of seeds: the fewest on any task."""
+        """Count the seeds on the task that has the fewest."""
         return min(len(runs) for runs in self.counted.values())
 
     @property
@@ -84,19 +86,19 @@ class SeedGroup:
 
     @cached_property
     def returns(self) -> dict[str, np.ndarray]:
-        """The runs' scores, by task."""
+        """Return the counted runs' scores, by task."""
         return {task: np.array([run.score for run in runs], float) for task, runs in self.counted.items()}
 
     def scaled(self, scale: Scale) -> list[np.ndarray]:
-        """Each task's scores."""
+        """Return each task's scores on the given scale."""
         return [
             scale.apply(task, self.returns[task], np.array([run.eval_normalized for run in runs], float))
             for task, runs in self.counted.items()
         ]
 
     @cached_property
-    def merits(self) -> dict[str, np.ndarray]:
-        """The scores, with the better one higher, under names that only comparable ones share."""
+    def signed_scores(self) -> dict[str, np.ndarray]:
+        """Return the scores signed so that higher is better, keyed so that only comparable ones match."""
         return {
             f"{task} {self.measure}": np.where(
                 [run.diverged for run in runs], -np.inf, sign_of(self.measure.metric) * self.returns[task]
@@ -107,18 +109,18 @@ class SeedGroup:
 
 @dataclass(frozen=True)
 class Ranking:
+    """The groups that ran on the same tasks and have comparable scores, in order."""
+
     tasks: tuple[str, ...]
     scale: Scale
     groups: list[SeedGroup]  # the best first, and last those with no score
     titles: Mapping[str, str]  # what each task is called
 
     @property
-    def about(self) -> str:
-        return (
-            ", ".join(map(self.titles.__getitem__, self.tasks))
-            if len(self.tasks) <= 4
-            else f"{len(self.tasks)} tasks"
-        )
+    def tasks_title(self) -> str:
+        if len(self.tasks) > 4:
+            return f"{len(self.tasks)} tasks"
+        return ", ".join(self.titles[task] for task in self.tasks)
 
     @cached_property
     def ranked(self) -> list[SeedGroup]:
@@ -127,6 +129,8 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Report:
+    """All the rankings of some runs, from which every table and figure is made."""
+
     rankings: list[Ranking]
     unreadable: list[str]
     titles: Mapping[str, str]
@@ -138,8 +142,8 @@ class Report:
 
     @cached_property
     def beats(self) -> np.ndarray:
-        """[i, j]: the probability that a run of `groups[i]` beats one of `groups[j]`."""
-        return improvement_matrix([group.merits for group in self.groups])
+        """Return the matrix of probabilities that a run of `groups[i]` beats one of `groups[j]`."""
+        return improvement_matrix([group.signed_scores for group in self.groups])
 
 
 def build_report(
@@ -151,6 +155,7 @@ def build_report(
     score: Score | None = None,
     renames: Mapping[str, str] | None = None,
 ) -> Report:
+    """Group the runs, and rank the groups once for each set of tasks and kind of score."""
     if score in ("return", "normalized"):
         runs = [replace(run, metric=RETURN) for run in runs]
     runs = with_diverged_as_worst(runs)
@@ -169,25 +174,27 @@ def build_report(
 
 
 def group_runs(runs: Sequence[Run], per_task: bool = False, unfinished: bool = False) -> list[SeedGroup]:
-    """Named, and with their whole settings. A budget belongs to the task, unless one task has several."""
+    """Group runs whose settings are equal but for seed and task, and name the groups.
+
+    Budgets may differ from task to task within a group. Only different budgets on the same task split it.
+    """
     # Until something has finished, the latest evaluations are all there is to show.
     unfinished = unfinished or all(run.status != "finished" for run in runs)
     by_method: dict[tuple[str, str], list[tuple[Run, str, str]]] = defaultdict(list)
     for run in runs:
         settings, task = labels.settings_of(run.config), labels.task_of(run.config)
         budget = {key: settings.pop(key) for key in list(filter(labels.is_budget, settings))}
-        by_method[labels.identity(settings), task if per_task else ""].append(
-            (run, task, labels.identity(budget))
-        )
+        method = labels.identity(settings), task if per_task else ""
+        by_method[method].append((run, task, labels.identity(budget)))
     groups = []
     for members in by_method.values():
         budgets = {(task, budget) for run, task, budget in members if run.status != "failed" or run.diverged}
-        swept = len(budgets) > len(dict(budgets))
+        swept = len(budgets) > len({task for task, _ in budgets})
         by_budget = defaultdict(list)
         for run, _, spent in members:
             by_budget[spent if swept else ""].append(run)
         groups += [
-            SeedGroup(_settings(own), *_sort_out(own, unfinished), own[0].measure)
+            SeedGroup(_settings(own), *_split_counted(own, unfinished), own[0].measure)
             for own in by_budget.values()
         ]
     names.name_groups(groups)
@@ -195,7 +202,7 @@ def group_runs(runs: Sequence[Run], per_task: bool = False, unfinished: bool = F
 
 
 def _settings(runs: list[Run]) -> Settings:
-    """What the runs share, and the value or values that they have for each key of a task or a budget."""
+    """Return the runs' settings. A task or budget key on which they differ gets a list of its values."""
     settings = labels.settings_of(runs[0].config)
     sound = [run for run in runs if run.status != "failed"] or runs
     for key in (*labels.TASK_KEYS, *filter(labels.is_budget, settings)):
@@ -206,7 +213,8 @@ def _settings(runs: list[Run]) -> Settings:
     return settings
 
 
-def _sort_out(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], list[tuple[Run, str]]]:
+def _split_counted(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], list[tuple[Run, str]]]:
+    """Split runs into those that count, by task, and those that are left out, each with the reason."""
     tasks = sorted({labels.task_of(run.config) for run in runs})
     counted: dict[str, list[Run]] = {task: [] for task in tasks}
     left_out = []
@@ -235,6 +243,7 @@ def _sort_out(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Run]], 
 def rank(
     tasks: tuple[str, ...], groups: list[SeedGroup], score: Score | None, titles: Mapping[str, str]
 ) -> Ranking:
+    """Compute each group's mean, IQM and interval, store them in the group, and sort the groups by them."""
     scored = [group for group in groups if group.n]
     metric, gamma, _ = groups[0].measure
     scale = replace(_choose_scale(tasks, scored, score), metric=metric, gamma=gamma)

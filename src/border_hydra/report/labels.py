@@ -1,4 +1,4 @@
-"""Which keys of a config make a run a different experiment, and how to name it by them."""
+"""Finding the config keys that make runs different experiments, and describing runs by those keys."""
 
 import json
 from collections import Counter
@@ -20,16 +20,18 @@ _LISTED = 12
 
 
 def settings_of(config: Settings) -> Settings:
+    """Return the keys of a config that affect learning, other than the task and the seeds."""
     apart = (*TASK_KEYS, *SEED_KEYS)
     return {key: value for key, value in config.items() if key not in apart and affects_learning(key)}
 
 
 def identity(settings: Settings) -> str:
-    """Equal for equal experiments. A null says nothing, like a key that is left out."""
+    """Return text that is equal for equal settings. A null counts as a key that is left out."""
     return json.dumps({key: value for key, value in settings.items() if value is not None}, sort_keys=True)
 
 
 def task_of(config: Settings) -> str:
+    """Name a run's task in full: its environment, its dataset, or both."""
     env, source = (config.get(key) for key in TASK_KEYS)
     if source is None:
         return show_value(env)
@@ -37,7 +39,7 @@ def task_of(config: Settings) -> str:
 
 
 def short_task(config: Settings) -> str:
-    """Without a dataset's folders."""
+    """Name a run's task briefly: its environment's id, or its dataset's file names."""
     env, source = (config.get(key) for key in TASK_KEYS)
     if source is None:
         return printable(str(env))
@@ -47,7 +49,7 @@ def short_task(config: Settings) -> str:
 
 
 def task_titles(configs: Iterable[Settings]) -> dict[str, str]:
-    """For each `task_of`, its short form, unless another task has the same."""
+    """Map each full task name to its short one, unless another task has the same short name."""
     short = {task_of(config): short_task(config) for config in configs}
     counts = Counter(short.values())
     return {task: title if counts[title] == 1 else task for task, title in short.items()}
@@ -61,16 +63,17 @@ def agent_name(config: Settings) -> str:
 
 
 def is_budget(key: str) -> bool:
-    """Also a schedule's length, which follows the budget."""
+    """Tell whether a key sets how long a run trains, or a schedule's length, which follows from that."""
     return key.rpartition(".")[2] in _BUDGETS
 
 
 def listed(texts: Sequence[str]) -> str:
+    """Join texts with commas for a message, shortening a long list."""
     return ", ".join(texts[:_LISTED]) + (f" and {len(texts) - _LISTED} more" if len(texts) > _LISTED else "")
 
 
 def differences_by_ranking(rankings: Sequence[Sequence[Settings]]) -> list[list[Settings]]:
-    """`differences` within each ranking. Between rankings, the kinds and the tasks are name enough."""
+    """Find the `differences` within each ranking, plus the kinds and tasks that tell rankings apart."""
     broad = [
         {key: value for key, value in group.items() if _is_kind(key) or key in TASK_KEYS}
         for groups in rankings
@@ -85,9 +88,9 @@ def _in_order(settings: Settings) -> Settings:
 
 
 def differences(groups: Sequence[Settings]) -> list[Settings]:
-    """Each group's values of the keys that tell the groups apart.
+    """Return each group's values of the keys that tell the groups apart.
 
-    A key that only comes with a kind, as `weight_decay` does with AdamW, adds nothing to naming the kind.
+    A key that only comes with a kind, as `weight_decay` does with AdamW, is left out: the kind says enough.
     """
     keys = {key for group in groups for key in group}
     kind_keys = [key for key in keys if _is_kind(key)]
@@ -111,7 +114,7 @@ def show_settings(settings: Settings) -> str:
 
 
 def short_label(settings: Settings) -> str:
-    """Without the task, which a whole figure shares, and without a tuner's seventeen digits."""
+    """Format settings for a figure: without the task, and with floats rounded to four digits."""
     return show_settings(
         {
             key: float(f"{value:.4g}") if isinstance(value, float) else value
@@ -122,6 +125,7 @@ def short_label(settings: Settings) -> str:
 
 
 def full_key(typed: str) -> str:
+    """Expand a config group's name, such as `agent`, to the key that holds its choice, `agent.kind`."""
     return next((key for key, short in _AS_TYPED.items() if short == typed), typed)
 
 
@@ -130,7 +134,7 @@ def show_key(key: str) -> str:
 
 
 def show_value(value: Any) -> str:
-    """Text is quoted only where it could be taken for something else."""
+    """Format a config value. Text is quoted only where it could be taken for something else."""
     if isinstance(value, str) and value and value.isprintable() and " " not in value:
         try:
             json.loads(value)

@@ -1,33 +1,23 @@
-"""What groups and tasks are called."""
+"""Naming groups of seeds, and applying `--rename` to groups and tasks."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from border_hydra.errors import InputError
 from border_hydra.report import labels
-from border_hydra.report.runs import Run
 from border_hydra.runs.console import printable
 
-
-class Group(Protocol):
-    """What naming needs of a group of seeds."""
-
-    name: str
-    named: bool
-    settings: labels.Settings
-    counted: dict[str, list[Run]]
-
-    @property
-    def runs(self) -> list[Run]: ...
+if TYPE_CHECKING:
+    from border_hydra.report.groups import SeedGroup
 
 
-def name_groups(groups: Sequence[Group]) -> None:
-    """By `name` or the agent, and by the keys that tell a group from others so called on any of its tasks.
+def name_groups(groups: Sequence["SeedGroup"]) -> None:
+    """Name each group by its `name` or agent, plus the keys that tell it from namesakes on its tasks.
 
-    It needs their whole settings.
+    Call this while `settings` still holds every key, and not only those that differ.
     """
-    alike: dict[str, list[Group]] = defaultdict(list)
+    alike: dict[str, list[SeedGroup]] = defaultdict(list)
     for group in groups:
         given = sorted({run.name for run in group.runs if run.config.get("name")})
         group.named = bool(given)
@@ -47,16 +37,16 @@ def name_groups(groups: Sequence[Group]) -> None:
                     group.name = f"{stem} {text}".strip()
 
 
-def _budgets_agree(groups: Sequence[Group]) -> bool:
-    """On every task that several of them have."""
+def _budgets_agree(groups: Sequence["SeedGroup"]) -> bool:
+    """Tell whether the groups have equal budgets on every task that several of them share."""
     keys = {key for group in groups for key in group.settings if labels.is_budget(key)}
     runs = (run for group in groups for run in [r for r in group.runs if r.status != "failed"] or group.runs)
     budgets = {(labels.task_of(run.config), repr([run.config.get(key) for key in keys])) for run in runs}
-    return len(budgets) == len(dict(budgets))
+    return len(budgets) == len({task for task, _ in budgets})
 
 
-def rename(groups: Sequence[Group], titles: dict[str, str], renames: Mapping[str, str]) -> None:
-    """Groups, and the tasks in `titles`."""
+def rename(groups: Sequence["SeedGroup"], titles: dict[str, str], renames: Mapping[str, str]) -> None:
+    """Rename the groups, and the tasks in `titles`, in place."""
     known = list(dict.fromkeys([*(group.name for group in groups), *titles.values()]))
     if unknown := [old for old in renames if old not in known and old not in titles]:
         raise InputError(f"--rename {unknown[0]!r}: the names are {labels.listed(list(map(repr, known)))}.")
@@ -65,7 +55,7 @@ def rename(groups: Sequence[Group], titles: dict[str, str], renames: Mapping[str
     for group in groups:
         if group.name in renames:
             group.name, group.named = printable(renames[group.name]), True
-    taken: dict[object, Group] = {}
+    taken: dict[object, SeedGroup] = {}
     for group in groups if renames else ():
         if any(taken.setdefault((group.name, task), group) is not group for task in group.counted):
             raise InputError(

@@ -1,4 +1,4 @@
-"""One HTML page that needs no network and runs no script.
+"""Rendering a report as one HTML page that needs no network and runs no script.
 
 It is built as a tree of elements, so that text from a config can only ever be text.
 """
@@ -12,7 +12,7 @@ from border_hydra.readable import show_number
 from border_hydra.report import findings
 from border_hydra.report.figures.draw import LEADERS, MAX_GROUPS, MAX_KEYS, Drawing, swept_keys
 from border_hydra.report.groups import Ranking, Report
-from border_hydra.report.paper.files import Part
+from border_hydra.report.paper.files import PaperPart
 from border_hydra.report.statistics import improvement_matrix, iqm
 from border_hydra.report.tables import SCORE_HEADER, score_cells
 
@@ -21,8 +21,8 @@ POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 LOPSIDED = 0.75
 
 
-def render_page(report: Report, drawings: Sequence[list[Drawing]], parts: Sequence[Part]) -> str:
-    """`drawings` holds one list for each ranking."""
+def render_page(report: Report, drawings: Sequence[list[Drawing]], parts: Sequence[PaperPart]) -> str:
+    """Return the page's HTML. `drawings` holds one list for each ranking."""
     html = Element("html", lang="en")
     head = SubElement(html, "head")
     SubElement(head, "meta", charset="utf-8")
@@ -52,7 +52,7 @@ def render_page(report: Report, drawings: Sequence[list[Drawing]], parts: Sequen
     return "<!doctype html>\n" + tostring(html, encoding="unicode", method="html")
 
 
-def _overview(section: Element, part: Part) -> None:
+def _overview(section: Element, part: PaperPart) -> None:
     _add(section, "h2", "Methods on each task")
     _note(section, part.table.caption)
     table = _add(_add(section, "div", style="scroll"), "table")
@@ -93,7 +93,8 @@ def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_n
         _note(section, f"The IQM of the evaluations, with a 95% band at each point.{leaders}")
         _tabs(section, curves, tabs_name)
     if sweeps := [drawing for drawing in drawings if drawing.kind == "sweep"]:
-        more = f" The {MAX_KEYS} keys with the most values are shown." * (len(swept_keys(ranking)) > MAX_KEYS)
+        too_many = len(swept_keys(ranking)) > MAX_KEYS
+        more = f" The {MAX_KEYS} keys with the most values are shown." if too_many else ""
         _add(section, "h3", "Score against each swept value")
         _note(section, f"Each point is a group. A line joins groups that differ in nothing else.{more}")
         for drawing in sweeps:
@@ -101,7 +102,7 @@ def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_n
     if len(ranking.ranked) > 1:
         _add(section, "h3", "Probability of improvement")
         _note(section, f"The chance that a run of the row's group beats a run of the column's.{top}")
-        _chances_table(section, ranking)
+        _improvement_table(section, ranking)
 
 
 def _score_table(section: Element, ranking: Ranking) -> None:
@@ -123,14 +124,16 @@ def _score_table(section: Element, ranking: Ranking) -> None:
             _add(row, tag, cell)
 
 
-def _chances_table(section: Element, ranking: Ranking) -> None:
+def _improvement_table(section: Element, ranking: Ranking) -> None:
     groups = ranking.ranked[:MAX_GROUPS]
     table = _add(_add(section, "div", style="scroll"), "table", style="chances")
     header = SubElement(table, "tr")
     _add(header, "th")
     for group in groups:
         _add(header, "th", f"#{group.rank}").set("title", group.name)
-    for group, chances in zip(groups, improvement_matrix([group.merits for group in groups]), strict=True):
+    for group, chances in zip(
+        groups, improvement_matrix([group.signed_scores for group in groups]), strict=True
+    ):
         row = SubElement(table, "tr")
         _add(row, "th", f"#{group.rank}").set("title", group.name)
         for other, chance in zip(groups, chances, strict=True):

@@ -1,4 +1,4 @@
-"""What a report needs from run folders."""
+"""Reading the config, status and scores of run folders, for a report."""
 
 import json
 import math
@@ -30,15 +30,17 @@ _OF_LOSS = ("agent.kind", "agent._target_", "dataset.holdout")
 
 
 class Measure(NamedTuple):
-    """Scores can be compared where this is equal."""
+    """What a score means. Two runs can be compared only if their measures are equal."""
 
     metric: str = RETURN
     gamma: float = 0
-    settings: str = "[]"  # the others that decide what the metric means
+    settings: str = "[]"  # the other config values that decide what the metric means
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """What a report knows of one run folder."""
+
     path: Path
     config: dict[str, Any]  # by dotted key
     status: str
@@ -48,14 +50,15 @@ class Run:
     metric: str = RETURN  # its `evaluation.score`
     other_score: float | None = None  # that metric's latest value, unless it is the return
     doubted: bool = False  # its estimate came with a warning
-    diverged: bool = False  # it failed on a NaN or an infinity, and so by its settings
+    diverged: bool = False  # it failed on a NaN or an infinity, which is blamed on its settings
     reference: tuple[float, float] | None = None  # the returns of 0 and 100, if the report was given them
 
     @property
     def name(self) -> str:
         return printable(str(self.config.get("name") or agent_name(self.config)))
 
-    def against(self, reference: tuple[float, float]) -> "Run":
+    def with_reference(self, reference: tuple[float, float]) -> "Run":
+        """Return a copy whose normalised score is 0 and 100 at these two returns."""
         normalized = None if self.eval_return is None else normalized_score(self.eval_return, reference)
         return replace(self, reference=reference, eval_normalized=normalized)
 
@@ -77,7 +80,7 @@ class Run:
 
 
 def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
-    """Every run in or below the folders, and why any other could not be read."""
+    """Read every run in or below the folders. Also return an error for each that could not be read."""
     found, runs = Found(folders), []
     unreadable = found.unreadable
     configs: dict[str, dict[str, Any]] = {}
@@ -93,13 +96,14 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
 
 
 def read_evaluations(path: Path, metric: str = RETURN) -> np.ndarray:
-    """One row per evaluation: `AXES`, the metric and the normalised return, with NaN for what it lacks."""
+    """Return a row per evaluation: `AXES`, the metric and the normalised return. NaN marks a gap."""
     columns = (*AXES, metric, "eval/normalized")
     rows = [[_number(record.get(key)) for key in columns] for record in evaluation_records(path, metric)]
     return np.array(rows, float).reshape(-1, len(columns))
 
 
 def evaluation_records(path: Path, metric: str) -> Iterator[dict[str, Any]]:
+    """Yield the records of the run's metrics.jsonl that hold this metric."""
     sought = json.dumps(metric).encode()
     with suppress(OSError), open(path / "metrics.jsonl", "rb") as lines:
         for line in lines:
@@ -112,7 +116,9 @@ def evaluation_records(path: Path, metric: str) -> Iterator[dict[str, Any]]:
 def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
     summary = RunFolder(path).read_summary()
     status = str(summary.get("status", "not started"))
-    config = _from_anywhere(_read_config(path / "config.yaml", configs), path)
+    config = _read_config(path / "config.yaml", configs)
+    # A value that names the run's own folder, as a callback's may, must not make it another experiment.
+    config |= dict(naming_folder(config, RunFolder(path).job_dir()))
     metric, error = str(config.get("evaluation.score", RETURN)), summary.get("error")
     latest = {metric: summary.get("score"), RETURN: summary.get("eval_return")}
     latest["eval/normalized"] = summary.get("eval_normalized")
@@ -134,7 +140,7 @@ def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
 
 
 def _read_config(file: Path, known: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Parsing is most of a report's cost, so files that differ in the seed's line alone are parsed once."""
+    """Read a config by dotted key. Parsing is slow, so files that differ only in seed are parsed once."""
     text = read_text(file)
     seed = _SEED_LINE.search(text)
     rest = _SEED_LINE.sub("seed: 0", text, count=1)
@@ -148,7 +154,7 @@ def _read_config(file: Path, known: dict[str, dict[str, Any]]) -> dict[str, Any]
 
 
 def _with_fingerprints(value: Any, variables: dict[str, Any]) -> Any:
-    """Runs that took different values from an environment variable are different experiments."""
+    """Append an environment variable's fingerprint to each use of it, so that other values differ."""
     if isinstance(value, dict):
         return {name: _with_fingerprints(item, variables) for name, item in value.items()}
     if isinstance(value, list):
@@ -156,11 +162,6 @@ def _with_fingerprints(value: Any, variables: dict[str, Any]) -> Any:
     names = REFERENCE.findall(value) if isinstance(value, str) else []
     marks = [f" #{variables[name]}" for name in names if variables.get(name) not in (None, ANY_VALUE)]
     return value + "".join(marks) if marks else value
-
-
-def _from_anywhere(config: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Runs that each name their own folder, as a callback's place for its files, are one experiment."""
-    return config | dict(naming_folder(config, RunFolder(path).job_dir()))
 
 
 def _number(value: Any) -> float | None:
@@ -176,7 +177,7 @@ def _flatten(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def canonical(value: Any) -> Any:
-    """1e5 and 100000 are one setting."""
+    """Normalise a config value so that equal settings are written alike, as 1e5 and 100000 are."""
     if isinstance(value, list):
         return [canonical(item) for item in value]
     if isinstance(value, dict):

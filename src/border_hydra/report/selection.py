@@ -1,4 +1,4 @@
-"""What `report` is told of the runs afterwards: which to keep, and their tasks' reference scores."""
+"""Applying the `--where` and `--reference` options of `border-hydra report` to the runs."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -11,7 +11,7 @@ from border_hydra.report.runs import Run, canonical
 
 
 def where(runs: Sequence[Run], conditions: Sequence[str]) -> list[Run]:
-    """The runs that meet every KEY=VALUES and KEY!=VALUES."""
+    """Keep the runs that meet every condition, each of the form KEY=VALUES or KEY!=VALUES."""
     kept = list(runs)
     for condition in conditions:
         head, equals, text = condition.partition("=")
@@ -35,7 +35,7 @@ def where(runs: Sequence[Run], conditions: Sequence[str]) -> list[Run]:
 
 
 def with_references(runs: Sequence[Run], references: Sequence[Sequence[str]]) -> list[Run]:
-    """Each of `references` is a task, and the returns that count as 0 and as 100."""
+    """Normalise runs' scores. Each of `references` is a task and the returns that count as 0 and 100."""
     tasks = [labels.task_of(run.config) for run in runs]
     titles = labels.task_titles(run.config for run in runs)
     scores: dict[str, tuple[float, float]] = {}
@@ -50,12 +50,13 @@ def with_references(runs: Sequence[Run], references: Sequence[Sequence[str]]) ->
             raise InputError(f"--reference {name}: the tasks are {labels.listed(list(titles.values()))}.")
         scores |= dict.fromkeys(meant, (low, high))
     return [
-        run.against(scores[task]) if task in scores else run for run, task in zip(runs, tasks, strict=True)
+        run.with_reference(scores[task]) if task in scores else run
+        for run, task in zip(runs, tasks, strict=True)
     ]
 
 
 def _unrounded(value: Any, present: Collection[Any]) -> Any:
-    """The one number that a group's name shows so."""
+    """Match a number copied from a group's name, where it is rounded, to the one value that it stands for."""
     shown = labels.short_label({"": value})
     alike = [each for each in present if labels.short_label({"": each}) == shown]
     exact = not isinstance(value, float) or value != float(f"{value:.4g}") or value in present
@@ -72,7 +73,5 @@ def _parsed(key: str, text: str) -> list[Any]:
     if key in ("name", "task"):
         return list(text.split(","))
     override = parse_override(*normalize_overrides([f"{labels.full_key(key)}={text}"]))
-    return [
-        canonical(v)
-        for v in (override.sweep_iterator() if override.is_sweep_override() else [override.value()])
-    ]
+    values = override.sweep_iterator() if override.is_sweep_override() else [override.value()]
+    return [canonical(value) for value in values]

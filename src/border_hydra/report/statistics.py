@@ -9,13 +9,13 @@ import numpy as np
 
 
 def iqm(scores: np.ndarray) -> np.ndarray:
-    """The mean along the last axis, without the lowest and highest quarter (rounded down)."""
+    """Compute the interquartile mean along the last axis, dropping a quarter (rounded down) at each end."""
     n = scores.shape[-1]
     return np.sort(scores, axis=-1)[..., n // 4 : n - n // 4].mean(axis=-1)
 
 
 def iqm_interval(tasks: Sequence[np.ndarray]) -> np.ndarray:
-    """Yuen's (1974) 95% t interval for a trimmed mean, from the variance within tasks.
+    """Compute Yuen's (1974) 95% t interval for a trimmed mean, from the variance within tasks.
 
     Each task's scores are (..., runs) and the result is (2, ...). With one run on a task it has no width.
     """
@@ -44,7 +44,7 @@ def iqm_interval(tasks: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def improvement_matrix(groups: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
-    """[i, j] is the probability that a run of group i beats a run of group j, a tie counting half.
+    """Compute the probability [i, j] that a run of group i beats one of group j. A tie counts half.
 
     A group maps tasks to scores. The probability is averaged over the tasks that both have: NaN for none.
     """
@@ -66,7 +66,7 @@ def improvement_matrix(groups: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray
 
 
 def profile(tasks: Sequence[np.ndarray], thresholds: np.ndarray) -> np.ndarray:
-    """The share of runs above each threshold, averaged over the tasks, and its 95% Clopper–Pearson band."""
+    """Compute the share of runs above each threshold, averaged over tasks, and a 95% Clopper–Pearson band."""
     from scipy.special import betaincinv
 
     share = np.mean([(scores[:, None] > thresholds).mean(axis=0) for scores in tasks], axis=0)

@@ -1,4 +1,4 @@
-"""A report as text for the terminal, as JSON and as CSV."""
+"""Formatting a report as text for the terminal, as JSON and as CSV."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ _CSV_FIELDS = ("label", "n", "mean", "iqm", "ci_low", "ci_high", "rank", "score"
 
 
 def score_cells(group: SeedGroup, ranking: Ranking) -> list[str]:
-    """A group's entries under `SCORE_HEADER`."""
+    """Format a group's cells for the columns of `SCORE_HEADER`."""
     if group.rank is None:
         return ["-", str(group.n), "-", "-", "-"]
     values = [value for value in (group.iqm, group.mean, group.ci_low, group.ci_high) if value is not None]
@@ -37,6 +37,7 @@ def terminal_text(report: Report) -> str:
 
 
 def json_groups(report: Report) -> list[dict[str, Any]]:
+    """Describe each group as JSON data, with its probability of beating each other group."""
     entries = [_describe(group, ranking) for ranking in report.rankings for group in ranking.groups]
     names = [group.label for group in report.groups]
     for i, entry in enumerate(entries):
@@ -49,6 +50,7 @@ def json_groups(report: Report) -> list[dict[str, Any]]:
 
 
 def csv_files(report: Report) -> dict[str, str]:
+    """Return the text of each CSV file, by name."""
     entries = [_describe(group, ranking) for ranking in report.rankings for group in ranking.groups]
     keys = list({key: None for group in report.groups for key in group.settings})
     groups = [
@@ -78,14 +80,14 @@ def csv_files(report: Report) -> dict[str, str]:
     beats = ([name, *row.tolist()] for name, row in zip(names, report.beats, strict=True))
     return {
         "groups.csv": csv_text([*_CSV_FIELDS, "tasks", *keys, "name"], groups),
-        "runs.csv": csv_text(run_header + ["metric", "score"] * others, runs),
+        "runs.csv": csv_text(run_header + (["metric", "score"] if others else []), runs),
         "win_probabilities.csv": csv_text(["label", *names], beats),
     }
 
 
 def _terminal_ranking(ranking: Ranking) -> str:
     opponents = min(MAX_TERMINAL_OPPONENTS, len(ranking.ranked)) if len(ranking.ranked) > 1 else 0
-    chances = improvement_matrix([group.merits for group in ranking.groups])[:, :opponents]
+    chances = improvement_matrix([group.signed_scores for group in ranking.groups])[:, :opponents]
     rows = [[*SCORE_HEADER, *(f"P>#{j + 1}" for j in range(chances.shape[1]))]]
     for i, group in enumerate(ranking.groups):
         odds = ["-" if i == j or group.rank is None else f"{p:.2f}" for j, p in enumerate(chances[i])]
@@ -144,7 +146,7 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula; an apostrophe keeps it text."""
+    """Make a value safe for a CSV cell. An apostrophe stops a spreadsheet from running text as a formula."""
     if isinstance(value, str):
         value = printable(value)
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value

@@ -18,7 +18,7 @@ _WRITTEN = ".report.sha256"
 
 
 def write_report(report: Report, out: Path, order: Sequence[str] = ()) -> Path:
-    """Returns the page's path. `order` is that of the methods in paper/."""
+    """Write the report and return the page's path. `order` is the order of the methods in paper/."""
     drawings = [draw_ranking(ranking) for ranking in report.rankings]
     contents = {name: text.encode() for name, text in csv_files(report).items()}
     for number, own in enumerate(drawings, 1):
@@ -39,7 +39,7 @@ def write_report(report: Report, out: Path, order: Sequence[str] = ()) -> Path:
 
 
 def _replace_report(out: Path, contents: dict[str, bytes]) -> None:
-    """A file is replaced or removed only if it is as an earlier report left it."""
+    """Write the files, replacing or removing only those that an earlier report wrote and nobody changed."""
     record, new = out / _WRITTEN, {_entry(name, data) for name, data in contents.items()}
     written = set(record.read_text().splitlines()) if record.exists() else set()
     names = {*contents, *(f"{part}/{path.name}" for part in _FOLDERS for path in (out / part).glob("*"))}

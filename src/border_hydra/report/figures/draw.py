@@ -1,4 +1,4 @@
-"""Every figure of a ranking, as SVG and PDF."""
+"""Drawing every figure of a ranking, as SVG and PDF."""
 
 import io
 import warnings
@@ -20,7 +20,7 @@ from border_hydra.report.figures.style import (
     ROUND_STEPS,
     STYLE,
     WIDTH,
-    errors,
+    error_bars,
     group_name,
     iqms,
     wrap,
@@ -36,6 +36,8 @@ MAX_KEYS = 8
 
 @dataclass(frozen=True)
 class Drawing:
+    """A figure that has been rendered, in both formats."""
+
     kind: Literal["scores", "curves", "sweep"]
     name: str  # safe as a file name
     title: str
@@ -45,6 +47,7 @@ class Drawing:
 
 @contextmanager
 def styled() -> Iterator[None]:
+    """Apply the report's Matplotlib style within the block."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # the page uses the browser's fonts
         yield
@@ -58,7 +61,7 @@ def draw_ranking(ranking: Ranking) -> list[Drawing]:
 
 
 def swept_keys(ranking: Ranking) -> list[str]:
-    """The keys with several values among the ranked groups, those with the most values first."""
+    """List the keys that have several values among the ranked groups, those with the most values first."""
     values = defaultdict(set)
     for group in ranking.ranked:
         for key, value in group.settings.items():
@@ -68,7 +71,7 @@ def swept_keys(ranking: Ranking) -> list[str]:
 
 def _drawings(ranking: Ranking) -> Iterator[Drawing]:
     top, score = ranking.ranked[:MAX_GROUPS], ranking.scale.title
-    tasks, figure = wrap(ranking.about, 90, 1), _scores(top, score)
+    tasks, figure = wrap(ranking.tasks_title, 90, 1), _scores(top, score)
     figure.suptitle(tasks)
     yield render(figure, "scores", "scores", f"IQM of the {score}")
     # Where not every group can have a panel, the leaders share one.
@@ -99,7 +102,7 @@ def _scores(groups: list[SeedGroup], score: str) -> Figure:
     figure = Figure((WIDTH, 0.8 + row_height * len(groups)), layout="constrained")
     axes = figure.subplots()
     rows = np.arange(len(groups))
-    axes.errorbar(iqms(groups), rows, xerr=errors(groups), fmt="o", color=COLOURS[0], capsize=2)
+    axes.errorbar(iqms(groups), rows, xerr=error_bars(groups), fmt="o", color=COLOURS[0], capsize=2)
     axes.set_yticks(rows, names, fontsize=7)
     axes.set(ylim=(len(groups) - 0.5, -0.5), xlabel=f"IQM {score}")
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))

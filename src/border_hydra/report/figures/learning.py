@@ -1,4 +1,4 @@
-"""Learning curves with their bands."""
+"""Drawing learning curves with their confidence bands."""
 
 import math
 from typing import Any
@@ -29,7 +29,7 @@ AXIS_TITLES = {"env_steps": "environment steps", "opt_steps": "opts", "time/wall
 def curves_figure(
     curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str, groups: list[SeedGroup]
 ) -> Figure:
-    """Each of `groups` has one look on every axis, whether or not the others have a curve there."""
+    """Draw the curves. A group's place in `groups` sets its colour, so that it is the same in each figure."""
     if missing := [f"#{group.rank}" for group in groups if group not in curves]:
         x_title += f" (no curve for {', '.join(missing)})"
     if len(groups) > len(COLOURS):
@@ -38,14 +38,14 @@ def curves_figure(
 
 
 def _overlaid(
-    curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str, looks: list[int]
+    curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str, styles: list[int]
 ) -> Figure:
     names = [group_name(group, 88, 2) for group in curves]
     figure = Figure((WIDTH, 2.8 + legend_height(names)), layout="constrained")
     axes = figure.subplots()
     lines = [
         plot_curve(axes, curve, COLOURS[i], DASHES[i])
-        for i, curve in zip(looks, curves.values(), strict=True)
+        for i, curve in zip(styles, curves.values(), strict=True)
     ]
     axes.set(xlabel=x_title, ylabel=f"IQM {score}")
     figure.suptitle(tasks)
@@ -55,7 +55,7 @@ def _overlaid(
 
 
 def _panels(curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str) -> Figure:
-    """More curves than colours: one panel each, with the first group's curve behind it for comparison."""
+    """Draw a panel for each curve, with the leader's behind it, when there are more curves than colours."""
     names = [group_name(group, 25, 4) for group in curves]
     title_height = 0.12 + 0.115 * max(name.count("\n") + 1 for name in names)
     columns, rows = 4, math.ceil(len(curves) / 4)
@@ -106,7 +106,7 @@ def _round_values(low: float, high: float) -> list[float]:
 
 
 def _tick_labels(ticks: list[float], low: float, high: float) -> list[str]:
-    """Each tick in full, but for the rounding error that lies far below the axis's range."""
+    """Format each tick in full, dropping only the rounding error far below the axis's range."""
     places = 3 - math.floor(math.log10(high - low))
     return [show_number(round(float(tick), places), 15, 0, max(-low, high)) for tick in ticks]
 

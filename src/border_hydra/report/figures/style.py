@@ -1,4 +1,4 @@
-"""The look that the figures share, at the width of a paper's text."""
+"""The style and helpers that the figures share. Figures are as wide as a paper's text."""
 
 import re
 import textwrap
@@ -40,8 +40,8 @@ def iqms(groups: list[SeedGroup]) -> np.ndarray:
     return np.array([group.iqm for group in groups], float)
 
 
-def errors(groups: list[SeedGroup]) -> np.ndarray:
-    """(2, groups): the distances to each interval's ends, NaN without an interval."""
+def error_bars(groups: list[SeedGroup]) -> np.ndarray:
+    """Return the error bars' lengths below and above each IQM, (2, groups), with NaN for no interval."""
     ends = np.array([[group.ci_low, group.ci_high] for group in groups], float).T
     return np.maximum((ends - iqms(groups)) * [[-1], [1]], 0)
 
@@ -55,6 +55,7 @@ def group_name(group: SeedGroup, width: int, lines: int) -> str:
 
 
 def wrap(text: str, width: int, lines: int) -> str:
+    """Wrap text to `width` characters, and cut it off with an ellipsis after `lines` lines."""
     # A word too long for a line breaks after its commas and equals signs.
     words = [re.sub("([,=])", r"\1 ", word) if len(word) > width else word for word in text.split(" ")]
     wrapped = textwrap.wrap(" ".join(words), width, break_on_hyphens=False)

@@ -1,4 +1,4 @@
-"""Score against a swept value."""
+"""Drawing the score against the value of a swept key."""
 
 import math
 from collections import defaultdict
@@ -14,7 +14,7 @@ from border_hydra.report.figures.style import (
     DASHES,
     MARKERS,
     WIDTH,
-    errors,
+    error_bars,
     group_name,
     iqms,
     legend_height,
@@ -25,7 +25,7 @@ from border_hydra.report.labels import short_label, show_key, show_settings, sho
 
 
 def sweep_figure(groups: list[SeedGroup], key: str, score: str) -> Figure:
-    """Score against one key. A line joins groups that differ in nothing else."""
+    """Draw the score against one key. A line joins groups that differ in nothing else."""
     groups = [group for group in groups if key in group.settings]
     series: dict[str, list[SeedGroup]] = defaultdict(list)
     for group in groups:
@@ -50,7 +50,9 @@ def sweep_figure(groups: list[SeedGroup], key: str, score: str) -> Figure:
             x = [place(group) + shift for group in members]
             look: dict[str, Any] = {"color": COLOURS[i], "linestyle": DASHES[i], "marker": MARKERS[i]}
             handles += axes.plot(x, iqms(members), linewidth=1.2, **look)
-            axes.errorbar(x, iqms(members), errors(members), fmt="none", color=COLOURS[i], capsize=2, lw=0.8)
+            axes.errorbar(
+                x, iqms(members), error_bars(members), fmt="none", color=COLOURS[i], capsize=2, lw=0.8
+            )
         if names:
             figure.legend(handles, names, loc="outside lower center")
         return figure

@@ -1,4 +1,4 @@
-"""Methods against tasks. A method is all the groups of one name, whatever settings each task gave it."""
+"""Comparing methods across tasks. A method is all the groups of one name, whatever their settings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,12 +13,14 @@ MAX_METHODS = 12  # in the table and the figures
 
 @dataclass(frozen=True)
 class Comparison:
+    """The methods whose scores are comparable, ranked over all their tasks."""
+
     ranking: Ranking  # of the methods, over all the tasks; one that lacks a task has no rank
     order: Sequence[str] = ()  # names, which may include those of another report's methods
 
     @cached_property
     def places(self) -> dict[SeedGroup, int]:
-        """Each method's place, which gives it its look: those of `order` first, and then by rank."""
+        """Number the methods, which sets their colours: those in `order` first, and the rest by rank."""
         names = list(dict.fromkeys([*self.order, *(method.name for method in self.ranking.groups)]))
         return {method: names.index(method.name) for method in self.ranking.groups}
 
@@ -31,13 +33,13 @@ class Comparison:
         return any(method.rank for method in self.shown)
 
     @property
-    def plain(self) -> Scale:
-        """The scores in each task's own units."""
+    def raw_scale(self) -> Scale:
+        """Return the scale that leaves scores in each task's own units."""
         return replace(self.ranking.scale, score="return")
 
     @cached_property
     def curves(self) -> dict[str, tuple[str, dict[SeedGroup, Curve]]]:
-        """For each task its axis, env steps if all its methods took any, and their curves."""
+        """Return each task's x-axis and curves. The axis is env steps, or opts if some method took none."""
         found = {}
         for task in self.ranking.tasks:
             axis, curves = "env_steps", self._along(task, "env_steps")
@@ -48,14 +50,16 @@ class Comparison:
 
     def _along(self, task: str, axis: str) -> dict[SeedGroup, Curve]:
         each = {
-            method: learning_curves(replace(method, counted={task: method.counted[task]}), self.plain, [axis])
+            method: learning_curves(
+                replace(method, counted={task: method.counted[task]}), self.raw_scale, [axis]
+            )
             for method in self.ranking.groups
         }
         return {method: curves[axis] for method, curves in each.items() if curves}
 
 
 def compare(report: Report, order: Sequence[str] = ()) -> list[Comparison]:
-    """One for each kind of score among the runs, as a rule one in all."""
+    """Make a comparison for each kind of score among the runs. Usually there is only one."""
     by_measure: dict[Measure, list[SeedGroup]] = {}
     for group in report.groups:
         if any(group.counted.values()) or group.n_diverged:

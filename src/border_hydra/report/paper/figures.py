@@ -1,4 +1,4 @@
-"""Learning curves with a panel for each task, and performance profiles. A method looks alike in all."""
+"""Drawing a paper's learning curves and performance profiles. A method has one colour in all of them."""
 
 import math
 from typing import Any
@@ -28,15 +28,15 @@ def tasks_figure(comparison: Comparison) -> Figure:
         axes.set_title(wrap(titles[task], 80 // columns, 2), fontsize=9)
         for method in comparison.shown:
             if method in own:
-                plot_curve(axes, own[method], *_look(comparison.places[method]))
+                plot_curve(axes, own[method], *_line_style(comparison.places[method]))
         axes.xaxis.set(major_formatter=step_formatter(), major_locator=MaxNLocator(5, steps=ROUND_STEPS))
         if place % columns == 0:
-            axes.set_ylabel(f"IQM {comparison.plain.title}")
+            axes.set_ylabel(f"IQM {comparison.raw_scale.title}")
     return figure
 
 
 def profiles_figure(comparison: Comparison) -> Figure:
-    """The share of runs that score above each threshold (Agarwal et al. 2021)."""
+    """Draw the share of runs that score above each threshold (Agarwal et al. 2021)."""
     ranking = comparison.ranking
     methods = [method for method in comparison.shown if method.rank]
     scores = [method.scaled(ranking.scale) for method in methods]
@@ -46,13 +46,15 @@ def profiles_figure(comparison: Comparison) -> Figure:
     figure = _with_legend(comparison, methods, 2.4)
     axes = figure.subplots()
     for method, tasks in zip(methods, scores, strict=True):
-        plot_curve(axes, Curve(thresholds, *profile(tasks, thresholds)), *_look(comparison.places[method]))
+        plot_curve(
+            axes, Curve(thresholds, *profile(tasks, thresholds)), *_line_style(comparison.places[method])
+        )
     axes.set(xlabel=f"{ranking.scale.title} τ", ylabel="share of runs above τ", ylim=(-0.02, 1.02))
-    axes.set_title(wrap(ranking.about, 80, 2), fontsize=9)
+    axes.set_title(wrap(ranking.tasks_title, 80, 2), fontsize=9)
     return figure
 
 
-def _look(index: int) -> tuple[str, Any]:
+def _line_style(index: int) -> tuple[str, Any]:
     return COLOURS[index % len(COLOURS)], DASHES[(index + index // len(COLOURS)) % len(DASHES)]
 
 
@@ -61,7 +63,7 @@ def _with_legend(comparison: Comparison, methods: list[SeedGroup], height: float
     columns = max(1, min(len(names), 100 // (max(map(len, names)) + 11)))
     lines = math.ceil(len(names) / columns) + sum(name.count("\n") for name in names)
     figure = Figure((WIDTH, height + 0.1 + 0.17 * lines), layout="constrained")
-    looks = [_look(comparison.places[method]) for method in methods]
-    handles = [Line2D([], [], color=colour, linestyle=dash, linewidth=1.3) for colour, dash in looks]
+    styles = [_line_style(comparison.places[method]) for method in methods]
+    handles = [Line2D([], [], color=colour, linestyle=dash, linewidth=1.3) for colour, dash in styles]
     figure.legend(handles, names, loc="outside lower center", ncols=columns)
     return figure

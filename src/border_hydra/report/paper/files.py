@@ -1,4 +1,4 @@
-"""The files of paper/."""
+"""Making the files of a report's paper/ folder: tables, figures and a LaTeX document that has them all."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,7 +8,14 @@ from border_hydra.report.groups import Report
 from border_hydra.report.paper import figures
 from border_hydra.report.paper.comparison import Comparison, compare
 from border_hydra.report.paper.latex import escaped
-from border_hydra.report.paper.table import Table, as_latex, as_markdown, how_scaled, seeds_of, tabulate
+from border_hydra.report.paper.table import (
+    Table,
+    as_latex,
+    as_markdown,
+    describe_scale,
+    describe_seeds,
+    tabulate,
+)
 from border_hydra.report.tables import csv_text
 
 _OPENING = r"""\documentclass{article}
@@ -19,18 +26,21 @@ _OPENING = r"""\documentclass{article}
 """
 
 
-class Part(NamedTuple):
+class PaperPart(NamedTuple):
+    """The table and figures of one comparison."""
+
     comparison: Comparison
     table: Table
     drawings: list[Drawing]  # each with its caption for a title
 
 
-def paper_parts(report: Report, order: Sequence[str] = ()) -> list[Part]:
+def paper_parts(report: Report, order: Sequence[str] = ()) -> list[PaperPart]:
     with styled():
-        return [Part(each, tabulate(each), list(_drawings(each))) for each in compare(report, order)]
+        return [PaperPart(each, tabulate(each), list(_drawings(each))) for each in compare(report, order)]
 
 
-def paper_files(parts: list[Part]) -> dict[str, bytes]:
+def paper_files(parts: list[PaperPart]) -> dict[str, bytes]:
+    """Return the contents of each file of paper/, by name."""
     texts, body = {}, ""
     images: dict[str, bytes] = {}
     for number, (comparison, table, drawings) in enumerate(parts, 1):
@@ -53,11 +63,11 @@ def paper_files(parts: list[Part]) -> dict[str, bytes]:
 
 
 def _drawings(comparison: Comparison) -> Iterator[Drawing]:
-    seeds, bands = seeds_of(comparison), "with a 95% interval at each point"
+    seeds, bands = describe_seeds(comparison), "with a 95% interval at each point"
     caption = f"Learning curves: the interquartile mean over {seeds}, {bands}."
     yield render(figures.tasks_figure(comparison), "curves", "curves", caption)
     if comparison.shows_ranked:
-        caption = f"Performance profiles over {seeds} on each task, {bands}.{how_scaled(comparison)}"
+        caption = f"Performance profiles over {seeds} on each task, {bands}.{describe_scale(comparison)}"
         yield render(figures.profiles_figure(comparison), "scores", "profiles", caption)
 
 

@@ -1,4 +1,4 @@
-"""Text that pdfLaTeX prints as it is, in any font encoding and with no further package."""
+"""Escaping text so that pdfLaTeX prints it as it is, in any font encoding and with no further package."""
 
 import unicodedata
 
@@ -25,7 +25,7 @@ def escaped(text: str) -> str:
 
 
 def as_math(number: str) -> str:
-    """A number's text for math mode, where a bare comma is followed by a space and an e is a variable."""
+    """Rewrite a formatted number for math mode, where a comma adds a space and an e is a variable."""
     digits, _, exponent = number.replace(",", "{,}").partition("e")
     return rf"{digits}{{\times}}10^{{{int(exponent)}}}" if exponent else digits
 

@@ -1,4 +1,4 @@
-"""The table of tasks against methods, in LaTeX and in Markdown."""
+"""Making the table of tasks against methods, in LaTeX and in Markdown."""
 
 import re
 from collections.abc import Sequence
@@ -30,6 +30,7 @@ class Table(NamedTuple):
 
 
 def tabulate(comparison: Comparison) -> Table:
+    """Make a table with a row for each task, or for each method if they are too many for columns."""
     ranking, methods = comparison.ranking, comparison.shown
     rows = [
         (ranking.titles[task], _cells([_numbers(each.returns[task]) for each in methods], ranking.scale.sign))
@@ -45,14 +46,15 @@ def tabulate(comparison: Comparison) -> Table:
     return Table("Method", [title for title, _ in rows], list(turned), caption, False)
 
 
-def seeds_of(comparison: Comparison) -> str:
+def describe_seeds(comparison: Comparison) -> str:
     counts = {len(runs) for method in comparison.shown for runs in method.counted.values()} - {0}
-    return (
-        "one seed" if counts == {1} else " to ".join(map(str, sorted({min(counts), max(counts)}))) + " seeds"
-    )
+    fewest, most = min(counts), max(counts)
+    if most == 1:
+        return "one seed"
+    return f"{most} seeds" if fewest == most else f"{fewest} to {most} seeds"
 
 
-def how_scaled(comparison: Comparison) -> str:
+def describe_scale(comparison: Comparison) -> str:
     scale = comparison.ranking.scale
     ends = "worst run is 0 and its best" if scale.sign > 0 else "best run is 0 and its worst"
     return {
@@ -66,10 +68,10 @@ def _caption(comparison: Comparison, totals: bool) -> str:
     methods = comparison.ranking.groups
     ended = all(run.status == "finished" or run.diverged for method in methods for run in method.runs)
     caption = (
-        f"{'Final' if ended else 'Latest'} {comparison.plain.title}: the interquartile mean over "
-        f"{seeds_of(comparison)}, with its 95% interval. The best is in bold."
+        f"{'Final' if ended else 'Latest'} {comparison.raw_scale.title}: the interquartile mean over "
+        f"{describe_seeds(comparison)}, with its 95% interval. The best is in bold."
     )
-    caption += how_scaled(comparison) if totals else ""
+    caption += describe_scale(comparison) if totals else ""
     if diverged := [f"{method.n_diverged} of {method.name}" for method in methods if method.n_diverged]:
         caption += f" Runs that diverged count as the worst on their task: {', '.join(diverged)}."
     if len(comparison.shown) < len(methods):
@@ -78,12 +80,12 @@ def _caption(comparison: Comparison, totals: bool) -> str:
 
 
 def _numbers(scores: np.ndarray) -> list[float]:
-    """The IQM and its interval, as far as there are scores for them."""
+    """Return the IQM and its interval's ends. One score gives just itself, and none an empty list."""
     return [float(iqm(scores)), *iqm_interval([scores])] if len(scores) > 1 else scores.tolist()
 
 
 def _cells(line: Sequence[Sequence[float]], sign: int) -> list[Cell]:
-    """The best is marked, and any that reads the same."""
+    """Format one task's cells, and mark as best every value that reads the same as the best."""
     values = [numbers[0] for numbers in line if numbers]
     largest, best = max(map(abs, values), default=0), max(values, key=lambda value: sign * value, default=0)
     shown = [show_numbers(numbers, decimals=0, beside=largest) for numbers in line]
@@ -93,7 +95,7 @@ def _cells(line: Sequence[Sequence[float]], sign: int) -> list[Cell]:
 
 
 def as_latex(table: Table, label: str) -> str:
-    """It needs the packages booktabs and graphicx."""
+    """Format the table as LaTeX that needs the packages booktabs and graphicx."""
 
     def cell(own: Cell) -> str:
         value, low, high = map(as_math, (own.value, own.low, own.high))
