@@ -73,7 +73,6 @@ CASES = {
     "dqn-dueling": ({"kind": "dqn", "dueling": True}, DISCRETE, {}),
     "iqn-dueling": ({"kind": "iqn", "dueling": True}, DISCRETE, {}),
     "own-qr-dqn": ({"_target_": "qr_dqn.QrDqn", "gamma": 0.9, "epsilon": 0.5}, DISCRETE, {}),
-    "own-td3": ({"_target_": "td3.Td3", "gamma": 0.9, "target_std": 0.3, "explore_std": 0.2}, CONTINUOUS, {}),
     "td3-bc": ({"kind": "td3_bc", "gamma": 0.9, "alpha": 2.0}, CONTINUOUS, {"actor": TANH}),
     "cql": (
         {"kind": "cql", "gamma": 0.9, "conservative_weight": 2.0, "n_action_samples": 3},

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -12,22 +13,10 @@ from safetensors.torch import load_file
 
 import border_hydra
 from border_hydra.commands.main import main
-from tests.agents.helpers import (
-    CONTINUOUS,
-    EXAMPLES,
-    HIGH,
-    LOW,
-    as_arrays,
-    make_agent,
-    make_batch,
-    make_noise,
-    mlp,
-    shaken,
-)
+from tests.agents.helpers import EXAMPLES
 from tests.training.tiny import UNSCALED
 
 QUICK = ["logger=none", "compile=false", "device=cpu", "trainer.warmup_period=20", "evaluation.episodes=1"]
-TD3 = ["agent=td3", "env=point_reach", "network.units=[32]", "agent.batch_size=32", *QUICK]
 
 
 @pytest.fixture(autouse=True)
@@ -44,19 +33,20 @@ def in_a_new_process(arguments):
 
 
 @pytest.mark.parametrize("command", [main, pytest.param(in_a_new_process, marks=pytest.mark.slow)])
-def test_all_three_from_the_command_line_outside_the_repository(command, tmp_path, monkeypatch):
+def test_the_network_and_the_env_from_the_command_line_outside_the_repository(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    arguments = ["--config-dir", str(EXAMPLES), "agent=td3", "network=residual", "env=point_reach", *QUICK]
+    arguments = ["--config-dir", str(EXAMPLES), "agent=sac", "network=residual", "env=point_reach", *QUICK]
     assert command([*arguments, "network.kwargs.width=16", "trainer.max_opts=4", "hydra.run.dir=run"]) == 0
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert (summary["status"], summary["opt_steps"]) == ("finished", 4)
-    assert load_file(tmp_path / "run/last/actor.pt")["stem.weight"].shape == (16, 2)
+    assert load_file(tmp_path / "run/last/actor.pt")["actor.stem.weight"].shape == (16, 2)
     assert load_file(tmp_path / "run/last/critic.pt")["critic1.stem.weight"].shape == (16, 4)
 
 
 def test_a_pack_of_td3_learns_to_steer_towards_the_goal(tmp_path):
     tuning = ["optimizer.lr=0.01", "agent.gamma=0.5", "critic.tau=0.1", "trainer.warmup_period=1000"]
-    train(tmp_path, *TD3, *tuning, "n_seeds=2", "trainer.max_opts=200")
+    given = ["agent=td3", "env=point_reach", "network.units=[32]", "agent.batch_size=32", *QUICK]
+    train(tmp_path, *given, *tuning, "n_seeds=2", "trainer.max_opts=200")
     policies = [border_hydra.load_policy(tmp_path / f"seed-{seed}", "last", trust=True) for seed in (0, 1)]
     corners = np.float32([[0.7, 0.7], [0.7, -0.7], [-0.7, 0.7], [-0.7, -0.7]])
     for policy in policies:
@@ -64,42 +54,12 @@ def test_a_pack_of_td3_learns_to_steer_towards_the_goal(tmp_path):
     assert not np.array_equal(*(policy.act(corners / 10) for policy in policies))
 
 
-@pytest.mark.parametrize("updates", [1, 2])
-def test_td3s_actor_and_targets_wait_for_the_second_update(updates, tmp_path):
-    result = train(tmp_path, *TD3, f"trainer.max_opts={updates}")
-    policy = border_hydra.load_policy(result.run_dir, "last", trust=True)
-    # With a rate of 0 the same seed keeps its initial weights.
-    still = train(tmp_path / "still", *TD3, "trainer.max_opts=1", "optimizer.lr=0")
-    before = border_hydra.load_policy(still.run_dir, "last", trust=True).agent.weight_files()
-    moved = {
-        file
-        for file, tensors in policy.agent.weight_files().items()
-        if any(not torch.equal(tensor, before[file][name]) for name, tensor in tensors.items())
-    }
-    assert moved == ({"critic.pt"} if updates == 1 else set(before))
-
-
-def test_td3s_losses_are_the_papers():
-    sys.path.append(str(EXAMPLES))
-    agent = shaken(make_agent({"_target_": "td3.Td3", "gamma": 0.9, "target_std": 0.6}, CONTINUOUS))
-    batch, noise = make_batch(CONTINUOUS), make_noise(agent.update_noise())
-    b, files = as_arrays(batch._asdict()), {name: as_arrays(t) for name, t in agent.weight_files().items()}
-
-    def q(file, prefix, obs, action):
-        return mlp(files[file], prefix, np.hstack([obs, action]))[:, 0]
-
-    def act(file, obs, shift=0):
-        return LOW + (HIGH - LOW) * ((np.tanh(mlp(files[file], "", obs)) + shift).clip(-1, 1) + 1) / 2
-
-    next_action = act("actor.tgt.pt", b["next_obs"], (0.6 * noise["smoothing"].numpy()).clip(-0.5, 0.5))
-    next_q = np.minimum(*(q("critic.tgt.pt", f"critic_tgt{i}.", b["next_obs"], next_action) for i in (0, 1)))
-    target = b["reward"] + b["continues"] * 0.9 ** b["steps"] * next_q
-    errors = np.array([q("critic.pt", f"critic{i}.", b["obs"], b["action"]) - target for i in (0, 1)])
-    value = q("critic.pt", "critic0.", b["obs"], act("actor.pt", b["obs"]))
-    losses = [phase.loss(batch, noise).value.item() for phase in agent.phases()]
-    assert losses == pytest.approx(
-        [np.mean(b["weight"] * errors**2), -np.mean(b["weight"] * value)], rel=1e-4
-    )
+def test_an_agent_of_your_own_takes_the_place_of_a_built_in_one_of_its_name(tmp_path):
+    (tmp_path / "agent").mkdir()
+    shutil.copy(EXAMPLES / "agent/qr_dqn.yaml", tmp_path / "agent/dqn.yaml")
+    given = ["agent=dqn", "env.id=CartPole-v1", "network=residual", *QUICK, "trainer.max_opts=4", "n_seeds=2"]
+    border_hydra.train([*given, f"hydra.run.dir={tmp_path}/run"], config_dirs=[tmp_path, EXAMPLES])
+    assert load_file(tmp_path / "run/seed-1/last/agent.pt")["quantiles.0.head.weight"].shape == (2 * 10, 64)
 
 
 @pytest.mark.slow

@@ -12,8 +12,6 @@ from safetensors.numpy import load_file
 import border_hydra
 from tests.training.tiny import summary
 
-PROGRAMS = Path(__file__).parent / "programs"
-
 
 def runs_in(top):
     return sorted(file.parent for file in Path(top).rglob("summary.json"))

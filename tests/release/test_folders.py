@@ -17,13 +17,14 @@ import border_hydra
 from border_hydra.commands.main import main
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.runs.migrate import FORMAT_VERSION
-from tests.release.figures import PROGRAMS, actions_of, assert_as_recorded, runs_in
+from tests.release.figures import actions_of, assert_as_recorded, runs_in
 from tests.release.write_fixtures import RUNS, TINY
 from tests.training.tiny import rows, summary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 JOBS = sorted(file.parent for file in FIXTURES.glob("format-*/*/config.yaml"))
 SWEEPS = sorted(file.parent for file in FIXTURES.glob("format-*/*/sweep.json"))
+PROGRAMS = Path(__file__).parent / "programs"  # the code that format-1-early/td3 names
 TRUST = ["--trust", "--config-dir", str(PROGRAMS)]
 SEED = "--seed=1000000"  # that of the runs' own evaluations
 

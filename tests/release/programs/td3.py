@@ -1,7 +1,4 @@
-"""TD3 (Fujimoto et al. 2018) as an agent of your own. Its config is agent/td3.yaml.
-
-border-hydra --config-dir examples agent=td3 env.id=Pendulum-v1
-"""
+"""The user's agent that trained tests/fixtures/format-1-early/td3, which needs this class to open."""
 
 from dataclasses import dataclass, field
 
