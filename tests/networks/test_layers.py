@@ -20,7 +20,7 @@ from border_hydra.jobs.memory import needs
 from border_hydra.networks import MultiCritic, build_network
 from border_hydra.networks.layers import BatchRenorm, Dropout
 from border_hydra.networks.mlp import StackedMlp
-from border_hydra.networks.torch_layers import make_pure
+from border_hydra.networks.torch_layers import replace_impure_layers
 from border_hydra.networks.training_layer import updating
 from tests.agents.helpers import CONTINUOUS, shaken
 from tests.training.tiny import DQN, PPO, SAC, interrupted_and_resumed, train
@@ -50,7 +50,7 @@ def test_dropout_keeps_the_mean_and_is_off_in_acting():
 
 def test_dropout2d_drops_whole_channels():
     net = nn.Sequential(nn.Dropout2d(0.5))
-    make_pure(net)
+    replace_impure_layers(net)
     dropped = in_training(net, torch.ones(8, 8, 3, 3))
     assert torch.equal(dropped.amin((2, 3)), dropped.amax((2, 3))) and dropped.unique().tolist() == [0, 2]
 
@@ -66,7 +66,7 @@ def test_dropout2d_drops_whole_channels():
 def test_a_users_batch_norm_computes_and_tracks_what_pytorchs_does(layer, shape):
     theirs = shaken(nn.Sequential(layer))
     ours = copy.deepcopy(theirs)
-    make_pure(ours)
+    replace_impure_layers(ours)
     for _ in range(3):
         x, weight = (2 * torch.randn(shape) + 1).requires_grad_(), torch.randn(shape)
         found, expected = in_training(ours, x), theirs(x)

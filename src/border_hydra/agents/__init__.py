@@ -1,4 +1,4 @@
-"""The agents, each written as its losses, and what an agent of the user's own is made from."""
+"""Each algorithm has a module here. The names below are what an agent of your own is made from."""
 
 from border_hydra.agents.core.base import Acted, Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
 from border_hydra.agents.core.losses import td_loss

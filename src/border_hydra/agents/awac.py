@@ -21,9 +21,9 @@ class Awac(GaussianActing, Agent):
     def __init__(self, config: AwacConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self.shared_encoder = SharedEncoder(spaces, *config.networks)
-        seen = self.shared_encoder.after(spaces)
-        self.actor = GaussianActor(config.actor_config, seen)
-        self.critic = MultiCritic(config.critic_config, seen)
+        encoded = self.shared_encoder.output_spaces(spaces)
+        self.actor = GaussianActor(config.actor_config, encoded)
+        self.critic = MultiCritic(config.critic_config, encoded)
         self.scalar("gamma", config.gamma)
         self.scalar("inv_lambda", config.inv_lambda)
         self.scalar("exp_adv_max", config.exp_adv_max)

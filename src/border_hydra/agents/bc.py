@@ -5,13 +5,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from border_hydra.agents.core.base import Agent, Batch, Group, Loss, Phase, Tensors
-from border_hydra.agents.core.statistics import parameter_statistics
+from border_hydra.agents.core.weights import parameter_statistics
 from border_hydra.config.agents import BcConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.networks import build_network, named_weights
 from border_hydra.networks.action_units import ActionUnits
-from border_hydra.networks.distributions import Categorical, rule_out
+from border_hydra.networks.distributions import Categorical, mask_logits
 
 
 class Bc(Agent):
@@ -37,8 +37,8 @@ class Bc(Agent):
         )
         if self.continuous:
             # An output activation already stands for the range that the user wants.
-            as_it_is = config.policy_model_config.policy_model_config.activation_out != "none"
-            self.units = ActionUnits(Spaces(spaces.observation, spaces.action) if as_it_is else spaces)
+            unscaled = config.policy_model_config.policy_model_config.activation_out != "none"
+            self.units = ActionUnits(Spaces(spaces.observation, spaces.action) if unscaled else spaces)
             self.register_buffer("action_low", torch.tensor(spaces.action_low), persistent=False)
             self.register_buffer("action_high", torch.tensor(spaces.action_high), persistent=False)
         else:
@@ -53,13 +53,13 @@ class Bc(Agent):
         if self.continuous:
             each = F.mse_loss(out, self.units.to_network(batch.action), reduction="none").mean(dim=1)
         else:
-            each = -self.pi.log_prob(rule_out(out, batch.mask), batch.action)
+            each = -self.pi.log_prob(mask_logits(out, batch.mask), batch.action)
         return Loss((batch.weight * each).mean())
 
     def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
         out = self.policy_model(obs)
         if not self.continuous:
-            return self.pi.mode(rule_out(out, mask))
+            return self.pi.mode(mask_logits(out, mask))
         return self.units.to_environment(out).clamp(self.action_low, self.action_high)
 
     def diagnostics(self) -> dict[str, float]:

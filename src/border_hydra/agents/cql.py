@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.core.base import Batch, Loss, Noise, Tensors
-from border_hydra.agents.core.losses import td_loss, with_penalty
+from border_hydra.agents.core.losses import td_loss, with_cql_penalty
 from border_hydra.agents.sac import Sac
 from border_hydra.buffers.spec import DataSpec, ReturnToGo
 from border_hydra.config.agents import CqlConfig
@@ -31,8 +31,8 @@ class Cql(Sac):
         limit, one = self.actor.limit, torch.ones(spaces.action_dim)
         low = limit.low.where(limit.bounded, limit.units.to_environment(-one).clamp(limit.low, limit.high))
         high = limit.high.where(limit.bounded, limit.units.to_environment(one).clamp(limit.low, limit.high))
-        seen = limit.units.to_network(high) - limit.units.to_network(low)  # the policy's density's units
-        values = {"low": low, "width": high - low, "log_prob": -seen[seen > 0].log().sum()}
+        span = limit.units.to_network(high) - limit.units.to_network(low)  # in the density's units
+        values = {"low": low, "width": high - low, "log_prob": -span[span > 0].log().sum()}
         for name, value in values.items():
             self.register_buffer(f"uniform_{name}", value, persistent=False)
 
@@ -68,4 +68,5 @@ class Cql(Sac):
         ]
         gap = torch.cat(logits, dim=1).logsumexp(dim=1) - q / self.temperature
         loss = td_loss(q, target, batch.weight, self.config.critic_loss)
-        return with_penalty(loss, target, gap, batch.weight, self.conservative_weight * self.temperature**2)
+        strength = self.conservative_weight * self.temperature**2
+        return with_cql_penalty(loss, target, gap, batch.weight, strength)

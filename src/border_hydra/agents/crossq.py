@@ -41,7 +41,7 @@ class CrossQ(SoftActor, Agent):
         # In one pass, so that both halves are normalised by the statistics of their mixture.
         both = self.critic.qvals(torch.cat([batch.obs, batch.next_obs]), torch.cat([batch.action, action]))
         q, next_q = both.chunk(2, dim=1)
-        next_value = self.critic.least(next_q.detach()) - self.alpha() * log_prob
+        next_value = self.critic.min_of_subset(next_q.detach()) - self.alpha() * log_prob
         target = batch.reward + batch.discount(self.gamma) * next_value
         mean = td_loss(q, target, batch.weight, self.config.critic_loss)
         return Loss(len(q) / 2 * mean.value, {"tgt_mean": target.mean()}, mean.priorities)

@@ -5,12 +5,12 @@ from torch import Tensor
 
 from border_hydra.agents.core.base import Agent, Batch, Loss, Noise, Phase, Target, Tensors
 from border_hydra.agents.core.explorers import build_explorer
-from border_hydra.agents.core.losses import td_loss, with_penalty
+from border_hydra.agents.core.losses import td_loss, with_cql_penalty
 from border_hydra.agents.parts import critic_group, critic_target
 from border_hydra.config.agents import CqlConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import MultiCritic
-from border_hydra.networks.distributions import best_valid, rule_out
+from border_hydra.networks.distributions import mask_logits, masked_argmax
 
 
 class DiscreteCql(Agent):
@@ -34,13 +34,16 @@ class DiscreteCql(Agent):
     def critic_loss(self, batch: Batch, noise: Tensors) -> Loss:
         with torch.no_grad():
             best = self.act(batch.next_obs, batch.next_mask).unsqueeze(1)
-            next_value = self.critic.least(self.critic.target(batch.next_obs)).gather(1, best).squeeze(1)
+            next_value = (
+                self.critic.min_of_subset(self.critic.target(batch.next_obs)).gather(1, best).squeeze(1)
+            )
             target = batch.reward + batch.discount(self.gamma) * next_value
         every = self.critic.online(batch.obs)
         q = every.gather(2, batch.action.view(1, -1, 1).expand(len(every), -1, -1)).squeeze(2)
-        gap = rule_out(every / self.temperature, batch.mask).logsumexp(dim=2) - q / self.temperature
+        gap = mask_logits(every / self.temperature, batch.mask).logsumexp(dim=2) - q / self.temperature
         loss = td_loss(q, target, batch.weight, self.config.critic_loss)
-        return with_penalty(loss, target, gap, batch.weight, self.conservative_weight * self.temperature**2)
+        strength = self.conservative_weight * self.temperature**2
+        return with_cql_penalty(loss, target, gap, batch.weight, strength)
 
     def targets(self) -> list[Target]:
         return [critic_target(self.critic)]
@@ -49,7 +52,7 @@ class DiscreteCql(Agent):
         return self.critic.online(obs).amin(dim=0)
 
     def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return best_valid(self.q_values(obs), mask)
+        return masked_argmax(self.q_values(obs), mask)
 
     def explore_noise(self) -> dict[str, Noise]:
         return {"explorer": self.explorer.noise}

@@ -12,8 +12,8 @@ from border_hydra.agents.parts import critic_group, critic_target, on_features
 from border_hydra.config.agents import SacConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import MultiCritic, SharedEncoder, build_network, named_weights
-from border_hydra.networks.critic import combined
-from border_hydra.networks.distributions import Categorical, rule_out
+from border_hydra.networks.critic import reduce_critics
+from border_hydra.networks.distributions import Categorical, mask_logits
 
 
 class DiscreteSac(EntropyCoefficient, Agent):
@@ -26,9 +26,9 @@ class DiscreteSac(EntropyCoefficient, Agent):
     def __init__(self, config: SacConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self.shared_encoder = SharedEncoder(spaces, *config.networks)
-        seen, policy = self.shared_encoder.after(spaces), config.actor_config.policy_config
-        self.actor = build_network(policy, seen.obs_shape, spaces.action_dim, "actor.policy_config")
-        self.critic = MultiCritic(config.critic_config, seen, per_action=True)
+        encoded, policy = self.shared_encoder.output_spaces(spaces), config.actor_config.policy_config
+        self.actor = build_network(policy, encoded.obs_shape, spaces.action_dim, "actor.policy_config")
+        self.critic = MultiCritic(config.critic_config, encoded, per_action=True)
         self.pi = Categorical(spaces)
         self.add_alpha()
         self.scalar("gamma", config.gamma)
@@ -45,23 +45,23 @@ class DiscreteSac(EntropyCoefficient, Agent):
         ]
 
     def soft_value(self, obs: Tensor, mask: Tensor | None, q: Tensor) -> tuple[Tensor, Tensor]:
-        """Σₐ π(a|s)·(Q(s, a) − α·log π(a|s)), and the entropy."""
-        log_probs = rule_out(self.actor(obs), mask).log_softmax(dim=1)
+        """Return Σₐ π(a|s)·(Q(s, a) − α·log π(a|s)), and the policy's entropy."""
+        log_probs = mask_logits(self.actor(obs), mask).log_softmax(dim=1)
         probs = log_probs.exp()
         entropy = -(probs * log_probs).sum(dim=1)
         return (probs * q).sum(dim=1) + self.alpha() * entropy, entropy
 
     def actor_loss(self, batch: Batch, noise: Tensors) -> Loss:
         with torch.no_grad():
-            q = combined(self.critic.online(batch.obs), self.config.actor_value)
+            q = reduce_critics(self.critic.online(batch.obs), self.config.actor_value)
         value, entropy = self.soft_value(batch.obs, batch.mask, q)
         loss, entropy = -(batch.weight * value).mean(), entropy.detach().mean()
         if self.learns_alpha:
-            loss = loss + self.alpha_gradient(entropy - self.wanted_entropy(batch.mask))
+            loss = loss + self.alpha_loss(entropy - self.entropy_target(batch.mask))
         return Loss(loss, {"ent_coef": self.alpha(), "entropy": entropy})
 
-    def wanted_entropy(self, mask: Tensor | None) -> Tensor:
-        """Unless it is given, a share of the most that the valid actions allow."""
+    def entropy_target(self, mask: Tensor | None) -> Tensor:
+        """Return the configured target, or else a share of the valid actions' maximum entropy."""
         if self.config.ent_coef_mode.target_entropy is not None:
             return self.target_entropy
         most = math.log(self.spaces.action_dim) if mask is None else mask.float().sum(dim=1).log().mean()
@@ -69,7 +69,7 @@ class DiscreteSac(EntropyCoefficient, Agent):
 
     def critic_loss(self, batch: Batch, noise: Tensors) -> Loss:
         with torch.no_grad():
-            next_q = self.critic.least(self.critic.target(batch.next_obs))
+            next_q = self.critic.min_of_subset(self.critic.target(batch.next_obs))
             next_value, _ = self.soft_value(batch.next_obs, batch.next_mask, next_q)
             target = batch.reward + batch.discount(self.gamma) * next_value
         every = self.critic.online(batch.obs)
@@ -82,13 +82,13 @@ class DiscreteSac(EntropyCoefficient, Agent):
         return [critic_target(self.critic)]
 
     def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.pi.mode(rule_out(self.actor(self.shared_encoder(obs)), mask))
+        return self.pi.mode(mask_logits(self.actor(self.shared_encoder(obs)), mask))
 
     def explore_noise(self) -> dict[str, Noise]:
         return {"action": Noise("uniform", self.pi.noise_shape)}
 
     def explore(self, obs: Tensor, noise: Tensors, env_steps: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.pi.sample(rule_out(self.actor(self.shared_encoder(obs)), mask), noise["action"])
+        return self.pi.sample(mask_logits(self.actor(self.shared_encoder(obs)), mask), noise["action"])
 
     def q_values(self, obs: Tensor, *action: Tensor) -> Tensor:
         return self.critic.online(self.shared_encoder(obs)).amin(dim=0)

@@ -6,11 +6,11 @@ from torch import Tensor
 from border_hydra.agents.core.base import Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
 from border_hydra.agents.core.explorers import build_explorer
 from border_hydra.agents.core.losses import td_loss
-from border_hydra.agents.core.statistics import parameter_statistics
+from border_hydra.agents.core.weights import parameter_statistics
 from border_hydra.config.agents import DqnConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import frozen_copy, named_weights
-from border_hydra.networks.distributions import best_valid
+from border_hydra.networks.distributions import masked_argmax
 from border_hydra.networks.dueling import build_q_network
 
 
@@ -50,7 +50,9 @@ class Dqn(Agent):
                 reward = reward.clamp(-most, most)
             next_q = self.qnet_tgt(batch.next_obs)
             if config.double_dqn or batch.next_mask is not None:
-                best = best_valid(self.qnet(batch.next_obs) if config.double_dqn else next_q, batch.next_mask)
+                best = masked_argmax(
+                    self.qnet(batch.next_obs) if config.double_dqn else next_q, batch.next_mask
+                )
                 next_value = next_q.gather(1, best.unsqueeze(1)).squeeze(1)
             else:
                 next_value = next_q.amax(dim=1)
@@ -75,7 +77,7 @@ class Dqn(Agent):
         return self.qnet(obs)
 
     def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return best_valid(self.qnet(obs), mask)
+        return masked_argmax(self.qnet(obs), mask)
 
     def explore_noise(self) -> dict[str, Noise]:
         return {"explorer": self.explorer.noise}

@@ -22,11 +22,11 @@ class Iql(GaussianActing, Agent):
     def __init__(self, config: IqlConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self.shared_encoder = SharedEncoder(spaces, *config.networks)
-        seen = self.shared_encoder.after(spaces)
-        self.actor = GaussianActor(config.actor_config, seen)
-        self.critic = MultiCritic(config.critic_config, seen)
+        encoded = self.shared_encoder.output_spaces(spaces)
+        self.actor = GaussianActor(config.actor_config, encoded)
+        self.critic = MultiCritic(config.critic_config, encoded)
         self.value = build_network(
-            config.value_config.value_config, seen.obs_shape, 1, "agent.value_config.value_config"
+            config.value_config.value_config, encoded.obs_shape, 1, "agent.value_config.value_config"
         )
         for name in ("gamma", "tau_iql", "inv_lambda", "exp_adv_max"):
             self.scalar(name, getattr(config, name))
@@ -40,7 +40,7 @@ class Iql(GaussianActing, Agent):
         ]
 
     def advantage(self, batch: Batch) -> Tensor:
-        """min Q_tgt(s, a) − V(s)."""
+        """Return min Q_tgt(s, a) − V(s)."""
         return self.critic.qvals_min_tgt(batch.obs, batch.action) - self.value(batch.obs).squeeze(1)
 
     def value_loss(self, batch: Batch, noise: Tensors) -> Loss:

@@ -9,7 +9,7 @@ from border_hydra.agents.core.losses import mean_preserving_loss, quantile_huber
 from border_hydra.config.agents import IqnConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import frozen_copy, named_weights
-from border_hydra.networks.distributions import best_valid
+from border_hydra.networks.distributions import masked_argmax
 from border_hydra.networks.quantile import QuantileNetwork
 
 N_PERCENTS = {
@@ -31,7 +31,7 @@ class Iqn(Agent):
 
     def __init__(self, config: IqnConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
-        self.iqn = QuantileNetwork(config.model_config, spaces, "agent.model_config", config.dueling)
+        self.iqn = QuantileNetwork(config.model_config, spaces, config.dueling)
         self.iqn_tgt = frozen_copy(self.iqn)
         self.explorer = build_explorer(config.explorer, spaces.action_dim)
         self.scalar("gamma", config.discount_factor)
@@ -45,7 +45,7 @@ class Iqn(Agent):
                 self.drawn[use] = Noise("uniform", (n,))
 
     def percents(self, use: str, noise: Tensors) -> Tensor:
-        """The τ for `pred`, `tgt` or `act`: those drawn (B, N), or else evenly spaced ones (1, N)."""
+        """Return the τ for `pred`, `tgt` or `act`: those drawn (B, N), or else evenly spaced (1, N)."""
         return noise[use] if use in noise else getattr(self, f"grid_{use}")
 
     def phases(self) -> list[Phase]:
@@ -58,7 +58,7 @@ class Iqn(Agent):
     def critic_loss(self, batch: Batch, noise: Tensors) -> Loss:
         with torch.no_grad():
             next_z = self.iqn_tgt(batch.next_obs, self.percents("tgt", noise))
-            next_z = _of_action(next_z, best_valid(next_z.mean(dim=1), batch.next_mask))
+            next_z = _of_action(next_z, masked_argmax(next_z.mean(dim=1), batch.next_mask))
             target = batch.reward.unsqueeze(1) + batch.discount(self.gamma).unsqueeze(1) * next_z
         percents = self.percents("pred", noise)
         z = _of_action(self.iqn(batch.obs, percents), batch.action)
@@ -74,7 +74,7 @@ class Iqn(Agent):
         return self.iqn(obs, self.percents("act", {})).mean(dim=1)
 
     def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return best_valid(self.q_values(obs), mask)
+        return masked_argmax(self.q_values(obs), mask)
 
     def explore_noise(self) -> dict[str, Noise]:
         return {"explorer": self.explorer.noise} | {use: n for use, n in self.drawn.items() if use == "act"}
@@ -88,5 +88,5 @@ class Iqn(Agent):
 
 
 def _of_action(z: Tensor, action: Tensor) -> Tensor:
-    """(B, N, n_actions) and (B,) → (B, N)."""
+    """Select each row's quantiles for its action: (B, N, n_actions) and (B,) → (B, N)."""
     return z.gather(2, action.reshape(-1, 1, 1).expand(-1, z.shape[1], 1)).squeeze(2)

@@ -1,4 +1,4 @@
-"""What an actor and a MultiCritic contribute to an agent's phases, targets and acting."""
+"""Building blocks for the phases, targets and acting of an agent with an actor and a `MultiCritic`."""
 
 from collections.abc import Callable
 
@@ -12,18 +12,20 @@ LossFunction = Callable[[Batch, Tensors], Loss]
 
 
 class ActorAndCritics:
-    """A part of an agent with continuous actions. List it before `Agent`."""
+    """A mixin for actor-critic agents with continuous actions. List it before `Agent`."""
 
     shared_encoder: SharedEncoder
     actor: GaussianActor | DeterministicActor
     critic: MultiCritic
 
     def actor_phase(self, loss: LossFunction, every: int = 1, *others: Group) -> Phase:
+        """Return the phase that trains the actor, and any `others`, on this loss."""
         return Phase(
             "actor", on_features(self.shared_encoder, loss), [actor_group(self.actor), *others], every
         )
 
     def critic_phase(self, loss: LossFunction) -> Phase:
+        """Return the phase that trains the critics, and any shared encoder, on this loss."""
         encoder = self.shared_encoder
         return Phase("critic", on_features(encoder, loss, trains=True), [critic_group(self.critic, encoder)])
 
@@ -41,6 +43,8 @@ class ActorAndCritics:
 
 
 class GaussianActing(ActorAndCritics):
+    """An `ActorAndCritics` mixin that explores by sampling from its Gaussian actor."""
+
     actor: GaussianActor
 
     def explore(self, obs: Tensor, noise: Tensors, env_steps: Tensor) -> Tensor:
@@ -48,7 +52,10 @@ class GaussianActing(ActorAndCritics):
 
 
 def on_features(encoder: SharedEncoder, loss: LossFunction, trains: bool = False) -> LossFunction:
-    """The loss, given features as `obs`. The one that `trains` the encoder gets them as `next_obs` too."""
+    """Wrap a loss so that `batch.obs` holds the shared encoder's features.
+
+    With `trains`, gradients reach the encoder through `batch.obs`, and `batch.next_obs` is encoded too.
+    """
 
     def encoded(batch: Batch, noise: Tensors) -> Loss:
         with torch.no_grad():
@@ -65,11 +72,12 @@ def actor_group(actor: GaussianActor | DeterministicActor) -> Group:
 
 
 def critic_group(critic: MultiCritic, encoder: SharedEncoder | None = None) -> Group:
-    """One optimizer over all the online critics, and the encoder before them."""
+    """Return one optimizer group for all the online critics and any encoder before them."""
     return Group(
         [*critic.online.parameters(), *(encoder.parameters() if encoder else ())], critic.config.opt_config
     )
 
 
 def critic_target(critic: MultiCritic, every: int = 1) -> Target:
+    """Return the soft update of the critics' target networks."""
     return Target(list(critic.online.parameters()), list(critic.target.parameters()), critic.tau, every)

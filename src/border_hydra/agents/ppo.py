@@ -17,7 +17,7 @@ AVERAGED = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction"
 
 
 class Ppo(Agent):
-    """An opt is one rollout, and an update one minibatch of it."""
+    """PPO, for which an opt is the learning from one rollout, and an update is one minibatch of it."""
 
     config_class = PpoConfig
     unsaved = ("tally",)
@@ -38,7 +38,8 @@ class Ppo(Agent):
         for name in SCALARS:
             if getattr(config, name) is not None:
                 self.scalar(name, getattr(config, name))
-        # Of this opt's updates so far: all, those that stepped, those that were not too late, and their sums.
+        # Three counts of this opt's updates: all, those that stepped, and those that began before the KL
+        # limit was passed. Then the sums of the AVERAGED metrics over the last kind.
         self.register_buffer("tally", torch.zeros(3 + len(AVERAGED)))
 
     def data_spec(self) -> DataSpec:
@@ -51,17 +52,17 @@ class Ppo(Agent):
         return DataSpec("rollout", state=self.net.state, derived=derived, sequence=self.steps)
 
     def old_log_prob(self, rows: Any) -> Tensor:
-        """No update falls within a rollout, so this is still the policy that acted."""
-        out = self.net.policy(self.net.see(rows.obs, rows._asdict()), rows.mask)
+        """Return log π(a|s) under the policy that acted, which no update has changed yet."""
+        out = self.net.policy(self.net.features(rows.obs, rows._asdict()), rows.mask)
         return self.net.pi.log_prob(out, rows.action)
 
     def old_value(self, rows: Any) -> Tensor:
-        return self.net.value(self.net.see(rows.obs, rows._asdict()))
+        return self.net.value(self.net.features(rows.obs, rows._asdict()))
 
     def next_value(self, rows: Any) -> Tensor:
-        """Also of an episode's last observation, so that a time limit bootstraps."""
-        state = self.net.see(rows.obs, rows._asdict()).state if self.net.memory else {}
-        return self.net.value(self.net.see(rows.next_obs, state))
+        """Return V(s′), also after an episode's last step, so that a time limit bootstraps."""
+        state = self.net.features(rows.obs, rows._asdict()).state if self.net.memory else {}
+        return self.net.value(self.net.features(rows.next_obs, state))
 
     def advantage(self, rollout: Any) -> Tensor:
         errors = rollout.reward + self.gamma * rollout.continues * rollout.next_value - rollout.old_value
@@ -74,23 +75,23 @@ class Ppo(Agent):
         return torch.where(total > 0, 1 - left / total, 0).expand_as(rollout.reward)
 
     def phases(self) -> list[Phase]:
-        """One group, so that the gradient's norm is clipped over actor and critic together."""
+        """Train all parameters as one group, so that the gradient's norm is clipped over them together."""
         return [Phase("ppo", self.loss, [Group(list(self.parameters()), self.config.opt_config)])]
 
     def loss(self, batch: Any, noise: Tensors) -> Loss:
         config, net, advantage = self.config, self.net, batch.advantage
         if config.normalize_advantage is True:
             advantage = batch.standard_advantage
-        elif config.normalize_advantage == "minibatch":  # which discounts a rare loss by its own size
+        elif config.normalize_advantage == "minibatch":  # a rare large loss inflates its own divisor
             advantage = _standardized(advantage)
-        seen = net.see(batch.obs, batch._asdict(), batch.ends, self.steps)
-        out = net.policy(seen, batch.mask)
+        features = net.features(batch.obs, batch._asdict(), batch.ends, self.steps)
+        out = net.policy(features, batch.mask)
         log_ratio = net.pi.log_prob(out, batch.action) - batch.old_log_prob
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
         policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
 
-        value, target = net.value(seen), batch.old_value + batch.advantage
+        value, target = net.value(features), batch.old_value + batch.advantage
         error = (value - target).square()
         if config.clip_range_vf is not None:
             near = value.clamp(batch.old_value - self.clip_range_vf, batch.old_value + self.clip_range_vf)
@@ -105,7 +106,7 @@ class Ppo(Agent):
         return loss
 
     def _keep_tally(self, loss: Loss, figures: Tensor, kl: Tensor) -> None:
-        """Metrics are means over the opt. From the update that passes the KL limit on, none steps."""
+        """Average the metrics over the opt, and skip the rest of its steps once the KL limit is passed."""
         tally = torch.where(self.tally[0] < (self.config.n_updates_per_opt or 1), self.tally, 0)
         in_time = steps = tally[1] == tally[0]
         if self.config.target_kl is not None:
@@ -116,8 +117,8 @@ class Ppo(Agent):
         loss.metrics = dict(zip(AVERAGED, tally[3:] / tally[2], strict=True)) | {"n_updates": tally[1]}
 
     def act(self, obs: Tensor, state: Tensors | None = None, mask: Tensor | None = None) -> Acted:
-        seen = self.net.see(obs, state or {})
-        return Acted(self.net.pi.mode(self.net.policy(seen, mask)), state=seen.state)
+        features = self.net.features(obs, state or {})
+        return Acted(self.net.pi.mode(self.net.policy(features, mask)), state=features.state)
 
     def explore_noise(self) -> dict[str, Noise]:
         return {"action": Noise(self.net.pi.noise_kind, self.net.pi.noise_shape)}
@@ -130,8 +131,9 @@ class Ppo(Agent):
         state: Tensors | None = None,
         mask: Tensor | None = None,
     ) -> Acted:
-        seen = self.net.see(obs, state or {})
-        return Acted(self.net.pi.sample(self.net.policy(seen, mask), noise["action"]), state=seen.state)
+        features = self.net.features(obs, state or {})
+        action = self.net.pi.sample(self.net.policy(features, mask), noise["action"])
+        return Acted(action, state=features.state)
 
     def weight_files(self) -> dict[str, Tensors]:
         return self.net.weight_files()

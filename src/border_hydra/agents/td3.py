@@ -26,10 +26,10 @@ class Td3(ActorAndCritics, Agent):
     def __init__(self, config: Td3Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         self.shared_encoder = SharedEncoder(spaces, *config.networks)
-        seen = self.shared_encoder.after(spaces)
-        self.actor = DeterministicActor(config.actor_config, seen)
+        encoded = self.shared_encoder.output_spaces(spaces)
+        self.actor = DeterministicActor(config.actor_config, encoded)
         self.actor_tgt = frozen_copy(self.actor)
-        self.critic = MultiCritic(config.critic_config, seen)
+        self.critic = MultiCritic(config.critic_config, encoded)
         for name in ("gamma", "explore_std", "target_std", "target_clip", "saturation_penalty"):
             self.scalar(name, getattr(config, name))
 
@@ -45,7 +45,7 @@ class Td3(ActorAndCritics, Agent):
     def critic_loss(self, batch: Batch, noise: Tensors) -> Loss:
         with torch.no_grad():
             smoothing = (self.target_std * noise["next_action"]).clamp(-self.target_clip, self.target_clip)
-            action = self.actor_tgt.disturbed(batch.next_obs, smoothing)
+            action = self.actor_tgt.act_with_noise(batch.next_obs, smoothing)
             target = batch.reward + batch.discount(self.gamma) * self.next_value(batch, action)
         q = self.critic.qvals(batch.obs, batch.action)
         mean = td_loss(q, target, batch.weight, self.config.critic_loss)
@@ -56,8 +56,8 @@ class Td3(ActorAndCritics, Agent):
 
     def actor_loss(self, batch: Batch, noise: Tensors) -> Loss:
         output = self.actor.net(batch.obs)
-        q = self.critic.judged(batch.obs, self.actor.limit(output), self.config.actor_value)
-        # Out there Q's gradient vanishes, so an actor that an untrained critic led there would stay.
+        q = self.critic.actor_value(batch.obs, self.actor.limit(output), self.config.actor_value)
+        # A saturated tanh passes no gradient, so an actor that an untrained critic led there would stay.
         saturation = ((output.abs() - SATURATED).relu().square() * self.actor.limit.squashed).sum(dim=1)
         return Loss((batch.weight * (self.saturation_penalty * saturation - q)).mean())
 
@@ -67,7 +67,7 @@ class Td3(ActorAndCritics, Agent):
         return [Target(online, target, self.critic.tau, delay), critic_target(self.critic, delay)]
 
     def explore(self, obs: Tensor, noise: Tensors, env_steps: Tensor) -> Tensor:
-        return self.actor.disturbed(self.shared_encoder(obs), self.explore_std * noise["action"])
+        return self.actor.act_with_noise(self.shared_encoder(obs), self.explore_std * noise["action"])
 
     def weight_files(self) -> dict[str, Tensors]:
         return super().weight_files() | {"actor.tgt.pt": named_weights(self.actor_tgt.net, "actor_tgt.")}

@@ -53,13 +53,13 @@ class Rebrac(Td3):
 
 
 def _value_and_squares(agent: Td3, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Q(s, π(s)) over its mean size, and π(s)'s squared distance from the data's action."""
+    """Return Q(s, π(s)) divided by its mean size, and π(s)'s squared distance from the data's action."""
     action = agent.actor.act(batch.obs)
-    q = agent.critic.judged(batch.obs, action, agent.config.actor_value)
+    q = agent.critic.actor_value(batch.obs, action, agent.config.actor_value)
     return q / q.detach().abs().mean().clamp(min=1e-8), _squares(agent, action, batch.action)
 
 
 def _squares(agent: Td3, action: Tensor, other: Tensor) -> Tensor:
-    """In units of half the actions' range. An entry without a range has no say."""
+    """Return squared differences in units of half the actions' range. An entry whose range is 0 gives 0."""
     unit = agent.actor.half_range
     return ((action - other) / unit.where(unit > 0, float("inf"))).square()

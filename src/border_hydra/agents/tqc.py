@@ -44,5 +44,5 @@ class Tqc(SoftActor, Agent):
 
 
 def _pooled(z: Tensor) -> Tensor:
-    """(critics, B, N) → (B, critics·N)."""
+    """Pool all critics' quantiles: (critics, B, N) → (B, critics·N)."""
     return z.transpose(0, 1).flatten(1)

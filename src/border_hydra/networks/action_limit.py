@@ -1,4 +1,4 @@
-"""Bringing a Gaussian's draws within the action bounds, and what that does to their density."""
+"""Keeps an actor's output within the action bounds, by tanh or by clamping."""
 
 import math
 
@@ -17,10 +17,9 @@ TANH_EDGE = 1 - 1e-6  # atanh is infinite at ±1, where a dataset's actions ofte
 
 
 class Limit(nn.Module):
-    """Maps an unbounded u to an action: centre + scale·tanh(u) where `squashed`, else u clamped.
+    """Maps an unbounded output u to an action: centre + scale·tanh(u) where `squashed`, else u clamped.
 
-    u, and the density, are in the units that networks see; actions and bounds in the environment's.
-
+    u and densities are in the networks' units; actions and bounds are in the environment's.
     Under `tanh`, a dimension is still clamped if its range is infinite or a single point.
     """
 
@@ -39,13 +38,13 @@ class Limit(nn.Module):
         start, end = np.where(squashed, low, -1.0), np.where(squashed, high, 1.0)
         scale = (end - start) / 2
         self.units = ActionUnits(spaces)
-        seen = scale / np.where(squashed, spaces.action_units[1], 1.0) if spaces.action_units else scale
+        unit = np.where(squashed, spaces.action_units[1], 1.0) if spaces.action_units else 1.0
         values = {
             "low": low,
             "high": high,
             "centre": (start + end) / 2,
             "scale": scale,
-            "log_slope_offset": np.log(seen) + 2 * math.log(2),
+            "log_slope_offset": np.log(scale / unit) + 2 * math.log(2),
         }
         for name, value in values.items():
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
@@ -62,13 +61,14 @@ class Limit(nn.Module):
         return action if self.all_squashed else action.where(self.squashed, self._clamped(u))
 
     def inverse(self, action: Tensor) -> Tensor:
+        """Return the output u that gives this action."""
         if not self.any_squashed:
             return self.units.to_network(action)
         u = ((action - self.centre) / self.scale).clamp(-TANH_EDGE, TANH_EDGE).atanh()
         return u if self.all_squashed else u.where(self.squashed, self.units.to_network(action))
 
     def log_slope(self, u: Tensor) -> Tensor:
-        """log d(action)/du per dimension, a clamp counting as slope 1."""
+        """Return log d(action)/du for each dimension. A clamp counts as slope 1."""
         # log(1 − tanh²u) = 2·(log 2 − u − softplus(−2u)), which stays finite where tanh saturates.
         log_slope = torch.sub(self.log_slope_offset, u + F.softplus(-2 * u), alpha=2)
         return log_slope if self.all_squashed else log_slope * self.squashed

@@ -1,4 +1,4 @@
-"""Between the environment's actions and those that networks see, which lie in [-1, 1] where they can."""
+"""Converts between the environment's actions and the networks', which lie in [-1, 1] where possible."""
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,7 @@ from border_hydra.envs.spaces import Spaces
 
 
 class ActionUnits(nn.Module):
-    """action = centre + scale·x. It costs nothing where that is the identity."""
+    """Applies action = centre + scale·x and its inverse. It costs nothing where that is the identity."""
 
     centre: Tensor
     scale: Tensor

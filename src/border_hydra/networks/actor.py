@@ -26,7 +26,7 @@ class Gaussian:
     limit: Limit
 
     def sample(self, noise: Tensor) -> Tensor:
-        """The actions that standard normal `noise` leads to, differentiable in the policy."""
+        """Return the actions that standard normal `noise` leads to, differentiable in the policy."""
         return self.limit(torch.addcmul(self.mean, self.log_std.exp(), noise))
 
     def sample_with_log_prob(self, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,19 +40,23 @@ class Gaussian:
         return self._log_density(u, (u - self.mean) / self.log_std.exp())
 
     def _log_density(self, u: Tensor, z: Tensor) -> Tensor:
-        surprise = torch.add(self.log_std, z.square(), alpha=0.5)
+        negative_log_prob = torch.add(self.log_std, z.square(), alpha=0.5)
         if self.limit.any_squashed:
-            surprise = surprise + self.limit.log_slope(u)
-        return -HALF_LOG_2PI * u.shape[-1] - surprise.sum(dim=-1)
+            negative_log_prob = negative_log_prob + self.limit.log_slope(u)
+        return -HALF_LOG_2PI * u.shape[-1] - negative_log_prob.sum(dim=-1)
 
 
 class GaussianActor(nn.Module):
-    """Under `mlp2` the network puts out the mean and then the log std; under `mlp3`, the mean alone."""
+    """Maps observations to a `Gaussian` policy.
+
+    With `actor.kind=mlp2` the network outputs the mean and then the log std. With `mlp3` it outputs the mean
+    alone, and the log std is a parameter.
+    """
 
     min_log_std: Tensor
     max_log_std: Tensor
 
-    def __init__(self, config: ActorConfig, spaces: Spaces, key: str = "actor") -> None:
+    def __init__(self, config: ActorConfig, spaces: Spaces) -> None:
         super().__init__()
         if spaces.actions.kind != "continuous":
             raise InputError(
@@ -61,14 +65,14 @@ class GaussianActor(nn.Module):
         self.config = config
         self.action_dim = size = spaces.action_dim
         self.free_std = config.kind == "mlp3"
-        check_size(config.policy_config.out_dim, size, f"{key}.policy_config.out_dim")
-        # Mlp2's two heads are one layer here, split in `weight_files`.
+        check_size(config.policy_config.out_dim, size, "actor.policy_config.out_dim")
+        # The two heads of Border's Mlp2 are one layer here, split in `weight_files`.
         network = replace(config.policy_config, activation_out="none", out_dim=None)
         out_dim = size if self.free_std else 2 * size
-        self.net = build_network(network, spaces.obs_shape, out_dim, f"{key}.policy_config")
+        self.net = build_network(network, spaces.obs_shape, out_dim, "actor.policy_config")
         if self.free_std:
             self.head2 = nn.Parameter(torch.zeros(1, size))
-        self.limit = Limit(config.action_limit, spaces, f"{key}.action_limit")
+        self.limit = Limit(config.action_limit, spaces, "actor.action_limit")
         self.register_buffer("min_log_std", torch.tensor(float(config.min_log_std)), persistent=False)
         self.register_buffer("max_log_std", torch.tensor(float(config.max_log_std)), persistent=False)
 
@@ -78,7 +82,7 @@ class GaussianActor(nn.Module):
         return Gaussian(mean, log_std.clamp(self.min_log_std, self.max_log_std), self.limit)
 
     def act(self, obs: Tensor) -> Tensor:
-        """The mean, within the limit."""
+        """Return the deterministic action: the mean, brought within the bounds."""
         return self.limit(self.net(obs)[..., : self.action_dim])
 
     def weight_files(self) -> dict[str, dict[str, Tensor]]:
@@ -94,14 +98,16 @@ class GaussianActor(nn.Module):
 
 
 class DeterministicActor(nn.Module):
+    """Maps observations to actions within the bounds, as in TD3."""
+
     half_range: Tensor
 
-    def __init__(self, config: ActorConfig, spaces: Spaces, key: str = "actor") -> None:
+    def __init__(self, config: ActorConfig, spaces: Spaces) -> None:
         super().__init__()
         self.config, self.action_dim = config, spaces.action_dim
         network = replace(config.policy_config, activation_out="none")
-        self.net = build_network(network, spaces.obs_shape, self.action_dim, f"{key}.policy_config")
-        self.limit = limit = Limit(config.action_limit, spaces, f"{key}.action_limit")
+        self.net = build_network(network, spaces.obs_shape, self.action_dim, "actor.policy_config")
+        self.limit = limit = Limit(config.action_limit, spaces, "actor.action_limit")
         unit = torch.ones(()) if limit.units.identity else limit.units.scale
         self.register_buffer(
             "half_range", ((limit.high - limit.low) / 2).where(limit.bounded, unit), persistent=False
@@ -110,8 +116,8 @@ class DeterministicActor(nn.Module):
     def act(self, obs: Tensor) -> Tensor:
         return self.limit(self.net(obs))
 
-    def disturbed(self, obs: Tensor, noise: Tensor) -> Tensor:
-        """`noise` is in units of half the actions' range."""
+    def act_with_noise(self, obs: Tensor, noise: Tensor) -> Tensor:
+        """Return the action plus `noise`, which is in units of half the range, clamped to the bounds."""
         return torch.addcmul(self.act(obs), self.half_range, noise).clamp(self.limit.low, self.limit.high)
 
     def weight_files(self) -> dict[str, dict[str, Tensor]]:

@@ -7,14 +7,14 @@ MIN_SIDE = 36  # the smallest picture that the three convolutions leave a pixel 
 
 
 def conv_features(height: int, width: int) -> int:
-    """How many numbers the convolutions put out: 3136 for 84×84."""
+    """Return how many numbers the convolutions output: 3136 for 84×84."""
     for kernel, stride in ((8, 4), (4, 2), (3, 1)):
         height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
     return 64 * height * width
 
 
 class AtariCnn(nn.Module):
-    """Bytes (B, n_stack, H, W) → (B, out_dim), or the convolutions' features under `skip_linear`."""
+    """Maps bytes (B, n_stack, H, W) to (B, out_dim), or to the convolutions' output with `skip_linear`."""
 
     def __init__(self, shape: tuple[int, ...], out_dim: int, skip_linear: bool = False) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""From a network's config and the sizes that the spaces dictate to a module."""
+"""Builds a network from its config and its input and output sizes."""
 
 import copy
 import math
@@ -12,7 +12,7 @@ from border_hydra.envs.spaces.images import images_in
 from border_hydra.errors import InputError
 from border_hydra.networks.atari_cnn import MIN_SIDE, AtariCnn, conv_features
 from border_hydra.networks.cnn import Cnn
-from border_hydra.networks.custom import instantiate, try_out
+from border_hydra.networks.custom import check_forward, instantiate
 from border_hydra.networks.mlp import Mlp
 from border_hydra.networks.simba import Simba
 
@@ -20,10 +20,10 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 def build_network(config: NetworkConfig, in_shape: tuple[int, ...], out_dim: int, key: str) -> nn.Module:
-    """A network from (B, *in_shape) to (B, out_dim). `key` is the config's, for error messages.
+    """Build a network from (B, *in_shape) to (B, out_dim). `key` names the config in error messages.
 
-    An `in_shape` of (D,) means floats, and (C, H, W) pixels as bytes. `spaces.obs_shape` also tells of any
-    images among the floats. Given no image, a `cnn` is its MLP alone.
+    An `in_shape` of (D,) means floats, and (C, H, W) pixels as bytes. Pass `spaces.obs_shape` itself, as it
+    also records any images among the floats. Given no image, a `cnn` is its MLP alone.
     """
     pixels = len(in_shape) == 3
     check_size(config.out_dim, out_dim, f"{key}.out_dim")
@@ -34,7 +34,7 @@ def build_network(config: NetworkConfig, in_shape: tuple[int, ...], out_dim: int
 
     if config._target_ is not None:
         net = instantiate(config, tuple(in_shape) if pixels else in_shape[0], out_dim, key)
-        try_out(net, [blank_batch(in_shape)], [(2, out_dim)], key)
+        check_forward(net, [zero_batch(in_shape)], [(2, out_dim)], key)
         return net
     if config.kind == "atari_cnn":
         return _atari_cnn(config, in_shape, out_dim, key)
@@ -53,12 +53,12 @@ def dense_network(in_dim: int, out_dim: int, config: NetworkConfig) -> Mlp:
 
 
 def frozen_copy(net: Module) -> Module:
-    """A target network: an exact copy that takes no gradients."""
+    """Return an exact copy that takes no gradients, for use as a target network."""
     return copy.deepcopy(net).requires_grad_(False)
 
 
 def initialize_orthogonally(net: nn.Module, last_gain: float) -> None:
-    """With a gain of √2 in the hidden layers, and no biases."""
+    """Make the weights orthogonal, with a gain of √2 in the hidden layers, and zero the biases."""
     *hidden, last = (each for each in net.modules() if isinstance(each, nn.Linear | nn.Conv2d))
     for layer in (*hidden, last):
         nn.init.orthogonal_(layer.weight, last_gain if layer is last else math.sqrt(2))
@@ -66,13 +66,15 @@ def initialize_orthogonally(net: nn.Module, last_gain: float) -> None:
 
 
 def check_size(stated: int | None, needed: int, key: str) -> None:
+    """Raise if the config states a size that differs from the one needed."""
     if stated is not None and stated != needed:
         raise InputError(
             f"{key} is {stated}, but it must be {needed} here. Set it to null to have it filled in."
         )
 
 
-def blank_batch(shape: tuple[int, ...]) -> Tensor:
+def zero_batch(shape: tuple[int, ...]) -> Tensor:
+    """Return a batch of two inputs of this shape, for trying a network out."""
     return torch.zeros(2, *shape, dtype=torch.uint8 if len(shape) == 3 else torch.float32)
 
 

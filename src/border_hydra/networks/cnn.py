@@ -1,4 +1,4 @@
-"""`network=cnn`: convolutions sized to each image, joined with the rest of the observation."""
+"""Implements `network=cnn`: convolutions sized to each image, joined with the rest of the observation."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from border_hydra.networks.files import named_weights
 from border_hydra.networks.mlp import Mlp
 from border_hydra.networks.training_layer import TrainingLayer
 
-LARGEST_MAP = 10  # feature maps are halved until their sides are no longer
+LARGEST_MAP = 10  # feature maps are halved until no side is longer than this
 
 
 class RandomShift(TrainingLayer):
@@ -41,7 +41,7 @@ class RandomShift(TrainingLayer):
 
 
 class ImageFeatures(nn.Module):
-    """Observations → `image_features` numbers about one of their images."""
+    """Maps one image within the observations to `image_features` numbers."""
 
     low: Tensor
     span: Tensor
@@ -57,7 +57,7 @@ class ImageFeatures(nn.Module):
         self.shift = RandomShift(config.random_shift) if config.random_shift else nn.Identity()
         self.convolutions = nn.ModuleList()
         channels, sides = image.channels, image.sides
-        for width, kernel, stride, padding in _layers(sides):
+        for width, kernel, stride, padding in _conv_layers(sides):
             self.convolutions.append(nn.Conv2d(channels, width, kernel, stride, padding))
             channels, sides = width, _sides_after(sides, kernel, stride, padding)
         self.linear = nn.Linear(channels * math.prod(sides), config.image_features)
@@ -77,7 +77,7 @@ class ImageFeatures(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Observations → (B, out_dim): each image's features, then the other parts as they are."""
+    """Maps observations to (B, out_dim): each image's features, then the other parts as they are."""
 
     def __init__(self, in_shape: tuple[int, ...], config: NetworkConfig) -> None:
         super().__init__()
@@ -86,6 +86,7 @@ class Encoder(nn.Module):
         edges = [
             edge for image in images if image.columns for edge in (image.columns.start, image.columns.stop)
         ]
+        # The columns before, between and after the images.
         gaps = zip([0, *edges[1::2]], [*edges[::2], in_shape[0]], strict=True) if edges else ()
         self.rest = [slice(start, stop) for start, stop in gaps if start < stop]
         self.out_dim = len(images) * config.image_features + sum(part.stop - part.start for part in self.rest)
@@ -96,6 +97,8 @@ class Encoder(nn.Module):
 
 
 class Cnn(nn.Module):
+    """An `Encoder` followed by an MLP."""
+
     def __init__(self, in_shape: tuple[int, ...], out_dim: int, config: NetworkConfig) -> None:
         super().__init__()
         self.encoder = Encoder(in_shape, config)
@@ -106,7 +109,7 @@ class Cnn(nn.Module):
 
 
 class SharedEncoder(nn.Module):
-    """One encoder before several networks, if all are `network=cnn`. Otherwise it changes nothing."""
+    """One `Encoder` in front of several networks, if all are `network=cnn`. Otherwise it is the identity."""
 
     def __init__(self, spaces: Spaces, *configs: NetworkConfig) -> None:
         super().__init__()
@@ -118,8 +121,8 @@ class SharedEncoder(nn.Module):
             )
         self.net = Encoder(spaces.obs_shape, configs[0]) if shared else None
 
-    def after(self, spaces: Spaces) -> Spaces:
-        """The spaces to build those networks for."""
+    def output_spaces(self, spaces: Spaces) -> Spaces:
+        """Return the spaces to build those networks for: the features take the observation's place."""
         if self.net is None:
             return spaces
         features = Box(-np.inf, np.inf, (self.net.out_dim,))
@@ -132,8 +135,8 @@ class SharedEncoder(nn.Module):
         return {} if self.net is None else {"encoder.pt": named_weights(self.net)}
 
 
-def _layers(sides: tuple[int, int]) -> Iterator[tuple[int, int, int, int]]:
-    """Channels, kernel, stride and padding: DQN's for a frame, and MinAtar's for a grid."""
+def _conv_layers(sides: tuple[int, int]) -> Iterator[tuple[int, int, int, int]]:
+    """Yield each layer's channels, kernel, stride and padding: DQN's for a frame, MinAtar's for a grid."""
     if min(sides) >= MIN_SIDE:
         first = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]
     else:

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,26 +11,25 @@ from border_hydra.config.parts import ActorValue, MultiCriticConfig, NetworkConf
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.networks.action_units import ActionUnits
-from border_hydra.networks.build import blank_batch, build_network, check_size, dense_network, frozen_copy
-from border_hydra.networks.custom import instantiate, takes_two_inputs, try_out
+from border_hydra.networks.build import build_network, check_size, dense_network, frozen_copy, zero_batch
+from border_hydra.networks.custom import check_forward, instantiate, takes_two_inputs
 from border_hydra.networks.files import load_tensors, named_weights, save_tensors
 from border_hydra.networks.mlp import Mlp, StackedMlp
 from border_hydra.networks.simba import Simba
 from border_hydra.networks.training_layer import TrainingLayer
 
+_KEY = "critic.q_config"  # for error messages
+
 
 class MlpCritics(StackedMlp):
-    """Mlps over the observation then the action, evaluated together."""
+    """Built-in Q-networks, evaluated in one batched product."""
 
     def outputs(self, obs: Tensor, action: Tensor) -> Tensor:
         return self(torch.cat([obs, action], dim=-1))
 
-    def qvals(self, obs: Tensor, action: Tensor) -> Tensor:
-        return _mean_output(self.outputs(obs, action))
-
 
 class CustomCritics(nn.Module):
-    """Instances of the user's class, evaluated one after another."""
+    """Q-networks that cannot be stacked, such as a user's own, evaluated one after another."""
 
     def __init__(self, nets: Sequence[nn.Module]) -> None:
         super().__init__()
@@ -48,15 +46,12 @@ class CustomCritics(nn.Module):
         inputs = self.inputs(obs, action)
         return torch.stack([net(*inputs).reshape(len(obs), -1) for net in self.nets])
 
-    def qvals(self, obs: Tensor, action: Tensor) -> Tensor:
-        return _mean_output(self.outputs(obs, action))
-
     def views(self, i: int) -> dict[str, Tensor]:
         return named_weights(self.nets[i])
 
 
 class RandomSubset(TrainingLayer):
-    """In an update, all but `size` rows, drawn anew each time, become infinite."""
+    """In an update, sets all but `size` random rows to infinity, so that a minimum ignores them (REDQ)."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -65,13 +60,13 @@ class RandomSubset(TrainingLayer):
     def forward(self, q: Tensor) -> Tensor:
         if not self.updating:
             return q
-        lots = self.draw("uniform", len(q))
-        left_out = (lots.unsqueeze(1) > lots).sum(dim=1) >= self.size
+        draws = self.draw("uniform", len(q))
+        left_out = (draws.unsqueeze(1) > draws).sum(dim=1) >= self.size  # by the rank of its draw
         return q.masked_fill(left_out.view(-1, *[1] * (q.ndim - 1)), torch.inf)
 
 
-def _followed(net: nn.Module) -> list[Tensor]:
-    """The weights and the running statistics."""
+def _soft_updated(net: nn.Module) -> list[Tensor]:
+    """Return the tensors that a soft update moves: the weights and the running statistics."""
     layers = (layer for layer in net.modules() if isinstance(layer, TrainingLayer))
     buffers = (buffer for layer in layers for buffer in layer.buffers(recurse=False))
     return [*net.parameters(), *filter(torch.is_floating_point, buffers)]
@@ -87,22 +82,24 @@ class MultiCritic(nn.Module):
         self,
         config: MultiCriticConfig,
         spaces: Spaces,
-        key: str = "critic",
         per_action: bool = False,
         quantiles: int = 1,
         targets: bool = True,
         output_scale: float | None = None,
     ) -> None:
-        """With `per_action`, `online(obs)` and `target(obs)` value every action: (n_nets, B, actions).
+        """With `per_action`, `online(obs)` and `target(obs)` give every discrete action's value.
 
-        With several `quantiles`, a critic's value is their mean. `output_scale` multiplies `qvals`.
+        Those have the shape (n_nets, B, actions). With several `quantiles`, a critic's value is their mean.
+        `output_scale` multiplies `qvals`.
         """
         super().__init__()
         if config.q_config is None:
-            raise InputError(f"{key}.q_config is not set. Give it a network, as critic=multi does.")
+            raise InputError("critic.q_config is not set. Give it a network, as critic=multi does.")
         self.config = config
-        build = _build_per_action if per_action else partial(_build_critics, out_dim=quantiles)
-        self.online = build(config.q_config, config.n_nets, spaces, f"{key}.q_config")
+        if per_action:
+            self.online = _build_discrete_critics(config.q_config, config.n_nets, spaces)
+        else:
+            self.online = _build_continuous_critics(config.q_config, config.n_nets, spaces, quantiles)
         self.units = ActionUnits(spaces)
         self.has_targets = targets
         if targets:
@@ -113,32 +110,34 @@ class MultiCritic(nn.Module):
         self.register_buffer("output_scale", scale, persistent=False)
 
     def qvals(self, obs: Tensor, action: Tensor) -> Tensor:
-        """Every critic's values, (n_nets, B)."""
-        q = self.online.qvals(obs, self.units.to_network(action))
+        """Return every critic's values, (n_nets, B)."""
+        q = _mean_output(self.quantiles(obs, action))
         return q if self.output_scale is None else q * self.output_scale
 
     def qvals_min(self, obs: Tensor, action: Tensor) -> Tensor:
-        """The least of the critics' values, (B,)."""
+        """Return the minimum of the critics' values, (B,)."""
         return self.qvals(obs, action).min(dim=0).values
 
     def qvals_tgt(self, obs: Tensor, action: Tensor) -> Tensor:
-        """Every target's values, (n_nets, B)."""
-        return self.target.qvals(obs, self.units.to_network(action))
+        """Return every target network's values, (n_nets, B)."""
+        return _mean_output(self.quantiles_tgt(obs, action))
 
     def qvals_min_tgt(self, obs: Tensor, action: Tensor) -> Tensor:
-        """The least of the targets' values, or of a random `n_min` of them, (B,)."""
-        return self.least(self.qvals_tgt(obs, action))
+        """Return the minimum of the target networks' values, or of a random `n_min` of them, (B,)."""
+        return self.min_of_subset(self.qvals_tgt(obs, action))
 
-    def least(self, q: Tensor) -> Tensor:
-        """Over the first axis, or a random `n_min` of its rows."""
+    def min_of_subset(self, q: Tensor) -> Tensor:
+        """Return the minimum over the first axis. With `n_min`, only that many random rows count."""
         return (self.subset(q) if self.subset else q).amin(dim=0)
 
-    def judged(self, obs: Tensor, action: Tensor, by: ActorValue) -> Tensor:
-        """What an actor maximises, (B,)."""
-        return self.qvals_min(obs, action) if by == "min" else combined(self.qvals(obs, action), by)
+    def actor_value(self, obs: Tensor, action: Tensor, by: ActorValue) -> Tensor:
+        """Return the value that an actor maximises, (B,): the critics' minimum, mean or first."""
+        if by == "min":
+            return self.qvals_min(obs, action)
+        return reduce_critics(self.qvals(obs, action), by)
 
     def quantiles(self, obs: Tensor, action: Tensor) -> Tensor:
-        """(n_nets, B, quantiles)."""
+        """Return every critic's outputs, (n_nets, B, quantiles)."""
         return self.online.outputs(obs, self.units.to_network(action))
 
     def quantiles_tgt(self, obs: Tensor, action: Tensor) -> Tensor:
@@ -146,27 +145,26 @@ class MultiCritic(nn.Module):
 
     @torch.no_grad()
     def soft_update(self) -> None:
-        """target ← τ·online + (1 − τ)·target. In a run the engine does this, from the agent's `targets()`."""
+        """Set target ← τ·online + (1 − τ)·target. In a run the engine does this, from `targets()`."""
         if self.has_targets:
-            for target, online in zip(_followed(self.target), _followed(self.online), strict=True):
+            for target, online in zip(_soft_updated(self.target), _soft_updated(self.online), strict=True):
                 target.lerp_(online, self.tau)
 
     def copy(self) -> "MultiCritic":
-        """A copy that shares no memory with this one."""
+        """Return a copy that shares no memory with this one."""
         return copy.deepcopy(self)
 
     def weight_files(self, prefix: str = "critic") -> dict[str, dict[str, Tensor]]:
-        """Views of the online and the target weights, by file and tensor name."""
-        files = [(".pt", "critic", self.online)]
-        files += [(".tgt.pt", "critic_tgt", self.target)] if self.has_targets else []
-        return {
-            f"{prefix}{ending}": {
-                f"{stem}{i}.{name}": view
-                for i in range(self.config.n_nets)
-                for name, view in nets.views(i).items()
-            }
-            for ending, stem, nets in files
-        }
+        """Return views of the online and the target weights, by file and tensor name."""
+
+        def views(nets: MlpCritics | CustomCritics, stem: str) -> dict[str, Tensor]:
+            indices = range(self.config.n_nets)
+            return {f"{stem}{i}.{name}": view for i in indices for name, view in nets.views(i).items()}
+
+        files = {f"{prefix}.pt": views(self.online, "critic")}
+        if self.has_targets:
+            files[f"{prefix}.tgt.pt"] = views(self.target, "critic_tgt")
+        return files
 
     def save(self, prefix: str | Path) -> tuple[Path, ...]:
         """Write PREFIX.pt and any PREFIX.tgt.pt, and return the paths."""
@@ -176,11 +174,12 @@ class MultiCritic(nn.Module):
         return tuple(map(Path, files))
 
     def load(self, prefix: str | Path) -> None:
+        """Read the files that `save` wrote with this prefix."""
         load_tensors({Path(name): views for name, views in self.weight_files(str(prefix)).items()})
 
 
-def combined(q: Tensor, by: ActorValue) -> Tensor:
-    """One value from every critic's, which are on the first axis."""
+def reduce_critics(q: Tensor, by: ActorValue) -> Tensor:
+    """Reduce the critics' values, which are on the first axis, to their minimum, mean or first."""
     return q.amin(dim=0) if by == "min" else q.mean(dim=0) if by == "mean" else q[0]
 
 
@@ -188,38 +187,36 @@ def _mean_output(outputs: Tensor) -> Tensor:
     return outputs.squeeze(-1) if outputs.shape[-1] == 1 else outputs.mean(dim=-1)
 
 
-def _build_per_action(
-    config: NetworkConfig, n_nets: int, spaces: Spaces, key: str
-) -> MlpCritics | CustomCritics:
-    nets = [build_network(config, spaces.obs_shape, spaces.action_dim, key) for _ in range(n_nets)]
+def _build_discrete_critics(config: NetworkConfig, n_nets: int, spaces: Spaces) -> MlpCritics | CustomCritics:
+    nets = [build_network(config, spaces.obs_shape, spaces.action_dim, _KEY) for _ in range(n_nets)]
     mlps = [net for net in nets if isinstance(net, Mlp) and type(net) in (Mlp, Simba)]
     return MlpCritics(mlps) if mlps else CustomCritics(nets)
 
 
-def _build_critics(
-    config: NetworkConfig, n_nets: int, spaces: Spaces, key: str, out_dim: int
+def _build_continuous_critics(
+    config: NetworkConfig, n_nets: int, spaces: Spaces, out_dim: int
 ) -> MlpCritics | CustomCritics:
     width = spaces.obs_shape[0] + spaces.action_dim
-    check_size(config.out_dim, out_dim, f"{key}.out_dim")
+    check_size(config.out_dim, out_dim, f"{_KEY}.out_dim")
     if not spaces.pixels:
-        check_size(config.in_dim, width, f"{key}.in_dim")
+        check_size(config.in_dim, width, f"{_KEY}.in_dim")
     pixel_error = InputError(
-        f"{key}: a built-in critic takes images only through a SharedEncoder, which needs network=cnn in "
-        f"every part. Try that, or set {key}._target_ to a class of your own with forward(obs, action)."
+        f"{_KEY}: a built-in critic takes images only through a SharedEncoder, which needs network=cnn in "
+        f"every part. Try that, or set {_KEY}._target_ to a class of your own with forward(obs, action)."
     )
 
     if config._target_ is None:
         if spaces.pixels or (spaces.images and config.kind == "cnn"):
             raise pixel_error
         if config.kind == "atari_cnn":
-            raise InputError(f"{key}.kind={config.kind} cannot take an action as input. Try network=mlp.")
+            raise InputError(f"{_KEY}.kind={config.kind} cannot take an action as input. Try network=mlp.")
         return MlpCritics([dense_network(width, out_dim, config) for _ in range(n_nets)])
 
     in_dim = (spaces.obs_shape, spaces.action_dim) if spaces.pixels else width
-    critics = CustomCritics([instantiate(config, in_dim, out_dim, key) for _ in range(n_nets)])
+    critics = CustomCritics([instantiate(config, in_dim, out_dim, _KEY) for _ in range(n_nets)])
     if spaces.pixels and not critics.two_inputs:
         raise pixel_error
-    inputs = critics.inputs(blank_batch(spaces.obs_shape), blank_batch((spaces.action_dim,)))
+    inputs = critics.inputs(zero_batch(spaces.obs_shape), zero_batch((spaces.action_dim,)))
     for net in critics.nets:
-        try_out(net, inputs, [(2, 1), (2,)] if out_dim == 1 else [(2, out_dim)], key)
+        check_forward(net, inputs, [(2, 1), (2,)] if out_dim == 1 else [(2, out_dim)], _KEY)
     return critics

@@ -1,4 +1,4 @@
-"""A network class of the user's own: building it and holding it to what the engine needs."""
+"""Builds a network class of the user's own, and checks that the engine can train it."""
 
 import inspect
 from collections.abc import Sequence
@@ -11,10 +11,11 @@ from border_hydra.config import targets
 from border_hydra.config.parts import NetworkConfig
 from border_hydra.config.trust import locate
 from border_hydra.errors import InputError
-from border_hydra.networks.torch_layers import make_pure
+from border_hydra.networks.torch_layers import replace_impure_layers
 
 
 def instantiate(config: NetworkConfig, in_dim: Any, out_dim: int, key: str) -> nn.Module:
+    """Build the class that `config._target_` names, with its dropout and batch norm made pure."""
     target = str(config._target_)
     cls = locate(target, f"{key}._target_")
     if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
@@ -27,7 +28,7 @@ def instantiate(config: NetworkConfig, in_dim: Any, out_dim: int, key: str) -> n
             f"{key}._target_={target} cannot be built as cls({in_dim}, {out_dim}, **{config.kwargs}): "
             f"{error}. Check {key}.kwargs against its constructor."
         ) from error
-    make_pure(net)
+    replace_impure_layers(net)
     # Optimizers and soft updates take all of a network's parameters, so frozen ones become buffers.
     for module in net.modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
@@ -40,14 +41,16 @@ def instantiate(config: NetworkConfig, in_dim: Any, out_dim: int, key: str) -> n
 
 
 def takes_two_inputs(net: nn.Module) -> bool:
-    """Whether a critic's signature is forward(obs, action)."""
+    """Return whether a critic's signature is forward(obs, action)."""
     parameters = inspect.signature(net.forward).parameters.values()
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return len(positional) > 1 and positional[1].default is inspect.Parameter.empty
 
 
-def try_out(net: nn.Module, inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], key: str) -> None:
-    """Run one batch, so that a wrong shape or an impure layer is refused before training."""
+def check_forward(
+    net: nn.Module, inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]], key: str
+) -> None:
+    """Run one batch, and raise if the output has none of the `shapes` or if `forward` is impure."""
     name = f"{key}._target_ ({type(net).__name__})"
     given = " and ".join(str(tuple(x.shape)) for x in inputs)
     random_state = torch.get_rng_state()

@@ -1,4 +1,7 @@
-"""A network's output, (B, action_dim), read as a distribution over actions."""
+"""Reads a network's output, (B, action_dim), as a distribution over actions.
+
+Unlike those of `torch.distributions`, these take their random numbers as arguments, and so stay pure.
+"""
 
 from typing import Final
 
@@ -10,21 +13,21 @@ from border_hydra.envs.spaces.actions import Vector
 from border_hydra.networks.action_units import ActionUnits
 from border_hydra.networks.actor import HALF_LOG_2PI
 
-RULED_OUT = -1e8  # a logit; finite, so that p·log p stays 0
+MASKED_LOGIT = -1e8  # a logit; finite, so that p·log p stays 0
 
 
-def rule_out(logits: Tensor, mask: Tensor | None) -> Tensor:
-    """Logits under which the options that the mask lacks have no chance."""
-    return logits if mask is None else torch.where(mask, logits.clamp(min=RULED_OUT / 2), RULED_OUT)
+def mask_logits(logits: Tensor, mask: Tensor | None) -> Tensor:
+    """Return logits that give the invalid actions a probability of 0."""
+    return logits if mask is None else torch.where(mask, logits.clamp(min=MASKED_LOGIT / 2), MASKED_LOGIT)
 
 
-def best_valid(values: Tensor, mask: Tensor | None) -> Tensor:
-    """The place of the greatest value that the mask has, along the last axis."""
+def masked_argmax(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Return the index of the greatest valid value along the last axis."""
     return (values if mask is None else torch.where(mask, values.clamp(min=-3e38), -3.4e38)).argmax(dim=-1)
 
 
 class Categorical(nn.Module):
-    """An independent choice for each part of the action. The parts' logits follow one another."""
+    """A categorical distribution for each part of the action. The parts' logits follow one another."""
 
     noise_kind: Final = "uniform"
     places: Tensor
@@ -40,10 +43,10 @@ class Categorical(nn.Module):
             options = torch.arange(self.noise_shape[1])
             places = sizes.cumsum(0) - sizes + options.minimum(sizes - 1)
             self.register_buffer("places", places.flatten(), persistent=False)
-            self.register_buffer("padding", RULED_OUT * (options >= sizes).flatten(), persistent=False)
+            self.register_buffer("padding", MASKED_LOGIT * (options >= sizes).flatten(), persistent=False)
 
     def logits(self, out: Tensor) -> Tensor:
-        """(B, parts, the most options that a part has)."""
+        """Split the output by part, and pad it to (B, parts, the largest part's options)."""
         padded = out if self.even else out.index_select(1, self.places) + self.padding
         return padded.unflatten(1, self.noise_shape)
 
@@ -51,7 +54,7 @@ class Categorical(nn.Module):
         return self.logits(out).argmax(dim=2).reshape(-1, *self.action_shape)
 
     def sample(self, out: Tensor, uniform: Tensor) -> Tensor:
-        gumbel = -(-uniform.clamp(min=1e-30).log()).log()  # finite, so that a logit that is ruled out loses
+        gumbel = -(-uniform.clamp(min=1e-30).log()).log()  # finite, so that a masked logit loses
         return (self.logits(out) + gumbel).argmax(dim=2).reshape(-1, *self.action_shape)
 
     def log_prob(self, out: Tensor, action: Tensor) -> Tensor:
@@ -62,8 +65,8 @@ class Categorical(nn.Module):
         return -(log_probs.exp() * log_probs).sum(dim=(1, 2))
 
 
-class FreeGaussian(nn.Module):
-    """Means from the network, and one trained log deviation per dimension, both in the units that it sees.
+class DiagonalGaussian(nn.Module):
+    """A Gaussian with means from the network and a trained log std per dimension, in the networks' units.
 
     A draw is not limited to the bounds. The environment is given it clipped.
     """

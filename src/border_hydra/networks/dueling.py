@@ -24,6 +24,7 @@ class Dueling(nn.Module):
 def build_q_network(
     config: NetworkConfig, in_shape: tuple[int, ...], n_actions: int, key: str, dueling: bool
 ) -> nn.Module:
+    """Build a network with a value for each discrete action, with a dueling head if asked."""
     if not dueling:
         return build_network(config, in_shape, n_actions, key)
     check_size(config.out_dim, n_actions, f"{key}.out_dim")

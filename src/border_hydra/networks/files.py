@@ -1,4 +1,4 @@
-"""Weights as safetensors files, under Border's tensor names."""
+"""Reads and writes weights as safetensors files, under Border's tensor names."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -15,7 +15,7 @@ _HINT = "The network's config must be the one that the weights were trained with
 
 
 def named_weights(net: nn.Module, prefix: str = "") -> dict[str, Tensor]:
-    """Views of a network's parameters and persistent buffers."""
+    """Return views of a network's parameters and persistent buffers, by name."""
     return {prefix + name: value for name, value in net.state_dict().items() if isinstance(value, Tensor)}
 
 
@@ -24,17 +24,6 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     copies = {name: t.cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(safetensors.torch.save(copies))
-
-
-def load_tensors(
-    files: Mapping[Path, Mapping[str, Tensor]], read: Callable[[Path], dict[str, Tensor]] | None = None
-) -> None:
-    """Fill each file's views from it. Nothing is written unless every file fits."""
-    stored = {path: _fitted(path, (read or read_tensors)(path), views) for path, views in files.items()}
-    with torch.no_grad():
-        for path, views in files.items():
-            for name, view in views.items():
-                view.copy_(stored[path][name])
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -50,7 +39,19 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise InputError(f"{path} is not a whole safetensors file ({error}). Copy it again.") from error
 
 
-def _fitted(path: Path, stored: dict[str, Tensor], views: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def load_tensors(
+    files: Mapping[Path, Mapping[str, Tensor]], read: Callable[[Path], dict[str, Tensor]] = read_tensors
+) -> None:
+    """Copy each file's tensors into its views. Nothing is copied unless every file fits."""
+    stored = {path: _checked_against(path, read(path), views) for path, views in files.items()}
+    with torch.no_grad():
+        for path, views in files.items():
+            for name, view in views.items():
+                view.copy_(stored[path][name])
+
+
+def _checked_against(path: Path, stored: dict[str, Tensor], views: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the stored tensors, after checking that they have the views' names and shapes and no NaN."""
     if any(name.startswith("critic_tgt0.") for name in views):
         # Border's target file has only the online critics, which become the targets. An export has both.
         targets = {name: t for name, t in stored.items() if name.startswith("critic_tgt")}

@@ -9,7 +9,10 @@ from border_hydra.networks.training_layer import TrainingLayer
 
 
 class Dropout(TrainingLayer):
-    """On in every loss, targets included, and off in acting. The last `whole` axes are dropped as one."""
+    """Dropout that is on in every loss, in target networks too, and off in acting.
+
+    The last `whole` axes are kept or dropped together, as a channel is by `nn.Dropout2d`.
+    """
 
     rate: Tensor
 
@@ -31,10 +34,13 @@ class Dropout(TrainingLayer):
 
 
 class BatchRenorm(TrainingLayer):
-    """Ioffe 2017, over the last axis but one. For its first `warmup` batches it is plain batch norm."""
+    """Batch renormalisation (Ioffe 2017). For its first `warmup` batches it is plain batch norm.
+
+    The batch is the input's last axis but one.
+    """
 
     EPS, MOMENTUM = 1e-3, 0.01
-    MOST_RATIO, MOST_SHIFT = 3.0, 5.0
+    MAX_RATIO, MAX_SHIFT = 3.0, 5.0
 
     running_mean: Tensor
     running_var: Tensor
@@ -59,8 +65,8 @@ class BatchRenorm(TrainingLayer):
         std = (var + self.EPS).sqrt()
         with torch.no_grad():
             warm = self.batches >= self.warmup
-            ratio = torch.where(warm, (std / running_std).clamp(1 / self.MOST_RATIO, self.MOST_RATIO), 1)
-            shift = ((mean - self.running_mean) / running_std).clamp(-self.MOST_SHIFT, self.MOST_SHIFT) * warm
+            ratio = torch.where(warm, (std / running_std).clamp(1 / self.MAX_RATIO, self.MAX_RATIO), 1)
+            shift = ((mean - self.running_mean) / running_std).clamp(-self.MAX_SHIFT, self.MAX_SHIFT) * warm
             self.renew(
                 running_mean=self.running_mean
                 + self.MOMENTUM * (mean - self.running_mean).view_as(self.bias),
@@ -70,5 +76,5 @@ class BatchRenorm(TrainingLayer):
         return torch.addcmul(self.bias + self.weight * shift, centred, self.weight * ratio / std)
 
     def views(self, i: int) -> dict[str, Tensor]:
-        """Of n at once: network i's tensors, shaped as a single one's."""
+        """In a layer for n networks, return network i's tensors, shaped as a single network's."""
         return {name: tensor[i, 0] for name, tensor in self.state_dict().items()}

@@ -1,4 +1,4 @@
-"""`network.memory`: what an actor and a critic are given, with all that they remember of the episode."""
+"""Implements `network.memory`: recurrent cells through which an actor and a critic remember the episode."""
 
 import torch
 from torch import Tensor, nn
@@ -31,37 +31,38 @@ class Memory(nn.Module):
     def forward(
         self, x: Tensor, state: Tensor, ends: Tensor | None = None, steps: int = 1
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The actor's and the critic's input, which is `x` and a cell's output, and the state after.
+        """Return the actor's input, the critic's and the next state. Each input is `x` and a cell's output.
 
         The rows are sequences of `steps`: all their first steps, then all their second ones, and so on. Only
         the first steps' `state` is read, and it is cleared after a step that `ends` an episode.
         """
         both = x.expand(CELLS, -1, -1)
-        driven = torch.baddbmm(self.bias, both, self.weight_in)
+        from_input = torch.baddbmm(self.bias, both, self.weight_in)
         if steps == 1:
-            carried = self._step(driven, self._cells(state))
-            hidden = carried[0]
+            cells = self._step(from_input, self._split_state(state))
+            hidden = cells[0]
         else:
             assert ends is not None
-            carried, outputs = self._cells(state[: len(x) // steps]), []
-            for given, kept in zip(driven.chunk(steps, dim=1), (1 - ends)[:, None].chunk(steps), strict=True):
-                carried = self._step(given, carried)
-                outputs.append(carried[0])
-                carried = [each * kept for each in carried]
+            cells, outputs = self._split_state(state[: len(x) // steps]), []
+            continuing = (1 - ends)[:, None].chunk(steps)
+            for gates, continues in zip(from_input.chunk(steps, dim=1), continuing, strict=True):
+                cells = self._step(gates, cells)
+                outputs.append(cells[0])
+                cells = [each * continues for each in cells]
             hidden = torch.cat(outputs, dim=1)
         for_actor, for_critic = torch.cat([both, hidden], dim=2).unbind()
-        return for_actor, for_critic, torch.cat(carried, dim=2).transpose(0, 1).flatten(1)
+        return for_actor, for_critic, torch.cat(cells, dim=2).transpose(0, 1).flatten(1)
 
-    def _cells(self, state: Tensor) -> list[Tensor]:
-        """The outputs, (2, B, size), and an LSTM's inner values."""
+    def _split_state(self, state: Tensor) -> list[Tensor]:
+        """Split the state into the hidden state, (2, B, size), and for an LSTM the cell state too."""
         return list(state.unflatten(1, (CELLS, -1)).transpose(0, 1).split(self.size, dim=2))
 
-    def _step(self, given: Tensor, carried: list[Tensor]) -> list[Tensor]:
-        recalled = torch.bmm(carried[0], self.weight_hidden)
+    def _step(self, gates: Tensor, cells: list[Tensor]) -> list[Tensor]:
+        from_hidden = torch.bmm(cells[0], self.weight_hidden)
         if self.lstm:
-            admit, keep, new, show = (given + recalled).split(self.size, dim=2)
-            inner = keep.sigmoid() * carried[1] + admit.sigmoid() * new.tanh()
-            return [show.sigmoid() * inner.tanh(), inner]
-        (reset, keep, new), old = given.split(self.size, dim=2), recalled.split(self.size, dim=2)
+            input_gate, forget, new, output_gate = (gates + from_hidden).split(self.size, dim=2)
+            cell = forget.sigmoid() * cells[1] + input_gate.sigmoid() * new.tanh()
+            return [output_gate.sigmoid() * cell.tanh(), cell]
+        (reset, keep, new), old = gates.split(self.size, dim=2), from_hidden.split(self.size, dim=2)
         new = (new + (reset + old[0]).sigmoid() * old[2]).tanh()
-        return [new + (keep + old[1]).sigmoid() * (carried[0] - new)]
+        return [new + (keep + old[1]).sigmoid() * (cells[0] - new)]

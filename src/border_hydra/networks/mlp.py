@@ -13,7 +13,7 @@ from border_hydra.torch_internals import is_view
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
-    # In place, which spares the cache a tensor, unless that would cost autograd a copy of a view's base.
+    # In place saves memory traffic, but on a view it would make autograd copy the view's base.
     "relu": lambda x: x.relu() if is_view(x) else x.relu_(),
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
@@ -24,8 +24,9 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Mlp(nn.Module):
-    """Linear layers `mlp.ln{i}`. A hidden one has any dropout, any `mlp.norm{i}` and the activation.
+    """A multilayer perceptron whose linear layers are named `mlp.ln{i}`, as Border's are.
 
+    A hidden layer is followed by any dropout, any layer norm `mlp.norm{i}`, and the activation.
     With batch renormalisation, `mlp.renorm{i}` comes before each linear layer.
     """
 
@@ -52,7 +53,7 @@ class Mlp(nn.Module):
 
 
 class StackedLayer(nn.Module):
-    """The weights and biases of n like layers, on a leading axis."""
+    """Applies n linear layers or n layer norms at once, with their weights on a leading axis."""
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
         super().__init__()
@@ -74,7 +75,7 @@ class StackedLayer(nn.Module):
 
 
 class StackedMlp(Mlp):
-    """n Mlps of one class and shape: (B, in_dim) → (n, B, out_dim)."""
+    """Evaluates n Mlps of one class and shape at once: (B, in_dim) → (n, B, out_dim)."""
 
     def __init__(self, nets: Sequence[Mlp]) -> None:
         nn.Module.__init__(self)
@@ -86,7 +87,7 @@ class StackedMlp(Mlp):
         return self._single.forward(self, x.expand(self.n_nets, -1, -1))
 
     def views(self, i: int) -> dict[str, Tensor]:
-        """Network i's tensors, named and shaped as a single Mlp's."""
+        """Return network i's tensors, named and shaped as a single Mlp's."""
         return {
             f"{path}.{name}": view
             for path, layer in self.named_modules()

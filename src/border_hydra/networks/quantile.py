@@ -20,24 +20,24 @@ class QuantileNetwork(nn.Module):
 
     frequencies: Tensor
 
-    def __init__(self, config: IqnModelConfig, spaces: Spaces, key: str, dueling: bool = False) -> None:
+    def __init__(self, config: IqnModelConfig, spaces: Spaces, dueling: bool) -> None:
         super().__init__()
-        self.f, feature_dim = _features(config, spaces, key)
+        self.f, feature_dim = _features(config, spaces)
         self.embed = nn.Linear(config.embed_dim, feature_dim)
         self.m = build_q_network(
-            config.m_config, (feature_dim,), spaces.action_dim, f"{key}.m_config", dueling
+            config.m_config, (feature_dim,), spaces.action_dim, "agent.model_config.m_config", dueling
         )
         self.register_buffer("frequencies", math.pi * torch.arange(1, config.embed_dim + 1), persistent=False)
 
     def forward(self, obs: Tensor, percents: Tensor) -> Tensor:
-        """Quantiles (B, N, n_actions) at `percents`, which are (B, N), or (1, N) when all share them."""
+        """Return the quantiles (B, N, n_actions) at `percents`: (B, N), or (1, N) if all rows share them."""
         embedding = torch.relu(self.embed(torch.cos(percents.unsqueeze(-1) * self.frequencies)))
         merged = self.f(obs).unsqueeze(1) * embedding
         return self.m(merged.flatten(0, 1)).unflatten(0, merged.shape[:2])
 
 
-def _features(config: IqnModelConfig, spaces: Spaces, key: str) -> tuple[nn.Module, int]:
-    """`f` and the size of its output."""
+def _features(config: IqnModelConfig, spaces: Spaces) -> tuple[nn.Module, int]:
+    """Build the feature network `f`, and return it with the size of its output."""
     f, size = config.f_config, config.feature_dim or config.f_config.out_dim
     if size is None:
         if f._target_ is not None or (f.kind != "atari_cnn" and not f.units):
@@ -48,4 +48,4 @@ def _features(config: IqnModelConfig, spaces: Spaces, key: str) -> tuple[nn.Modu
             f, size = replace(f, units=f.units[:-1], activation_out="relu"), f.units[-1]
         else:
             size = conv_features(*spaces.obs_shape[1:]) if f.skip_linear and spaces.pixels else 512
-    return build_network(f, spaces.obs_shape, size, f"{key}.f_config"), size
+    return build_network(f, spaces.obs_shape, size, "agent.model_config.f_config"), size

@@ -10,7 +10,7 @@ WIDENING = 4
 
 
 class Simba(Mlp):
-    """A block for each of `units`: x + narrow(activation(widen(norm(x)))). Then a norm, and the head."""
+    """Has a block x + narrow(activation(widen(norm(x)))) for each of `units`, then a norm and a head."""
 
     def __init__(self, in_dim: int, out_dim: int, config: NetworkConfig) -> None:
         nn.Module.__init__(self)

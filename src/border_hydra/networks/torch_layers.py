@@ -1,4 +1,4 @@
-"""PyTorch's dropout and batch norm in a network of the user's, replaced by layers that leave a loss pure."""
+"""Replaces PyTorch's dropout and batch norm in a user's network by layers that leave a loss pure."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from border_hydra.networks.layers import Dropout
 from border_hydra.networks.training_layer import TrainingLayer
 
-_DROPOUTS = {nn.Dropout: 0, nn.Dropout1d: 1, nn.Dropout2d: 2, nn.Dropout3d: 3}
+_DROPOUTS = {nn.Dropout: 0, nn.Dropout1d: 1, nn.Dropout2d: 2, nn.Dropout3d: 3}  # axes that are dropped as one
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 
 
 class BatchNorm(TrainingLayer):
-    """With the given layer's settings, tensors and names."""
+    """A pure version of the given batch norm layer, with its settings, tensors and names."""
 
     weight: Tensor | None
     bias: Tensor | None
@@ -51,8 +51,11 @@ class BatchNorm(TrainingLayer):
         )
 
 
-def make_pure(net: nn.Module) -> None:
-    """A layer that neither draws nor tracks, such as one in `eval()` mode, stays as it is."""
+def replace_impure_layers(net: nn.Module) -> None:
+    """Replace the network's dropout and batch norm layers in place.
+
+    A layer that draws no numbers and tracks no statistics, such as one in `eval()` mode, stays as it is.
+    """
     pure: dict[nn.Module, nn.Module] = {}
     layer: Any
     for layer in net.modules():

@@ -1,4 +1,4 @@
-"""Layers that want noise, or move their buffers, during an update, and leave the losses pure."""
+"""Lets a layer draw noise or change its buffers during an update, while the losses stay pure."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -35,11 +35,11 @@ class TrainingLayer(nn.Module):
         return update is not None and self in update.trained and torch.is_grad_enabled()
 
     def draw(self, kind: Literal["normal", "uniform"], *shape: int) -> Tensor:
-        """Fresh numbers from the run's generator. Every update must ask for the same shapes in turn."""
+        """Return fresh numbers from the run's generator. Every update must ask for the same shapes."""
         return self._update().draw(kind, shape)
 
     def renew(self, **buffers: Tensor) -> None:
-        """New values for this layer's buffers, which the engine writes after the phase's step."""
+        """Give new values for this layer's buffers, which the engine writes after the phase's step."""
         self._update().renewed.update({(self, name): value for name, value in buffers.items()})
 
     def _update(self) -> _Update:
@@ -53,7 +53,11 @@ class TrainingLayer(nn.Module):
 def updating(
     draw: Draw, trained: Collection[nn.Module] = ()
 ) -> Iterator[dict[tuple[nn.Module, str], Tensor]]:
-    """Serve the layers that a loss calls. Yields what they renew, by layer and buffer."""
+    """Put every `TrainingLayer` into update mode, with `draw` as its source of random numbers.
+
+    `trained` holds the layers whose networks this phase trains. The yielded dictionary collects the values
+    that layers `renew`, by layer and buffer name.
+    """
     update = _Update(draw, trained, {})
     token = _current.set(update)
     try:
@@ -63,7 +67,7 @@ def updating(
 
 
 def layers_of(root: nn.Module) -> dict[str, str]:
-    """For each training layer's path, that of its network: the nearest module with parameters around it."""
+    """Map each `TrainingLayer`'s path to its network's: the nearest enclosing module with parameters."""
     found = {}
     for path, layer in root.named_modules():
         if isinstance(layer, TrainingLayer):

@@ -1,4 +1,4 @@
-"""Calling an agent's `act` and `explore`, whichever of extras, state and masks it has."""
+"""Calls an agent's `act` and `explore` with scaled observations, and with any state and mask."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -14,13 +14,16 @@ from border_hydra.errors import InputError
 
 
 def takes_masks(cls: type[Agent]) -> bool:
+    """Return whether the agent's `act`, and its `explore` if it has its own, take a `mask` argument."""
     methods: list[Any] = [cls.act] if cls.explore is Agent.explore else [cls.act, cls.explore]
     return all("mask" in inspect.signature(method).parameters for method in methods)
 
 
 def act(agent: Agent, spec: DataSpec, obs: Tensor, state: Tensors, mask: Tensor | None = None) -> Acted:
-    acted = _called(agent.act, spec, state, _within_data(agent, obs, mask), agent.scaling.obs(obs))
-    _check(agent, "act", "state", acted.state, spec.state)
+    """Return the agent's deterministic actions for a batch of unscaled observations."""
+    mask = _within_data(agent, obs, mask)
+    acted = _call(agent.act, spec, state, mask, agent.scaling.obs(obs))
+    _check_shapes(agent, "act", "state", acted.state, spec.state)
     return acted
 
 
@@ -33,18 +36,23 @@ def explore(
     state: Tensors,
     mask: Tensor | None = None,
 ) -> Acted:
+    """Return the agent's training actions for a batch of unscaled observations."""
     obs, mask = agent.scaling.obs(obs), _within_data(agent, obs, mask)
-    if type(agent).explore is Agent.explore and (spec.state or mask is not None):  # which knows of neither
-        acted = _called(agent.act, spec, state, mask, obs)
+    # The default `explore` takes neither state nor a mask, and would only call `act`.
+    if type(agent).explore is Agent.explore and (spec.state or mask is not None):
+        acted = _call(agent.act, spec, state, mask, obs)
     else:
-        acted = _called(agent.explore, spec, state, mask, obs, noise, env_steps)
-    _check(agent, "explore", "state", acted.state, spec.state)
-    _check(agent, "explore", "extras", acted.extras, spec.stored)
+        acted = _call(agent.explore, spec, state, mask, obs, noise, env_steps)
+    _check_shapes(agent, "explore", "state", acted.state, spec.state)
+    _check_shapes(agent, "explore", "extras", acted.extras, spec.stored)
     return acted
 
 
 def _within_data(agent: Agent, obs: Tensor, mask: Tensor | None) -> Tensor | None:
-    """`Spaces.within_data` in tensors, so that it is part of an export."""
+    """Mask out the actions that the offline data lacks, as `Spaces.within_data` does.
+
+    This version works on tensors, so that it becomes part of an exported policy.
+    """
     spaces = agent.spaces
     if not spaces.held or isinstance(spaces.actions, Vector):
         return mask
@@ -55,24 +63,30 @@ def _within_data(agent: Agent, obs: Tensor, mask: Tensor | None) -> Tensor | Non
         return held.expand(obs.shape[0], -1) > 0.5
     sizes, valid = list(spaces.actions.sizes), mask.float()
     pairs = zip(valid.split(sizes, dim=1), (valid * held).split(sizes, dim=1), strict=True)
-    return torch.cat([both + own * (1 - both.amax(dim=1, keepdim=True)) for own, both in pairs], 1) > 0.5
+    # A part of the action in which no valid option is in the data keeps all its valid ones.
+    parts = [in_data + every * (1 - in_data.amax(dim=1, keepdim=True)) for every, in_data in pairs]
+    return torch.cat(parts, 1) > 0.5
 
 
-def _called(
-    method: Callable[..., Any], spec: DataSpec, state: Tensors, mask: Tensor | None, *given: Any
+def _call(
+    method: Callable[..., Any], spec: DataSpec, state: Tensors, mask: Tensor | None, *args: Any
 ) -> Acted:
-    given += (state,) if spec.state else ()
-    result = method(*given) if mask is None else method(*given, mask=mask)
+    if spec.state:
+        args += (state,)
+    result = method(*args) if mask is None else method(*args, mask=mask)
     return result if isinstance(result, Acted) else Acted(result)
 
 
-def _check(agent: Agent, method: str, what: str, found: Tensors, declared: Mapping[str, Field]) -> None:
+def _check_shapes(
+    agent: Agent, method: str, what: str, found: Tensors, declared: Mapping[str, Field]
+) -> None:
+    """Raise unless the returned tensors have the names and shapes that `data_spec` declares."""
     if not (found or declared):
         return
-    ours = {name: tuple(tensor.shape[1:]) for name, tensor in found.items()}
-    theirs = {name: field.shape for name, field in declared.items()}
-    if ours != theirs:
+    returned = {name: tuple(tensor.shape[1:]) for name, tensor in found.items()}
+    expected = {name: field.shape for name, field in declared.items()}
+    if returned != expected:
         raise InputError(
-            f"{type(agent).__name__}.{method} returned {what} of shapes {ours} for each observation, but "
-            f"data_spec declares {theirs}. Return Acted(action, {what}=...) with just those."
+            f"{type(agent).__name__}.{method} returned {what} of shapes {returned} for each observation, but "
+            f"data_spec declares {expected}. Return Acted(action, {what}=...) with just those."
         )

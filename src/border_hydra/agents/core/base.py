@@ -1,4 +1,4 @@
-"""What an agent declares, and the Lightning hooks that every agent shares."""
+"""Defines `Agent`, the base class of every algorithm, and the records in which it describes its update."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -21,12 +21,12 @@ from border_hydra.optimizer import build_optimizer
 
 Tensors = dict[str, Tensor]
 
-_LOG_OPTIONS = list(inspect.signature(pl.LightningModule.log).parameters)[3:]
+_LOG_OPTIONS = list(inspect.signature(pl.LightningModule.log).parameters)[3:]  # after self, name and value
 
 
 @dataclass(frozen=True)
 class Noise:
-    """Random numbers that the engine draws: standard normal, or uniform in [0, 1)."""
+    """A request for random numbers, which the engine draws: standard normal, or uniform in [0, 1)."""
 
     kind: Literal["normal", "uniform"]
     shape: tuple[int, ...] = ()
@@ -42,6 +42,8 @@ class Noise:
 
 @dataclass
 class Loss:
+    """The result of a loss function: the value to minimise, and anything else that it reports."""
+
     value: Tensor
     metrics: Tensors = field(default_factory=dict)  # scalars
     priorities: Tensor | None = None  # (B,) absolute errors
@@ -51,7 +53,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class Acted:
-    """An action, with what the agent declared beside it. Every tensor has a row per observation."""
+    """The result of `act` or `explore`, with any extras and state. Every tensor has a row per observation."""
 
     action: Tensor
     extras: Tensors = field(default_factory=dict)  # stored with the step
@@ -60,7 +62,7 @@ class Acted:
 
 @dataclass(frozen=True)
 class Group:
-    """Parameters, and the config of the optimizer that steps them."""
+    """Parameters that one optimizer steps, with that optimizer's config."""
 
     parameters: Sequence[nn.Parameter]
     optimizer: OptimizerConfig
@@ -68,7 +70,10 @@ class Group:
 
 @dataclass(frozen=True)
 class Phase:
-    """One loss and what it trains. It runs at updates `every`, 2·`every`, … (counted from 1)."""
+    """One step of an update: a loss, and the groups of parameters that it trains.
+
+    It runs at updates `every`, 2·`every`, … (counted from 1).
+    """
 
     name: str
     loss: Callable[[Batch, Tensors], Loss]
@@ -78,7 +83,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Target:
-    """target ← τ·online + (1 − τ)·target, after every `every` updates or opts."""
+    """A soft update, target ← τ·online + (1 − τ)·target, made after every `every` updates or opts."""
 
     online: Sequence[nn.Parameter]
     target: Sequence[nn.Parameter]
@@ -88,7 +93,7 @@ class Target:
 
 
 class Loop(Protocol):
-    """The run that an agent is being fitted in."""
+    """The methods that an agent calls on the training run, which it reaches as `agent.loop`."""
 
     def update(self) -> None: ...
     def end_update(self) -> None: ...
@@ -96,7 +101,7 @@ class Loop(Protocol):
 
 
 class Agent(pl.LightningModule):
-    """An algorithm for one run: its networks, its losses and how it acts.
+    """The base class of an algorithm: its networks, its losses and how it acts.
 
     Losses and acting are pure: they mutate nothing, never branch on a tensor's value or call `.item()`,
     and get their random numbers as arguments. That lets the engine trace them and map them over a pack.
@@ -104,7 +109,7 @@ class Agent(pl.LightningModule):
 
     config_class: ClassVar[type[AgentConfig]] = AgentConfig
     unsaved: ClassVar[tuple[str, ...]] = ()  # buffers that checkpoints hold, and weight files do not
-    # Metrics that a loss gives in scaled rewards, and that are recorded in the task's.
+    # These metrics come from a loss in scaled rewards, and are converted back before they are recorded.
     value_metrics: ClassVar[tuple[str, ...]] = ("tgt_mean", "pred_mean", "reward_mean", "adv_mean")
     loop: Loop
 
@@ -116,46 +121,47 @@ class Agent(pl.LightningModule):
         self.scaling = Scaling(spaces)
 
     def phases(self) -> list[Phase]:
-        """The update, in order. Each phase sees the parameters that the one before left."""
+        """Return the steps of an update, in order. Each sees the parameters that the one before left."""
         raise NotImplementedError
 
     def targets(self) -> list[Target]:
+        """Return the soft updates of the agent's target networks."""
         return []
 
     def data_spec(self) -> DataSpec:
-        """Further batch fields, extras of acting and acting state. By default, plain replay."""
+        """Declare further batch fields, extras of acting and acting state. The default is plain replay."""
         return DataSpec()
 
     def update_noise(self) -> dict[str, Noise]:
-        """The losses get each of these as a tensor of shape (batch_size, *shape)."""
+        """Declare the random numbers that the losses get, each of shape (batch_size, *shape)."""
         return {}
 
     def explore_noise(self) -> dict[str, Noise]:
-        """`explore` gets each of these as a tensor of shape (len(obs), *shape)."""
+        """Declare the random numbers that `explore` gets, each of shape (len(obs), *shape)."""
         return {}
 
     def act(self, obs: Tensor) -> Any:
-        """The deterministic action for each of a batch of observations.
+        """Return the deterministic action for each of a batch of observations.
 
         An agent with acting state takes it as a last argument, here and in `explore`, and returns `Acted`.
-        One that heeds action masks has a keyword argument `mask` in both, which is given if the task has any.
+        To support action masks, give both a keyword argument `mask`, which is passed if the task has masks.
         """
         raise NotImplementedError
 
     def explore(self, obs: Tensor, noise: Tensors, env_steps: Tensor) -> Any:
-        """The action to take in training; `env_steps` is a float scalar, the actions taken so far."""
+        """Return the actions to take in training. `env_steps` is a float scalar: the steps taken so far."""
         return self.act(obs)
 
     def q_values(self, obs: Tensor, *action: Tensor) -> Tensor:
-        """Every discrete action's value, (B, n), or the given continuous actions', (B,)."""
+        """Return every discrete action's value, (B, n), or the given continuous actions' values, (B,)."""
         raise InputError(f"{type(self).__name__} has no Q-values: it does not define `q_values`.")
 
     def diagnostics(self) -> dict[str, float]:
-        """Figures recorded beside the losses. It runs outside the update, so it need not be pure."""
+        """Return figures to record beside the losses. It runs outside the update, and need not be pure."""
         return {}
 
     def weight_files(self) -> dict[str, Tensors]:
-        """The agent's weights by file and tensor name, as views: writing into them loads weights."""
+        """Return the weights by file and tensor name, as views: writing into them loads weights."""
         return {"agent.pt": dict(self.state_dict())}
 
     def scalar(self, name: str, value: float) -> Tensor:
@@ -164,37 +170,39 @@ class Agent(pl.LightningModule):
         return self.get_buffer(name)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        """One optimizer per group, in the order of the phases."""
+        """Return one optimizer for each group, in the order of the phases."""
         return [build_optimizer(g.optimizer, g.parameters) for phase in self.phases() for g in phase.groups]
 
-    def training_step(self, *tick: Any) -> None:
-        self._running().update()
+    def training_step(self, *args: Any) -> None:
+        """Run one update: sample a batch, and take a step for each phase."""
+        self._require_loop().update()
 
-    def on_train_batch_end(self, *tick: Any) -> None:
-        """The soft update. Lightning calls callbacks first, so their `on_opt_end` follows from here."""
-        self._running().end_update()
+    def on_train_batch_end(self, *args: Any) -> None:
+        """Update the target networks, and then call the callbacks' `on_opt_end` if an opt has ended."""
+        self._require_loop().end_update()
 
     def log(self, name: str, value: Any, *positional: Any, **options: Any) -> None:
-        """Lightning's, which also reaches the run's metrics.jsonl and tracker."""
+        """Log as Lightning does, and also to the run's metrics.jsonl and tracker."""
         if not hasattr(self, "loop"):
             return super().log(name, value, *positional, **options)
         self.loop.log(self, name, value, dict(zip(_LOG_OPTIONS, positional, strict=False)) | options)
 
     @property
     def device(self) -> torch.device:
-        """Where its weights are. The engine places them, and not Lightning."""
+        """The device that the weights are on. The engine places them, so Lightning does not know it."""
         return next((parameter.device for parameter in self.parameters()), super().device)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """In a run it stays where it is, since its tensors are views of the engine's."""
+        """Move the agent, unless it is in a run: there its tensors are views of the engine's."""
         return self if hasattr(self, "loop") else super().to(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy is in no run, and has the class's own hooks in place of those that the run put on this."""
+        """Leave the run, and the hooks that it patched onto this instance, out of a copy or a pickle."""
         state = super().__getstate__()
-        return {k: v for k, v in state.items() if k != "loop" and not (callable(v) and hasattr(Agent, k))}
+        patched = {name for name, value in state.items() if callable(value) and hasattr(Agent, name)}
+        return {name: value for name, value in state.items() if name != "loop" and name not in patched}
 
-    def _running(self) -> Loop:
+    def _require_loop(self) -> Loop:
         if not hasattr(self, "loop"):
             raise InputError(
                 f"This {type(self).__name__} is in no run, so it has nothing to learn from. Fit `run.module` "

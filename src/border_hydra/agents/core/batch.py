@@ -1,4 +1,4 @@
-"""What a loss is given."""
+"""Defines the batch of transitions that a loss is given."""
 
 import functools
 from collections import namedtuple
@@ -8,6 +8,8 @@ from torch import Tensor
 
 
 class Batch(NamedTuple):
+    """A batch of B transitions. An agent's `data_spec` may add further fields."""
+
     obs: Tensor  # (B, *obs_shape): float32 and scaled, or uint8 for pixels
     action: Tensor  # (B,) int64 counted from 0, or (B, action_dim) in the environment's units
     reward: Tensor  # (B,) the discounted sum over `steps` steps, scaled
@@ -18,21 +20,22 @@ class Batch(NamedTuple):
 
     @property
     def mask(self) -> Tensor | None:
-        """In a run that heeds masks, a field: which actions are valid at `obs`, (B, action_dim) bool."""
+        """The valid actions at `obs`, (B, action_dim) bool. With action masks, a field replaces this."""
         return None
 
     @property
     def next_mask(self) -> Tensor | None:
+        """The valid actions at `next_obs`, like `mask`."""
         return None
 
     def discount(self, gamma: Tensor) -> Tensor:
-        """What the value of `next_obs` is multiplied by."""
+        """Return the factor for the value of `next_obs`: γ^steps, or 0 where the episode terminated."""
         return self.continues * gamma**self.steps
 
 
 @functools.cache
 def batch_type(added: tuple[str, ...]) -> type[Batch]:
-    """`Batch`, followed by the fields that an agent declared."""
+    """Return a subclass of `Batch` that has the `added` fields after the standard ones."""
     if not added:
         return Batch
     return type("Batch", (namedtuple("Batch", (*Batch._fields, *added)), Batch), {"__slots__": ()})

@@ -1,4 +1,4 @@
-"""From a run's config to its agent."""
+"""Builds the agent that a run's config names."""
 
 from dataclasses import replace
 
@@ -16,18 +16,19 @@ AGENTS: dict[str, type[Agent]] = {kind: locate(entry.agent, "agent") for kind, e
 
 
 def build_agent(config: RunConfig, spaces: Spaces, seed: int) -> Agent:
-    """An agent on the CPU whose initial weights depend on `seed` alone."""
-    cls, own = agent_class(config, spaces), config_for_spaces(config, spaces)
+    """Build the agent on the CPU. Its initial weights depend on `seed` alone."""
+    cls, agent_config = agent_class(config, spaces), config_for_spaces(config, spaces)
     config.agent.check_run(config)
-    # torch's layers initialise from the global generator, so it is lent to them and then put back.
+    if config.agent_target:
+        agent_config = _with_secrets(agent_config)
+    # torch's layers initialise from the global generator, so seed it here and restore it afterwards.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed % 2**64)
-        return cls(_revealed(own) if config.agent_target else own, spaces)
+        return cls(agent_config, spaces)
 
 
-def _revealed(config: AgentConfig) -> AgentConfig:
-    """An agent of the user's own may have a field for a secret."""
+def _with_secrets(config: AgentConfig) -> AgentConfig:
+    """Fill in the real values of any secrets, which the config of a user's own agent may hold."""
     values = {name: reveal(value) for name, value in vars(config).items()}
-    return replace(
-        config, **{name: value for name, value in values.items() if value != getattr(config, name)}
-    )
+    secrets = {name: value for name, value in values.items() if value != getattr(config, name)}
+    return replace(config, **secrets)

@@ -1,4 +1,4 @@
-"""The entropy coefficient α, which is fixed or learned, and the actor that is paid for its entropy."""
+"""Mixins for SAC and its variants: the entropy coefficient α, and the maximum-entropy actor."""
 
 import math
 
@@ -14,12 +14,13 @@ from border_hydra.networks import GaussianActor, SharedEncoder
 
 
 class EntropyCoefficient(nn.Module):
-    """A part of the agent itself. List it before `Agent`."""
+    """A mixin that gives an agent a fixed or learned α. List it before `Agent`."""
 
     config: SoftConfig
     fixed_alpha: Tensor
 
     def add_alpha(self) -> None:
+        """Register α on the agent. Call this in `__init__`."""
         mode = self.config.ent_coef_mode
         self.learns_alpha = mode.kind == "auto"
         if self.learns_alpha:
@@ -31,12 +32,16 @@ class EntropyCoefficient(nn.Module):
         return self.log_alpha.detach().exp() if self.learns_alpha else self.fixed_alpha
 
     def alpha_groups(self) -> list[Group]:
+        """Return the optimizer group of a learned α, or none for a fixed one."""
         lr = self.config.ent_coef_mode.lr
         adam = OptimizerConfig(kind="adam", lr=self.config.actor_config.opt_config.lr if lr is None else lr)
         return [Group([self.log_alpha], adam)] if self.learns_alpha else []
 
-    def alpha_gradient(self, excess: Tensor) -> Tensor:
-        """The coefficient's loss is log α·(entropy − target). This has its gradient, and the value 0."""
+    def alpha_loss(self, excess: Tensor) -> Tensor:
+        """Return a term whose value is 0 and whose gradient is that of log α·(entropy − target).
+
+        `excess` is entropy − target. Adding the term to the actor's loss leaves the recorded loss unchanged.
+        """
         return (self.log_alpha - self.log_alpha.detach()) * excess
 
     def alpha_file(self) -> dict[str, Tensors]:
@@ -46,23 +51,23 @@ class EntropyCoefficient(nn.Module):
 
 
 class SoftActor(GaussianActing, EntropyCoefficient):
-    """The side of SAC, TQC and CrossQ that is not their critics. List it before `Agent`."""
+    """A mixin with the actor and α that SAC, TQC and CrossQ share. List it before `Agent`."""
 
     gamma: Tensor
     target_entropy: Tensor
 
     def add_actor(self, spaces: Spaces) -> Spaces:
-        """With any encoder, γ and α. Returns the spaces to build the critics for."""
+        """Add the actor, any shared encoder, γ and α. Return the spaces to build the critics for."""
         config = self.config
         self.shared_encoder = SharedEncoder(spaces, *config.networks)
-        seen = self.shared_encoder.after(spaces)
-        self.actor = GaussianActor(config.actor_config, seen)
+        encoded = self.shared_encoder.output_spaces(spaces)
+        self.actor = GaussianActor(config.actor_config, encoded)
         self.add_alpha()
         self.register_buffer("gamma", torch.tensor(float(config.gamma)), persistent=False)
         if self.learns_alpha:
             target = torch.tensor(config.ent_coef_mode.target_for(spaces.action_dim))
             self.register_buffer("target_entropy", target, persistent=False)
-        return seen
+        return encoded
 
     def update_noise(self) -> dict[str, Noise]:
         return dict.fromkeys(("action", "next_action"), Noise("normal", (self.actor.action_dim,)))
@@ -71,13 +76,13 @@ class SoftActor(GaussianActing, EntropyCoefficient):
         return self.actor_phase(self.actor_loss, self.config.policy_delay, *self.alpha_groups())
 
     def actor_loss(self, batch: Batch, noise: Tensors) -> Loss:
-        """α·log π(a|s) − Q(s, a), which also moves a learned α."""
+        """Return α·log π(a|s) − Q(s, a), plus the term that trains a learned α."""
         action, log_prob = self.actor(batch.obs).sample_with_log_prob(noise["action"])
-        q = self.critic.judged(batch.obs, action, self.config.actor_value)
+        q = self.critic.actor_value(batch.obs, action, self.config.actor_value)
         alpha, entropy = self.alpha(), -log_prob.detach().mean()
         loss = (batch.weight * (alpha * log_prob - q)).mean()
         if self.learns_alpha:
-            loss = loss + self.alpha_gradient(entropy - self.target_entropy)
+            loss = loss + self.alpha_loss(entropy - self.target_entropy)
         return Loss(loss, {"ent_coef": alpha, "entropy": entropy})
 
     def weight_files(self) -> dict[str, Tensors]:

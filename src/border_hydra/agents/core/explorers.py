@@ -1,4 +1,4 @@
-"""How DQN and IQN choose among action values in training."""
+"""Exploration strategies that choose a discrete action from Q-values, for DQN, IQN and discrete CQL."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from border_hydra.agents.core.base import Noise
 from border_hydra.config.agents import Explorer
-from border_hydra.networks.distributions import best_valid
+from border_hydra.networks.distributions import masked_argmax
 
 
 class Softmax(nn.Module):
@@ -21,11 +21,11 @@ class Softmax(nn.Module):
         self.noise = Noise("uniform", (n_actions,))
 
     def forward(self, q: Tensor, uniform: Tensor, env_steps: Tensor, mask: Tensor | None = None) -> Tensor:
-        return best_valid(q / self.temperature - (-uniform.log()).log(), mask)  # the Gumbel-max trick
+        return masked_argmax(q / self.temperature - (-uniform.log()).log(), mask)  # the Gumbel-max trick
 
 
 class EpsilonGreedy(nn.Module):
-    """Takes a uniformly random valid action with probability ε, which is linear in the actions taken."""
+    """Takes a uniformly random valid action with probability ε, which is linear in the env steps."""
 
     n_opts: Tensor
     eps_start: Tensor
@@ -46,9 +46,9 @@ class EpsilonGreedy(nn.Module):
         whether, which = uniform.unbind(dim=-1)
         count: Any = q.shape[-1] if mask is None else mask.long().sum(dim=-1)
         random_action = (which * count).long().clamp(max=count - 1)  # rounding can reach the count
-        if mask is not None:  # it counts among the valid ones
+        if mask is not None:  # so far an index among the valid actions only
             random_action = (mask.long().cumsum(dim=-1) <= random_action.unsqueeze(-1)).long().sum(dim=-1)
-        return torch.where(whether < self.epsilon(env_steps), random_action, best_valid(q, mask))
+        return torch.where(whether < self.epsilon(env_steps), random_action, masked_argmax(q, mask))
 
 
 def build_explorer(config: Explorer, n_actions: int) -> Softmax | EpsilonGreedy:

@@ -1,4 +1,4 @@
-"""Fitting an agent to a task: how it takes the actions, the images and the masks, or why it cannot."""
+"""Matches an agent to a task's actions, images and masks, or explains why it does not suit the task."""
 
 import logging
 import math
@@ -17,11 +17,12 @@ from border_hydra.errors import InputError
 
 log = logging.getLogger("border_hydra")
 
-MOST_COMBINATIONS = 1_024
+MAX_COMBINATIONS = 1_024
 _NO_MASK = "its act and explore have no argument `mask`. Add it, or set action_masks=false."
 
 
 def agent_class(config: RunConfig, spaces: Spaces) -> type[Agent]:
+    """Return the class that `agent._target_` names, or the built-in one for these actions."""
     name = config.agent_target
     if name is None:
         entry = REGISTRY[config.agent.kind]
@@ -36,7 +37,12 @@ def agent_class(config: RunConfig, spaces: Spaces) -> type[Agent]:
 
 
 def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
-    spaces = spaces.but(combined=_combines(config, spaces))
+    """Return the spaces with the choices made that depend on the agent.
+
+    These are whether a multi-discrete action becomes one choice, which parts of the observation are images,
+    and where action masks come from.
+    """
+    spaces = spaces.but(combined=_needs_combined_actions(config, spaces))
     kinds = {network.kind for network in _built_in_networks(config.agent)}
     # An agent or a network of the user's own may count on the flat vector that an Mlp takes.
     networks = parts_of(config.agent, NetworkConfig)
@@ -57,7 +63,7 @@ def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
 
 
 def check_keeps_to_data(config: RunConfig, spaces: Spaces) -> None:
-    """Refuse an agent that cannot be kept from the actions that its data lacks."""
+    """If the offline data lacks some discrete actions, refuse an agent that cannot mask them out."""
     if not spaces.held:
         return
     lacks = f"The data holds {len(spaces.held)} of the {spaces.action_dim} options of {spaces.action}"
@@ -67,32 +73,31 @@ def check_keeps_to_data(config: RunConfig, spaces: Spaces) -> None:
 
 
 def config_for_spaces(config: RunConfig, spaces: Spaces) -> AgentConfig:
-    """The agent's config, with `network.kind=auto` decided."""
+    """Check that the agent supports the spaces, and return its config with `network.kind=auto` resolved."""
     takes, kind = config.agent.actions, spaces.actions.kind
     if kind not in takes:
         raise InputError(
             f"{_name(config)} needs {' or '.join(takes)} actions, but {config.env.id or 'the dataset'} has "
-            f"{spaces.action}. Try agent={_fitting(config, kind)}."
+            f"{spaces.action}. Try agent={_suggested_agent(config, kind)}."
         )
     if not spaces.images and any(network.kind == "cnn" for network in _built_in_networks(config.agent)):
         raise InputError(f"network=cnn finds no image or grid in {spaces.observation}. Try network=mlp.")
 
-    def decided(network: NetworkConfig) -> NetworkConfig:
+    def resolve_kind(network: NetworkConfig) -> NetworkConfig:
         convolves = spaces.images and network._target_ is None
         return replace(network, kind="cnn" if convolves else "mlp") if network.kind == "auto" else network
 
-    return with_parts(config.agent, NetworkConfig, decided)
+    return with_parts(config.agent, NetworkConfig, resolve_kind)
 
 
 def report_idle_keys(config: RunConfig, spaces: Spaces) -> None:
-    """Those that only the spaces show to be idle."""
+    """Log the config keys that were set but have no effect with these spaces."""
     for key in config.agent.idle_with(spaces.actions.kind):
         log.info(f"{key} has no effect: the actions are {spaces.action}.")
+    automatic = [network for network in _built_in_networks(config.agent) if network.kind == "auto"]
     for name in ("image_features", "random_shift"):
-        automatic = (network for network in _built_in_networks(config.agent) if network.kind == "auto")
-        if not spaces.images and any(
-            getattr(each, name) != getattr(NetworkConfig, name) for each in automatic
-        ):
+        default = getattr(NetworkConfig, name)
+        if not spaces.images and any(getattr(network, name) != default for network in automatic):
             log.info(f"network.{name} has no effect: no part of the observation is taken for an image.")
 
 
@@ -100,26 +105,30 @@ def _built_in_networks(config: AgentConfig) -> list[NetworkConfig]:
     return [network for network in parts_of(config, NetworkConfig) if network._target_ is None]
 
 
-def _combines(config: RunConfig, spaces: Spaces) -> bool:
-    """An agent that makes one choice is given every combination of a many-part action's options."""
+def _needs_combined_actions(config: RunConfig, spaces: Spaces) -> bool:
+    """Return whether a multi-discrete action must become one choice among all its combinations."""
     actions, takes = spaces.actions, config.agent.actions
     if not isinstance(actions, Choices) or actions.kind in takes or "discrete" not in takes:
         return False
-    if (count := math.prod(actions.sizes)) > MOST_COMBINATIONS:
+    if (count := math.prod(actions.sizes)) > MAX_COMBINATIONS:
         raise InputError(
             f"{_name(config)} would need a value for each of the {count:,} combinations of {spaces.action}, "
-            f"and takes {MOST_COMBINATIONS:,} at most. Try agent={_fitting(config, actions.kind)}."
+            f"and takes {MAX_COMBINATIONS:,} at most. Try agent={_suggested_agent(config, actions.kind)}."
         )
     return True
 
 
 def _name(config: RunConfig) -> str:
+    """Name the agent as the override that chose it, for an error message."""
     return f"agent._target_={config.agent_target}" if config.agent_target else f"agent={config.agent.kind}"
 
 
-def _fitting(config: RunConfig, kind: str) -> str:
+def _suggested_agent(config: RunConfig, kind: str) -> str:
+    """Name a built-in agent for this kind of actions, for the advice in an error message."""
     if kind == "multi_discrete":
         return "ppo" if config.dataset.source is None else "bc"
     if kind == "discrete":
-        return "dqn" if config.dataset.source is None else "cql" if config.online else "cql or agent=bc"
+        if config.dataset.source is None:
+            return "dqn"
+        return "cql" if config.online else "cql or agent=bc"
     return "sac" if config.online else "iql"

@@ -1,4 +1,4 @@
-"""The losses that agents share: tensors in, tensors out."""
+"""Loss functions that several agents share. They take tensors, and hold no state."""
 
 import torch
 from torch import Tensor
@@ -8,32 +8,38 @@ from border_hydra.agents.core.base import Loss
 from border_hydra.config.agents import CriticLoss
 
 
-def huber(size: Tensor) -> Tensor:
-    """Of an absolute error e: e²/2 up to 1, then e − 1/2."""
-    inner = size.clamp(max=1.0)
-    return inner * torch.sub(size, inner, alpha=0.5)
+def huber(abs_error: Tensor) -> Tensor:
+    """Return the Huber loss of an absolute error e: e²/2 up to 1, then e − 1/2."""
+    inner = abs_error.clamp(max=1.0)
+    return inner * torch.sub(abs_error, inner, alpha=0.5)
 
 
 def td_loss(q: Tensor, target: Tensor, weight: Tensor, kind: CriticLoss) -> Loss:
-    """The mean over the batch and, where `q` is (n_nets, B) rather than (B,), over the critics."""
+    """Return the weighted mean TD loss, with the absolute errors as priorities.
+
+    `q` is (B,), or (n_nets, B) to average over several critics too.
+    """
     each = (F.mse_loss if kind == "mse" else F.smooth_l1_loss)(q, target.expand_as(q), reduction="none")
-    size = (q.detach() - target).abs()
-    return Loss((weight * each).mean(), priorities=size if q.ndim == 1 else size.mean(dim=0))
+    abs_error = (q.detach() - target).abs()
+    return Loss((weight * each).mean(), priorities=abs_error if q.ndim == 1 else abs_error.mean(dim=0))
 
 
-def with_penalty(td: Loss, target: Tensor, gap: Tensor, weight: Tensor, strength: Tensor) -> Loss:
-    """CQL's loss. `gap` is how far the soft maximum of the actions' values lies above the data's action's."""
+def with_cql_penalty(td: Loss, target: Tensor, gap: Tensor, weight: Tensor, strength: Tensor) -> Loss:
+    """Add CQL's penalty to a TD loss. `gap` is logsumexp Q(s, ·) − Q(s, a) for the data's action a."""
     metrics = {"tgt_mean": target.mean(), "conservative_gap": gap.detach().mean()}
     return Loss(td.value + strength * (weight * gap).mean(), metrics, td.priorities)
 
 
 def expectile_loss(error: Tensor, expectile: Tensor, weight: Tensor) -> Tensor:
-    """|expectile − 1(u < 0)|·u²."""
+    """Return the weighted mean of |expectile − 1(error < 0)|·error²."""
     return (weight * torch.where(error < 0, 1 - expectile, expectile) * error.square()).mean()
 
 
 def quantile_huber_loss(quantiles: Tensor, percents: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
-    """Summed over the N `quantiles` (B, N) at `percents`, and averaged over the `targets` (B, N′)."""
+    """Return the quantile Huber loss of the N `quantiles` (B, N), whose fractions τ are `percents`.
+
+    It is summed over the quantiles, and averaged over the `targets` (B, N′).
+    """
     error = targets.unsqueeze(1) - quantiles.unsqueeze(2)  # (B, N, N′)
     percents = percents.unsqueeze(2)
     each = torch.where(error < 0, 1 - percents, percents) * huber(error.abs())
@@ -41,9 +47,9 @@ def quantile_huber_loss(quantiles: Tensor, percents: Tensor, targets: Tensor, we
 
 
 def mean_preserving_loss(quantiles: Tensor, percents: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
-    """The quantile loss sets the quantiles' spread, and a squared error their mean.
+    """Fit the quantiles' spread with the quantile Huber loss, and their mean with a squared error.
 
-    On its own it would misjudge the mean, since a few quantiles with a Huber loss hardly see a rare outcome.
+    The quantile loss alone would misjudge the mean, since a few quantiles hardly see a rare outcome.
     """
     mean = quantiles.mean(dim=1, keepdim=True)
     spread = quantile_huber_loss(quantiles - mean + mean.detach(), percents, targets, weight)
@@ -52,13 +58,13 @@ def mean_preserving_loss(quantiles: Tensor, percents: Tensor, targets: Tensor, w
 
 
 def advantage_weights(advantage: Tensor, inv_lambda: Tensor, exp_adv_max: Tensor, softmax: bool) -> Tensor:
-    """min(exp(A/λ), exp_adv_max), or a softmax over the batch that averages 1."""
+    """Return min(exp(A/λ), exp_adv_max), or a softmax over the batch that averages 1."""
     scaled = inv_lambda * advantage
     return scaled.softmax(dim=0) * len(scaled) if softmax else scaled.exp().minimum(exp_adv_max)
 
 
 def generalized_advantages(errors: Tensor, carry: Tensor) -> Tensor:
-    """Aₜ = δₜ + carryₜ·Aₜ₊₁ along the first axis, where `carry` is γλ, or 0 at an episode's last step."""
+    """Return Aₜ = δₜ + carryₜ·Aₜ₊₁ along the first axis. `carry` is γλ, or 0 at an episode's end."""
     advantages = [torch.zeros_like(errors[0])]
     for error, share in zip(errors.flip(0), carry.flip(0), strict=True):
         advantages.append(torch.addcmul(error, share, advantages[-1]))

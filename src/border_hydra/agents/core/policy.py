@@ -1,4 +1,4 @@
-"""An agent as a function from the environment's observations to its actions."""
+"""Wraps an agent as a function from the environment's observations to its actions."""
 
 from collections.abc import Mapping, Sized
 from typing import Any
@@ -18,7 +18,10 @@ from border_hydra.errors import InputError
 
 
 class Policy:
-    """Observations and actions are the environment's own, except in `act`."""
+    """Acts with an agent. It takes and returns the environment's own observations and actions.
+
+    The exception is `act`, which works on arrays that `Spaces` has encoded.
+    """
 
     def __init__(self, agent: Agent, spaces: Spaces, config: RunConfig, env_steps: int = 0) -> None:
         """`env_steps` is how far the run has got, which sets how much it explores."""
@@ -30,31 +33,29 @@ class Policy:
         self._env_steps = torch.tensor(float(env_steps), device=self._device)
         self._rng = np.random.default_rng(config.seed)
         self._state: dict[str, Tensor] = {}
-        self.normalizer: Normalizer | None = None  # in the place of a `NormalizeObservation`
+        self.normalizer: Normalizer | None = None  # does the work of a `NormalizeObservation` wrapper
 
     def __call__(self, obs: Any, deterministic: bool | None = None, mask: Any = None) -> Any:
-        """The action for one observation, ready for `env.step`.
+        """Return the action for one observation, ready for `env.step`.
 
-        If not deterministic, it is drawn as in training. By default, as the run was evaluated.
+        With `deterministic=False` it is drawn as in training. The default is `evaluation.deterministic`.
         """
-        encoded = self._prepared(self._encode(obs)[None])
+        encoded = self._check_and_normalize(self._encode(obs)[None])
         masks = self._encode_masks(None if mask is None else [mask], encoded)
         space, action = self.spaces.action, self.act(encoded, deterministic, masks=masks)[0]
         return space.labels[int(action)] if isinstance(space, Labels) else self.spaces.decode_action(action)
 
     def batch(self, observations: Any, deterministic: bool | None = None, mask: Any = None) -> np.ndarray:
-        """The actions for a list of observations, or for those that a vector environment has stacked."""
-        encoded = self._prepared(self._encode_many(observations))
+        """Return the actions for a list of observations, or for those that a vector environment stacked."""
+        encoded = self._check_and_normalize(self._encode_many(observations))
         actions = self.act(encoded, deterministic, masks=self._encode_masks(mask, encoded))
-        if isinstance(self.spaces.action, Labels):
-            return np.array(self.spaces.action.labels)[actions]
-        decoded = np.array(
-            [self.spaces.decode_action(action) for action in actions], self.spaces.action.dtype
-        )
-        return decoded.reshape(len(actions), *(self.spaces.action.shape or ()))
+        if isinstance(space := self.spaces.action, Labels):
+            return np.array(space.labels)[actions]
+        decoded = np.array([self.spaces.decode_action(action) for action in actions], space.dtype)
+        return decoded.reshape(len(actions), *(space.shape or ()))
 
     def q_values(self, obs: Any, action: Any = None) -> Any:
-        """One observation's value for each discrete action, or for the given action, in the env's rewards."""
+        """Return the value of each discrete action, or of the given action, in the environment's rewards."""
         actions, dataset = self.spaces.actions, self.config.dataset
         discrete = actions.kind != "continuous"
         if action is None and not discrete:
@@ -63,7 +64,7 @@ class Policy:
             action = self.spaces.action.places(action, "The action")
         if discrete and action is not None and not self.spaces.action.contains(action):
             raise InputError(f"The action {action!r} is not in {self.spaces.action}.")
-        encoded = self._tensor(self._prepared(self._encode(obs)[None]))
+        encoded = self._tensor(self._check_and_normalize(self._encode(obs)[None]))
         chosen = None if action is None else actions.encode([action])
         with torch.no_grad():
             given = () if discrete or chosen is None else (self._tensor(chosen),)
@@ -72,14 +73,14 @@ class Policy:
         if dataset.reward_shift and self.config.agent.discount < 1:
             values = values - dataset.reward_shift / (1 - self.config.agent.discount)
         values = values / dataset.reward_scale
-        if (held := self.spaces.within_data(None)) is not None:  # nothing was learned of the others
+        if (held := self.spaces.within_data(None)) is not None:  # actions that the data lacks have no value
             values = np.where(held, values, -np.inf)
         if chosen is None:
             return values
         return float(values[chosen[0]] if discrete else values)
 
     def reset(self, seed: int | None = None, *, rows: Any = None) -> None:
-        """Begin new episodes, in all of a batch or in its `rows`. `seed` restarts the sampling."""
+        """Clear the policy's memory, for all of a batch or for its `rows`. `seed` restarts the sampling."""
         if isinstance(seed, Sized):
             raise InputError("reset's first argument is a seed. For part of a batch, call reset(rows=...).")
         self._state = {} if rows is None else {name: tensor.clone() for name, tensor in self._state.items()}
@@ -89,13 +90,13 @@ class Policy:
             self._rng = np.random.default_rng(seed)
 
     def keep(self, rows: list[int]) -> None:
-        """Go on with only these rows of the last batch."""
+        """Keep the memory of only these rows of the last batch, as when the other episodes have ended."""
         self._state = {name: tensor[rows] for name, tensor in self._state.items()}
 
     def act(
         self, encoded: np.ndarray, deterministic: bool | None = None, *, masks: np.ndarray | None = None
     ) -> np.ndarray:
-        """Encoded actions for a batch of encoded observations."""
+        """Return encoded actions for a batch of encoded observations."""
         if isinstance(deterministic, Sized):
             raise InputError("The policy's second argument is deterministic. Give a mask by name: mask=...")
         spec, count, obs = self._spec, len(encoded), self._tensor(encoded)
@@ -105,8 +106,10 @@ class Policy:
                 f"The policy remembers another number of episodes than these {count}. Call policy.reset()."
             )
         mask = None if masks is None else self._tensor(masks)
+        if deterministic is None:
+            deterministic = self.config.evaluation.deterministic
         with torch.no_grad():
-            if self.config.evaluation.deterministic if deterministic is None else deterministic:
+            if deterministic:
                 acted = acting.act(self.agent, spec, obs, state, mask)
             else:
                 wanted = self.agent.explore_noise()
@@ -116,6 +119,7 @@ class Policy:
         return acted.action.cpu().numpy()
 
     def _encode_masks(self, given: Any, encoded: np.ndarray) -> np.ndarray | None:
+        """Check the given masks and encode them. If none are given, take any from the observations."""
         spaces = self.spaces
         if given is None:
             if spaces.masks == "observation":
@@ -137,7 +141,7 @@ class Policy:
             raise InputError("The mask allows no action. It must be true or 1 for each valid one.")
         return spaces.allowed(masks.astype(bool))
 
-    def _prepared(self, encoded: np.ndarray) -> np.ndarray:
+    def _check_and_normalize(self, encoded: np.ndarray) -> np.ndarray:
         if encoded.dtype.kind == "f" and not np.isfinite(encoded).all():
             row, entry = np.argwhere(~np.isfinite(encoded))[0][:2]
             where = f"Observation {row}" if len(encoded) > 1 else "The observation"
@@ -151,12 +155,12 @@ class Policy:
         spaces = self.spaces
         if hasattr(observations, "columns") and spaces.columns:  # a DataFrame
             observations = {name: np.asarray(observations[name]) for name in observations.columns}
-        if isinstance(observations, Mapping) or (
-            isinstance(observations, tuple) and spaces.observation.shape is None and not spaces.columns
-        ):
+        # A vector environment stacks each part of a Dict or Tuple space on its own.
+        has_parts = spaces.observation.shape is None and not spaces.columns
+        if isinstance(observations, Mapping) or (isinstance(observations, tuple) and has_parts):
             return spaces.encode_obs_batch(numbered(observations, spaces.observation, spaces.columns))
         rows = [self._encode(obs) for obs in observations]
-        return np.array(rows, self.spaces.obs_dtype).reshape(len(rows), *self.spaces.obs_shape)
+        return np.array(rows, spaces.obs_dtype).reshape(len(rows), *spaces.obs_shape)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self._device)

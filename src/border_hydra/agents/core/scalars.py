@@ -1,6 +1,6 @@
-"""An agent's settings that are no weights: the buffers of `self.scalar`, and plain data on its modules.
+"""Saves and restores the hyperparameters that a hook has changed during training, such as an annealed γ.
 
-They come from the config, but a hook may change them, and then they are saved too.
+They are the buffers of `self.scalar`, and plain attributes of the agent's modules. `state_dict` has neither.
 """
 
 import ast
@@ -16,23 +16,25 @@ from torch import Tensor, nn
 from border_hydra.errors import InputError
 
 _DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
-_LIGHTNINGS = vars(pl.LightningModule()).keys()
-_LITERAL = ":literal"  # ends the name of text or a container, which is stored as the bytes of its repr
+_LIGHTNING_ATTRIBUTES = vars(pl.LightningModule()).keys()
+_LITERAL = ":literal"  # a name's suffix: the value is text or a container, stored as its repr's bytes
 
 
 class Scalars:
-    """Made before any hook has run, so that it knows the configured values."""
+    """Compares an agent's hyperparameters with their configured values. Create it before any hook runs."""
 
     def __init__(self, agent: nn.Module) -> None:
         self._agent = agent
-        self._modules = [path for path, _ in agent.named_modules()]  # a hook's own are not there on loading
+        # Modules that a hook adds later are left out, as they do not exist when the values are loaded.
+        self._modules = [path for path, _ in agent.named_modules()]
         self._configured = self._values()
 
     def changed(self) -> dict[str, Tensor]:
+        """Return the values that differ from the configured ones, by name."""
         return {name: value.cpu() for name, value in _differing(self._values(), self._configured).items()}
 
     def load(self, changed: dict[str, Tensor]) -> None:
-        """Set these, and all others back to their configured values."""
+        """Set the `changed` values, and reset all others to their configured values."""
         for name, value in _differing(self._configured | changed, self._values()).items():
             path, _, attribute = name.removesuffix(_LITERAL).rpartition(".")
             try:
@@ -43,7 +45,7 @@ class Scalars:
                 elif isinstance(old, Tensor) and old.shape == value.shape:
                     old.detach().copy_(value)
                 else:
-                    setattr(module, attribute, _like(old, value))
+                    setattr(module, attribute, _converted_like(old, value))
             except (AttributeError, RuntimeError, TypeError, ValueError, SyntaxError) as error:
                 raise InputError(f"The saved value of {name} does not fit the agent: {error}") from error
 
@@ -57,10 +59,11 @@ class Scalars:
         }
 
     def _attributes(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield each plain attribute that can be stored, as a name and a tensor."""
         registered = set(map(id, (*self._agent.parameters(), *self._agent.buffers())))
         for path, module in self._agent.named_modules():
             for attribute, value in vars(module).items():
-                if attribute in _LIGHTNINGS or id(value) in registered:
+                if attribute in _LIGHTNING_ATTRIBUTES or id(value) in registered:
                     continue
                 name = f"{path}.{attribute}" if path else attribute
                 if isinstance(value, Tensor):
@@ -79,8 +82,8 @@ def _differing(values: dict[str, Tensor], others: dict[str, Tensor]) -> dict[str
     return {n: v for n, v in values.items() if n not in others or not torch.equal(v.cpu(), others[n].cpu())}
 
 
-def _like(old: Any, value: Tensor) -> Any:
-    """The value as a NumPy array, a number or a tensor, whichever the attribute held."""
+def _converted_like(old: Any, value: Tensor) -> Any:
+    """Return the value as a NumPy array, a number or a tensor, whichever `old` is."""
     if isinstance(old, np.ndarray | np.generic):
         return value.numpy().copy()[()]
     if isinstance(old, Tensor):

@@ -1,6 +1,7 @@
-"""Between the task's units and the networks'. `jobs/scaling.py` decides what a run scales.
+"""Converts observations, rewards and values between the task's units and the networks'.
 
-No constant here has a unit, so a task in other units gives the networks the same numbers.
+`jobs/scaling.py` decides what a run scales. No constant here has a unit, so a task in other units gives the
+networks the same numbers.
 """
 
 import torch
@@ -11,19 +12,19 @@ from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import UNBOUNDED
 from border_hydra.networks.action_units import ActionUnits
 
-LIMIT = 10.0  # of a scaled observation
+LIMIT = 10.0  # scaled observations are clipped to ±LIMIT, as are rewards with env.clip_normalized
 
 
 class Scaling(nn.Module):
-    """Every agent has one, as `scaling`. `training/statistics.py` fills the buffers.
+    """Holds the statistics that an agent scales by, as `agent.scaling`. `training/statistics.py` fills them.
 
-    A scale of 0 belongs to something that has not varied yet. Actions stay in the task's units up to the
+    A scale of 0 marks something that has not varied yet. Actions stay in the task's units up to the
     networks: the built-in actors and critics convert them, and `actions` does that for any other.
     """
 
     obs_mean: Tensor
     obs_scale: Tensor
-    obs_count: Tensor  # `UNBOUNDED` for statistics that stay as they are
+    obs_count: Tensor  # `UNBOUNDED` if the statistics are fixed
     obs_limit: Tensor
     return_mean: Tensor
     return_scale: Tensor
@@ -45,24 +46,25 @@ class Scaling(nn.Module):
             self._add_statistics("return", ())
 
     def obs(self, obs: Tensor) -> Tensor:
+        """Standardise and clip a batch of observations."""
         return self._standardized(obs)[0]
 
     def obs_divisor(self) -> Tensor:
-        """Infinite for a column that has not varied, which so contributes nothing."""
+        """Return each column's scale. It is infinite for one that has not varied, which then becomes 0."""
         return torch.where(self.obs_scale > 0, self.obs_scale, torch.inf)
 
     def reward(self, reward: Tensor) -> Tensor:
-        """A reward or a return, in the networks' units. Subtracting a mean would change the task."""
+        """Convert a reward or a return to the networks' units. Subtracting a mean would change the task."""
         if not self.of_rewards:
             return reward
         return reward / torch.where(self.return_scale > 0, self.return_scale, 1.0)
 
     def value(self, value: Tensor) -> Tensor:
-        """A network's value, in the units of the rewards."""
+        """Convert a network's value to the units of the task's rewards."""
         return value * self.return_scale if self.of_rewards else value
 
     def batch(self, batch: Batch, in_rewards: tuple[str, ...] = ()) -> Batch:
-        """The batch as a loss gets it. `in_rewards` names further fields that hold rewards or returns."""
+        """Scale a batch for the losses. `in_rewards` names further fields that hold rewards or returns."""
         scaled = {name: self.reward(getattr(batch, name)) for name in ("reward", *in_rewards)}
         if self.of_rewards and self.clips_rewards:
             scaled["reward"] = scaled["reward"].clamp(-LIMIT, LIMIT)
@@ -76,5 +78,6 @@ class Scaling(nn.Module):
         return [((obs - mean) / divisor).clamp(low, high) for obs in observations]
 
     def _add_statistics(self, name: str, shape: tuple[int, ...]) -> None:
-        for part, own in (("mean", shape), ("scale", shape), ("count", ())):
-            self.register_buffer(f"{name}_{part}", torch.zeros(tuple(own)))
+        self.register_buffer(f"{name}_mean", torch.zeros(tuple(shape)))
+        self.register_buffer(f"{name}_scale", torch.zeros(tuple(shape)))
+        self.register_buffer(f"{name}_count", torch.zeros(()))
