@@ -1,1 +1,1 @@
-"""What lets a run be fitted by Lightning's Trainer, with Lightning's hooks, flags and loggers."""
+"""Connects a run to Lightning's Trainer, with its hooks, flags and loggers."""

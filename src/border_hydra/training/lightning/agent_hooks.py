@@ -1,4 +1,4 @@
-"""The Lightning hooks that an agent overrides. Lightning fits one module, and every member needs them."""
+"""Calls the Lightning hooks of every agent in a pack, although Lightning fits only the first member's."""
 
 from collections import deque
 from collections.abc import Callable
@@ -17,23 +17,29 @@ _HOOKS = (
 
 
 def overrides(thing: object, hook: str, base: type) -> bool:
+    """Return whether `thing` has another method for this hook than the class `base` has."""
     own = getattr(thing, hook, None)
     return own is not None and getattr(own, "__func__", own) is not getattr(base, hook, None)
 
 
 class AgentHooks:
-    """Puts a relay in place of each such hook of the first member's agent.
+    """Replaces each hook that the first member's agent overrides by a relay, which calls every member's.
 
     Where a hook calls `super()`, the next member's is called from within it, and the shared work is done
     within the last. So in every member, what precedes `super()` precedes that work and the rest follows it.
     """
 
     def __init__(
-        self, members: list[Member], logs: Logs, settle: Callable[[], None], look: Callable[[bool], None]
+        self,
+        members: list[Member],
+        logs: Logs,
+        finish_batch: Callable[[], None],
+        follow_changes: Callable[[bool], None],
     ) -> None:
-        """`settle` completes a batch, and `look` is the engine's `follow_changes`."""
-        self.calling: str | None = None
-        self._members, self._logs, self._settle, self._look = members, logs, settle, look
+        """`finish_batch` takes the steps that a hook left out, and `follow_changes` is the engine's."""
+        self.calling: str | None = None  # the hook that is being relayed
+        self._members, self._logs = members, logs
+        self._finish_batch, self._follow_changes = finish_batch, follow_changes
         self._waiting: deque[tuple[Member, Callable[[], Any]]] = deque()
         self._results: list[Any] = []
         module = members[0].agent
@@ -42,33 +48,33 @@ class AgentHooks:
             setattr(module, hook, self._relay(hook, [getattr(member.agent, hook) for member in members]))
 
     def call_waiting(self, hook: str) -> None:
-        """From `super()`: call the members that are still waiting, if this is the hook being relayed."""
+        """If this hook is being relayed, call it on the remaining members. `super()` leads here."""
         while self.calling == hook and self._waiting:
             member, call = self._waiting.popleft()
             with self._logs.speaking(member):
                 self._results.append(call())
         if self.calling == hook:
-            self._check_members(True)
+            self._check_changes(by_members=True)
 
-    def _check_members(self, by_members: bool) -> None:
-        """In a pack, a callback may change what the members share, and their own hooks may not."""
+    def _check_changes(self, by_members: bool) -> None:
+        """Have the engine check what changed: a callback may alter shared values, and a member may not."""
         if len(self._members) > 1:
-            self._look(by_members)
+            self._follow_changes(by_members)
 
     def _relay(self, hook: str, methods: list[Callable[..., Any]]) -> Callable[..., Any]:
         def relay(*args: Any, **kwargs: Any) -> Any:
             pairs = zip(self._members, methods, strict=True)
             self._waiting = deque((m, partial(f, *args, **kwargs)) for m, f in pairs if m.status == "running")
-            self._check_members(False)
+            self._check_changes(by_members=False)
             self.calling, self._results = hook, []
             try:
                 self.call_waiting(hook)
             finally:
                 self.calling = None
-            self._logs.show_means()
+            self._logs.log_means()
             result = next((each for each in self._results if each is not None), None)
             if hook == "on_train_batch_end":
-                self._settle()
+                self._finish_batch()
             return result
 
         relay.__wrapped__ = methods[0]  # type: ignore[attr-defined]  # Lightning reads the signature

@@ -1,4 +1,4 @@
-"""The Trainer's arguments and stock callbacks' options that cannot work in a run, and what to do instead."""
+"""Refuses the Trainer arguments and stock callbacks that cannot work in a run, and says what to do."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -38,31 +38,36 @@ _FLAGS: dict[str, tuple[tuple[Any, ...], str]] = {
     "limit_predict_batches": ((), _UNUSED),
     "inference_mode": ((True,), _UNUSED),
 }
-_WHOLE_BY_DEFAULT = ("limit_train_batches", "limit_val_batches", "val_check_interval")  # as the float 1.0
+# For these the default, the float 1.0, means every batch, and the int 1 means one batch.
+_FRACTIONS = ("limit_train_batches", "limit_val_batches", "val_check_interval")
 
 
-def check_flags(flags: Mapping[str, Any], spelling: str) -> None:
+def check_flags(flags: Mapping[str, Any], template: str) -> None:
+    """Raise for a Trainer argument that cannot work. `template` formats its name and value."""
     for name, value in flags.items():
-        harmless, advice = _FLAGS.get(name, ((value,), ""))
-        if value not in harmless and not (
-            name in _WHOLE_BY_DEFAULT and value == 1 and isinstance(value, float)
-        ):
-            raise InputError(f"{spelling.format(name, value)} cannot work in a run. {advice}")
+        if name not in _FLAGS or (name in _FRACTIONS and isinstance(value, float) and value == 1):
+            continue
+        harmless, advice = _FLAGS[name]
+        if value not in harmless:
+            raise InputError(f"{template.format(name, value)} cannot work in a run. {advice}")
 
 
 def check_trainer(trainer: Any) -> None:
-    """For a Trainer of the user's own, as far as it shows its arguments."""
-    shown = ["precision", "overfit_batches", "reload_dataloaders_every_n_epochs"]
+    """Check a Trainer that the user built, as far as its arguments can be read back from it."""
+    readable = ["precision", "overfit_batches", "reload_dataloaders_every_n_epochs"]
     if not trainer.fast_dev_run:  # which sets these itself
-        shown += [*_WHOLE_BY_DEFAULT, "check_val_every_n_epoch"]
-    flags = {name: getattr(trainer, name) for name in shown} | {"devices": trainer.num_devices}
+        readable += [*_FRACTIONS, "check_val_every_n_epoch"]
+    flags = {name: getattr(trainer, name) for name in readable} | {"devices": trainer.num_devices}
     if not isinstance(trainer.strategy, SingleDeviceStrategy):
         flags["strategy"] = type(trainer.strategy).__name__
     check_flags(flags, "Trainer({}={})")
 
 
 def check_stock_callbacks(trainer: pl.Trainer, evaluated: list[str], members: int) -> None:
-    """`evaluated` are the prefixes of the metrics that the run's evaluation gives."""
+    """Raise for one of Lightning's callbacks that would do nothing, or the wrong thing, in this run.
+
+    `evaluated` lists the prefixes of the metrics that the run's evaluation gives, such as `eval`.
+    """
     for callback in trainer.callbacks:  # type: ignore[attr-defined]
         kinds = {base.__name__ for base in type(callback).__mro__}
         if kinds & {"StochasticWeightAveraging", "BaseFinetuning", "ModelPruning"}:

@@ -1,4 +1,4 @@
-"""Lightning's hooks on gradients, which need the eager update, and those that a run never calls."""
+"""Calls Lightning's hooks on gradients, and refuses the hooks that a run never calls."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +29,7 @@ _NEVER_CALLED = {
 
 
 class GradientHooks:
-    """Callbacks get the agent of the member whose gradients they are."""
+    """Calls hooks such as `on_after_backward` for the eager update, once for each member of a pack."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -37,10 +37,11 @@ class GradientHooks:
 
     @property
     def first(self) -> str | None:
-        """The name of one that is in use."""
+        """The name of the first gradient hook that is overridden, or None if there is none."""
         return next((f"{type(owner).__name__}.{hook}" for owner, hook in self._overridden), None)
 
     def __call__(self, index: int, hook: str, *args: Any) -> None:
+        """Call the hook on the callbacks, which are given member `index`'s agent, and then on that agent."""
         run, member = self._run, self._run.members[index]
         if member.status != "running":
             return
@@ -52,7 +53,7 @@ class GradientHooks:
 
 
 def has_hooks(run: Run) -> bool:
-    """Whether any code that may change an agent runs during training: all but our own."""
+    """Return whether training runs a hook, callback or module of the user's, which may change an agent."""
     owners = [*run.trainer.callbacks, *run.module.modules()]  # type: ignore[attr-defined]
     return bool(run.agent_hooks.relayed) or any(
         not type(owner).__module__.startswith(("border_hydra.", "torch.")) for owner in owners
@@ -60,6 +61,7 @@ def has_hooks(run: Run) -> bool:
 
 
 def check_hooks_are_called(run: Run) -> None:
+    """Raise if the agent or a callback overrides a hook that a run never calls."""
     for advice, hooks in _NEVER_CALLED.items():
         for owner, hook in _overridden(run, hooks):
             # Lightning's own classes have these for other uses than fitting.
@@ -68,6 +70,7 @@ def check_hooks_are_called(run: Run) -> None:
 
 
 def _overridden(run: Run, hooks: tuple[str, ...]) -> Iterator[tuple[Any, str]]:
+    """Yield (owner, hook) for each of these hooks that a callback or the agent overrides."""
     callbacks = [(callback, pl.Callback) for callback in run.trainer.callbacks]  # type: ignore[attr-defined]
     for owner, base in (*callbacks, (run.module, Agent)):
         yield from ((owner, hook) for hook in hooks if hasattr(base, hook) and overrides(owner, hook, base))

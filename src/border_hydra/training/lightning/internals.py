@@ -1,4 +1,4 @@
-"""Every use of Lightning's private interface. tests/test_internals.py fails when one of them moves."""
+"""Holds every use of Lightning's private interface. tests/test_internals.py fails when one of them moves."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,18 +13,18 @@ from pytorch_lightning.utilities.types import LRSchedulerConfig
 
 
 class LeaveFit(StopIteration):
-    """From a hook at an epoch's start or end: skip the other callbacks' and go on to `on_train_end`."""
+    """Raise this at an epoch's start or end to skip the other callbacks and go on to `on_train_end`."""
 
 
 def step_counter(trainer: pl.Trainer) -> Callable[[int], None]:
-    """Sets `global_step`, which Lightning counts only when its own optimizer wrapper steps."""
+    """Return a function that sets `global_step`, which Lightning counts only if it steps the optimizer."""
     return partial(
         setattr, trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total, "completed"
     )
 
 
 def set_counters(trainer: pl.Trainer, updates: int, epochs: int) -> None:
-    """For a resume: `global_step`, `current_epoch`, and the step that `log_every_n_steps` goes by."""
+    """Set `global_step`, `current_epoch` and the step that `log_every_n_steps` goes by, for a resume."""
     step_counter(trainer)(updates)
     loop = trainer.fit_loop
     loop.epoch_loop._batches_that_stepped = updates
@@ -43,7 +43,7 @@ def _set_progress(tracker: Any, count: int) -> None:
 
 @contextmanager
 def estimating(trainer: pl.Trainer, updates: int) -> Iterator[None]:
-    """Within it, this is `trainer.estimated_stepping_batches`."""
+    """Make `trainer.estimated_stepping_batches` equal `updates` within this context."""
     loop = trainer.fit_loop
     limits = loop.max_epochs, loop.epoch_loop.max_steps
     loop.max_epochs, loop.epoch_loop.max_steps = -1, updates
@@ -54,6 +54,7 @@ def estimating(trainer: pl.Trainer, updates: int) -> Iterator[None]:
 
 
 def in_hook(module: pl.LightningModule) -> bool:
+    """Return whether Lightning is calling a hook, outside of which it refuses `self.log`."""
     return module._current_fx_name is not None
 
 
@@ -62,13 +63,13 @@ def detects_anomalies(trainer: pl.Trainer) -> bool:
 
 
 def parse_optimizers(configured: Any) -> tuple[list[Any], list[LRSchedulerConfig]]:
-    """Any of the forms that `configure_optimizers` may return."""
+    """Return the optimizers and schedulers from any form that `configure_optimizers` may return."""
     optimizers, schedulers, monitor = _configure_optimizers(configured)
     return list(optimizers), _configure_schedulers_automatic_opt(schedulers, monitor)
 
 
 def idle_option(callback: pl.Callback) -> str | None:
-    """An argument with which a stock callback would wait for validation or automatic optimization."""
+    """Name any argument that makes a stock callback wait for validation or automatic optimization."""
     if isinstance(callback, EarlyStopping) and callback._check_on_train_epoch_end is False:
         return "check_on_train_epoch_end=False"
     if isinstance(callback, ModelCheckpoint) and callback._save_on_train_epoch_end is False:
@@ -131,6 +132,6 @@ class BatchLoop(_TrainingEpochLoop):
         self._save_loggers_on_train_batch_end()
 
     def _hooks(self, name: str) -> list[Callable[..., None]]:
-        """The callbacks' methods of this name, without those that are still Lightning's empty one."""
+        """Return the callbacks' methods of this name, without those that are Lightning's empty default."""
         hooks = [getattr(callback, name) for callback in self.trainer.callbacks]  # type: ignore[attr-defined]
         return [hook for hook in hooks if getattr(hook, "__func__", None) is not getattr(pl.Callback, name)]

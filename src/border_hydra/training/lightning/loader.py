@@ -1,4 +1,4 @@
-"""The loader that Lightning is given."""
+"""Defines the data loader that Lightning iterates over. The real batches are sampled in the update."""
 
 import math
 import sys
@@ -10,9 +10,9 @@ from border_hydra.training.run import Run
 
 
 class Updates:
-    """Yields the number of updates done whenever the next is ready, up to the next evaluation.
+    """Collects the env steps that each update needs, and then yields the number of updates done so far.
 
-    It has a length, without which Lightning would read it a batch ahead.
+    One pass ends at the next evaluation. It has a length, without which Lightning would read a batch ahead.
     """
 
     def __init__(self, run: Run, evaluates: bool) -> None:
@@ -22,12 +22,12 @@ class Updates:
         if evaluates and trainer.eval_interval is not None:
             opts.append(trainer.eval_interval)
         if evaluates and trainer.eval_env_interval is not None:
-            # One more, as Lightning must ask again for the env steps between the last opt and the evaluation.
+            # One more, so that Lightning asks again: that collects the steps up to the evaluation.
             opts.append(math.ceil(trainer.eval_env_interval / trainer.opt_interval) + 1)
         self._length = min(min(opts) * config.agent.n_updates_per_opt, sys.maxsize)
 
     def __len__(self) -> int:
-        """The most batches that an epoch can have."""
+        """Return the most batches that an epoch can have."""
         return self._length
 
     def __iter__(self) -> Iterator[int]:

@@ -1,4 +1,4 @@
-"""Between Lightning's logging and the members' records, in both directions."""
+"""Passes `self.log` values to the members' records, and the members' records to Lightning's callbacks."""
 
 import statistics
 from collections.abc import Iterable, Mapping
@@ -16,53 +16,60 @@ from border_hydra.training.member import Member
 
 
 class Logs:
+    """Routes logged values between Lightning, which knows one module, and the members of a pack."""
+
     trainer: pl.Trainer
 
     def __init__(self, members: list[Member], clock: Clock) -> None:
         self.muted = True  # until the folders are open, and while a resume repeats an epoch's start
-        self.speaker: Member | None = None  # the member whose code is running; None: a callback, for all
+        self.author: Member | None = None  # the member whose code is running; None logs for all members
         self._members, self._clock = members, clock
-        self._pending: dict[int, dict[str, float]] = {}  # by member
-        self._unshown: dict[str, tuple[dict[int, float], dict[str, Any]]] = {}  # by member, and the options
+        self._pending: dict[int, dict[str, float]] = {}  # each member's row that is not yet written
+        # By name: each member's value, and the options of `self.log`. Lightning is given the mean.
+        self._to_average: dict[str, tuple[dict[int, float], dict[str, Any]]] = {}
         self._logged_at: dict[str, int] = {}  # the last update in which each name was logged
         self._on_bar = {"eval/return"}
-        self._names: set[str] = {"epoch"}  # recorded from here, and so not again from Lightning
+        self._already_recorded = {"epoch"}  # names to ignore when Lightning passes them to `write`
 
-    def speaking(self, member: Member | None) -> "_Speaking":
-        return _Speaking(self, member)
+    def speaking(self, member: Member | None) -> "_AsAuthor":
+        """Return a context in which logged values belong to this member, or with None to all members."""
+        return _AsAuthor(self, member)
 
     def log(self, agent: Agent, name: str, value: Any, options: dict[str, Any], in_batch: bool) -> None:
-        """`self.log`. Lightning would pass a value on at its own steps, and again when it is stale."""
+        """Handle `self.log`: record the value for its member, and pass it to Lightning for the callbacks.
+
+        Recording it through Lightning's logger would miss steps, and repeat stale values.
+        """
         if not is_number(value):  # a torchmetrics Metric, or a mistake for Lightning to name
-            return self._show(name, value, options)
+            return self._log_to_lightning(name, value, options)
         own = next(member for member in self._members if member.agent is agent)
-        speaker = own if own.index else self.speaker
+        author = own if own.index else self.author
         number = float(value.detach() if isinstance(value, torch.Tensor) else value)
         on_epoch = in_batch and bool(options.get("on_epoch"))
         on_step = not on_epoch or options.get("on_step") is not False
         step_name, epoch_name = (f"{name}_step", f"{name}_epoch") if on_step and on_epoch else (name, name)
-        self._names |= {name, step_name}
+        self._already_recorded |= {name, step_name}
         if on_step:
-            shown = options | {"on_step": True, "on_epoch": False} if on_epoch else options
-            if speaker is None or len(self._members) == 1:
-                self._show(step_name, number, shown)
+            passed = options | {"on_step": True, "on_epoch": False} if on_epoch else options
+            if author is None or len(self._members) == 1:
+                self._log_to_lightning(step_name, number, passed)
             else:
-                self._unshown.setdefault(step_name, ({}, shown))[0][speaker.index] = number
+                self._to_average.setdefault(step_name, ({}, passed))[0][author.index] = number
         if on_epoch and options.get("prog_bar"):
             self._on_bar.add(epoch_name)
         recorded = options.get("logger") is not False
-        for member in () if self.muted else self._audience(speaker):
+        for member in () if self.muted else self._recipients(author):
             member.recorder.latest[name] = member.recorder.latest[step_name] = number
             if on_step and recorded:
                 self._pending.setdefault(member.index, {})[step_name] = number
-            if on_epoch:  # reduced here, since Lightning's totals are in no checkpoint and of no member
+            if on_epoch:  # reduced here, as Lightning's totals are neither saved nor per member
                 how = options.get("reduce_fx", "mean")
                 how, weight = getattr(how, "__name__", how).lower(), options.get("batch_size") or 1
                 member.recorder.over_epoch(epoch_name, number, how, weight, recorded)
 
     def end_epoch(self) -> None:
-        """Record and show what was logged with `on_epoch`, and show the latest episodes."""
-        recorders = [member.recorder for member in self._audience(None)]
+        """Record what was logged with `on_epoch`, and publish it with the latest episodes' metrics."""
+        recorders = [member.recorder for member in self._recipients(None)]
         rows = [recorder.end_epoch() for recorder in recorders]
         episodes = [{n: v for n, v in each.latest.items() if n.startswith("episode/")} for each in recorders]
         self.publish(rows + episodes)
@@ -70,16 +77,16 @@ class Logs:
         for name in {name for row in rows for name in row if name.endswith("_epoch")}:
             metrics[name.removesuffix("_epoch")] = metrics[name]
 
-    def show_means(self) -> None:
-        """Give Lightning the mean of what each member's own code has logged."""
-        while self._unshown:
-            name, (values, options) = self._unshown.popitem()
-            self._show(name, statistics.fmean(values.values()), options)
+    def log_means(self) -> None:
+        """Give Lightning the mean over the members of each value that their own code has logged."""
+        while self._to_average:
+            name, (values, options) = self._to_average.popitem()
+            self._log_to_lightning(name, statistics.fmean(values.values()), options)
 
     def flush(self, thin: bool = False) -> None:
-        """Write what was logged. With `thin`, a name logged at every update keeps to `log_every_n_steps`."""
-        if self._unshown:
-            self.show_means()
+        """Write the pending rows. With `thin`, a name logged at every update follows `log_every_n_steps`."""
+        if self._to_average:
+            self.log_means()
         if not self._pending:
             return
         pending, self._pending = self._pending, {}
@@ -90,19 +97,19 @@ class Logs:
             if not every or now % every:
                 dropped = {name for name in names if self._logged_at.get(name) == now - 1}
             self._logged_at |= dict.fromkeys(names, now)
-        for member in self._audience(None):
+        for member in self._recipients(None):
             if row := {name: v for name, v in pending.get(member.index, {}).items() if name not in dropped}:
                 member.recorder.write(row)
 
     def write(self, values: Mapping[str, float]) -> None:
-        """What a callback gave to `trainer.logger`."""
-        row = {name: value for name, value in values.items() if name not in self._names}
+        """Record the values that a callback gave to `trainer.logger`."""
+        row = {name: value for name, value in values.items() if name not in self._already_recorded}
         if row and not self.muted:
-            for member in self._audience(self.speaker):
+            for member in self._recipients(self.author):
                 member.recorder.write(row)
 
     def publish(self, rows: Iterable[Mapping[str, float]]) -> None:
-        """Show the mean of the members' records to callbacks, and to loggers of the user's own."""
+        """Give the mean of the members' rows to callbacks, progress bars and the user's own loggers."""
         by_name: dict[str, list[float]] = {}
         for row in rows:
             for name, value in row.items():
@@ -112,12 +119,12 @@ class Logs:
         self.trainer.progress_bar_metrics.update({name: means[name] for name in self._on_bar & means.keys()})
         for logger in self.trainer.loggers if means else ():
             if type(logger) is not RunLogger:
-                step = max(self._clock.updates - 1, 0)  # Lightning's for the same update, so that rows join
+                step = max(self._clock.updates - 1, 0)  # as Lightning counts, so that the rows line up
                 logger.log_metrics(means | {"env_steps": self._clock.env_steps}, step=step)
 
     def state_dict(self) -> State:
-        shown = {name: float(v) for name, v in self.trainer.callback_metrics.items() if is_number(v)}
-        return {"logged_at": self._logged_at, "callback_metrics": shown}
+        metrics = {name: float(v) for name, v in self.trainer.callback_metrics.items() if is_number(v)}
+        return {"logged_at": self._logged_at, "callback_metrics": metrics}
 
     def load_state_dict(self, state: State) -> None:
         self._logged_at = dict(state["logged_at"])
@@ -125,26 +132,27 @@ class Logs:
             {n: torch.tensor(v) for n, v in state["callback_metrics"].items()}
         )
 
-    def _audience(self, speaker: Member | None) -> list[Member]:
-        return [member for member in ([speaker] if speaker else self._members) if member.status == "running"]
+    def _recipients(self, author: Member | None) -> list[Member]:
+        """Return the running members whose records get what this author logs."""
+        return [member for member in ([author] if author else self._members) if member.status == "running"]
 
-    def _show(self, name: str, value: Any, options: dict[str, Any]) -> None:
+    def _log_to_lightning(self, name: str, value: Any, options: dict[str, Any]) -> None:
         module = self._members[0].agent
         if in_hook(module) or not is_number(value):
-            options = options | {"batch_size": options.get("batch_size") or 1}  # it cannot tell ours
+            options = options | {"batch_size": options.get("batch_size") or 1}  # it cannot infer one
             pl.LightningModule.log(module, name, value, **options)
         else:  # between batches, where Lightning takes no logs
             self.publish([{name: value}])
 
 
-class _Speaking:
-    """A context in which logs are one member's. A class, as a generator would cost each update more."""
+class _AsAuthor:
+    """The context of `Logs.speaking`. It is a class, as `contextmanager` would slow each update."""
 
     def __init__(self, logs: Logs, member: Member | None) -> None:
         self._logs, self._member = logs, member
 
     def __enter__(self) -> None:
-        self._before, self._logs.speaker = self._logs.speaker, self._member
+        self._before, self._logs.author = self._logs.author, self._member
 
     def __exit__(self, *exception: object) -> None:
-        self._logs.speaker = self._before
+        self._logs.author = self._before

@@ -1,4 +1,4 @@
-"""`LearningRateMonitor` in a pack, whose members may have rates of their own."""
+"""Makes `LearningRateMonitor` work in a pack, where it would log the first member's rates for all."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,8 +10,8 @@ from border_hydra.training.member import Member
 from border_hydra.training.run import Run
 
 
-class _MembersTrainer:
-    """The Trainer, with one member's optimizers, and itself for a logger."""
+class _MemberTrainer:
+    """A view of the Trainer that has one member's optimizers, and keeps what is logged in `logged`."""
 
     def __init__(self, run: Run, member: Member) -> None:
         self._trainer = run.trainer
@@ -28,18 +28,19 @@ class _MembersTrainer:
 
 
 def monitor_each_member(monitor: LearningRateMonitor, run: Run) -> None:
-    """Each member's records get its own rates; callbacks and the user's loggers get the mean."""
+    """Patch the monitor to record each member's own rates. Callbacks and loggers get their mean."""
 
     def for_each(hook: Callable[..., None], trainer: Any, *args: Any) -> None:
         rows = []
         for member in run.live:
-            hook(own := _MembersTrainer(run, member), *args)
-            if own.logged:
-                rows.append(own.logged)
+            view = _MemberTrainer(run, member)
+            hook(monitor, view, *args)
+            if view.logged:
+                rows.append(view.logged)
                 with run.logs.speaking(member):
-                    run.logs.write(own.logged)
+                    run.logs.write(view.logged)
         if rows:
             run.logs.publish(rows)
 
     for name in ("on_train_batch_start", "on_train_epoch_start"):
-        setattr(monitor, name, partial(for_each, partial(getattr(type(monitor), name), monitor)))
+        setattr(monitor, name, partial(for_each, getattr(type(monitor), name)))

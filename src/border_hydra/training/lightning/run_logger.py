@@ -1,4 +1,4 @@
-"""What `trainer.logger` is in a run."""
+"""Defines the logger that callbacks find as `trainer.logger` in a run."""
 
 from collections.abc import Callable, Mapping
 from numbers import Real
@@ -14,7 +14,11 @@ def is_number(value: Any) -> bool:
 
 
 class RunLogger(Logger):
-    """Numbers go to the members' records. In all else it is the tracker's own logger, or does nothing."""
+    """Writes numbers to the members' records, which pass them on to the tracker.
+
+    Everything else, such as `experiment`, is forwarded to the tracker's own Lightning logger. Without a
+    tracker it does nothing.
+    """
 
     def __init__(self, write: Callable[[dict[str, float]], None], folder: str) -> None:
         self.tracker: Logger | None = None  # set once the folders are open
@@ -22,7 +26,7 @@ class RunLogger(Logger):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Callbacks ask `isinstance(trainer.logger, WandbLogger)`."""
+        """Report the tracker's class, since callbacks test `isinstance(trainer.logger, WandbLogger)`."""
         return type(self.tracker or self)
 
     def __getattr__(self, name: str) -> Any:

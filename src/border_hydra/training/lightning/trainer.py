@@ -1,4 +1,4 @@
-"""Lightning's trainer and the user's callbacks, from the config."""
+"""Builds Lightning's Trainer and the user's callbacks from the config."""
 
 import inspect
 import logging
@@ -46,7 +46,7 @@ def quiet() -> Iterator[None]:
 def make_trainer(
     flags: dict[str, Any], callbacks: list[pl.Callback], module: Agent, run_dir: Path
 ) -> pl.Trainer:
-    """`flags` are the config's `lightning` section."""
+    """Build the Trainer. `flags` is the config's `lightning` section."""
     known = inspect.signature(pl.Trainer).parameters
     flags = {name: value for name, value in flags.items() if value is not None}
     for name in flags:
@@ -72,13 +72,14 @@ def make_trainer(
     except (*_BAD_ARGUMENT, RuntimeError) as error:
         given = " ".join(f"lightning.{name}={value}" for name, value in flags.items()) or "these callbacks"
         raise InputError(f"Lightning refuses {given}: {error}") from error
-    own_hooks = ("on_before_batch_transfer", "on_train_batch_start", "training_step")
-    if not flags.get("profiler") and not any(overrides(module, hook, Agent) for hook in own_hooks):
+    batch_hooks = ("on_before_batch_transfer", "on_train_batch_start", "training_step")
+    if not flags.get("profiler") and not any(overrides(module, hook, Agent) for hook in batch_hooks):
         BatchLoop.install(trainer)
     return trainer
 
 
 def user_callbacks(configs: dict[str, Any]) -> dict[str, pl.Callback]:
+    """Build the callbacks of the config's `callbacks` section, and return them by their keys."""
     callbacks = {}
     for name, config in configs.items():
         key = f"callbacks.{name}"
