@@ -1,5 +1,6 @@
 """`self.log`, the learning rate, and the stock callbacks that show or save."""
 
+import logging
 import math
 
 import pytest
@@ -155,7 +156,8 @@ def test_a_progress_bar_shows_the_epoch_and_the_return_in_place_of_ours(bar, tmp
     assert "eval/return: 321" in shown or "eval/return=321" in shown
 
 
-def test_the_model_summary_counts_the_agents_parameters(tmp_path, caplog):
+def test_the_model_summary_counts_the_agents_parameters(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("pytorch_lightning"), "propagate", True)
     with caplog.at_level("INFO", "pytorch_lightning.callbacks.model_summary"):
         train(tmp_path, *DQN, *stock("ModelSummary"))
     assert "qnet_tgt" in caplog.text and f"{4 * 8 + 8 + 8 * 2 + 2}        Trainable params" in caplog.text
