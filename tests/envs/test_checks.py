@@ -26,6 +26,7 @@ class Rude(gym.Env):
 
     observation_space, action_space = gym.spaces.Box(-99, 99, (2, 3)), gym.spaces.Discrete(2)
     shared_steps = alive = 0
+    shared_array = np.zeros((2, 3), np.float32)
 
     def __init__(self, habit, most=99):
         if Rude.alive >= most:
@@ -56,6 +57,9 @@ class Rude(gym.Env):
             "private": self.private.random,
             "shared": lambda: Rude.shared_steps,
         }.get(self.habit, self.np_random.random)()
+        if self.habit == "one array":
+            Rude.shared_array.fill(value)
+            return Rude.shared_array
         return np.full((3, 2) if self.habit == "transposed" else (2, 3), value, np.float32)
 
     def close(self):
@@ -82,7 +86,8 @@ def test_global_generators_repeat_in_packs_and_resumes_and_are_left_as_they_were
 
 
 @pytest.mark.parametrize(
-    ("habit", "word"), [("private", "will not repeat"), ("shared", "env.exclusive=true")]
+    ("habit", "word"),
+    [("private", "will not repeat"), ("shared", "env.exclusive=true"), ("one array", "env.exclusive=true")],
 )
 def test_a_habit_that_spoils_the_run_is_named(habit, word, tmp_path, caplog):
     assert train(tmp_path, *rude(habit)).status == "finished"

@@ -8,7 +8,7 @@ import pytest
 from border_hydra.config.run import EnvConfig, EvaluationConfig
 from border_hydra.envs.evaluate import Evaluator
 from border_hydra.envs.probe import env_spaces
-from border_hydra.errors import InputError
+from border_hydra.errors import InputError, NonFiniteError
 from tests.envs.odd_tasks import odd, wrapper
 
 CARTPOLE = EnvConfig("CartPole-v1")
@@ -96,3 +96,10 @@ def test_a_video_shows_every_step_and_changes_no_score(no_display, tmp_path):
 def test_a_video_that_cannot_be_made_is_refused_at_once(no_display):
     with pytest.raises(InputError, match="does not render"), evaluator(odd(), video=True):
         pass
+
+
+def test_a_non_finite_action_is_blamed_on_the_policy():
+    broken = player(lambda obs: np.full((len(obs), 1), np.nan, np.float32))
+    config = EnvConfig("Pendulum-v1", kwargs={"disable_env_checker": True})
+    with evaluator(config, episodes=1) as e, pytest.raises(NonFiniteError, match="policy had given it"):
+        e.run(broken)

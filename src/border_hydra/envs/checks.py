@@ -54,15 +54,23 @@ def _find_problem(config: EnvConfig, spaces: Spaces, several: bool) -> Literal["
 
 def _checksum_of_first_steps(instances: list[Instance], spaces: Spaces) -> int:
     """Play the start of one episode in the first instance, with any other's steps in between."""
-    first, wrappers = instances[0], instances[0].wrappers.capture()
+    first, *others = instances
+    wrappers = first.wrappers.capture()
     rngs = {instance: np.random.default_rng(0) for instance in instances}
+
+    def step(batch: list[Instance]) -> None:
+        actions = [spaces.random_action(rngs[instance], instance.mask) for instance in batch]
+        step_all(batch, np.array(actions), spaces)
+
     for seed, instance in enumerate(instances):
         instance.reset(seed)
+    if others:
+        step(others)
     for _ in range(_STEPS):
-        for instance in reversed(instances):
-            if instance.episode:
-                instance.reset(1)
-            step_all([instance], spaces.random_action(rngs[instance], instance.mask)[None], spaces)
+        for other in others:
+            if other.episode:
+                other.reset(1)
+        step(instances)  # as one batch, like a run, which reads the observations once all have stepped
         if first.episode:
             break
     first.wrappers.restore(wrappers)

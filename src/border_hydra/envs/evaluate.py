@@ -12,7 +12,7 @@ from border_hydra.envs.copies.instance import Instance, masks_of, step_all
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.video import check_recordable, recording
 from border_hydra.envs.wrapper_statistics import Statistics
-from border_hydra.errors import InputError
+from border_hydra.errors import InputError, NonFiniteError
 
 WIDEST_BATCH = 16  # environments alive at once
 _SAMPLING_SEEDS = 2**32  # added to a reset's seed, so that the actions' noise is another stream
@@ -133,7 +133,13 @@ class Evaluator:
                 if rngs[instance].random() < epsilon:
                     valid = self._spaces.within_data(instance.mask)
                     actions[row] = self._spaces.random_action(rngs[instance], valid)
-            if ended := step_all(playing, actions, self._spaces).episodes:
+            try:
+                ended = step_all(playing, actions, self._spaces).episodes
+            except NonFiniteError as error:
+                if np.isfinite(actions).all():
+                    raise
+                raise NonFiniteError(f"{error} The policy had given it a non-finite action.") from error
+            if ended:
                 going_on = [row for row in range(len(playing)) if row not in ended]
                 playing = [playing[row] for row in going_on]
                 player.keep(going_on)
