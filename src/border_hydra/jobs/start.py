@@ -116,7 +116,7 @@ class Start(RunCallback):
             if member.index in inexact:
                 inexact[member.index] += self._changes_since(earlier)
             else:
-                member.stay_out(earlier)
+                member.restore_as_ended(earlier)
                 if member.status == "stopped":
                     load_run_weights(member.agent, RunFolder(folders.paths[member.index]), "last")
         return inexact

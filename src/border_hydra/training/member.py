@@ -59,30 +59,14 @@ class Member:
         self.spec = self.agent.data_spec()
         self.statistics = Statistics(self.agent.scaling, task.spaces, config)
         self.acting_state = {name: field.zeros(config.env.n_envs) for name, field in self.spec.state.items()}
-        rng, data = (
-            self._stream(_REPLAY, config.buffer.seed),
-            task.dataset.train if task.dataset else None,
-        )
+        rng = self._stream(_REPLAY, config.buffer.seed)
+        data = task.dataset.train if task.dataset else None
         self.source = make_source(config, self.spec, task.spaces, rng, data, self._derive, self._goal_rewards)
         self._largest_reward = None if data is None or config.online else float(np.abs(data.reward).max())
         self._hindsight = self.source if isinstance(self.source, Hindsight) else None
         goals = self._hindsight is not None
         self.envs = EnvCopies(config.env, task.spaces, self._stream(_ENV), goals) if config.online else None
         self.pending: Steps | None = None  # the latest block of steps, until all of it has been stored
-
-    def watch_targets(self, mean: float) -> None:
-        """Offline, nothing else shows a critic that has run away. The margin is for an entropy bonus."""
-        if (reward := self._largest_reward) is None:
-            return
-        if abs(mean) * (1 - self.config.agent.discount) > 10 * max(
-            reward, float(self.agent.scaling.value(torch.ones(())))
-        ):
-            self._largest_reward = None
-            log.warning(
-                f"The critic of {self.recorder.folder.path} has diverged: its targets average {mean:.3g}, "
-                f"which rewards of at most {reward:.3g} cannot add up to. Distrust its policy. Try "
-                "network.layer_norm=true, or a lower optimizer.lr or critic.tau."
-            )
 
     def _stream(self, *key: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=key))
@@ -178,6 +162,26 @@ class Member:
         """End this member once the current update has, with an evaluation. The rest of its pack goes on."""
         self.stop_requested = True
 
+    def finish_early(self, status: Status) -> None:
+        """End this member now, and save its weights as they are. The rest of its pack goes on."""
+        self.recorder.flush(self.rates())
+        self.save_weights("last")
+        self._leave_pack(status)
+
+    def warn_if_critic_diverged(self, mean_target: float) -> None:
+        """Warn once of targets beyond any possible return. Offline, nothing else would show that."""
+        if (reward := self._largest_reward) is None:
+            return
+        unit = float(self.agent.scaling.value(torch.ones(())))  # one scaled reward, in the task's units
+        margin = 10  # for an entropy bonus
+        if abs(mean_target) * (1 - self.config.agent.discount) > margin * max(reward, unit):
+            self._largest_reward = None
+            log.warning(
+                f"The critic of {self.recorder.folder.path} has diverged: its targets average "
+                f"{mean_target:.3g}, which rewards of at most {reward:.3g} cannot add up to. Distrust its "
+                "policy. Try network.layer_norm=true, or a lower optimizer.lr or critic.tau."
+            )
+
     def fail(self, error: BaseException) -> None:
         """Stop this member where it is. Its last good weights and checkpoints stay as they are."""
         where = f"at opt {self._clock.opt_steps}, env step {self._clock.env_steps}"
@@ -191,9 +195,9 @@ class Member:
             log.error(facts["traceback"].rstrip())
         facts["diverged"] = isinstance(error, NonFiniteError)
         log.error(f"{self.recorder.folder.path} failed: {facts['error']}")
-        self.end("failed")
+        self._leave_pack("failed")
 
-    def end(self, status: Status) -> None:
+    def _leave_pack(self, status: Status) -> None:
         """Leave the pack. This member's counters stay where they are while the others go on."""
         self.status, self._final_summary = status, self.recorder.summary(status)
         self.on_leaving(self)
@@ -204,13 +208,11 @@ class Member:
                 raise
             log.warning(f"Its summary.json could not be updated: {error}")
 
-    def stay_out(self, summary: State) -> None:
-        """On a resume, for a member that had left its pack before the checkpoint."""
+    def restore_as_ended(self, summary: State) -> None:
+        """Mark this member as already ended when its pack resumes. `summary` is the one that it left."""
         if summary.get("stopped_early"):
-            self.status, self._final_summary = (
-                "pruned" if summary["status"] == "pruned" else "stopped",
-                summary,
-            )
+            self.status = "pruned" if summary["status"] == "pruned" else "stopped"
+            self._final_summary = summary
         else:
             self.status, self._final_summary = "failed", summary | {"status": "failed"}
         self.on_leaving(self)

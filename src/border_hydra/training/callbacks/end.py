@@ -12,6 +12,7 @@ from border_hydra.training.callbacks.evaluate import Evaluate
 from border_hydra.training.callbacks.records import FlushRecords
 from border_hydra.training.callbacks.save import Save
 from border_hydra.training.callbacks.schedulers import step_schedulers
+from border_hydra.training.divergence import check_weights
 from border_hydra.training.lightning.internals import LeaveFit
 from border_hydra.training.run import Run
 
@@ -40,12 +41,12 @@ class End(RunCallback):
                 raise LeaveFit
             clock.epoch, run.logs.muted = "running", False
         else:
-            run.undo_repeats = self._save.undoer()
+            run.undo_epoch_start = self._save.snapshot()
 
     def on_train_epoch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         run = self.run
-        run.leave_repeats()
-        run.settle()
+        run.end_repeated_start()
+        run.finish_batch()
         if run.finished and run.live:
             self._finish()
         if run.interrupted or not run.live:
@@ -128,9 +129,9 @@ class StopMembers(RunCallback):
             run.trainer.should_stop = True
             return
         self._evaluate.evaluate(leaving)
-        run.check_weights()
+        check_weights(run.engine, run.members)
         for member in leaving:
             if member.status == "running":
-                run.dismiss(member, "stopped")
+                member.finish_early("stopped")
 
     on_idle_env_step = on_update_end

@@ -11,6 +11,7 @@ from border_hydra.config.score import ESTIMATE, RETURN, normalized_score
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.evaluate import Evaluator
 from border_hydra.training.callbacks.base import RunCallback
+from border_hydra.training.divergence import check_weights
 from border_hydra.training.member import Member
 from border_hydra.training.run import Run
 from border_hydra.training.scoring import check_measured, make_estimator
@@ -53,7 +54,7 @@ class Evaluate(RunCallback):
         if clock.evaluated_at == position or not self.prefixes:
             return
         started = time.perf_counter()
-        run.check_weights()
+        check_weights(run.engine, run.members)
         members = [member for member in run.live if some is None or member in some]
         for member, values in zip(members, self._estimates(members), strict=True):
             try:

@@ -27,6 +27,6 @@ class Prune(RunCallback):
             for path, member in members.items()
         }
         for path in self._pruner((clock.updates, clock.env_steps), scores, run.finished):
-            run.dismiss(members[path], "pruned")
+            members[path].finish_early("pruned")
 
     on_idle_env_step = on_update_end

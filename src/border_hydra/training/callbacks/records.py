@@ -4,18 +4,19 @@ from typing import Any
 
 from border_hydra.runs.state_file import State
 from border_hydra.training.callbacks.base import RunCallback
+from border_hydra.training.divergence import check_losses
 from border_hydra.training.run import Run
 
 
 class RecordAgentInfo(RunCallback):
     def on_opt_end(self, *_: Any) -> None:
         if self.due(self.config.record_agent_info_interval):
-            self.run.check_losses()
+            check_losses(self.run.engine, self.run.members)
             metrics = self.run.engine.metrics()
             for member in self.run.live:
                 own = metrics[member.index]
                 member.recorder.gather(own)
-                member.watch_targets(own.get("tgt_mean", 0.0))
+                member.warn_if_critic_diverged(own.get("tgt_mean", 0.0))
                 for name, plain in self.run.engine.shared_names.items():  # the plain name pools the phases
                     member.recorder.gather({plain: own[name]} if name in own else {})
                 member.recorder.gather(member.agent.diagnostics())

@@ -11,6 +11,7 @@ import pytorch_lightning as pl
 from border_hydra.runs import checkpoints
 from border_hydra.runs.state_file import State
 from border_hydra.training.callbacks.base import RunCallback
+from border_hydra.training.divergence import check_weights
 from border_hydra.training.lightning.agent_hooks import overrides
 from border_hydra.training.lightning.callback_states import CallbackStates
 from border_hydra.training.lightning.internals import set_counters
@@ -46,13 +47,12 @@ class Save(RunCallback):
         """Write every live member's checkpoint, last/ and summary."""
         run, clock = self.run, self.run.clock
         position = (clock.updates, clock.env_steps)
-        stop = run.trainer.should_stop and not self._callbacks.out_of_time(
-            run.trainer
-        )  # a Timer decides anew
+        # A Timer's stop is not saved, as it decides anew on a resume.
+        stop = run.trainer.should_stop and not self._callbacks.out_of_time(run.trainer)
         if position == self._saved_position and not (stop and self._stop_may_follow):
             return
         started = time.perf_counter()
-        run.check_weights()
+        check_weights(run.engine, run.members)
         shared = {
             "clock": clock.state_dict(),
             **self._callbacks.state_dict(run.trainer),
@@ -98,7 +98,7 @@ class Save(RunCallback):
         if self._stop_to_restore:
             self.run.trainer.should_stop, self._stop_to_restore = True, False
 
-    def undoer(self) -> Callable[[], None]:
+    def snapshot(self) -> Callable[[], None]:
         """Takes back what `on_train_epoch_start` is about to do again in a resumed epoch."""
         run, hook = self.run, "on_train_epoch_start"
         callbacks = [c for c in self._callbacks.of(run.trainer).values() if overrides(c, hook, pl.Callback)]

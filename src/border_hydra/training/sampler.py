@@ -1,0 +1,28 @@
+"""Sampling the members' batches from their buffers into the engine's inputs."""
+
+from border_hydra.buffers.pack_sampler import pack_sampler
+from border_hydra.engine import Engine
+from border_hydra.engine.device_replay import keep_on_device
+from border_hydra.training.member import Member
+
+
+class Sampler:
+    """Samples from observations kept on the device, or else for the whole pack at once, where it can."""
+
+    def __init__(self, members: list[Member], engine: Engine) -> None:
+        sources = [member.source for member in members]
+        self._on_device = keep_on_device(engine, sources)
+        self._sample_pack = None if self._on_device else pack_sampler(sources, engine.stacked_batches)
+        self._batches = (self._on_device or engine).batches
+
+    def sample(self, live: list[Member], opt_steps: int) -> None:
+        if self._sample_pack:
+            self._sample_pack([member.index for member in live])
+            return
+        for member in live:
+            try:
+                member.source.sample_into(self._batches[member.index], opt_steps)
+            except Exception as error:  # relabelling runs the environment's code
+                member.fail(error)
+        if self._on_device:
+            self._on_device.deliver()
