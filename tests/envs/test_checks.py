@@ -1,4 +1,4 @@
-"""Environments that are not well-mannered."""
+"""Environments that break Gymnasium's conventions."""
 
 import contextlib
 import json
@@ -21,116 +21,116 @@ from border_hydra.errors import InputError
 from tests.training.tiny import DQN, interrupted_and_resumed, outcome, overrides, summary, train
 
 
-class Rude(gym.Env):
-    """Ten steps that each pay 1, with one bad habit."""
+class Flawed(gym.Env):
+    """Ten steps that each pay 1, with one flaw."""
 
     observation_space, action_space = gym.spaces.Box(-99, 99, (2, 3)), gym.spaces.Discrete(2)
     shared_steps = alive = 0
     shared_array = np.zeros((2, 3), np.float32)
 
-    def __init__(self, habit, most=99):
-        if Rude.alive >= most:
+    def __init__(self, flaw, most=99):
+        if Flawed.alive >= most:
             raise ConnectionError("no licence is free")
-        Rude.alive += 1
-        self.habit, self.private = habit, np.random.default_rng()
-        self.offset = np.random.rand() if habit == "global" else 0
+        Flawed.alive += 1
+        self.flaw, self.private = flaw, np.random.default_rng()
+        self.offset = np.random.rand() if flaw == "global" else 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.steps = Rude.shared_steps = 0
-        return self.observe() if self.habit == "old reset" else (self.observe(), {})
+        self.steps = Flawed.shared_steps = 0
+        return self.observe() if self.flaw == "old reset" else (self.observe(), {})
 
     def step(self, action):
-        self.steps, Rude.shared_steps = self.steps + 1, Rude.shared_steps + 1
-        if self.habit == "exits" and self.steps == 7:
+        self.steps, Flawed.shared_steps = self.steps + 1, Flawed.shared_steps + 1
+        if self.flaw == "exits" and self.steps == 7:
             sys.exit()
-        if self.habit == "talks":
+        if self.flaw == "talks":
             print("from Python")
             subprocess.run(["echo", "from below"])
-        reward = float(self.habit != "shared" or self.steps == Rude.shared_steps)
+        reward = float(self.flaw != "shared" or self.steps == Flawed.shared_steps)
         result = self.observe(), reward, self.steps == 10, False, {}
-        return result[:3] + result[4:] if self.habit == "old step" else result
+        return result[:3] + result[4:] if self.flaw == "old step" else result
 
     def observe(self):
         value = {
             "global": lambda: self.offset + np.random.normal() + random.random(),
             "private": self.private.random,
-            "shared": lambda: Rude.shared_steps,
-        }.get(self.habit, self.np_random.random)()
-        if self.habit == "one array":
-            Rude.shared_array.fill(value)
-            return Rude.shared_array
-        return np.full((3, 2) if self.habit == "transposed" else (2, 3), value, np.float32)
+            "shared": lambda: Flawed.shared_steps,
+        }.get(self.flaw, self.np_random.random)()
+        if self.flaw == "one array":
+            Flawed.shared_array.fill(value)
+            return Flawed.shared_array
+        return np.full((3, 2) if self.flaw == "transposed" else (2, 3), value, np.float32)
 
     def close(self):
-        Rude.alive -= 1
+        Flawed.alive -= 1
 
 
-gym.register("Rude-v0", Rude, disable_env_checker=True)
+gym.register("Flawed-v0", Flawed, disable_env_checker=True)
 
 
-def rude(habit):
-    return "agent=dqn", f"env.id={__name__}:Rude-v0", f"env.kwargs.habit='{habit}'"
+def flawed(flaw):
+    return "agent=dqn", f"env.id={__name__}:Flawed-v0", f"env.kwargs.flaw='{flaw}'"
 
 
 def test_global_generators_repeat_in_packs_and_resumes_and_are_left_as_they_were(tmp_path, caplog):
     np.random.seed(1), random.seed(1)
     cut, whole = interrupted_and_resumed(
-        tmp_path, [("update", 17)], *rude("global"), "env.n_envs=2", "n_seeds=2"
+        tmp_path, [("update", 17)], *flawed("global"), "env.n_envs=2", "n_seeds=2"
     )
     assert cut == whole and whole[0]["last"] != whole[1]["last"]
     assert (np.random.rand(), random.random()) == (np.random.RandomState(1).rand(), random.Random(1).random())
-    train(tmp_path / "alone", *rude("global"), "env.n_envs=2", "seed=1")
+    train(tmp_path / "alone", *flawed("global"), "env.n_envs=2", "seed=1")
     assert outcome(tmp_path / "alone")["last"] == whole[1]["last"]
     assert "will not repeat" not in caplog.text and "share a simulator" not in caplog.text
 
 
 @pytest.mark.parametrize(
-    ("habit", "word"),
+    ("flaw", "word"),
     [("private", "will not repeat"), ("shared", "env.exclusive=true"), ("one array", "env.exclusive=true")],
 )
-def test_a_habit_that_spoils_the_run_is_named(habit, word, tmp_path, caplog):
-    assert train(tmp_path, *rude(habit)).status == "finished"
+def test_a_flaw_that_spoils_the_run_is_named(flaw, word, tmp_path, caplog):
+    assert train(tmp_path, *flawed(flaw)).status == "finished"
     assert word in caplog.text
 
 
 def test_eval_gives_a_shared_simulators_true_return(tmp_path, capsys):
-    train(tmp_path, *rude("shared"), "trainer.max_opts=1")
+    train(tmp_path, *flawed("shared"), "trainer.max_opts=1")
     capsys.readouterr()
     assert main(["eval", str(tmp_path), "--trust", "--json", "--episodes=3"]) == 0
     assert json.loads(capsys.readouterr().out)["returns"] == [10] * 3
 
 
 def test_too_few_instances_are_found_before_training(tmp_path):
-    given = (*rude("none"), "env.kwargs.most=3", "evaluation.episodes=5")
+    given = (*flawed("none"), "env.kwargs.most=3", "evaluation.episodes=5")
     with pytest.raises(InputError, match=r"beside the 3 .* no licence is free.* env\.exclusive=true"):
         train(tmp_path / "run", *given)
-    assert Rude.alive == 0 and not (tmp_path / "run").exists()
+    assert Flawed.alive == 0 and not (tmp_path / "run").exists()
     assert train(tmp_path / "run", *given, "env.exclusive=true").score == 10
     assert train(tmp_path / "one", *given, "env.kwargs.most=1").score == 10
 
 
 @pytest.mark.parametrize(
-    ("habit", "message"),
+    ("flaw", "message"),
     [
         ("old reset", r"old Gym.* reset must return \(obs, info\)"),
         ("old step", r"old Gym.* terminated, truncated"),
         ("transposed", r"shape \(3, 2\), but its space declares \(2, 3\)"),
     ],
 )
-def test_a_wrong_interface_is_refused_with_its_cause(habit, message, tmp_path):
+def test_a_wrong_interface_is_refused_with_its_cause(flaw, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        train(tmp_path, *rude(habit))
+        train(tmp_path, *flawed(flaw))
 
 
 def test_sys_exit_fails_the_run(tmp_path):
-    assert train(tmp_path, *rude("exits")).status == "failed"
-    assert "Rude-v0 called sys.exit(" in summary(tmp_path)["error"]
+    assert train(tmp_path, *flawed("exits")).status == "failed"
+    assert "Flawed-v0 called sys.exit(" in summary(tmp_path)["error"]
 
 
 @pytest.mark.slow
 def test_what_it_prints_stays_out_of_json(tmp_path):
-    train(tmp_path, *rude("talks"), "trainer.max_opts=1")
+    train(tmp_path, *flawed("talks"), "trainer.max_opts=1")
     command = [sys.executable, "-m", "border_hydra", "eval", tmp_path, "--json", "--trust"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["returns"] == [10]
@@ -150,12 +150,14 @@ def test_a_policy_refuses_an_observation_of_another_shape(obs, tmp_path):
 def test_images_and_dictionaries_are_held_to_their_shapes():
     image = gym.spaces.Box(0, 255, (8, 10, 3), np.uint8)
     with pytest.raises(InputError, match=r"\(3, 8, 10\), but its space declares \(8, 10, 3\)"):
-        Spaces(image, Rude.action_space).encode_obs(np.zeros((3, 8, 10), np.uint8))
-    spaces = Spaces(gym.spaces.Dict(a=Rude.observation_space), Rude.action_space)
+        Spaces(image, Flawed.action_space).encode_obs(np.zeros((3, 8, 10), np.uint8))
+    spaces = Spaces(gym.spaces.Dict(a=Flawed.observation_space), Flawed.action_space)
     with pytest.raises(InputError, match=r"has no \['a'\]"):
         spaces.encode_obs({"b": 1})
     with pytest.raises(InputError, match=r"\['a'\] has shape \(5, 3, 2\)"):
         spaces.encode_obs_batch({"a": np.zeros((5, 3, 2))})
+    with pytest.raises(InputError, match=r"has shape \(6,\), but its space declares \(2, 3\)"):
+        spaces.encode_obs({"a": np.zeros(6)})
 
 
 def wrapped(name, env_id="Pendulum-v1", **kwargs):
@@ -178,7 +180,7 @@ class Translated(gym.Wrapper):
         return obs, reward, done, False, info
 
 
-gym.register("Translated-v0", lambda: Translated(Rude("old step")))
+gym.register("Translated-v0", lambda: Translated(Flawed("old step")))
 
 
 def test_the_old_interface_under_a_wrapper_that_translates_it_trains(tmp_path):
@@ -186,9 +188,9 @@ def test_the_old_interface_under_a_wrapper_that_translates_it_trains(tmp_path):
 
 
 def test_an_observation_of_another_shape_than_its_space_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(Rude, "observation_space", gym.spaces.Box(-99, 99, (6,)))
+    monkeypatch.setattr(Flawed, "observation_space", gym.spaces.Box(-99, 99, (6,)))
     with pytest.raises(InputError, match=r"shape \(2, 3\), but its space declares \(6,\)"):
-        train(tmp_path, *rude("global"))
+        train(tmp_path, *flawed("global"))
 
 
 def test_an_environments_own_stream_is_what_numpy_would_give():
@@ -203,7 +205,7 @@ def test_an_environments_own_stream_is_what_numpy_would_give():
 
 
 def test_commands_printed_after_training_on_collected_data_run(tmp_path, capsys):
-    train(tmp_path / "teacher", *rude("global"), "trainer.max_opts=1")
+    train(tmp_path / "teacher", *flawed("global"), "trainer.max_opts=1")
     assert (
         main(["collect", str(tmp_path / "teacher"), "--trust", "--steps=30", f"--out={tmp_path}/data"]) == 0
     )

@@ -18,7 +18,7 @@ from border_hydra.datasets.moments import Moments
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.wrapper_statistics import load, pooled
 from border_hydra.errors import InputError
-from border_hydra.training.statistics import Statistics, obs_units
+from border_hydra.training.statistics import Statistics, obs_mean_and_scale
 from tests.envs.transitions import Transition, block
 from tests.training.tiny import (
     DQN,
@@ -99,7 +99,9 @@ def test_a_rare_value_widens_the_scale_unless_it_is_to_be_clipped(clipped, rare,
 def test_an_images_channel_has_one_scale():
     spaces = Spaces(Box(-np.inf, np.inf, (5, 5, 2)), Discrete(2), image_leaves=[0], standardized=True)
     grids = np.random.default_rng(0).normal(np.arange(50).reshape(5, 5, 2), 1, (40, 5, 5, 2)) * [1, 1000]
-    mean, scale = (each.reshape(25, 2) for each in obs_units(spaces, Moments.of(grids.reshape(40, -1))))
+    mean, scale = (
+        each.reshape(25, 2) for each in obs_mean_and_scale(spaces, Moments.of(grids.reshape(40, -1)))
+    )
     np.testing.assert_allclose(mean, [grids.mean((0, 1, 2))] * 25)
     np.testing.assert_allclose(scale, [grids.std((0, 1, 2))] * 25)
 

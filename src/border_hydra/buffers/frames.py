@@ -1,4 +1,4 @@
-"""Images kept as single-channel planes, each stored once however many observations show it."""
+"""Storage for images as single-channel planes, each kept once however many observations show it."""
 
 import array
 import math
@@ -12,7 +12,7 @@ UNUSED = -1
 
 
 class FrameStore:
-    """A row holds the slots of its planes, and a slot is reused once nothing refers to it.
+    """Stores a buffer's images. A row holds the slots of its planes, and unused slots are reused.
 
     Repeats are found by comparing bytes with the environment's previous observation. That assumes nothing
     about how frames are stacked or padded, or whether they are: any sequence of images reads back exactly.
@@ -105,7 +105,7 @@ class FrameStore:
 
 
 def frame_bytes(capacity: int, shape: tuple[int, ...], new: int, n_envs: int) -> int:
-    """With `new` planes per step, and one block to spare for the first frames of episodes."""
+    """Estimate a full store's memory, with `new` planes per step and a block for episodes' starts."""
     channels, plane = shape[0], math.prod(shape[1:])
     planes = capacity * new + 2 * n_envs * channels + _block_size(capacity)
     return planes * (plane + 4) + capacity * 2 * channels * 4

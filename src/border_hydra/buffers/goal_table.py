@@ -17,9 +17,10 @@ _UNREAD, _ABSENT, _PRESENT = range(3)  # what is known of a key of a row's info
 
 
 class GoalTable:
-    """The environments take turns, so an episode's rows lie `n_envs` apart.
+    """Keeps each row's achieved goal and its place in its episode.
 
-    A row's future is newer than the row, so all of it is here for as long as the row is.
+    The environment's copies take turns, so an episode's rows lie `n_envs` apart. A row's future is newer than
+    the row, so all of it is here for as long as the row is.
     """
 
     def __init__(self, capacity: int, goal: gym.Space, n_envs: int) -> None:
@@ -47,15 +48,16 @@ class GoalTable:
             self._close(env)
 
     def steps_after(self, rows: np.ndarray) -> np.ndarray:
-        """How many rows of its episode follow each, so far."""
+        """Return how many rows of its episode follow each row, so far."""
         left = self._left[rows]
         return np.where(left == _OPEN, (self._added - 1 - rows) % self._capacity // self._stride, left)
 
     def later(self, rows: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
+        """Return the rows that come this many steps later in the same episodes."""
         return (rows + steps * self._stride) % self._capacity
 
     def infos(self, rows: np.ndarray) -> list[Kept] | None:
-        """None if the task's functions have never read any."""
+        """Return what was kept of the rows' infos, or None if the task has never read any."""
         if not self._known:
             return None
         infos: list[Kept] = [{} for _ in rows]
@@ -71,7 +73,7 @@ class GoalTable:
         return {"added": self._added, "episodes": [list(each) for each in self._episodes], **filled}
 
     def load_state_dict(self, state: dict[str, Any] | None) -> None:
-        """None empties the table."""
+        """Restore the table, or empty it if the state is None."""
         self._added = state["added"] if state else 0
         # Per environment, the serial numbers of the first and the latest row of the episode in progress.
         self._episodes: list[list[int]] = [[] for _ in range(self._stride)]
@@ -119,7 +121,7 @@ class GoalTable:
 
 
 def goal_bytes(capacity: int, spaces: Spaces) -> int:
-    """Without what is kept of `info`."""
+    """Return a full table's memory, without what is kept of `info`."""
     goal = (leaf for leaf in spaces.leaves if leaf.path == (ACHIEVED,))
     achieved = sum(np.dtype(leaf.space.dtype).itemsize * math.prod(leaf.shape) for leaf in goal)
     return capacity * (achieved + 4 + 1 + 4)  # rest, fatal, left

@@ -16,7 +16,7 @@ from border_hydra.envs.steps import Steps
 
 
 class _SeenEndings:
-    """Which rewards end an episode, as far as the steps have shown it where `compute_terminated` has not."""
+    """Learns from real steps which rewards end an episode, where `compute_terminated` does not say."""
 
     def __init__(self, lowest_ending: float = math.inf, highest_going_on: float = -math.inf) -> None:
         self._lowest_ending, self._highest_going_on = lowest_ending, highest_going_on
@@ -36,7 +36,7 @@ class _SeenEndings:
 
 
 class Hindsight:
-    """Draws rows as `replay` does. With the chance `share`, each gets a goal that it went on to achieve."""
+    """Samples as `replay` does, and gives a `share` of the rows a goal that they went on to achieve."""
 
     def __init__(
         self,
@@ -105,17 +105,18 @@ class Hindsight:
     def _write_returns(
         self, rows: np.ndarray, left: np.ndarray, goals: np.ndarray, chosen: np.ndarray, out: Arrays
     ) -> np.ndarray:
-        """Sum each row's n steps under its new goal, which may end them early. Returns the last of them."""
+        """Sum each row's n steps under its new goal, which may end them early. Returns the last rows."""
         table = self._table
         reward, terminal = np.zeros(len(rows)), np.zeros(len(rows), bool)
         last, steps, going = rows.copy(), np.zeros(len(rows)), np.arange(len(rows))
         for k, discount in enumerate(self._discounts):
-            if k and not len(going := going[~terminal[going] & (left[going] >= k)]):
-                break
+            if k:
+                going = going[~terminal[going] & (left[going] >= k)]  # the rows that have a step k
+                if not len(going):
+                    break
             last[going] = now = table.later(rows[going], k)
-            rewards, ended = self._goal_rewards(
-                GoalQuery(table.achieved[now], goals[going], table.infos(now))
-            )
+            query = GoalQuery(table.achieved[now], goals[going], table.infos(now))
+            rewards, ended = self._goal_rewards(query)
             reward[going] += discount * (self._scale * rewards + table.rest[now])
             terminal[going] = ended | self._endings.ends(rewards) | table.fatal[now]
             steps[going] += 1

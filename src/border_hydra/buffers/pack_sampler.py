@@ -8,7 +8,7 @@ import numpy as np
 from border_hydra.buffers.replay import Replay
 from border_hydra.buffers.spec import Arrays
 from border_hydra.buffers.stores import VectorStore
-from border_hydra.buffers.tables import Rings, RingTable, Table, gather
+from border_hydra.buffers.tables import JoinedRings, RingTable, Table, gather
 
 
 class PackSampler:
@@ -19,7 +19,7 @@ class PackSampler:
         first, shape = replays[0], batches["reward"].shape
         tables = [replay.tables[0] for replay in replays]
         rings = [table for table in tables if isinstance(table, RingTable)]
-        self._table: Table = Rings(rings) if rings else tables[0]  # a dataset is shared as it is
+        self._table: Table = JoinedRings(rings) if rings else tables[0]  # a dataset is shared as it is
         self._replays, self._following = replays, first.following
         self._out = {name: array.reshape(-1, *array.shape[2:]) for name, array in batches.items()}
         self._shares, self._sizes = np.zeros(shape), np.zeros((len(replays), 1))
@@ -29,7 +29,7 @@ class PackSampler:
         self._discounts = np.array([replay.discounts for replay in replays]).T.repeat(shape[1], axis=1)
 
     def __call__(self, members: Collection[int]) -> None:
-        """The other members' generators stay as they are, and their batches are of no use."""
+        """Fill these members' batches. The others draw nothing, and their batches are of no use."""
         for member in members:
             self._draws[member](None, np.float64, self._own_shares[member])
             self._sizes[member] = len(self._replays[member])
@@ -38,7 +38,7 @@ class PackSampler:
 
 
 def pack_sampler(sources: Sequence[object], batches: Arrays) -> PackSampler | None:
-    """None unless several members all draw uniformly from one table of one shape, which holds no images."""
+    """Return a `PackSampler` if all members draw uniformly from alike tables without images."""
     replays = [source for source in sources if isinstance(source, Replay) and not source.prioritized]
     if not 1 < len(replays) == len(sources) or any(len(replay.tables) > 1 for replay in replays):
         return None

@@ -13,10 +13,10 @@ SMALLEST, LARGEST = 1e-100, 1e100  # whatever alpha is, a priority stays positiv
 
 
 class SumTree:
-    """Sums and minima of non-negative leaves; a leaf of 0 is an empty slot.
+    """Keeps the sum and the minimum of non-negative leaves. A leaf of 0 is an empty slot.
 
-    A node is always recomputed from its children, never moved by a difference. So the tree cannot drift,
-    and it is a function of the leaves alone, which are all that a checkpoint needs.
+    A node is always recomputed from its children, never moved by a difference. So the tree cannot drift, and
+    it is a function of the leaves alone, which are all that a checkpoint needs.
     """
 
     def __init__(self, slots: int) -> None:
@@ -41,11 +41,11 @@ class SumTree:
         self.refresh(np.arange(0, len(self.leaves), FAN_OUT))
 
     def minimum(self) -> float:
-        """The smallest leaf above 0."""
+        """Return the smallest leaf above 0."""
         return float(self._minima[-1].min() if self._minima else self.leaves[self.leaves > 0].min())
 
     def find(self, shares: np.ndarray) -> np.ndarray:
-        """The leaves at these shares, in [0, 1], of the running total."""
+        """Return the leaves at these shares, in [0, 1], of the running total."""
         mass = shares * self._sums[-1].sum()
         nodes, samples = np.zeros(len(shares), np.intp), np.arange(len(shares))
         running = np.zeros((len(shares), FAN_OUT + 1))
@@ -60,11 +60,11 @@ class SumTree:
 
 
 class Priorities:
-    """P(i) ∝ pᵢ = (|errorᵢ| + floor)^α. A new row gets the largest priority that any has had."""
+    """Draws rows with P(i) ∝ (|errorᵢ| + floor)^α. A new row gets the largest priority so far."""
 
     _largest: float
     _drawn: np.ndarray
-    _admitted: set[int]  # rows added since the last draw
+    _added: set[int]  # rows added since the last draw
     _stale: list[np.ndarray]  # leaves that the nodes above do not reflect yet
 
     def __init__(self, config: PerConfig, slots: int, filled: int) -> None:
@@ -72,24 +72,23 @@ class Priorities:
         self._tree = SumTree(slots)
         self.load_state_dict(None, filled)
 
-    def admit(self, rows: np.ndarray) -> None:
+    def add(self, rows: np.ndarray) -> None:
         self._tree.leaves[rows] = self._largest
-        self._admitted.update(rows.tolist())  # the tree catches up at the next draw, in one pass
+        self._added.update(rows.tolist())  # the tree catches up at the next draw, in one pass
 
     def draw(self, shares: np.ndarray, opt_steps: int, weight: np.ndarray) -> np.ndarray:
-        """One row from each of len(shares) equal parts of the total, and their importance weights."""
+        """Return a row from each of len(shares) equal parts of the total, and fill in `weight`."""
         tree, config = self._tree, self._config
-        if self._admitted:
-            self._stale.append(np.fromiter(self._admitted, np.intp))
-            self._admitted.clear()
+        if self._added:
+            self._stale.append(np.fromiter(self._added, np.intp))
+            self._added.clear()
         if self._stale:
             tree.refresh(np.concatenate(self._stale))
             self._stale.clear()
         self._drawn = tree.find((np.arange(len(shares)) + shares) / len(shares))
         drawn = tree.leaves[self._drawn]
-        beta = config.beta_0 + (config.beta_final - config.beta_0) * min(
-            1.0, opt_steps / (config.n_opts_final or 1)
-        )
+        progress = min(1.0, opt_steps / (config.n_opts_final or 1))
+        beta = config.beta_0 + (config.beta_final - config.beta_0) * progress
         # (N·P(i))^−β over its maximum, which belongs to the smallest priority.
         weight[:] = ((tree.minimum() if config.normalize == "all" else drawn.min()) / drawn) ** beta
         return self._drawn
@@ -97,8 +96,8 @@ class Priorities:
     def update(self, errors: np.ndarray) -> None:
         rows, errors = self._drawn, np.abs(errors, dtype=np.float64)
         usable = np.isfinite(errors)  # a diverged run is stopped by its loss; the tree must outlast it
-        if self._admitted:  # rows replaced since the draw are no longer the ones that had these errors
-            usable &= ~np.isin(rows, list(self._admitted))
+        if self._added:  # rows replaced since the draw are no longer the ones that had these errors
+            usable &= ~np.isin(rows, list(self._added))
         rows, errors = rows[usable], errors[usable]
         if len(rows):
             unbounded = (errors + ERROR_FLOOR) ** self._config.alpha
@@ -111,7 +110,7 @@ class Priorities:
         return {"leaves": self._tree.leaves[:filled], "largest": self._largest}
 
     def load_state_dict(self, state: dict[str, Any] | None, filled: int) -> None:
-        """None gives each of the `filled` rows the same priority."""
+        """Restore the priorities. A state of None gives each of the `filled` rows the same."""
         if state is not None and len(state["leaves"]) != filled:
             raise InputError(
                 f"The checkpoint has {len(state['leaves'])} priorities, but the buffer has {filled} rows. "
@@ -122,7 +121,7 @@ class Priorities:
         self._tree.leaves[filled:] = 0.0
         self._tree.rebuild()
         self._drawn = np.zeros(0, np.intp)
-        self._admitted = set()
+        self._added = set()
         self._stale = []
 
 

@@ -1,4 +1,4 @@
-"""The buffer that training samples from."""
+"""The replay buffer, which holds a dataset, the latest collected steps, or both."""
 
 import math
 from typing import Any
@@ -14,11 +14,13 @@ from border_hydra.config.run import BufferConfig
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.steps import Steps
-from border_hydra.errors import InputError
 
 
 class Replay:
-    """A dataset's rows come first and are never replaced; `capacity` counts the collected rows after them."""
+    """Samples n-step transitions, uniformly or by priority.
+
+    A dataset's rows come first and are never replaced. `capacity` counts the collected rows after them.
+    """
 
     def __init__(
         self,
@@ -49,22 +51,21 @@ class Replay:
         return self.dataset_rows + (0 if self._ring is None else self._ring.size)
 
     def add(self, steps: Steps) -> None:
-        if self._ring is None:
-            raise RuntimeError("An offline buffer holds its dataset alone.")
+        assert self._ring, "an offline buffer holds its dataset alone"
         before = self._ring.added
         self._ring.add(steps)
         if self._priorities is not None:
-            self._priorities.admit(self.rows_since(before))
+            self._priorities.add(self.rows_since(before))
 
     def end_episodes(self) -> None:
-        """What is added next does not follow what came before, so no n-step return may join them."""
+        """End the episodes in progress, so that no n-step return joins them to later steps."""
         if self._ring is not None:
             self._ring.end_episodes()
 
     def sample_into(self, out: Arrays, opt_steps: int) -> None:
         """Fill arrays named as a batch's fields. `steps` and `weight` are left alone where they stay 1.
 
-        Given `row` and `last_row` in place of `obs` and `next_obs`, it tells which rows hold those.
+        If `out` has `row` and `last_row`, they get the rows of `obs` and `next_obs`, which are then not read.
         """
         for name in self.returns:
             out[name].fill(-np.inf)
@@ -96,10 +97,8 @@ class Replay:
         collected = len(self) - self.dataset_rows
         if collected == 0 and split < len(shares):
             raise RuntimeError("Nothing has been collected yet, so dataset.share cannot be met.")
-        for table, size, part in (
-            (dataset, self.dataset_rows, slice(split)),
-            (ring, collected, slice(split, None)),
-        ):
+        parts = (dataset, self.dataset_rows, slice(split)), (ring, collected, slice(split, None))
+        for table, size, part in parts:
             if len(rows := (shares[part] * size).astype(np.intp)):
                 gather(table, rows, self.discounts, self.following, {n: a[part] for n, a in out.items()})
         for name in {"row", "last_row"} & out.keys():
@@ -111,12 +110,12 @@ class Replay:
         return 0 if self._ring is None else self._ring.added
 
     def rows_since(self, collected: int) -> np.ndarray:
-        """The rows that have been written since that many transitions had been added."""
+        """Return the rows that have been written since that many transitions had been added."""
         serials = np.arange(max(collected, self.collected - self.capacity), self.collected)
         return self.dataset_rows + serials % max(self.capacity, 1)
 
     def read_observations(self, rows: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> None:
-        """The rows must be all the dataset's, or all collected."""
+        """Copy out the observations of rows that are all the dataset's, or all collected."""
         table = self.tables[0]
         if rows[0] >= self.dataset_rows:
             table, rows = self.tables[-1], rows - self.dataset_rows
@@ -128,7 +127,7 @@ class Replay:
             self._priorities.update(errors)
 
     def state_dict(self, contents: bool = True) -> dict[str, Any]:
-        """Views of the live arrays, to be written before the next `add`. A dataset is never among them."""
+        """Return views of the live arrays, to be written before the next `add`, and no dataset."""
         state: dict[str, Any] = {"rng": self.rng.bit_generator.state}
         if contents and self._ring is not None:
             state["ring"] = self._ring.state_dict()
@@ -159,8 +158,6 @@ def make_replay(
     from_dataset: int | None = None,
 ) -> Replay:
     spec = spec or DataSpec()
-    if dataset is None and not online:
-        raise InputError("An offline run needs data. Set dataset.source.")
     kept, linked = spec.kept | mask_fields(spaces), config.n_step > 1 or bool(spec.following)
     ring = RingTable(config.capacity, spaces, n_envs, kept, linked) if online else None
     table = None if dataset is None else DatasetTable(dataset, spec.returns)
@@ -168,7 +165,7 @@ def make_replay(
 
 
 def dataset_batch(data: Transitions, rows: np.ndarray, spec: DataSpec, spaces: Spaces) -> Arrays:
-    """These rows as a batch of single steps."""
+    """Return these rows of a dataset as a batch of single steps."""
     batch = {name: field.zeros(len(rows)) for name, field in spec.fields(spaces).items()}
     batch["steps"].fill(1)
     batch["weight"].fill(1)
@@ -177,7 +174,7 @@ def dataset_batch(data: Transitions, rows: np.ndarray, spec: DataSpec, spaces: S
 
 
 def replay_bytes(config: BufferConfig, spaces: Spaces, n_envs: int) -> int:
-    """The memory of a full buffer, without a dataset. For images it is an estimate."""
+    """Return the memory of a full buffer, without a dataset. For images it is an estimate."""
     action = np.dtype(spaces.actions.dtype).itemsize * math.prod(spaces.actions.shape)
     total = config.capacity * (action + 4 + 4 + 8)  # reward, continues, successor
     total += store_bytes(config.capacity, spaces, n_envs)

@@ -1,4 +1,4 @@
-"""The steps taken since the last opt, for agents that learn from their current policy alone."""
+"""The rollout buffer of on-policy agents, which holds the steps taken since the last opt."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ from border_hydra.errors import InputError
 
 
 class Rollout:
-    """Batches go through its rows in a random order, which is drawn again once all have been used."""
+    """Serves its rows as batches in a random order, which is drawn again once all have been used."""
 
     prioritized = False
 
@@ -32,9 +32,6 @@ class Rollout:
         self._columns["weight"].fill(1)
         self._added = 0
         self._unused: np.ndarray | None = None  # None until the derived fields are up to date
-
-    def __len__(self) -> int:
-        return min(self._added, self._rows)
 
     def add(self, steps: Steps) -> None:
         values = {
@@ -67,10 +64,10 @@ class Rollout:
             self._columns[name].take(rows, 0, array, "clip")
 
     def update_priorities(self, errors: np.ndarray) -> None:
-        """Every row is used equally often."""
+        """Do nothing, since every row is used equally often."""
 
     def state_dict(self, contents: bool = True) -> dict[str, Any]:
-        """Always with its contents, which are few, and which a half-done opt needs."""
+        """Return the state, always with the rows, which are few and which a half-done opt needs."""
         rng = self._rng.bit_generator.state
         return {"rng": rng, "added": self._added, "unused": self._unused, "columns": self._columns}
 
@@ -81,15 +78,11 @@ class Rollout:
             column[...] = state["columns"][name]
 
     def _shuffled(self, batch_size: int) -> np.ndarray:
-        """The rows of an epoch's batches, one after another."""
+        """Return all rows in the order of one pass's batches, with each sequence kept whole."""
         length = self._spec.sequence
         runs = np.arange(self._rows).reshape(-1, length, self._n_envs).swapaxes(1, 2).reshape(-1, length)
-        return (
-            runs[self._rng.permutation(len(runs))]
-            .reshape(-1, batch_size // length, length)
-            .swapaxes(1, 2)
-            .ravel()
-        )
+        batches = runs[self._rng.permutation(len(runs))].reshape(-1, batch_size // length, length)
+        return batches.swapaxes(1, 2).ravel()  # in each batch, all first steps, then all second steps, ...
 
     def _fill_derived(self) -> None:
         by_step = {name: c.reshape(-1, self._n_envs, *c.shape[1:]) for name, c in self._columns.items()}

@@ -1,4 +1,4 @@
-"""Where a member's transitions go, and its batches come from."""
+"""Choosing and building the buffer that an agent declared: replay, hindsight replay or a rollout."""
 
 import math
 from collections.abc import Callable
@@ -19,14 +19,14 @@ from border_hydra.errors import InputError
 
 
 class Source(Protocol):
-    prioritized: bool
+    """What training needs of a buffer: steps go in, and batches come out."""
 
-    def __len__(self) -> int: ...
+    prioritized: bool
 
     def add(self, steps: Steps) -> None: ...
 
     def end_episodes(self) -> None:
-        """What is added next does not follow what came before."""
+        """End the episodes in progress, as the next steps will not follow from them."""
 
     def sample_into(self, out: Arrays, opt_steps: int) -> None:
         """Fill arrays named as a batch's fields."""
@@ -47,7 +47,7 @@ def make_source(
     derive: Callable[[Derived, Arrays], np.ndarray],
     goal_rewards: Callable[[GoalQuery], GoalRewards],
 ) -> Source:
-    """The source that an agent declared, once the config is known to suit it."""
+    """Build the buffer that an agent declared, or refuse a config that does not suit it."""
     _check_fit(config, spec, spaces)
     if spec.source == "rollout":
         return Rollout(spec, spaces, config.trainer.opt_interval, config.env.n_envs, rng, derive)
@@ -70,7 +70,7 @@ def make_source(
 
 
 def _check_fit(config: RunConfig, spec: DataSpec, spaces: Spaces) -> None:
-    spec.fields(spaces)
+    spec.fields(spaces)  # raises for a bad declaration
     agent, trainer = config.agent_target or config.agent.kind, config.trainer
     rollout = spec.source == "rollout"
     if not rollout and spec.source != "replay":
@@ -83,19 +83,26 @@ def _check_fit(config: RunConfig, spec: DataSpec, spaces: Spaces) -> None:
             f"{agent} stores {', '.join(spec.stored)} with each action, which random actions do not have. "
             "Set trainer.warmup_actions=policy."
         )
-    if not rollout:
-        if name := next((name for name, how in spec.derived.items() if isinstance(how, Derived)), None):
-            raise InputError(f"{agent} derives {name} from a whole rollout. Declare source='rollout'.")
-        if spec.sequence > 1:
-            raise InputError(
-                f"{agent} learns from sequences, which need a rollout. Declare source='rollout'."
-            )
-        if config.buffer.her_config and (names := [*spec.kept, *spec.following]):
-            raise InputError(
-                f"{agent} learns from its own {', '.join(names)}, which buffer=her cannot recompute for "
-                "another goal. Set buffer=uniform."
-            )
-        return
+    if rollout:
+        _check_rollout(config, spec, agent)
+    else:
+        _check_replay(config, spec, agent)
+
+
+def _check_replay(config: RunConfig, spec: DataSpec, agent: str) -> None:
+    if name := next((name for name, how in spec.derived.items() if isinstance(how, Derived)), None):
+        raise InputError(f"{agent} derives {name} from a whole rollout. Declare source='rollout'.")
+    if spec.sequence > 1:
+        raise InputError(f"{agent} learns from sequences, which need a rollout. Declare source='rollout'.")
+    if config.buffer.her_config and (names := [*spec.kept, *spec.following]):
+        raise InputError(
+            f"{agent} learns from its own {', '.join(names)}, which buffer=her cannot recompute for "
+            "another goal. Set buffer=uniform."
+        )
+
+
+def _check_rollout(config: RunConfig, spec: DataSpec, agent: str) -> None:
+    trainer = config.trainer
     if spec.returns:
         raise InputError(
             f"{agent} derives {', '.join(spec.returns)} from a dataset. Declare source='replay'."

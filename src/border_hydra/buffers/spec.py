@@ -1,4 +1,4 @@
-"""What an agent declares about its data. The source's columns and the engine's inputs follow from it."""
+"""What an agent declares about its data. The buffer's columns and the engine's inputs follow from it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,17 +27,17 @@ class Field:
 
 @dataclass(frozen=True)
 class Next:
-    """The `action`, the `reward` or a stored field of the step that was taken at `next_obs`."""
+    """Declares a field that holds the `action`, `reward` or a stored field of the step at `next_obs`."""
 
     of: str
 
 
 @dataclass(frozen=True)
 class Derived:
-    """Computed from a whole rollout before it is learned from.
+    """Declares a field that is computed from a whole rollout before it is learned from.
 
-    `function` takes a batch whose fields lead with (steps, environments), and returns floats that do too.
-    If it is `by_row`, it takes ordinary batches, a part of the rollout at a time, which spares memory.
+    `function` takes a batch whose fields lead with (steps, environments), and returns floats that do too. If
+    it is `by_row`, it takes ordinary batches, a part of the rollout at a time, which spares memory.
     """
 
     function: Callable[[Any], Any]
@@ -47,7 +47,7 @@ class Derived:
 
 @dataclass(frozen=True)
 class ReturnToGo:
-    """At most the discounted return that followed a dataset's row. It is −∞ for a collected one."""
+    """Declares a lower bound on the discounted return after a dataset's row; −∞ for a collected one."""
 
     gamma: float
 
@@ -59,7 +59,7 @@ def mask_fields(spaces: Spaces) -> dict[str, Field]:
 
 @dataclass(frozen=True)
 class DataSpec:
-    """Each name becomes a field of the batch."""
+    """Declares an agent's kind of buffer, and the fields that its batches have besides the usual ones."""
 
     source: Literal["replay", "rollout"] = "replay"
     stored: Mapping[str, Field] = field(default_factory=dict)  # what `explore` returns beside the action
@@ -69,11 +69,12 @@ class DataSpec:
 
     @property
     def kept(self) -> dict[str, Field]:
-        """What a source keeps of each step beyond the transition. State is kept as it was before acting."""
+        """What a buffer keeps of each step beyond the transition. State is kept as before acting."""
         return {**self.stored, **self.state}
 
     @property
     def following(self) -> dict[str, str]:
+        """The `Next` fields, each with the name of the field that it is the next value of."""
         return {name: how.of for name, how in self.derived.items() if isinstance(how, Next)}
 
     @property
@@ -86,11 +87,11 @@ class DataSpec:
         return (*self.returns, *(name for name, of in self.following.items() if of == "reward"))
 
     def added(self, spaces: Spaces) -> tuple[str, ...]:
-        """The names that a batch has besides the usual ones."""
+        """Return the names that a batch has besides the usual ones."""
         return tuple(name for name in self.fields(spaces) if name not in _USUAL)
 
     def fields(self, spaces: Spaces) -> dict[str, Field]:
-        """Every field of a batch, observations first."""
+        """Return every field of a batch, observations first, or refuse a bad declaration."""
         obs = Field(spaces.obs_shape, np.dtype(spaces.obs_dtype).name)
         fields = {"obs": obs, "next_obs": obs, "action": Field(spaces.actions.shape, spaces.actions.dtype)}
         fields |= dict.fromkeys(("reward", "continues", "steps", "weight"), Field())

@@ -33,10 +33,10 @@ class VectorStore:
 
 
 class MixedStore:
-    """For vectors that hold images of bytes. Those are turned back into bytes, an eighth of the memory."""
+    """Stores flat observations that contain images. Those are kept as bytes, in an eighth of the memory."""
 
     def __init__(self, capacity: int, spaces: Spaces) -> None:
-        (width,), self._images = spaces.obs_shape, _of_bytes(spaces)
+        (width,), self._images = spaces.obs_shape, _byte_images(spaces)
         self._frames = [FrameStore(capacity, _frames_of(image)) for image in self._images]
         self._rest = np.delete(np.arange(width), np.r_[tuple(image.columns for image in self._images)])
         self._vectors = VectorStore(capacity, self._rest.shape)
@@ -49,10 +49,8 @@ class MixedStore:
             frames.write(rows, copies, *pixels)
 
     def read(self, rows: np.ndarray, last_rows: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> None:
-        obs[:, self._rest], next_obs[:, self._rest] = (
-            self._vectors.obs[rows],
-            self._vectors.next_obs[last_rows],
-        )
+        obs[:, self._rest] = self._vectors.obs[rows]
+        next_obs[:, self._rest] = self._vectors.next_obs[last_rows]
         for image, frames in zip(self._images, self._frames, strict=True):
             both, columns = np.empty((2, len(rows), *_frames_of(image)), np.uint8), image.columns
             frames.read(rows, last_rows, *both)
@@ -73,22 +71,22 @@ class MixedStore:
 def make_store(capacity: int, spaces: Spaces) -> VectorStore | FrameStore | MixedStore:
     if spaces.pixels:
         return FrameStore(capacity, spaces.obs_shape)
-    return MixedStore(capacity, spaces) if _of_bytes(spaces) else VectorStore(capacity, spaces.obs_shape)
+    return MixedStore(capacity, spaces) if _byte_images(spaces) else VectorStore(capacity, spaces.obs_shape)
 
 
 def store_bytes(capacity: int, spaces: Spaces, n_envs: int) -> int:
     if spaces.pixels:
         return frame_bytes(capacity, spaces.obs_shape, spaces.frame_channels, n_envs)
-    shapes = [_frames_of(image) for image in _of_bytes(spaces)]
+    shapes = [_frames_of(image) for image in _byte_images(spaces)]
     floats = spaces.obs_shape[0] - sum(map(math.prod, shapes))
     return capacity * 2 * 4 * floats + sum(frame_bytes(capacity, shape, 1, n_envs) for shape in shapes)
 
 
-def _of_bytes(spaces: Spaces) -> list[Image]:
+def _byte_images(spaces: Spaces) -> list[Image]:
     return [image for image in spaces.images if image.of_bytes]
 
 
 def _frames_of(image: Image) -> tuple[int, int]:
-    """How many frames are stacked in it, and the bytes of each."""
+    """Return how many frames are stacked in the image, and the bytes of each."""
     stacked = image.shape[0] if image.layout[0] == "S" else 1
     return stacked, math.prod(image.shape) // stacked

@@ -16,13 +16,15 @@ NO_ROW = -1
 
 
 class Table(Protocol):
+    """The columns that `gather` reads a batch from."""
+
     action: np.ndarray
     reward: np.ndarray
     continues: np.ndarray
     kept: Arrays  # the masks, and the columns that the agent declared
 
     def successors(self, rows: np.ndarray) -> np.ndarray:
-        """The row of each one's next step in its episode, or NO_ROW."""
+        """Return the row of each one's next step in its episode, or NO_ROW."""
 
     def read_obs(self, rows: np.ndarray, last_rows: np.ndarray, out: Arrays) -> None:
         """Fill `obs` from `rows` and `next_obs` from `last_rows`."""
@@ -31,7 +33,7 @@ class Table(Protocol):
 def gather(
     table: Table, rows: np.ndarray, discounts: np.ndarray, following: Mapping[str, str], out: Arrays
 ) -> None:
-    """reward = Σ γᵏ·rₖ over up to n steps: fewer at an episode's end and at the newest row.
+    """Fill a batch with n-step transitions: reward = Σ γᵏ·rₖ, up to an episode's end or the newest row.
 
     `discounts` holds γ¹ … γⁿ⁻¹, each for all rows or row by row.
     """
@@ -60,7 +62,7 @@ def gather(
 
 
 def _gather_following(table: Table, last: np.ndarray, following: Mapping[str, str], out: Arrays) -> None:
-    """Where no step follows, the last one's own values stand in, which are at least finite and in range."""
+    """Fill the `Next` fields. Where no step follows, the last one's own values stand in."""
     after = table.successors(last)
     out[HAS_NEXT][...] = after != NO_ROW
     after = np.where(after != NO_ROW, after, last)
@@ -77,15 +79,14 @@ def _take(column: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 
 
 class DatasetTable:
-    """A dataset's own arrays, which the members of a pack can share."""
+    """Reads from a dataset's own arrays, which the members of a pack can share."""
 
     def __init__(self, data: Transitions, returns: Mapping[str, float] | None = None) -> None:
         """`returns` has the discount of each `ReturnToGo`."""
         self._data = data
         self.action, self.reward = data.action, data.reward
-        self.kept: Arrays = {
-            n: masks for n in ("mask", "next_mask") if (masks := getattr(data, n)) is not None
-        }
+        masks = {"mask": data.mask, "next_mask": data.next_mask}
+        self.kept: Arrays = {name: values for name, values in masks.items() if values is not None}
         self.continues = np.logical_not(data.terminated).astype(np.float32)
         self._ends = np.logical_or(data.terminated, data.truncated)
         self._ends[-1:] = True
@@ -106,10 +107,10 @@ class DatasetTable:
 
 
 class RingTable:
-    """The latest `capacity` transitions.
+    """Holds the latest `capacity` transitions in a ring.
 
-    Each row links to its successor once that arrives. A successor is newer, so it is overwritten later, and
-    a link can never cross the write position or lead into another environment's episode.
+    Each row links to its successor once that arrives. A successor is newer, so it is overwritten later, and a
+    link can never cross the write position or lead into another environment's episode.
     """
 
     def __init__(
@@ -174,7 +175,7 @@ class RingTable:
         }
 
     def load_state_dict(self, state: dict[str, Any] | None) -> None:
-        """None empties the table."""
+        """Restore the table, or empty it if the state is None."""
         if state is None:
             self.size = self.added = 0
             self.end_episodes()
@@ -201,8 +202,8 @@ class RingTable:
         }
 
 
-class Rings:
-    """Tables of one capacity, end to end. Their columns move into shared arrays, and become views."""
+class JoinedRings:
+    """Reads several rings of one capacity as one table. Their columns become views of its arrays."""
 
     def __init__(self, rings: Sequence[RingTable]) -> None:
         self._capacity = capacity = len(rings[0].reward)

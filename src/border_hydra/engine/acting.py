@@ -1,4 +1,4 @@
-"""Every member's exploring action, in one call."""
+"""Computing the exploring actions of all members in one call, compiled where it can be."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -23,6 +23,8 @@ log = logging.getLogger("border_hydra")
 
 
 class Operands(NamedTuple):
+    """The tensors that a compiled call reads: the pack's weights and buffers, and the inputs."""
+
     blocks: list[Tensor]
     buffers: Tensors
     inputs: Tensors
@@ -37,7 +39,7 @@ def _explore(spec: DataSpec, agent: Agent, inputs: Tensors) -> Tensors:
 
 
 class Exploration:
-    """For a fixed number of observations per member. Members that are `apart` each run their own code."""
+    """Acts on `n_obs` observations per member. With `apart`, each member runs its own code eagerly."""
 
     def __init__(
         self,
@@ -67,7 +69,7 @@ class Exploration:
                     self._call = compile_members(self._actions, self._own, retired)
                 elif compiler:
                     (self._call,) = compile_calls(self._actions, [self._own])
-        except Exception as error:  # the run is under way, and loses little
+        except Exception as error:  # eager acting costs little, so the run goes on
             log.warning("Acting eagerly, as `explore` cannot be compiled: %s.", explain(error))
 
     def __call__(
@@ -78,7 +80,7 @@ class Exploration:
         env_steps: int,
         masks: np.ndarray | None,
     ) -> Arrays:
-        """The action, the extras and the next state, by name."""
+        """Return the action, the extras and the next state by name, each as (members, n_obs, ...)."""
         arrays = self._inputs.arrays
         arrays["obs"][...] = obs
         arrays["env_steps"].fill(env_steps)

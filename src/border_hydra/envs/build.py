@@ -2,9 +2,11 @@
 
 import inspect
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.wrappers import (
     AtariPreprocessing,
@@ -20,10 +22,9 @@ from border_hydra.config.secrets import redact, reveal
 from border_hydra.config.targets import instantiate
 from border_hydra.config.trust import locate
 from border_hydra.envs import wrapper_statistics
-from border_hydra.envs.copies.exclusive import Lease
+from border_hydra.envs.copies.exclusive import SharedInstance
 from border_hydra.envs.registry import extra_for, find_spec
 from border_hydra.envs.video import cannot_render, prepare_rendering
-from border_hydra.envs.wrapper_arguments import as_annotated
 from border_hydra.envs.wrapper_state import layers
 from border_hydra.envs.wrappers import FlagLostLives, ForgetLastAction, FreshWorld, KeepScore, RepeatAction
 from border_hydra.errors import InputError, did_you_mean, machine_cause, missing_extra, require
@@ -34,7 +35,7 @@ BAD_ARGUMENT = (TypeError, ValueError, AssertionError, LookupError, AttributeErr
 
 
 def make_env(config: EnvConfig, *, training: bool = False, render: bool = False) -> gym.Env:
-    """The environment with its wrappers. `render` makes `env.render()` return RGB frames."""
+    """Build the environment with its wrappers. `render` makes `env.render()` return RGB frames."""
     spec = find_spec(config.id)
     kwargs = dict(config.kwargs)
     if render:
@@ -71,11 +72,16 @@ def exit_error(config: EnvConfig, stop: SystemExit) -> RuntimeError:
 
 
 def _has_time_limit(config: EnvConfig) -> bool:
-    targets = (locate(str(entry.get("_target_")), "env.wrappers") for entry in config.wrappers)
+    targets = (
+        locate(entry["_target_"], f"env.wrappers[{position}]._target_")
+        for position, entry in enumerate(config.wrappers)
+        if isinstance(entry.get("_target_"), str)  # `_wrap` refuses an entry without one
+    )
     return any(isinstance(target, type) and issubclass(target, TimeLimit) for target in targets)
 
 
 def check_limit_is_reached(env: gym.Env, config: EnvConfig) -> None:
+    """Refuse a configured time limit that a shorter one beneath it would always pre-empt."""
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
     if (config.max_episode_steps or _has_time_limit(config)) and limits and min(limits) < limits[0]:
         raise InputError(
@@ -87,12 +93,12 @@ def check_limit_is_reached(env: gym.Env, config: EnvConfig) -> None:
 
 def _construct(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
     if config.exclusive:
-        return Lease(spec.id, lambda: _new_instance(config, spec, kwargs))
+        return SharedInstance(spec.id, lambda: _new_instance(config, spec, kwargs))
     return _new_instance(config, spec, kwargs)
 
 
 def _from_python(creator: Any, max_episode_steps: int | None = None, **kwargs: Any) -> gym.Env:
-    """Not through `gym.make`, which would put a spec of ours into the user's environment."""
+    """Build an environment given as `env=`. `gym.make` would put a spec of ours into it."""
     env = creator(**kwargs)
     if not isinstance(env, gym.Env):
         raise InputError(f"env= made a {type(env).__name__}. It must return one gymnasium.Env.")
@@ -116,17 +122,17 @@ def _new_instance(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> g
     except (ImportError, gym.error.DependencyNotInstalled) as error:
         if extra := extra_for(spec):
             raise missing_extra(extra, f"env.id={config.id}") from error
-        raise InputError(f"env.id={config.id} cannot be loaded: {reason(error)}.") from error
+        raise InputError(f"env.id={config.id} cannot be loaded: {error_text(error)}.") from error
     except BAD_ARGUMENT as error:
         if machine_cause(error):
             raise
-        if isinstance(error, TypeError) and "'render_mode'" in reason(error):
+        if isinstance(error, TypeError) and "'render_mode'" in error_text(error):
             raise cannot_render(config.id) from error
-        if not (config.kwargs or "argument" in reason(error) or isinstance(error, gym.error.Error)):
+        if not (config.kwargs or "argument" in error_text(error) or isinstance(error, gym.error.Error)):
             raise  # a fault in the environment, whose traceback its author needs
         raise InputError(
-            f"{config.id} cannot be built with env.kwargs={config.kwargs}: {reason(error)}."
-            + _advice(creator, config.kwargs)
+            f"{config.id} cannot be built with env.kwargs={config.kwargs}: {error_text(error)}."
+            + _arguments_hint(creator, config.kwargs)
         ) from error
     raise cannot_render(config.id)
 
@@ -148,7 +154,7 @@ def _make_atari(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any], traini
         try:
             env = AtariPreprocessing(env, noop_max=atari.noop_max, frame_skip=atari.frame_skip)
         except BAD_ARGUMENT as error:
-            raise InputError(f"env.atari does not fit {config.id}: {reason(error)}.") from error
+            raise InputError(f"env.atari does not fit {config.id}: {error_text(error)}.") from error
         env = FrameStackObservation(env, atari.n_stack)
         env.metadata = {**env.metadata, "render_fps": 60 / atari.frame_skip}
     if config.max_episode_steps is not None:
@@ -179,26 +185,27 @@ def _wrap(env: gym.Env, entry: dict[str, Any], key: str, training: bool) -> gym.
         with warnings.catch_warnings():
             # Gymnasium's rescaling wrappers say this of their own arithmetic, and YAML can give no float32.
             warnings.filterwarnings("ignore", ".*precision lowered by casting")
-            wrapped = instantiate(entry | as_annotated(wrapper, kwargs), key, inner)
+            wrapped = instantiate(entry | _convert_lists(wrapper, kwargs), key, inner)
     except InputError:
         raise
     except (*BAD_ARGUMENT, ImportError) as error:
         raise InputError(
-            f"{key}: {target} cannot wrap this environment with {kwargs}: {reason(error)}."
-            + _advice(wrapper, kwargs)
+            f"{key}: {target} cannot wrap this environment with {kwargs}: {error_text(error)}."
+            + _arguments_hint(wrapper, kwargs)
         ) from error
     if not isinstance(wrapped, gym.Env):
         raise InputError(f"{key}: {target} gave a {type(wrapped).__name__}. Name a Gymnasium wrapper.")
     return env if training_only and not training else wrapped
 
 
-def reason(error: Exception) -> str:
+def error_text(error: Exception) -> str:
+    """Return an error's message without secrets, to be quoted in one of ours."""
     # Gymnasium appends the creator and all its arguments to a TypeError.
     text = str(error).partition(" was raised from the environment creator")[0]
     return redact(text).strip().rstrip(".") or type(error).__name__
 
 
-def _advice(function: Any, given: dict[str, Any]) -> str:
+def _arguments_hint(function: Any, given: dict[str, Any]) -> str:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -207,3 +214,25 @@ def _advice(function: Any, given: dict[str, Any]) -> str:
     known = [name for name in named if name != "env"]
     hint = "".join(did_you_mean(str(name), known) for name in given if name not in known)
     return hint or (f" It takes: {', '.join(known)}." if known else " It takes no arguments.")
+
+
+def _convert_lists(wrapper: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Turn a config's lists into tuples or arrays, where the wrapper's annotations ask for those."""
+    try:
+        parameters = inspect.signature(wrapper).parameters
+    except (TypeError, ValueError):
+        return kwargs
+    return {
+        name: _convert_list(value, str(parameters[name].annotation).lower()) if name in parameters else value
+        for name, value in kwargs.items()
+    }
+
+
+def _convert_list(value: Any, annotation: str) -> Any:
+    if not isinstance(value, list) or any(word in annotation for word in ("list", "sequence", "iterable")):
+        return value
+    if "tuple" in annotation:
+        return tuple(value)
+    if any(word in annotation for word in ("ndarray", "obstype", "acttype")):
+        return np.array(value)
+    return value

@@ -1,4 +1,4 @@
-"""Checks that an environment of the user's own repeats from a seed, and that its instances are apart."""
+"""Checks that a user's environment repeats from a seed, and that its instances do not disturb each other."""
 
 import logging
 from contextlib import ExitStack, closing, suppress
@@ -38,7 +38,7 @@ def exclusive_if_shared(config: EnvConfig, spaces: Spaces, several: bool) -> Env
 def _find_problem(config: EnvConfig, spaces: Spaces, several: bool) -> Literal["unseeded", "shared"] | None:
     if is_known(config) or config.exclusive:
         return None
-    with suppress(Exception), ExitStack() as stack:  # the run meets the same fault, and gives its context
+    with suppress(Exception), ExitStack() as stack:  # the run will meet any fault too, and report it
         first = stack.enter_context(closing(Instance(config, spaces, training=False)))
         alone = _checksum_of_first_steps([first], spaces)
         if _checksum_of_first_steps([first], spaces) != alone:
@@ -46,7 +46,7 @@ def _find_problem(config: EnvConfig, spaces: Spaces, several: bool) -> Literal["
         if several:
             try:
                 second = stack.enter_context(closing(Instance(config, spaces, training=False)))
-            except InputError:  # as a port or a licence is taken
+            except InputError:  # for example, a port or a licence is taken
                 return "shared"
             return "shared" if _checksum_of_first_steps([first, second], spaces) != alone else None
     return None

@@ -14,7 +14,7 @@ from border_hydra.envs.video import check_recordable, recording
 from border_hydra.envs.wrapper_statistics import Statistics
 from border_hydra.errors import InputError, NonFiniteError
 
-WIDEST_BATCH = 16  # environments alive at once
+WIDEST_BATCH = 16  # the most episodes that are played side by side
 _SAMPLING_SEEDS = 2**32  # added to a reset's seed, so that the actions' noise is another stream
 VIDEO_EPISODES = 3
 VIDEO_STEPS = 3_000  # of each episode
@@ -34,7 +34,7 @@ class Player(Protocol):
 
 
 class Evaluator:
-    """Episode i starts from `evaluation.seed + i`, so the same policy always gets the same result."""
+    """Plays the episodes. Episode i has the seed `evaluation.seed + i`, so a policy's score repeats."""
 
     def __init__(self, env: EnvConfig, evaluation: EvaluationConfig, spaces: Spaces) -> None:
         self._env, self._evaluation, self._spaces = env, evaluation, spaces
@@ -49,7 +49,7 @@ class Evaluator:
             self._open_camera()  # so that a video that cannot be made is refused before training
 
     def open(self) -> None:
-        """Build the environments. A run does so at its start, to learn in time if they cannot be."""
+        """Build the environments. A run calls this at its start, so that a failure shows early."""
         while len(self._instances) < min(self._evaluation.episodes, self._width):
             self._instances.append(self._build(self._evaluation.max_episode_steps, len(self._instances)))
 
@@ -62,7 +62,6 @@ class Evaluator:
         """
         total = self._evaluation.episodes
         camera = self._open_camera() if video is not None and total else None
-        width = self._width
         if self._env.exclusive:  # built anew, as training has changed the layers that they share
             stale, self._instances = self._instances, []
             self.open()
@@ -78,7 +77,7 @@ class Evaluator:
             )
         self._checksums = set()
         episodes = []
-        for first in range(0, total, width):
+        for first in range(0, total, self._width):
             episodes += self._play(player, self._instances[: total - first], first, deterministic)
         self.distinct = len(self._checksums)
         if camera is not None and video is not None:
@@ -101,6 +100,7 @@ class Evaluator:
         return instance
 
     def _open_camera(self) -> Instance:
+        """Return the instance that renders videos, which is built on first use."""
         if self._camera is None:
             camera = self._build(min(self._evaluation.max_episode_steps, VIDEO_STEPS), render=True)
             camera.reset(self._evaluation.seed)

@@ -1,4 +1,4 @@
-"""The part of a step's `info` that a task's goal functions read, kept so that they can read it again."""
+"""Keeps what `compute_reward` reads from a step's `info`, so that relabelling can pass it again."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,14 +14,14 @@ _Dict: Any = dict  # mypy cannot put it after Mapping
 
 
 class _Info(Mapping[str, Any], _Dict):
-    """A `dict` in name only: tasks written for Stable-Baselines3 tell one info from many by its type."""
+    """A mapping that passes for a `dict`, by which Stable-Baselines3's tasks tell one info from many."""
 
     def copy(self) -> dict[str, Any]:
         return {key: self[key] for key in self}
 
 
 class WatchedInfo(_Info):
-    """A step's own info, which notes what is read from it."""
+    """Wraps a step's info, and copies each value that is read into `read`."""
 
     def __init__(self, info: Mapping[str, Any]) -> None:
         self._info = info
@@ -52,7 +52,7 @@ class WatchedInfo(_Info):
 
 
 class KeptInfo(_Info):
-    """What was read at the step. Of any other key, not even the absence is known."""
+    """Gives back what a `WatchedInfo` copied. Reading any other key is an error."""
 
     def __init__(self, kept: Kept) -> None:
         self._kept = kept

@@ -1,4 +1,4 @@
-"""A goal environment's `compute_reward` and `compute_terminated`, for goals that it did not set itself."""
+"""Calling a goal environment's `compute_reward` and `compute_terminated` for relabelled goals."""
 
 import copy
 import logging
@@ -14,15 +14,15 @@ from gymnasium import wrappers
 from border_hydra.envs.goal_info import SUCCESS_KEYS, Kept, KeptInfo, WatchedInfo
 from border_hydra.envs.spaces.observations import outline
 from border_hydra.envs.wrapper_state import layers
-from border_hydra.envs.wrappers import Tap, names_of_wrappers
+from border_hydra.envs.wrappers import KeepLastStep, names_of_wrappers
 from border_hydra.errors import InputError, NonFiniteError
 
 log = logging.getLogger("border_hydra")
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _NO_INFO = KeptInfo({})
-_TRIED_ROWS = 11
-CHECKED_STEPS = 8
+_TRIED_ROWS = 11  # of the batch that shows whether a function takes batches
+CHECKED_STEPS = 8  # the first steps, in which the functions are checked for being pure
 
 
 class GoalStep(NamedTuple):
@@ -44,11 +44,14 @@ class GoalQuery(NamedTuple):
 
 
 class GoalRewards(NamedTuple):
+    """The answer to a `GoalQuery`: each pair's reward, and whether it ends the episode."""
+
     rewards: np.ndarray
     ended: np.ndarray
 
 
 def goal_space(observation: gym.Space, name: str | None) -> gym.Space:
+    """Return the space of one goal, or refuse an environment that has no goals to relabel."""
     if not (isinstance(observation, gym.spaces.Dict) and {ACHIEVED, DESIRED} <= observation.keys()):
         raise InputError(
             f"buffer=her needs observations with the keys {ACHIEVED} and {DESIRED}, but {name} has "
@@ -66,15 +69,14 @@ def goal_space(observation: gym.Space, name: str | None) -> gym.Space:
 
 
 class _GoalFunction:
-    """Gymnasium asks that it take one pair of goals, and Stable-Baselines3 a batch. Either will do."""
+    """Calls a function that takes one pair of goals (Gymnasium), a batch (Stable-Baselines3) or both."""
 
     def __init__(self, function: Callable[..., Any], space: gym.Space, dtype: type) -> None:
         self._function, self._dtype = function, dtype
         space = copy.deepcopy(space)
         space.seed(0)
-        achieved, goals = np.array([space.sample() for _ in range(2 * _TRIED_ROWS)]).reshape(
-            2, _TRIED_ROWS, *(space.shape or ())
-        )
+        samples = np.array([space.sample() for _ in range(2 * _TRIED_ROWS)])
+        achieved, goals = samples[:_TRIED_ROWS], samples[_TRIED_ROWS:]
         goals[::2] = achieved[::2]
         self._batched, self._takes_pairs = False, True
         with suppress(Exception), np.errstate(all="ignore"):
@@ -82,17 +84,16 @@ class _GoalFunction:
             self._batched = together.shape == apart.shape and np.allclose(together, apart, equal_nan=True)
 
     def one(self, achieved: Any, goal: Any, info: Any) -> Any:
-        if self._takes_pairs:
-            try:
-                value = self._function(achieved, goal, info)
-            except Exception:
-                with suppress(Exception):
-                    value = self._as_batch(achieved, goal, info)
-                    self._takes_pairs = False
-                if self._takes_pairs:
-                    raise
-        else:
-            value = self._as_batch(achieved, goal, info)
+        if not self._takes_pairs:
+            return self._as_batch(achieved, goal, info)
+        try:
+            value = self._function(achieved, goal, info)
+        except Exception:
+            with suppress(Exception):
+                value = self._as_batch(achieved, goal, info)
+                self._takes_pairs = False
+            if self._takes_pairs:  # a batch failed too, so the first error is the one to show
+                raise
         return value.item() if isinstance(value, np.ndarray) else value
 
     def many(
@@ -110,9 +111,9 @@ class _GoalFunction:
 
 
 class GoalTask:
-    """The outermost layer that has `compute_reward` speaks for the task.
+    """Computes rewards for any goals, with the outermost layer that has `compute_reward`.
 
-    The wrappers around it must leave its rewards and goals as they are, which each step checks.
+    The wrappers around that layer must leave its rewards and goals as they are, which each step checks.
     """
 
     def __init__(self, env: gym.Env, name: str | None) -> None:
@@ -131,37 +132,40 @@ class GoalTask:
         self._parking = any(cls.__module__ == "highway_env.envs.parking_env" for cls in type(owner).__mro__)
         rule = next((each.compute_terminated for each in stack if hasattr(each, "compute_terminated")), None)
         if rule is None and self._parking:
-            rule = _parked(owner)
-        self._rule = _GoalFunction(rule, self._space, bool) if rule and self._implemented(rule) else None
+            rule = _parking_terminated(owner)
+        self._terminated = (
+            _GoalFunction(rule, self._space, bool) if rule and self._is_implemented(rule) else None
+        )
         self._warned, self._checks_left, self._env = False, CHECKED_STEPS, env.unwrapped
-        self._tap = Tap(owner)
+        self._inner_step = KeepLastStep(owner)
         if self._outer:
-            self._outer[-1].env = self._tap
+            self._outer[-1].env = self._inner_step
 
     @property
-    def tells_endings(self) -> bool:
-        return self._rule is not None
+    def has_compute_terminated(self) -> bool:
+        return self._terminated is not None
 
     def begin(self, obs: Any) -> None:
+        """Note the goal of an episode's first observation."""
         self._goal = self._array(obs[DESIRED])
         self._first: tuple[GoalQuery, GoalRewards] | None = None
 
     def follow(self, obs: Any, reward: float, terminated: bool, info: dict[str, Any]) -> GoalStep:
+        """Check a step against the goal functions, and return what relabelling needs of it."""
         achieved, goal, earlier = self._array(obs[ACHIEVED]), self._array(obs[DESIRED]), self._goal
         self._goal = goal
         if self._outer:
             self._check_wrappers(achieved, goal, reward)
         watched = WatchedInfo(info)
-        own, ended = self._ask(achieved, goal, watched)
+        own, ended = self._reward_and_end(achieved, goal, watched)
         if not _close(own, reward) and not np.array_equal(goal, earlier):
             # The observation may show the next goal already.
-            own, ended = self._ask(achieved, earlier, watched)
-        best, _ = self._ask(achieved, achieved, watched)  # a success may read more of the info
+            own, ended = self._reward_and_end(achieved, earlier, watched)
+        best, _ = self._reward_and_end(achieved, achieved, watched)  # a success may read more of the info
         if self._checks_left:
             self._checks_left -= 1
-            self._check_pure(
-                GoalQuery(np.array([achieved] * 2), np.array([goal, achieved]), [watched.read] * 2)
-            )
+            query = GoalQuery(np.array([achieved] * 2), np.array([goal, achieved]), [watched.read] * 2)
+            self._check_pure(query)
         if ended and not terminated:
             raise InputError(
                 f"buffer=her: compute_terminated of {self._name} is true at a step that did not terminate. "
@@ -180,23 +184,25 @@ class GoalTask:
     def rewards(self, query: GoalQuery) -> GoalRewards:
         rewards = self._reward.many(*query)
         self._check_finite(float(rewards.sum()))
-        ended = self._rule.many(*query) if self._rule else np.zeros(len(rewards), bool)
+        ended = self._terminated.many(*query) if self._terminated else np.zeros(len(rewards), bool)
         return GoalRewards(rewards, ended)
 
     def close(self) -> None:
         if self._outer:  # the environment may be the user's own object
-            self._outer[-1].env = self._tap.env
+            self._outer[-1].env = self._inner_step.env
 
-    def _ask(self, achieved: np.ndarray, goal: np.ndarray, info: WatchedInfo) -> tuple[float, bool]:
+    def _reward_and_end(
+        self, achieved: np.ndarray, goal: np.ndarray, info: WatchedInfo
+    ) -> tuple[float, bool]:
         reward = float(self._reward.one(achieved[()], goal[()], info))
         self._check_finite(reward)
-        return reward, bool(self._rule and self._rule.one(achieved[()], goal[()], info))
+        return reward, bool(self._terminated and self._terminated.one(achieved[()], goal[()], info))
 
     def _array(self, goal: Any) -> np.ndarray:
         return np.array(goal).reshape(self._space.shape or ())
 
-    def _implemented(self, rule: Callable[..., Any]) -> bool:
-        """A subclass of `GoalEnv` may have left the abstract method as it is."""
+    def _is_implemented(self, rule: Callable[..., Any]) -> bool:
+        """Return False for the abstract method, which a subclass of `GoalEnv` may have left."""
         goal = np.zeros(self._space.shape or (), self._space.dtype)[()]
         with suppress(Exception), np.errstate(all="ignore"):
             try:
@@ -212,7 +218,7 @@ class GoalTask:
             )
 
     def _check_pure(self, query: GoalQuery) -> None:
-        """The episode's first query must get the same answer at later steps, and draw nothing."""
+        """Refuse functions that draw random numbers, or answer the same query differently later."""
         generator = self._env.np_random.bit_generator
         state = generator.state
         self._first = self._first or (query, self.rewards(query))
@@ -226,7 +232,7 @@ class GoalTask:
             )
 
     def _check_wrappers(self, achieved: np.ndarray, goal: np.ndarray, reward: float) -> None:
-        obs, own = self._tap.last[:2]
+        obs, own = self._inner_step.last[:2]
         if not _close(float(np.asarray(own).item()), reward):
             raise self._changed_by(self._outer, "rewards")
         for outer, inner in (achieved, obs[ACHIEVED]), (goal, obs[DESIRED]):
@@ -236,16 +242,15 @@ class GoalTask:
 
     def _changed_by(self, suspects: Sequence[gym.Wrapper], what: str) -> InputError:
         names = names_of_wrappers(suspects)
-        keys = {"rewards": "dataset.reward_shift or env.normalize_reward"}
+        keys = "dataset.reward_shift or env.normalize_reward" if what == "rewards" else "env.normalize_obs"
         return InputError(
             f"buffer=her: {names} changes the {what} of {self._name}, so its compute_reward no longer fits "
-            f"them. Give the wrapper a compute_reward of its own, or use "
-            f"{keys.get(what, 'env.normalize_obs')} in its place."
+            f"them. Give the wrapper a compute_reward of its own, or use {keys} in its place."
         )
 
 
-def _parked(task: Any) -> Callable[..., Any]:
-    """highway-env's parking has no compute_terminated. This is its test of success."""
+def _parking_terminated(task: Any) -> Callable[..., Any]:
+    """Return a `compute_terminated` for highway-env's parking, which lacks one."""
     return lambda *arguments: task.compute_reward(*arguments) > -task.config["success_goal_reward"]
 
 

@@ -13,7 +13,7 @@ from border_hydra.envs.spaces.actions import Vector
 from border_hydra.envs.spaces.observations import MASK_KEY
 from border_hydra.envs.spaces.spaces import MaskSource, Spaces
 from border_hydra.envs.wrapper_state import layers
-from border_hydra.envs.wrappers import Passive, StepResult, names_of_wrappers
+from border_hydra.envs.wrappers import PassThrough, StepResult, names_of_wrappers
 from border_hydra.errors import InputError
 
 METHOD = "action_masks"
@@ -22,6 +22,7 @@ NAMES = {"observation": f"observation[{MASK_KEY!r}]", "method": f"{METHOD}()", "
 
 
 def find_source(env: gym.Env, info: Mapping[str, Any], spaces: Spaces) -> MaskSource | None:
+    """Return where the environment gives its action masks, or None if it has none."""
     if isinstance(spaces.actions, Vector):
         return None
     if spaces.mask_columns:
@@ -30,7 +31,7 @@ def find_source(env: gym.Env, info: Mapping[str, Any], spaces: Spaces) -> MaskSo
 
 
 def encode_mask(given: Any, spaces: Spaces, name: str = "The mask") -> np.ndarray:
-    """A flag for each option of each part of the action, from one array or from one per part."""
+    """Return a flag for each option of each part of the action, from one array or one per part."""
     try:
         flags = np.concatenate([*map(np.ravel, given)]) if type(given) in (list, tuple) else np.ravel(given)
     except ValueError:
@@ -63,7 +64,7 @@ class MaskReader:
     def __call__(
         self, encoded: np.ndarray, info: Mapping[str, Any], terminated: bool = False, truncated: bool = False
     ) -> np.ndarray:
-        """After a termination nothing is asked. After a time limit, any mask serves for bootstrapping."""
+        """Return the current mask. At a termination, or a time limit with no mask, all is allowed."""
         if not terminated:
             try:
                 mask = read_mask(self._env, encoded, info, self._spaces)
@@ -78,7 +79,7 @@ class MaskReader:
         return np.ones(sum(self._spaces.options.sizes), bool)
 
 
-class InnerMaskCheck(Passive):
+class InnerMaskCheck(PassThrough):
     """Lies beneath an environment's wrappers, and refuses an action that the task's own mask rules out.
 
     The agent keeps to the mask that it is shown, so such an action is a wrapper's doing.
@@ -92,7 +93,7 @@ class InnerMaskCheck(Passive):
 
     @classmethod
     def beneath(cls, env: gym.Env) -> "InnerMaskCheck | None":
-        """None where no wrapper could change a discrete action."""
+        """Put a check beneath the wrappers and return it, if one could change a discrete action."""
         *wrappers, task = layers(env)
         if any(isinstance(layer, cls) for layer in wrappers):  # training and evaluation share one instance
             return None
@@ -100,7 +101,7 @@ class InnerMaskCheck(Passive):
         return cls(wrappers, task) if discrete and names_of_wrappers(wrappers) else None
 
     def remove(self) -> None:
-        """The environment may be the user's own object."""
+        """Take the check out again, since the environment may be the user's own object."""
         if self._wrappers[-1].env is self:
             self._wrappers[-1].env = self.env
 
@@ -124,14 +125,13 @@ class InnerMaskCheck(Passive):
     def _note(self, obs: Any, info: Mapping[str, Any]) -> None:
         self._mask = None
         with suppress(Exception):  # `MaskReader` reports a bad mask, where it matters
-            given = own_mask(self.env, obs, info)
-            self._mask = self._spaces.allowed(
-                encode_mask(given() if callable(given) else given, self._spaces)
-            )
+            given = unwrapped_mask(self.env, obs, info)
+            mask = encode_mask(given() if callable(given) else given, self._spaces)
+            self._mask = self._spaces.allowed(mask)
 
 
-def own_mask(task: gym.Env, obs: Any, info: Mapping[str, Any]) -> Any:
-    """The mask, or the method for it, of an environment without its wrappers. None if it has none."""
+def unwrapped_mask(task: gym.Env, obs: Any, info: Mapping[str, Any]) -> Any:
+    """Return the mask, or the method for it, of an environment without its wrappers; or None."""
     if isinstance(obs, Mapping) and MASK_KEY in obs:
         return obs[MASK_KEY]
     return getattr(task, METHOD, info.get(MASK_KEY))

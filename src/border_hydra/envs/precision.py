@@ -1,4 +1,4 @@
-"""Observations become float32 before they are centred, so a large offset can hide how they vary."""
+"""Refusing observations with an offset so large that float32 would hide how they vary."""
 
 import math
 from typing import Any
@@ -12,16 +12,17 @@ from border_hydra.errors import InputError
 _LARGE = 2.0**16  # among smaller values, a simulator's jitter cannot be told from a faint signal
 _ROUNDING = 2.0**-44  # a relative spread that float64's own arithmetic leaves in a constant
 _TOO_FINE = 16 * float(np.finfo(np.float32).eps)
-STEPS = 500  # of an environment, after which it is judged
+STEPS = 500  # of an environment, after which its observations are checked
 
 
 def is_large(values: Any) -> bool:
+    """Return whether the values are 64-bit numbers, of which some are large enough to need checking."""
     array = np.asarray(values)
     return array.dtype.kind in "iuf" and array.itemsize == 8 and bool((abs(array) >= _LARGE).any())
 
 
 def at_risk(leaves: list[Leaf], obs: Any) -> list[Leaf]:
-    """The arrays of an observation that hold large 64-bit numbers."""
+    """Return the arrays of an observation that hold large 64-bit numbers."""
     return [leaf for leaf in leaves if isinstance(leaf.space, Box) and is_large(leaf.follow(obs))]
 
 
@@ -45,7 +46,7 @@ class PrecisionCheck:
         self._name = name
 
     def add(self, obs: Any) -> bool:
-        """Returns whether more observations are wanted."""
+        """Keep an observation, and return whether more are wanted."""
         for leaf, rows in self._rows:
             rows.append(np.array(leaf.follow(obs)))
             if len(rows) == STEPS:

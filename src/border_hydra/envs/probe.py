@@ -10,11 +10,11 @@ import gymnasium as gym
 import numpy as np
 
 from border_hydra.config.run import AtariConfig, EnvConfig
-from border_hydra.envs.build import BAD_ARGUMENT, check_limit_is_reached, make_env, reason
+from border_hydra.envs.build import BAD_ARGUMENT, check_limit_is_reached, error_text, make_env
 from border_hydra.envs.copies.generators import OwnGenerators
 from border_hydra.envs.copies.instance import Instance, as_reward, step_all
 from border_hydra.envs.goals import CHECKED_STEPS
-from border_hydra.envs.masks import NAMES, WITHOUT, encode_mask, find_source, own_mask, read_mask
+from border_hydra.envs.masks import NAMES, WITHOUT, encode_mask, find_source, read_mask, unwrapped_mask
 from border_hydra.envs.registry import extra_for, find_spec, is_known
 from border_hydra.envs.spaces.actions import Vector
 from border_hydra.envs.spaces.observations import MASK_KEY, text_keys
@@ -27,7 +27,7 @@ log = logging.getLogger("border_hydra")
 
 
 def env_spaces(config: EnvConfig, masks: bool = False, check_limit: bool = False) -> Spaces:
-    """With `masks`, they also say where the environment has its action masks."""
+    """Build and check the environment, and return its spaces. With `masks`, also look for masks."""
     with OwnGenerators(0), make_env(replace(config, action_repeat=1)) as env:
         try:
             spaces = Spaces(env.observation_space, _bounded_actions(env))
@@ -40,7 +40,7 @@ def env_spaces(config: EnvConfig, masks: bool = False, check_limit: bool = False
         if not is_known(config):
             _check_api(env, config, spaces)
         if config.kwargs and type(env.unwrapped).__module__.startswith("gymnasium"):
-            _try_one_step(env, config, spaces)
+            _check_kwargs(env, config, spaces)
         if check_limit:
             check_limit_is_reached(env, config)
         if masks:
@@ -49,14 +49,11 @@ def env_spaces(config: EnvConfig, masks: bool = False, check_limit: bool = False
 
 
 def _bounded_actions(env: gym.Env) -> gym.Space:
-    """The action space, or the one beneath a wrapper such as `ClipAction`, which hides the bounds."""
+    """Return the action space, or the one beneath a wrapper such as `ClipAction` that hides bounds."""
     space = env.action_space
     for layer in layers(env):
-        if (
-            not isinstance(space, gym.spaces.Box)
-            or Vector(space).bounded
-            or not isinstance(layer, gym.Wrapper)
-        ):
+        unbounded = isinstance(space, gym.spaces.Box) and not Vector(space).bounded
+        if not (unbounded and isinstance(layer, gym.Wrapper)):
             break
         if (inner := layer.env.action_space) is not space:
             if not (isinstance(layer, gym.ActionWrapper) and _only_clips(layer, inner)):
@@ -74,10 +71,10 @@ def _only_clips(wrapper: gym.ActionWrapper, inner: gym.Space) -> bool:
 
 
 def try_steps(config: EnvConfig, spaces: Spaces, goals: bool) -> None:
-    """Take a few steps of training's environment, in which faults of its masks or goals should show."""
+    """Take a few steps as training would, so that faults of masks or goals show before it starts."""
     rng = np.random.default_rng(0)
     with closing(Instance(config, spaces, training=True, goals=goals)) as instance:
-        if instance.goals and not instance.goals.tells_endings:
+        if instance.goals and not instance.goals.has_compute_terminated:
             log.info(
                 f"{config.id} has no compute_terminated. If it ends on success, relabelled steps will too, "
                 "from its first success on."
@@ -89,15 +86,16 @@ def try_steps(config: EnvConfig, spaces: Spaces, goals: bool) -> None:
                     instance.reset(step + 1)
         except InputError:
             raise
-        except Exception:  # the run meets the same fault, and gives its context
+        except Exception:  # the run will meet it too, and report it in context
             return
 
 
 def _mask_source(env: gym.Env, config: EnvConfig, spaces: Spaces) -> MaskSource | None:
+    """Return where the environment gives its masks. A malformed or hidden one is refused."""
     if isinstance(spaces.actions, Vector):
         return None
     source = problem = None
-    with suppress(Exception, SystemExit):  # the run meets the same fault, and gives its context
+    with suppress(Exception, SystemExit):  # the run will meet it too, and report it in context
         obs, info = env.reset(seed=0)
         source, encoded = find_source(env, info, spaces), spaces.encode_obs(obs)
         try:
@@ -119,7 +117,7 @@ def _mask_source(env: gym.Env, config: EnvConfig, spaces: Spaces) -> MaskSource 
 
 def _check_no_mask_is_hidden(env: gym.Env) -> None:
     *wrappers, task = layers(env)
-    if (names := names_of_wrappers(wrappers)) and own_mask(task, *task.reset(seed=0)) is not None:
+    if (names := names_of_wrappers(wrappers)) and unwrapped_mask(task, *task.reset(seed=0)) is not None:
         raise InputError(
             f"{names} hides the task's action mask. Have it pass the mask on, or remove it: an agent "
             "flattens a dictionary itself."
@@ -135,7 +133,7 @@ def _valid_action(env: gym.Env, spaces: Spaces, obs: Any, info: Any) -> Any:
 
 
 def _check_api(env: gym.Env, config: EnvConfig, spaces: Spaces) -> None:
-    """Another interface would fail deep in a wrapper. Any other fault is left for the run to report."""
+    """Refuse the old Gym's interface by name, where it would otherwise fail deep in a wrapper."""
     with suppress(Exception, SystemExit):
         if not _api_problem(env, config, spaces):  # a wrapper may have translated it
             return
@@ -152,11 +150,13 @@ def _api_problem(env: gym.Env, config: EnvConfig, spaces: Spaces) -> str | None:
     if "seed" not in parameters and not any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
         return f"{old} reset must take the keywords seed and options."
     first = env.reset(seed=0)
-    if first is not None and not (isinstance(first, tuple | list) and len(first) == 2):
+    if first is None:  # `gym.Env`'s own, in a class that only declares its spaces
+        return None
+    if not (isinstance(first, tuple | list) and len(first) == 2):
         return f"{old} reset must return (obs, info)."
     if config.exclusive:
         return None
-    step = env.step(_valid_action(env, spaces, *(first or (None, {}))))
+    step = env.step(_valid_action(env, spaces, *first))
     if len(step) != 5:
         return f"{old} step must return (obs, reward, terminated, truncated, info)."
     try:
@@ -166,11 +166,11 @@ def _api_problem(env: gym.Env, config: EnvConfig, spaces: Spaces) -> str | None:
     return None
 
 
-def _try_one_step(env: gym.Env, config: EnvConfig, spaces: Spaces) -> None:
-    """Gymnasium's tasks store most arguments unchecked, and would fail only once training had begun."""
+def _check_kwargs(env: gym.Env, config: EnvConfig, spaces: Spaces) -> None:
+    """Take one step, since Gymnasium's tasks store most arguments unchecked and fail only then."""
     try:
         env.step(_valid_action(env, spaces, *env.reset(seed=0)))
     except BAD_ARGUMENT as error:
         raise InputError(
-            f"{config.id} cannot step with env.kwargs={config.kwargs}: {reason(error)}. Check the values."
+            f"{config.id} cannot step with env.kwargs={config.kwargs}: {error_text(error)}. Check the values."
         ) from error

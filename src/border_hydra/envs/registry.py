@@ -27,7 +27,7 @@ EXTRA_BY_PACKAGE = {
 
 
 def find_spec(env_id: str | None) -> EnvSpec:
-    """Import whatever registers the id, and nothing when it is registered already."""
+    """Return the id's spec, importing the package that registers it if it is not registered yet."""
     if not env_id:
         raise InputError("env.id is not set. Name a Gymnasium environment, such as env.id=CartPole-v1.")
     if supplied.is_supplied(env_id) and env_id not in gym.registry:  # a worker registers what it was sent
@@ -56,7 +56,10 @@ def find_spec(env_id: str | None) -> EnvSpec:
 
 
 def is_known(config: EnvConfig) -> bool:
-    """Whether it is all Gymnasium's and the extras' code, whose habits we have checked."""
+    """Return whether the environment and its wrappers all come from packages that we test.
+
+    Those need no checks before training, and leave the global random generators alone.
+    """
     names = [find_spec(config.id).entry_point, *(entry.get("_target_") for entry in config.wrappers)]
     known = ("gymnasium.", "ale_py.", "gymnasium_robotics.")
     takes_code = "'_target_'" in str([list(entry.values()) for entry in config.wrappers])
@@ -64,6 +67,7 @@ def is_known(config: EnvConfig) -> bool:
 
 
 def extra_for(spec: EnvSpec) -> str | None:
+    """Return the name of our optional extra that installs this environment, if any does."""
     entry_point = str(spec.entry_point)
     return next((extra for start, extra in EXTRA_BY_PACKAGE.items() if entry_point.startswith(start)), None)
 

@@ -57,7 +57,7 @@ def check_recordable(env: gym.Env, env_id: str | None) -> None:
 
 @contextmanager
 def recording(env: gym.Env, path: Path) -> Iterator[Callable[[], None]]:
-    """Yields a function that appends the current frame. `path` appears only once the video is whole."""
+    """Yield a function that appends the current frame. `path` appears only once the video is whole."""
     ffmpeg = require("imageio_ffmpeg", "video", "Recording a video")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.absolute().with_name(f".{path.stem}.{os.getpid()}.mp4")

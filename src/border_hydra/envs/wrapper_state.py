@@ -1,4 +1,4 @@
-"""What wrappers carry from one episode to the next, such as running statistics, as plain data.
+"""Saving and restoring what wrappers carry from one episode to the next, such as running statistics.
 
 Attributes are copied out and written back into the objects of a freshly built environment, so nothing is
 pickled and no class is looked up by name.
@@ -15,14 +15,14 @@ import numpy as np
 from gymnasium import wrappers
 
 from border_hydra.config.secrets import redact
-from border_hydra.envs.copies.exclusive import KeptOpen, Lease
+from border_hydra.envs.copies.exclusive import KeptOpen, SharedInstance
 from border_hydra.envs.wrappers import (
     FlagLostLives,
     ForgetLastAction,
     FreshWorld,
+    KeepLastStep,
     KeepScore,
     RepeatAction,
-    Tap,
 )
 
 CLEARED_BY_RESET = {
@@ -37,9 +37,9 @@ CLEARED_BY_RESET = {
     FreshWorld,
     KeepScore,
     KeptOpen,
-    Lease,
+    SharedInstance,
     RepeatAction,
-    Tap,
+    KeepLastStep,
 }
 PLUMBING = {"env", "_action_space", "_observation_space", "_metadata", "_cached_spec", "_saved_kwargs"}
 SEQUENCES = {"list": list, "tuple": tuple, "set": set}
@@ -47,11 +47,11 @@ DEEPEST = 6
 
 
 class _NotData(Exception):
-    """A function, a file, a simulator: something that building the environment again provides."""
+    """Raised for a value that is not saved, such as a function or a simulator, which a rebuild provides."""
 
 
 def layers(env: gym.Env) -> Iterator[gym.Env]:
-    """From the outermost wrapper to the environment itself."""
+    """Yield each wrapper from the outermost inwards, and then the environment itself."""
     while isinstance(env, gym.Wrapper):
         yield env
         env = env.env
@@ -59,7 +59,10 @@ def layers(env: gym.Env) -> Iterator[gym.Env]:
 
 
 class WrapperState:
-    """A layer with its own `state_dict` and `load_state_dict`, be it the environment, is asked instead."""
+    """Captures and restores the attributes of an environment's wrappers.
+
+    A wrapper or an environment that has its own `state_dict` and `load_state_dict` is asked instead.
+    """
 
     def __init__(self, env: gym.Env) -> None:
         self._layers: list[Any] = [
@@ -132,7 +135,7 @@ def _encode(value: Any, depth: int) -> Any:
 
 
 def _decode(state: Any, current: Any) -> Any:
-    """`current` is what the attribute holds now; objects and generators are updated in place."""
+    """Invert `_encode`. `current` is the attribute's value; objects and generators change in place."""
     if not isinstance(state, dict):
         return state
     kind, value = state["kind"], state["value"]

@@ -1,6 +1,7 @@
-"""Gymnasium's `NormalizeObservation`: the agent's scaling takes its place where it can.
+"""The running statistics of Gymnasium's `NormalizeObservation`, where a config has that wrapper.
 
-Where it cannot, a policy needs the wrapper's statistics as much as its weights.
+The agent's own scaling takes the wrapper's place where it can. Where it cannot, the statistics are saved
+beside the weights, since a policy needs both.
 """
 
 import re
@@ -20,13 +21,12 @@ from border_hydra.errors import InputError
 FILE = "normalize_observation.pt"
 Statistics = dict[str, np.ndarray]  # N.mean, N.var and N.count for the Nth such wrapper from the outside
 
-
 # The wrappers that may follow it and leave its output as it is.
 _AFTER = re.compile(r"gymnasium\..*(Reward|Action|TimeLimit|RecordEpisodeStatistics)")
 
 
 class Normalizer(NamedTuple):
-    """The arithmetic of a frozen `NormalizeObservation`, on a batch of flat arrays or tensors."""
+    """Does the arithmetic of a frozen `NormalizeObservation` on a batch of flat arrays or tensors."""
 
     mean: Any
     divisor: Any
@@ -36,7 +36,7 @@ class Normalizer(NamedTuple):
 
 
 def outermost(wrappers: Sequence[dict[str, Any]], statistics: Statistics) -> Normalizer | None:
-    """That of the config's last observation wrapper, if it is one, for a policy to apply in its place."""
+    """Return a `Normalizer` for a policy to apply, if the last observation wrapper normalises."""
     last = next((entry for entry in reversed(wrappers) if not _AFTER.fullmatch(entry["_target_"])), None)
     if not (last and last["_target_"].endswith("NormalizeObservation") and "0.mean" in statistics):
         return None
@@ -45,7 +45,7 @@ def outermost(wrappers: Sequence[dict[str, Any]], statistics: Statistics) -> Nor
 
 
 def as_identity(statistics: Statistics) -> Statistics:
-    """With the outermost wrapper's set so that it passes observations on."""
+    """Return the statistics with the outermost wrapper's set so that it changes nothing."""
     return statistics | {
         "0.mean": np.zeros_like(statistics["0.mean"]),
         "0.var": np.ones_like(statistics["0.var"]),
@@ -53,7 +53,7 @@ def as_identity(statistics: Statistics) -> Statistics:
 
 
 def bypass(env: gym.Env) -> None:
-    """Have it pass observations on as they are, unless it has been fitted or another wrapper builds on it."""
+    """Turn `NormalizeObservation` off, unless it has been fitted or another wrapper builds on it."""
     for layer in layers(env):
         if isinstance(layer, NormalizeObservation) and layer.update_running_mean and layer.obs_rms.count < 1:
             own, layer.update_running_mean = layer.obs_rms, False
@@ -80,7 +80,7 @@ def install(env: gym.Env, statistics: Statistics, frozen: bool) -> None:
 
 
 def pooled(copies: Sequence[Statistics]) -> Statistics:
-    """Of all that the copies of an environment have seen. The count stays that of one copy."""
+    """Merge the statistics of an environment's copies. The count stays that of one copy."""
     result: Statistics = {}
     for number in {name.partition(".")[0] for name in copies[0]}:
         means, variances, counts = (

@@ -8,17 +8,17 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
 
-from border_hydra.envs.copies.exclusive import KeptOpen, Lease
+from border_hydra.envs.copies.exclusive import KeptOpen, SharedInstance
 
 LIFE_LOST = "life_lost"
 StepResult = tuple[Any, Any, bool, bool, dict[str, Any]]
 
 
-class Passive(gym.Wrapper):
+class PassThrough(gym.Wrapper):
     """A base for wrappers that pass on actions, observations and rewards as they are."""
 
 
-class KeepScore(Passive):
+class KeepScore(PassThrough):
     """Sums an episode's rewards beneath the wrappers that reshape them for training."""
 
     true_score = 0.0
@@ -33,7 +33,7 @@ class KeepScore(Passive):
         return result
 
 
-class Tap(Passive):
+class KeepLastStep(PassThrough):
     """Keeps the latest step as it was beneath the wrappers around this one."""
 
     last: StepResult
@@ -76,7 +76,7 @@ class FreshWorld(gym.Wrapper):
 
 
 class ForgetLastAction(gym.Wrapper):
-    """MinAtar's sticky actions outlast a reset, so that an episode would depend on the one before."""
+    """Clears MinAtar's sticky action at a reset, or an episode would depend on the one before."""
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         task: Any = self.unwrapped
@@ -116,9 +116,16 @@ class KeepEntries(gym.ObservationWrapper):
         return observation[self._entries]
 
 
-_PASSIVE = (Passive, Lease, KeptOpen, wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
+_CHANGE_NOTHING = (
+    PassThrough,
+    SharedInstance,
+    KeptOpen,
+    wrappers.TimeLimit,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+)
 
 
 def names_of_wrappers(suspects: Iterable[gym.Env]) -> str:
-    """For a message, the names of those that may have changed something."""
-    return " or ".join(type(each).__name__ for each in suspects if not isinstance(each, _PASSIVE))
+    """Name, for an error message, those of the wrappers that may have changed something."""
+    return " or ".join(type(each).__name__ for each in suspects if not isinstance(each, _CHANGE_NOTHING))

@@ -60,14 +60,14 @@ class BuiltRun:
         ]
 
     def trainer(self, *callbacks: pl.Callback) -> pl.Trainer:
-        """The command line's Trainer, with the config's `lightning` arguments and these further callbacks."""
+        """Make the command line's Trainer, from the config's `lightning` and these further callbacks."""
         run = self._run
         trainer = make_trainer(run.config.lightning, [*self.callbacks, *callbacks], run.module, self.run_dir)
         self._start.configured_trainer = trainer
         return trainer
 
     def fit(self) -> None:
-        """With that Trainer. Once training has begun, an error is the members' result and is not raised."""
+        """Train with `trainer()`. An error after training has begun goes into the result, unraised."""
         with quiet():
             trainer = self.trainer()
             try:
@@ -108,6 +108,7 @@ class BuiltRun:
 
 @contextmanager
 def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
+    """Build the members, the engine and the evaluator, and close them all when the context ends."""
     configs = [replace(job.config, env=task.config.env) for job in plan.jobs]  # it may be the dataset's
     config, clock = configs[0], Clock()
     with ExitStack() as stack:
@@ -116,11 +117,12 @@ def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
         wanted = hardware.wanted_device(config, task.spaces, len(configs), folders.earlier[0])
         device = stack.enter_context(hardware.on_device(wanted))
         members = [stack.enter_context(closing(Member(i, c, task, clock))) for i, c in enumerate(configs)]
-        for member in members if folders.position is None else ():
-            if config.init.run:
-                member.start_from(RunFolder(config.init.run), config.init.weights)
-            if task.dataset:
-                member.statistics.start_from(task.dataset)
+        if folders.position is None:  # there is no checkpoint to resume from
+            for member in members:
+                if config.init.run:
+                    member.start_from(RunFolder(config.init.run), config.init.weights)
+                if task.dataset:
+                    member.statistics.start_from(task.dataset)
         compile = hardware.choose_compile(config, len(members), folders.earlier[0])
         run = Run(members, Engine([member.agent for member in members], device, compile), task, clock)
         evaluator = None

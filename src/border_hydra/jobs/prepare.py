@@ -27,9 +27,9 @@ from border_hydra.training.task import Reference, Task, configured_reference
 def describe(
     config: RunConfig, trust: bool, fresh: bool = True
 ) -> tuple[RunConfig, Spaces | None, Reference | None]:
-    """The config with the dataset's environment filled in, and what is known without loading the data.
+    """Return the config with its dataset's environment, the spaces and the reference scores.
 
-    A run that is not `fresh` keeps the masks and the time limit that it began with.
+    It loads no data. A run that is not `fresh` keeps the masks and the time limit that it began with.
     """
     spaces, reference = None, configured_reference(config)
     if config.dataset.source is not None:
@@ -45,6 +45,7 @@ def describe(
 
 
 def prepare(config: RunConfig, trust: bool, resumed: RunFolder | None, members: int = 1) -> Task:
+    """Settle the spaces, load the dataset and check the environment, for a new or a resumed run."""
     fresh = not (resumed and resumed.holds_run() and (resumed.path / "spaces.json").exists())
     config, spaces, reference = describe(config, trust, fresh)
     # Weights expect observations, actions and rewards scaled as in the run that they come from.
@@ -85,7 +86,10 @@ def _spaces_of(folder: RunFolder, spaces: Spaces | None, name: str) -> Spaces:
 
 
 def _check_action_bounds(run: RunFolder, stored: Spaces, now: Spaces) -> None:
-    """Under other bounds, the weights could mean the same actions or the same shares of the range."""
+    """Refuse `init.run` weights that were trained under other action bounds.
+
+    They could be taken to mean the same actions, or the same shares of the range.
+    """
     if stored.actions.kind != "continuous" or all(
         np.allclose(old, new, rtol=1e-6, atol=0)
         for old, new in ((stored.action_low, now.action_low), (stored.action_high, now.action_high))
@@ -103,7 +107,8 @@ def _check_action_bounds(run: RunFolder, stored: Spaces, now: Spaces) -> None:
 
 
 def _with_instances_that_work(config: RunConfig, spaces: Spaces, members: int) -> RunConfig:
-    copies = config.env.n_envs * members * (config.online and config.env.vector == "sync")
+    """Return the config, with `env.exclusive` set if instances would disturb each other."""
+    copies = config.env.n_envs * members if config.online and config.env.vector == "sync" else 0
     share_workers = config.online and config.env.n_envs > worker_count(config.env.n_envs)
     env = exclusive_if_shared(config.env, spaces, share_workers or copies + config.evaluation.episodes > 1)
     if env is config.env:

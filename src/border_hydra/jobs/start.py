@@ -25,11 +25,13 @@ from border_hydra.training.lightning.hook_support import GradientHooks, check_ho
 from border_hydra.training.lightning.internals import detects_anomalies, estimating
 from border_hydra.training.lightning.rate_monitor import monitor_each_member
 from border_hydra.training.lightning.run_logger import RunLogger
-from border_hydra.training.optimizers import Optimizers, lone_or_list
+from border_hydra.training.optimizers import Optimizers, single_or_list
 from border_hydra.training.run import Run
 
 
 class Start(RunCallback):
+    """The first callback of a run. It does all that has to wait for Lightning's Trainer."""
+
     def __init__(self, run: Run, plan: Plan, folders: PackFolders, save: Save, evaluated: list[str]) -> None:
         super().__init__(run)
         self._plan, self._folders, self._save, self._evaluated = plan, folders, save, evaluated
@@ -76,7 +78,7 @@ class Start(RunCallback):
         inexact = self._restore() if folders.position else {}
         folders.claim()
         folders.open(run, inexact)
-        run.engine.on_going_eager = self._note_eagerness
+        run.engine.on_going_eager = self._record_eager_fallback
         self._announce(inexact)
         self._logger.tracker = run.live[0].recorder.tracker.lightning_logger
         run.logs.muted = folders.position is not None  # what is logged up to the first batch is on record
@@ -84,7 +86,7 @@ class Start(RunCallback):
             if isinstance(callback, LearningRateMonitor) and len(run.members) > 1:
                 monitor_each_member(callback, run)
 
-    def _note_eagerness(self) -> None:
+    def _record_eager_fallback(self) -> None:
         for member in self.run.live:
             member.recorder.facts |= how_compiled(None)
 
@@ -93,8 +95,8 @@ class Start(RunCallback):
             with estimating(self.run.module.trainer, self._planned_updates()):
                 member.optimizers = own = Optimizers(member.agent, configure())
             if member.index:  # Lightning knows the first member's alone
-                optimizers = lone_or_list(own.optimizers)
-                schedulers = lone_or_list([config.scheduler for config in own.schedulers])
+                optimizers = single_or_list(own.optimizers)
+                schedulers = single_or_list([config.scheduler for config in own.schedulers])
                 vars(member.agent).update(
                     optimizers=lambda use_pl_optimizer=True, own=optimizers: own,
                     lr_schedulers=lambda own=schedulers: own,
@@ -109,7 +111,7 @@ class Start(RunCallback):
         return min(limit for limit in limits if limit >= 0)
 
     def _restore(self) -> dict[int, list[str]]:
-        """Returns, by member, the reasons why it will not go on exactly as it would have."""
+        """Load the checkpoint. Returns, by member, the reasons why it will not go on exactly."""
         folders = self._folders
         inexact = self._save.restore(folders.states, keep_stop=not self._plan.callbacks_changed)
         for member, earlier in zip(self.run.members, folders.earlier, strict=True):
@@ -122,12 +124,9 @@ class Start(RunCallback):
         return inexact
 
     def _changes_since(self, summary: dict[str, Any]) -> list[str]:
-        """What now computes differently."""
+        """Return what has changed since that summary was written, and so alters the arithmetic."""
         run = self.run
-        now = {
-            "threads": run.config.threads,
-            "versions": provenance.versions(),
-        }
+        now = {"threads": run.config.threads, "versions": provenance.versions()}
         changes = [f"its {name} changed" for name, value in now.items() if summary.get(name, value) != value]
         if not summary.get("device", run.engine.device.type).startswith(run.engine.device.type):
             changes.append("its device changed")  # a sweep's job takes whichever GPU is free

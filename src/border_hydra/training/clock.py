@@ -7,6 +7,8 @@ from border_hydra.runs.state_file import State
 
 
 class Clock:
+    """Counts updates, opts, env steps and epochs, and the seconds spent on each kind of work."""
+
     def __init__(self) -> None:
         self.updates = 0
         self.opt_steps = 0
@@ -15,22 +17,22 @@ class Clock:
         self.epochs = 0  # Lightning's, each of which ends with an evaluation
         self.epoch: Literal["new", "running", "evaluated"] = "new"
         self.epoch_began = 0  # at this many updates
-        self.evaluated_at: list[int] | None = None  # updates and env steps
+        self.evaluated_at: list[int] | None = None  # the updates and env steps of the latest evaluation
         self.seconds = {"update_s": 0.0, "env_s": 0.0, "eval_s": 0.0, "save_s": 0.0}
         self._started = time.perf_counter()
 
     def wall_seconds(self) -> float:
-        """Time spent training, without the breaks between a stop and its resume."""
+        """Return the time spent training, without the breaks between a stop and its resume."""
         return time.perf_counter() - self._started
 
     def stamp(self) -> dict[str, float]:
+        """Return the counters with which every row of metrics begins."""
         wall = round(self.wall_seconds(), 3)
         return {"opt_steps": self.opt_steps, "env_steps": self.env_steps, "time/wall_s": wall}
 
     def timings(self) -> dict[str, float]:
-        return {
-            name: round(value, 3) for name, value in {"wall_s": self.wall_seconds(), **self.seconds}.items()
-        }
+        seconds = {"wall_s": self.wall_seconds(), **self.seconds}
+        return {name: round(value, 3) for name, value in seconds.items()}
 
     def state_dict(self) -> State:
         return {

@@ -1,4 +1,4 @@
-"""`device`, `threads`, `cudnn_tf32` and `compile`: where and how a pack runs."""
+"""Choosing where and how a pack runs, from `device`, `threads`, `cudnn_tf32` and `compile`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -25,19 +25,15 @@ _WORK_WORTH_A_GPU = {"compiled": 20_000_000, "eager": 200_000_000}
 
 
 def is_worth_a_gpu(config: RunConfig, agent: Agent, members: int) -> bool:
-    if any(
-        isinstance(module, torch.nn.Conv2d) for module in agent.modules()
-    ):  # each weight is used many times
-        return True
+    if any(isinstance(module, torch.nn.Conv2d) for module in agent.modules()):
+        return True  # each weight is used many times
     work = config.agent.batch_size * sum(p.numel() for p in agent.parameters() if p.requires_grad) * members
-    return (
-        work
-        >= _WORK_WORTH_A_GPU["compiled" if choose_compile(config, members, {}) in (True, "auto") else "eager"]
-    )
+    compiled = choose_compile(config, members, {}) in (True, "auto")
+    return work >= _WORK_WORTH_A_GPU["compiled" if compiled else "eager"]
 
 
 def wanted_device(config: RunConfig, spaces: Spaces, members: int, earlier: Mapping[str, Any]) -> str:
-    """`config.device`, or "cpu" where that is auto and the work is small. A resume keeps its device."""
+    """Return `config.device`, or "cpu" if that is auto and the work is small. A resume keeps its own."""
     if config.device != "auto" or not torch.cuda.is_available():
         return config.device
     if "device" in earlier:
@@ -56,7 +52,7 @@ def choose_device(name: str, gpus: int, seat: gpu_assignment.Seat) -> str:
 
 @contextmanager
 def on_device(name: str) -> Iterator[str]:
-    """This process's device for that value of `device`. A bare "cuda" in the user's code means it too."""
+    """Yield this process's device for that value of `device`, and make it the current CUDA device."""
     gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     device = choose_device(name, gpus, gpu_assignment.current())
     with nullcontext() if device == "cpu" else torch.cuda.device(device):
@@ -64,7 +60,10 @@ def on_device(name: str) -> Iterator[str]:
 
 
 def choose_compile(config: RunConfig, members: int, earlier: Mapping[str, Any]) -> Setting:
-    """`earlier` is a resumed run's summary. It keeps its way, unless it was too short to compile."""
+    """Decide whether and how to compile, by the length of the run.
+
+    `earlier` is a resumed run's summary. It keeps its compiler, unless it was too short to be compiled.
+    """
     opts = config.planned_opts
     if "compiled" in earlier and (earlier.get("opt_steps") or earlier.get("env_steps")):
         if earlier["compiled"]:
@@ -81,7 +80,7 @@ def choose_compile(config: RunConfig, members: int, earlier: Mapping[str, Any]) 
 
 
 def how_compiled(compiler: Compiler | None) -> dict[str, Any]:
-    """For a run's summary."""
+    """Return the fields of a run's summary that say how it was compiled."""
     built_by = toolchain.label() if compiler == "native" else None
     return {"compiled": compiler is not None, "compiler": compiler, "toolchain": built_by}
 
@@ -106,7 +105,7 @@ def repeatable_torch(threads: int, cudnn_tf32: bool = False) -> Iterator[None]:
 
 @contextmanager
 def _cudnn_in_float32() -> Iterator[None]:
-    """PyTorch has an old switch and new ones, and refuses to read the old while they disagree."""
+    """Turn off TF32. PyTorch has an old switch and new ones, which must agree for it to read the old."""
     cudnn: Any = torch.backends.cudnn
     before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
     cudnn.allow_tf32 = False

@@ -1,4 +1,4 @@
-"""One run of a pack, owning everything of its own that changes."""
+"""One of the runs that train side by side in a pack."""
 
 import copy
 import math
@@ -36,12 +36,14 @@ from border_hydra.training.statistics import Statistics
 from border_hydra.training.task import Task
 
 _INIT, _ENV, _EXPLORE, _UPDATE, _REPLAY = range(5)  # each use of randomness has a stream of its own
-_HELD_STEPS = 32
+_HELD_STEPS = 32  # for which `trainer.warmup_actions=held` repeats an action
 
 Status = Literal["running", "stopped", "pruned", "failed"]  # a running one ends as the run does
 
 
 class Member:
+    """Owns all that is one run's own: its agent, environments, buffer, statistics and generators."""
+
     recorder: Recorder  # set once the folder is ours to write
     on_leaving: Callable[["Member"], None]  # set by the run
     scalars: Scalars  # set by the run
@@ -72,6 +74,7 @@ class Member:
         return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=key))
 
     def _derive(self, derived: Derived, rollout: Arrays) -> np.ndarray:
+        """Compute one of the agent's `Derived` fields, such as advantages, from a rollout."""
         batch, device = batch_type(self.spec.added(self.agent.spaces)), next(self.agent.parameters()).device
         given = batch(*(torch.tensor(rollout[name], device=device) for name in batch._fields))
         with torch.no_grad():
@@ -81,11 +84,11 @@ class Member:
     def _goal_rewards(self, query: GoalQuery) -> GoalRewards:
         assert self.envs
         answer, dataset = self.envs.goal_rewards(query), self.config.dataset
-        self.statistics.widen_for(answer.rewards * dataset.reward_scale + dataset.reward_shift)
+        self.statistics.add_relabelled_rewards(answer.rewards * dataset.reward_scale + dataset.reward_shift)
         return answer
 
     def warmup_actions(self, count: int) -> list[np.ndarray]:
-        """Random actions for the first `count` copies of the environment."""
+        """Draw random actions for the first `count` copies of the environment."""
         rng = self.explore_rng
         if self.config.trainer.warmup_actions == "held":
             # Drawn again at each step, so that a checkpoint needs nothing more.
@@ -105,6 +108,7 @@ class Member:
         self.recorder.folder.write_weights(name, write, self.weight_files)
 
     def start_from(self, run: RunFolder, weights: str) -> None:
+        """Begin with another run's weights, as `init.run` asks."""
         load_run_weights(self.agent, run, weights)
         if self.envs:
             self.envs.start_from(wrapper_statistics.load(run.weights_dir(weights)))
@@ -147,7 +151,7 @@ class Member:
 
     @contextmanager
     def lending_env(self) -> Iterator[None]:
-        """For an evaluation. If that takes over the only instance, the episode in progress ends there."""
+        """Let an evaluation use an exclusive instance, which ends the training episode in progress."""
         if not (self.envs and self.config.env.exclusive):
             yield
             return
@@ -235,7 +239,7 @@ class Member:
         }
 
     def load_state_dict(self, state: State) -> list[str]:
-        """Returns the reasons, if any, why the run will not go on exactly as it would have."""
+        """Restore the member. Returns the reasons, if any, why it will not go on exactly."""
         self.explore_rng.bit_generator.state = state["explore_rng"]
         self.update_rng.bit_generator.state = state["update_rng"]
         self.source.load_state_dict(state["replay"])

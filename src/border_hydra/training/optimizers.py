@@ -1,4 +1,4 @@
-"""What each member's `configure_optimizers` returns: optimizers for the engine, and schedulers to step."""
+"""The optimizers and schedulers that a member's `configure_optimizers` returns."""
 
 import warnings
 from typing import Any
@@ -13,7 +13,7 @@ from border_hydra.training.lightning.internals import parse_optimizers
 
 
 class Optimizers:
-    """Schedulers are stepped as under automatic optimization, unless the user's code has stepped them."""
+    """Holds a member's optimizers, and steps its schedulers unless the user's code already has."""
 
     def __init__(self, agent: Agent, configured: Any) -> None:
         self.optimizers, self.schedulers = parse_optimizers(configured)
@@ -29,12 +29,12 @@ class Optimizers:
                 raise InputError(f"{name} and optimizer.warmup_opts would both set the rate. Keep one.")
 
     def for_lightning(self) -> Any:
-        """Without the keys that Lightning would warn it ignores under manual optimization."""
+        """Return them for Lightning, without the keys that it would warn it ignores."""
         kept = [{"scheduler": c.scheduler, "name": c.name, "interval": c.interval} for c in self.schedulers]
         return self.optimizers, kept
 
     def step(self, interval: str, count: int, metrics: dict[str, Any]) -> None:
-        """After the `count`-th update ("step") or evaluation ("epoch")."""
+        """Step the schedulers due after the `count`-th update ("step") or evaluation ("epoch")."""
         for i, config in enumerate(self.schedulers):
             if config.interval != interval or count % config.frequency:
                 continue
@@ -51,7 +51,7 @@ class Optimizers:
         self._seen = list(state["seen"])
 
     def rates(self, agent: Agent) -> dict[str, float]:
-        """The rates in force, by phase: lr/PHASE, then lr/PHASE_1 for a phase's second group."""
+        """Return the learning rates by phase: lr/PHASE, and lr/PHASE_1 for a second group."""
         names = [f"{p.name}_{i}" if i else p.name for p in agent.phases() for i in range(len(p.groups))]
         pairs = zip(names, self.optimizers, strict=True)
         return {f"lr/{name}": float(each.param_groups[0]["lr"]) for name, each in pairs}
@@ -75,6 +75,6 @@ class Optimizers:
         return getattr(config.scheduler, "last_epoch", None)
 
 
-def lone_or_list(items: list[Any]) -> Any:
-    """As `LightningModule.optimizers` and `lr_schedulers` return them."""
+def single_or_list(items: list[Any]) -> Any:
+    """Return None, the only item or the list, as `LightningModule.optimizers` does."""
     return (items[0] if len(items) == 1 else items) or None

@@ -21,6 +21,8 @@ _AGGREGATES: dict[str, Any] = {"min": min, "max": max, "mean": np.mean, "median"
 
 
 class Recorder:
+    """Writes a member's metrics, summary and best weights, and passes metrics on to its tracker."""
+
     def __init__(
         self,
         folder: RunFolder,
@@ -68,13 +70,16 @@ class Recorder:
     def over_epoch(self, name: str, value: float, how: str, weight: float, recorded: bool) -> None:
         """Take the mean, sum, min or max of a value until the epoch ends."""
         total, divisor, _ = self._over_epoch.get(name, (value if how in ("min", "max") else 0.0, 0.0, True))
-        if how in ("min", "max", "sum"):
-            total, divisor = total + value if how == "sum" else _AGGREGATES[how](total, value), 1.0
+        if how in ("min", "max"):
+            total, divisor = _AGGREGATES[how](total, value), 1.0
+        elif how == "sum":
+            total, divisor = total + value, 1.0
         else:
             total, divisor = total + weight * value, divisor + weight
         self._over_epoch[name] = total, divisor, recorded
 
     def end_epoch(self) -> dict[str, float]:
+        """Write and return the values that `over_epoch` has reduced."""
         totals, self._over_epoch = self._over_epoch, {}
         values = {name: total / divisor for name, (total, divisor, _) in totals.items()}
         self.latest |= values | {name.removesuffix("_epoch"): value for name, value in values.items()}
@@ -83,7 +88,10 @@ class Recorder:
         return values
 
     def flush(self, beside: dict[str, float], always: bool = False) -> dict[str, float]:
-        """Write and return what was gathered, with the values `beside`; those alone only if `always`."""
+        """Write and return the min, max, mean and median of each gathered value.
+
+        The values `beside` join that row. If nothing was gathered, they are written only with `always`.
+        """
         gathered, self._gathered = self._gathered, {}
         row = {
             f"{name}/{how}": aggregate(values)

@@ -1,4 +1,4 @@
-"""SIGINT, SIGTERM and SIGHUP: the first asks the run to save and stop, a second exits at once."""
+"""Handling SIGINT, SIGTERM and SIGHUP. The first asks the run to save and stop; a second exits at once."""
 
 import os
 import signal
@@ -19,6 +19,7 @@ def request_stop(signum: int) -> None:
 
 
 def requested() -> int | None:
+    """Return the number of the signal that asked the run to stop, if one has."""
     return _requested
 
 
@@ -33,18 +34,18 @@ def _on_signal(signum: int, _: FrameType | None) -> None:
 
 
 def insists(first: int, second: int) -> bool:
-    """A hang-up is no one's impatience: a terminal sends it twice, and systemd along with SIGTERM."""
+    """Return whether a second signal means "exit now". A SIGHUP does not, as it often comes doubled."""
     return HANGUP not in (first, second)
 
 
 def say(text: str) -> None:
-    """From a handler, where sys.stderr is not safe to enter, and its reader may have had the signal too."""
+    """Write to stderr from a signal handler, where `sys.stderr` is unsafe and the pipe may be closed."""
     with suppress(OSError):
         os.write(2, os.fsencode(f"\n{text}\n"))
 
 
 def heeded(signums: tuple[int, ...]) -> list[int]:
-    """Under `nohup`, a hang-up stays ignored."""
+    """Return the signals to handle, which leave out SIGHUP under `nohup`."""
     return [each for each in signums if each != HANGUP or signal.getsignal(each) != signal.SIG_IGN]
 
 
@@ -71,6 +72,7 @@ def claim() -> None:
 
 @contextmanager
 def graceful_stop() -> Iterator[None]:
+    """Make a context in which a stop signal sets `requested` and does not end the process."""
     global _requested
     try:
         with handling(STOP_SIGNALS, _on_signal):

@@ -23,8 +23,8 @@ _STALE_SHARE, _STALE_STEPS = 1 / 64, 128
 MeanAndScale = tuple[np.ndarray, np.ndarray]
 
 
-def obs_units(spaces: Spaces, seen: Moments) -> MeanAndScale:
-    """The scale is the deviation, widened where it must be to keep all that was seen within the limit."""
+def obs_mean_and_scale(spaces: Spaces, seen: Moments) -> MeanAndScale:
+    """Return the mean and the deviation, widened to keep all that was seen within the limit."""
     if spaces.clipped:
         return seen.mean, np.sqrt(seen.var)
     mean, var = seen.mean.copy(), seen.var.copy()
@@ -38,14 +38,14 @@ def obs_units(spaces: Spaces, seen: Moments) -> MeanAndScale:
     return mean, np.maximum(np.sqrt(var), np.maximum(high - mean, mean - low) / LIMIT)
 
 
-def return_units(spaces: Spaces, seen: Moments) -> MeanAndScale:
-    """SimbaV2's divisor (Lee et al. 2025). Its second term bounds the values where returns hardly vary."""
+def return_mean_and_scale(spaces: Spaces, seen: Moments) -> MeanAndScale:
+    """Return the mean and SimbaV2's divisor (Lee et al. 2025), which bounds the largest return."""
     largest = 0 if spaces.clipped else np.maximum(seen.high, -seen.low)
     return seen.mean, np.maximum(np.sqrt(seen.var), largest / LARGEST_RETURN)
 
 
-class _Running:
-    """The moments of all values so far. They go on from the buffers, which `init.run` may have filled."""
+class _RunningMoments:
+    """Keeps the moments of all values so far, starting from the agent's, which `init.run` may set."""
 
     def __init__(
         self, scaling: Scaling, name: str, units: Callable[[Moments], MeanAndScale], n_envs: int
@@ -102,8 +102,8 @@ class _Running:
         return {"total": total, "waiting": waiting, "unpublished": self._unpublished}
 
     def load_state_dict(self, state: State) -> None:
-        size, *rest = state["total"] or [None]
-        self._total = None if size is None else Moments(float(size), *map(np.array, rest))
+        total = state["total"]
+        self._total = Moments(float(total[0]), *map(np.array, total[1:])) if total else None
         self._waiting = [np.array(state["waiting"])] if len(state["waiting"]) else []
         self._room, self._unpublished = self._merge_every - len(state["waiting"]), state["unpublished"]
 
@@ -114,7 +114,7 @@ class _Running:
 
 
 class Statistics:
-    """Follows a member's transitions, and hands the statistics to its agent's `Scaling`."""
+    """Keeps running statistics of a member's steps, and copies them into its agent's `Scaling`."""
 
     def __init__(self, scaling: Scaling, spaces: Spaces, config: RunConfig) -> None:
         self._scaling, self._spaces, self._config = scaling, spaces, config
@@ -122,8 +122,10 @@ class Statistics:
         self._obs = self._running_obs() if spaces.standardized and config.env.normalize_obs else None
         self._returns = None
         if spaces.scaled_rewards and config.env.normalize_reward:
-            self._returns = _Running(scaling, "return", partial(return_units, spaces), config.env.n_envs)
-        # A return beyond the bound would be far too large for the published scale, which then cannot wait.
+            self._returns = _RunningMoments(
+                scaling, "return", partial(return_mean_and_scale, spaces), config.env.n_envs
+            )
+        # A return beyond the bound is far too large for the agent's scale, so that is updated at once.
         self._bound, self._outgrown = 0.0, False
 
     def start_from(self, dataset: Dataset) -> None:
@@ -145,8 +147,8 @@ class Statistics:
                 0.0 if end else so_far for so_far, end in zip(returns, steps.ended(), strict=True)
             ]
 
-    def widen_for(self, rewards: np.ndarray) -> None:
-        """Take in rewards that no step has paid, as those of relabelled goals, if they outgrow the scale."""
+    def add_relabelled_rewards(self, rewards: np.ndarray) -> None:
+        """Widen the scale of returns for rewards that no real step paid, if they outgrow it."""
         if self._returns and (largest := float(np.abs(rewards).max())) > self._bound:
             self._returns.add([largest])
             self.publish_returns()
@@ -165,7 +167,7 @@ class Statistics:
             self._outgrown = False
 
     def publish_if_stale(self) -> None:
-        """Handing them over at every step would take a tenth of a small update's time."""
+        """Publish those that have grown enough. Every step would cost a tenth of a small update."""
         if self._obs and self._obs.stale:
             self.publish_obs()
         if self._returns and (self._outgrown or self._returns.stale):
@@ -182,5 +184,7 @@ class Statistics:
             if running and own:
                 running.load_state_dict(own)
 
-    def _running_obs(self) -> _Running:
-        return _Running(self._scaling, "obs", partial(obs_units, self._spaces), self._config.env.n_envs)
+    def _running_obs(self) -> _RunningMoments:
+        return _RunningMoments(
+            self._scaling, "obs", partial(obs_mean_and_scale, self._spaces), self._config.env.n_envs
+        )

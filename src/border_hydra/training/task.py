@@ -7,9 +7,7 @@ from border_hydra.config.paths import pin_paths
 from border_hydra.config.run import RunConfig
 from border_hydra.config.schema import with_own_defaults
 from border_hydra.config.secrets import referenced, unmarked, with_variables
-from border_hydra.datasets.load import (
-    Dataset,
-)
+from border_hydra.datasets.load import Dataset
 from border_hydra.envs.spaces import Spaces
 
 Reference = tuple[float, float]  # the returns that a normalised score calls 0 and 100
@@ -23,7 +21,7 @@ class Task:
     reference: Reference | None
 
     def pin(self, raw: dict[str, Any]) -> dict[str, Any]:
-        """The config as a run folder keeps it: naming its environment, and usable from any directory."""
+        """Return the config as a run folder keeps it: naming its environment, and usable from anywhere."""
         raw = with_own_defaults(pin_paths(raw), self.config.agent)
         if self.config.env.id is not None and not (raw.get("env") or {}).get("id"):
             section = self.config.env.as_section()

@@ -1,4 +1,4 @@
-"""`env.exclusive`: one instance, lent to training and to evaluation in turn."""
+"""Wrappers for `env.exclusive`, where training and evaluation use one instance in turn."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,26 +9,26 @@ _instances: dict[str, gym.Env] = {}
 _holders: Counter[str] = Counter()
 
 
-class Lease(gym.Wrapper):
-    """The instance of this name, made if there is none, and closed when its last lease is."""
+class SharedInstance(gym.Wrapper):
+    """Wraps the one instance of this name, which its first user makes and its last user closes."""
 
     def __init__(self, name: str, make: Callable[[], gym.Env]) -> None:
         if name not in _instances:
             _instances[name] = make()
         super().__init__(_instances[name])
         _holders[name] += 1
-        self._names = [name]  # emptied by the first `close`
+        self._name, self._closed = name, False
 
     def close(self) -> None:
-        while self._names:
-            name = self._names.pop()
-            _holders[name] -= 1
-            if not _holders[name]:
-                _instances.pop(name).close()
+        if not self._closed:
+            self._closed = True
+            _holders[self._name] -= 1
+            if not _holders[self._name]:
+                _instances.pop(self._name).close()
 
 
 class KeptOpen(gym.Wrapper):
-    """An instance that its owner closes."""
+    """Ignores `close`, for an instance that the user gave and will close."""
 
     def close(self) -> None:
         pass

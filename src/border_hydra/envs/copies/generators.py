@@ -10,15 +10,15 @@ _NUMPY: Any = np.random  # whose type stubs lack two of its documented functions
 
 
 class OwnGenerators:
-    """Within it, `np.random` and `random` draw from streams that belong to one environment."""
+    """A context in which `np.random` and `random` draw from one environment's own streams."""
 
     def __init__(self, seed: int) -> None:
         self.seed(seed)
 
     def seed(self, seed: int) -> None:
         self._numpy: Any = np.random.MT19937(seed)
-        self._with_normal: Any = None
-        self._unused: dict[bool, bytes | None] = {}  # each side's state, until it changes
+        self._with_normal: Any = None  # the other side's full state, if it has a cached normal draw
+        self._unused: dict[bool, bytes | None] = {}  # inside and outside: the state, until that side draws
         self._python = random.Random(seed).getstate()
 
     def __enter__(self) -> None:
@@ -28,6 +28,7 @@ class OwnGenerators:
         self._exchange(leaving=True)
 
     def _exchange(self, leaving: bool) -> None:
+        """Swap the global generators with the ones kept here, which are the other side's."""
         numpy, python = _NUMPY.get_bit_generator(), random.getstate()
         # Asking for a cached normal draw takes longer than all the rest, so it waits until a side has drawn.
         raw, state = _raw_state(numpy), None
@@ -44,7 +45,7 @@ class OwnGenerators:
 
 
 def _raw_state(generator: Any) -> bytes | None:
-    """The twister's 624 words and its place among them."""
+    """Return a Mersenne Twister's 624 words and its position, far faster than `get_state` does."""
     if type(generator) is not np.random.MT19937:
         return None
     return ctypes.string_at(generator.ctypes.state_address, 625 * 4)

@@ -45,12 +45,12 @@ class WorkerTraceback(Exception):
 
 
 def worker_count(n_envs: int) -> int:
-    """A few copies get a process each, since a simulator that mostly waits needs no core of its own."""
+    """Return how many workers to start. A few copies get one each, as a simulator may mostly wait."""
     return min(n_envs, max(FEW_COPIES, cores()))
 
 
 class WorkerCopies:
-    """Has the methods of `LocalCopies`. Each asks all workers at once, and joins their answers."""
+    """Spreads the copies over workers. Each of `LocalCopies`' methods asks them all at once."""
 
     def __init__(self, config: EnvConfig, spaces: Spaces, seeds: Sequence[int], goals: bool) -> None:
         count = worker_count(len(seeds))
@@ -116,7 +116,7 @@ def _joined(parts: Sequence[Any]) -> Any:
 
 
 class _Worker:
-    """`send` calls a method of the process's `LocalCopies`, and `receive` waits for the result."""
+    """One worker process. `send` calls a method of its `LocalCopies`, and `receive` awaits the result."""
 
     def __init__(self, config: EnvConfig, spaces: Spaces, seeds: Sequence[int], goals: bool) -> None:
         setup = (config, spaces.to_json(), seeds, goals, cloudpickle.dumps(_portable(find_spec(config.id))))
@@ -156,7 +156,7 @@ class _Worker:
 
 
 def _portable(spec: EnvSpec) -> EnvSpec:
-    """A class from a script or a notebook cannot be imported in the worker, so it travels by value."""
+    """Return a spec that pickles a script's or notebook's class by value: a worker cannot import it."""
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         creator: Any = load_env_creator(spec.entry_point)
         return dataclasses.replace(spec, entry_point=creator)
@@ -175,7 +175,7 @@ def _start(
     return LocalCopies(config, Spaces.from_json(spaces), seeds, goals)
 
 
-def _sendable(error: Exception) -> Exception:
+def _picklable(error: Exception) -> Exception:
     try:
         pickle.loads(pickle.dumps(error))
     except Exception:
@@ -184,7 +184,7 @@ def _sendable(error: Exception) -> Exception:
 
 
 def _exit_with(parent: int) -> None:
-    """A closed connection ends an idle worker; this also ends one that is stuck in its environment."""
+    """Exit once the parent has died, even if the environment is stuck in a step."""
     while os.getppid() == parent:
         time.sleep(PARENT_POLL_S)
     os._exit(1)
@@ -206,7 +206,7 @@ def _serve(connection: Connection, parent: int) -> None:
                 else:
                     reply = (getattr(copies, method)(*args), None)
             except Exception as error:
-                reply = (_sendable(error), traceback.format_exc())
+                reply = (_picklable(error), traceback.format_exc())
             connection.send(reply)
     if copies is not None:
         copies.close()

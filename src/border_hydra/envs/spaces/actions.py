@@ -1,4 +1,4 @@
-"""Action spaces, each with the arrays that agents use for it."""
+"""The kinds of action space. Each encodes actions as agents' arrays, decodes them and draws random ones."""
 
 import math
 from collections.abc import Iterable
@@ -11,20 +11,23 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from border_hydra.errors import InputError
 
 UNBOUNDED = 1e30  # some environments write "no bound" as the largest float
-FEW = 32  # numbers, up to which Python looks at them sooner than NumPy has begun to
+FEW = 32  # up to this many numbers, plain Python is faster than a call to NumPy
 
 
 def all_finite(values: np.ndarray) -> bool:
     """Return whether the array has no NaN and no infinity."""
     if values.dtype.kind != "f":
         return True
-    return (
-        math.isfinite(sum(values.ravel().tolist())) if values.size <= FEW else bool(np.isfinite(values).all())
-    )
+    if values.size <= FEW:
+        return math.isfinite(sum(values.ravel().tolist()))
+    return bool(np.isfinite(values).all())
 
 
 class Options:
-    """A mask has a flag for each option of each part in turn. `sizes` counts the parts' options."""
+    """The base of discrete actions, whose `sizes` count the options of each part.
+
+    A mask has a flag for each option of each part in turn.
+    """
 
     sizes: tuple[int, ...]
     shape: tuple[int, ...]
@@ -35,8 +38,8 @@ class Options:
     def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
         return map(self.decode, actions)
 
-    def never_empty(self, masks: np.ndarray) -> np.ndarray:
-        """With all the options of any part that has none."""
+    def fill_empty_parts(self, masks: np.ndarray) -> np.ndarray:
+        """Return the masks, with every option allowed in any part that allows none."""
         some = np.logical_or.reduceat(masks, np.cumsum((0, *self.sizes[:-1])), axis=-1)
         return masks if some.all() else masks | ~some.repeat(self.sizes, axis=-1)
 
@@ -46,7 +49,7 @@ class Options:
 
 
 class Choice(Options):
-    """One of `dim` actions, as an index counted from 0."""
+    """A `Discrete` action: one of `dim` options, as an index counted from 0."""
 
     kind: ClassVar[str] = "discrete"
     dtype: ClassVar[str] = "int64"
@@ -71,7 +74,7 @@ class Choice(Options):
 
 
 class Choices(Options):
-    """An index for each part of the action, counted from 0. `dim` counts all the parts' options."""
+    """A `MultiDiscrete` or `MultiBinary` action: an index for each part. `dim` counts all the options."""
 
     kind: ClassVar[str] = "multi_discrete"
     dtype: ClassVar[str] = "int64"
@@ -96,7 +99,7 @@ class Choices(Options):
 
 
 class Combination(Choice):
-    """The parts' options in all their combinations, as one choice. The last part's vary fastest."""
+    """A many-part action as one choice among all combinations. The last part varies fastest."""
 
     def __init__(self, parts: Choices) -> None:
         super().__init__(Discrete(math.prod(parts.sizes)))
@@ -105,9 +108,8 @@ class Combination(Choice):
         self.flags = self.options + np.cumsum((0, *parts.sizes[:-1]))  # where a mask has them
 
     def encode(self, actions: Any) -> np.ndarray:
-        return np.asarray(
-            np.ravel_multi_index(tuple(self.parts.encode(actions).T), self.parts.sizes), np.int64
-        )
+        by_part = tuple(self.parts.encode(actions).T)
+        return np.asarray(np.ravel_multi_index(by_part, self.parts.sizes), np.int64)
 
     def decode(self, action: Any) -> Any:
         return self.parts.decode(self.options[int(action)])
@@ -117,7 +119,7 @@ class Combination(Choice):
 
 
 class Vector:
-    """`dim` numbers in the environment's units."""
+    """A `Box` action: `dim` numbers in the environment's units."""
 
     kind: ClassVar[str] = "continuous"
     dtype: ClassVar[str] = "float32"
@@ -132,7 +134,7 @@ class Vector:
         self.bounded = bool(self.has_low.all() and self.has_high.all())
 
     def unit_range(self) -> tuple[np.ndarray, np.ndarray]:
-        """The bounds. Where one is missing, 1 either side of the other, or of 0."""
+        """Return the bounds. Where one is missing, return 1 either side of the other, or of 0."""
         low, high = self._finite_bounds()
         both = self.has_low & self.has_high
         centre = np.where(both, low, low + high)
@@ -154,7 +156,7 @@ class Vector:
         return clipped if space.shape else list(map(np.asarray, clipped))  # or they would be scalars
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """Uniform between bounds, exponential from a single one, normal without any."""
+        """Draw an action: uniform between bounds, exponential from a single one, normal without any."""
         (low, high), has_low, has_high = self._finite_bounds(), self.has_low, self.has_high
         share = rng.random(self.dim)
         if self.bounded:
@@ -167,7 +169,7 @@ class Vector:
         ).astype(np.float32)
 
     def _finite_bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """With 0 for a bound that is absent."""
+        """Return the bounds, with 0 for one that is absent."""
         low, high = self.low.astype(np.float64), self.high.astype(np.float64)
         return np.where(self.has_low, low, 0.0), np.where(self.has_high, high, 0.0)
 

@@ -19,7 +19,7 @@ SMALLEST_GRID = 5  # and so are narrower grids, unless network=cnn is asked for
 
 
 class Image(NamedTuple):
-    """Its place in an encoded observation, and its bounds in the units that it has there."""
+    """Describes an image: its place in an encoded observation, its axes, and its bounds there."""
 
     columns: slice | None  # None: it is the whole observation
     shape: tuple[int, ...]
@@ -44,16 +44,16 @@ class WithImages(tuple[int, ...]):
 
 
 def images_in(shape: tuple[int, ...]) -> Sequence[Image]:
-    """A plain (C, H, W) stands for bytes."""
+    """Return the images in observations of this shape. A plain (C, H, W) is one image of bytes."""
     if isinstance(shape, WithImages):
         return shape.images
-    return (
-        [Image(None, shape, "CHW", np.zeros(shape), np.full(shape, 255.0), True)] if len(shape) == 3 else []
-    )
+    if len(shape) != 3:
+        return []
+    return [Image(None, shape, "CHW", np.zeros(shape), np.full(shape, 255.0), of_bytes=True)]
 
 
 def picture_layout(space: gym.Space) -> str | None:
-    """Of an array of bytes that is large enough to be a picture; None for anything else."""
+    """Return the layout of an array of bytes that is large enough to be a picture, or else None."""
     if not isinstance(space, Box) or space.dtype != np.uint8 or not 2 <= len(space.shape) <= 4:
         return None
     shape = space.shape
@@ -65,7 +65,7 @@ def picture_layout(space: gym.Space) -> str | None:
 
 
 def grid_layout(shape: tuple[int, ...]) -> str:
-    """Two equal neighbours are the sides. Failing that, the shorter end is the channels."""
+    """Guess an array's layout. Two equal neighbours are the sides, or the shorter end is the channels."""
     if len(shape) == 2:
         return "HW"
     first, middle, last = shape[-3:]
@@ -74,7 +74,7 @@ def grid_layout(shape: tuple[int, ...]) -> str:
 
 
 def find_images(leaves: Sequence[Leaf], insist: bool) -> list[int]:
-    """The numbers of the leaves that are clearly images. If there is none, `insist` takes any grid."""
+    """Return the indices of the leaves that are clearly images. With none, `insist` takes any grid."""
     grids = {
         number: min(leaf.shape[grid_layout(leaf.shape).index(side)] for side in "HW")
         for number, leaf in enumerate(leaves)
@@ -89,7 +89,7 @@ def find_images(leaves: Sequence[Leaf], insist: bool) -> list[int]:
 
 
 def bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
-    """With 0 and 1, which scale nothing, for an entry that lacks either."""
+    """Return a leaf's bounds. An entry that lacks either gets 0 and 1, which scale nothing."""
     if not isinstance(leaf.space, Box):
         return np.zeros(leaf.shape), np.ones(leaf.shape)
     low, high = leaf.space.low.astype(np.float64), leaf.space.high.astype(np.float64)

@@ -1,6 +1,6 @@
-"""A log's own words: labels for actions and categories, and names for an observation's columns.
+"""Labels for a dataset's actions and categories, such as "left", and names for its columns.
 
-`Spaces` and agents see a label's place in its space. Datasets, policies and exports translate.
+`Spaces` and agents see a label's index. Datasets, policies and exports translate.
 """
 
 import reprlib
@@ -16,7 +16,7 @@ from border_hydra.errors import InputError
 
 
 class Labels(Discrete):
-    """A choice among texts, or among ids that lie far apart."""
+    """A `Discrete` space whose options are texts, or ids that lie far apart."""
 
     def __init__(self, labels: Sequence[str] | Sequence[int]) -> None:
         super().__init__(len(labels))
@@ -24,11 +24,12 @@ class Labels(Discrete):
         self._places = {str(label): place for place, label in enumerate(labels)}
 
     def find(self, label: Any) -> int:
-        """Its place, or -1."""
+        """Return the label's index, or -1 if it is unknown."""
         whole = isinstance(label, float | np.floating) and float(label).is_integer()
         return self._places.get(str(int(label)) if whole else tidy(str(label)), -1)
 
     def places(self, labels: Any, what: str) -> np.ndarray:
+        """Return each label's index, or refuse an unknown one. `what` names the value in the error."""
         given = np.asarray(labels)
         found = np.array([self.find(label) for label in given.ravel().tolist()], np.int64)
         if (found < 0).any():
@@ -46,12 +47,12 @@ class Labels(Discrete):
 
 
 def tidy(text: str) -> str:
-    """Labels that look alike are alike: spaces around them and the encoding of accents do not count."""
+    """Strip spaces and normalise accents, so that labels that look alike are equal."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def numbered(obs: Any, space: gym.Space, columns: Sequence[str] = ()) -> Any:
-    """An observation or a batch with places for its labels. A table's may come by name, or in order."""
+    """Replace an observation's or a batch's labels by indices. `columns` may come by name or in order."""
     if columns:
         values = _by_column(obs, columns)
         if isinstance(space, Dict):

@@ -15,6 +15,8 @@ MASK_KEY = "action_mask"
 
 
 class Leaf(NamedTuple):
+    """One array within a possibly nested observation, and its columns in the flat vector."""
+
     path: tuple[Any, ...]
     space: gym.Space
     columns: slice
@@ -22,6 +24,7 @@ class Leaf(NamedTuple):
     categories: tuple[np.ndarray, np.ndarray] | None  # (first value, count) of each one-hot entry
 
     def follow(self, obs: Any) -> Any:
+        """Return this leaf's values from an observation, or from a batch of them."""
         try:
             for key in self.path:
                 obs = obs[key]
@@ -32,23 +35,19 @@ class Leaf(NamedTuple):
         return obs
 
     def shaped(self, values: Any, batch: int | None) -> np.ndarray:
-        """In this shape, from which they may differ by axes of size 1, or by being flat."""
+        """Return the values as an array of this leaf's shape. Only axes of size 1 may differ."""
         shape = self.shape if batch is None else (batch, *self.shape)
         try:
             array = np.asarray(values)
-        except ValueError:  # ragged, as an observation with its info is
-            array = np.empty(0, object)
-        if array.dtype.kind not in "biuf":
-            try:
+            if array.dtype.kind not in "biuf":
                 array = np.asarray(values, np.float64)
-            except (TypeError, ValueError) as error:
-                raise InputError(
-                    f"The observation{spelled(self.path)} is {reprlib.repr(values)}, not an array {shape}."
-                ) from error
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The observation{spelled(self.path)} is {reprlib.repr(values)}, not an array {shape}."
+            ) from error
         if array.shape == shape:
             return array
-        flat = (*shape[: len(shape) - len(self.shape)], math.prod(self.shape))
-        if _axes(array.shape) not in (_axes(shape), _axes(flat)):
+        if [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
             raise InputError(
                 f"The observation{spelled(self.path)} has shape {array.shape}, "
                 f"but its space declares {shape}."
@@ -56,7 +55,7 @@ class Leaf(NamedTuple):
         return array.reshape(shape)
 
 
-def lay_out(observation: gym.Space) -> list[Leaf]:
+def find_leaves(observation: gym.Space) -> list[Leaf]:
     leaves, column = [], 0
     for path, space in _walk(observation):
         if isinstance(space, Discrete | MultiDiscrete):
@@ -77,7 +76,7 @@ def lay_out(observation: gym.Space) -> list[Leaf]:
 
 
 def without_text(space: gym.Space) -> gym.Space:
-    """Without a dictionary's keys that hold text. MiniGrid's mission is such a one, in a space of its own."""
+    """Return the space without any dictionary keys that hold text, such as MiniGrid's mission."""
     if not (isinstance(space, Dict) and text_keys(space)):
         return space
     return Dict([(key, without_text(part)) for key, part in space.spaces.items() if not _is_text(part)])
@@ -92,6 +91,7 @@ def text_keys(space: gym.Space) -> list[str]:
 
 
 def outline(space: gym.Space) -> str:
+    """Describe a space by its structure and shapes, leaving out bounds and dtypes."""
     if isinstance(space, Dict):
         return "{" + ", ".join(f"{k}: {outline(space[k])}" for k in sorted(space.spaces, key=str)) + "}"
     if isinstance(space, Tuple):
@@ -100,15 +100,12 @@ def outline(space: gym.Space) -> str:
 
 
 def spelled(path: tuple[Any, ...]) -> str:
+    """Write a path as Python subscripts, such as `['arm'][0]`."""
     return "".join(f"[{key!r}]" for key in path)
 
 
 def _is_text(space: gym.Space) -> bool:
     return space.dtype is not None and space.dtype.kind in "US"
-
-
-def _axes(shape: tuple[int, ...]) -> list[int]:
-    return [n for n in shape if n != 1]
 
 
 def _walk(space: gym.Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], gym.Space]]:

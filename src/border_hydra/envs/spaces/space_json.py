@@ -55,7 +55,7 @@ def space_from_json(data: dict[str, Any]) -> gym.Space:
 
 
 def _bounds_to_json(bounds: np.ndarray) -> list[Any]:
-    """Flat, and one value where all are equal. JSON has no infinity, so that is written as text."""
+    """Return the bounds as a flat list, of one value if all are equal. Infinity is written as text."""
     flat = bounds.reshape(-1)
     if flat.size and (flat == flat[0]).all():
         flat = flat[:1]

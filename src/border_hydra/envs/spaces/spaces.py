@@ -10,7 +10,14 @@ from gymnasium.spaces import Box
 
 from border_hydra.envs.spaces.actions import Combination, Options, Vector, actions_of
 from border_hydra.envs.spaces.images import Image, WithImages, bounds, grid_layout, picture_layout
-from border_hydra.envs.spaces.observations import MASK_KEY, Leaf, has_numbers, lay_out, outline, without_text
+from border_hydra.envs.spaces.observations import (
+    MASK_KEY,
+    Leaf,
+    find_leaves,
+    has_numbers,
+    outline,
+    without_text,
+)
 from border_hydra.envs.spaces.space_json import space_from_json, space_to_json
 from border_hydra.errors import InputError
 
@@ -21,9 +28,10 @@ _CHOICES = ("combined", "image_leaves", "masks", "held", "columns", *_SCALING)
 
 
 class Spaces:
-    """Observations become float32 vectors or uint8 (C, H, W) images; actions, indices or float32 vectors.
+    """Encodes an environment's observations and actions as the arrays that agents use.
 
-    All stay in the task's units. The spaces also record what the agent scales for its networks.
+    Observations become float32 vectors or uint8 (C, H, W) images, and actions become indices or float32
+    vectors. All stay in the task's units. The spaces also record what the agent scales for its networks.
     """
 
     def __init__(
@@ -48,14 +56,14 @@ class Spaces:
         self.scaled_bytes = scaled_bytes  # without statistics, bytes are divided by 255
         self.scaled_rewards = scaled_rewards
         self.clipped = clipped  # statistics scale as `env.clip_normalized` asks
-        self.masks = masks  # where the environment says which actions are valid, if the run heeds that
+        self.masks = masks  # where the environment says which actions are valid, if the run uses masks
         self.held = tuple(held)  # the places in a mask of the options that offline data has, if it lacks any
         self.columns = tuple(columns)  # the table's columns that an observation is made of, in their order
-        if has_numbers(observation):  # or else it is refused by the name of its text
+        if has_numbers(observation):  # one of text alone is left whole, to be refused by name
             observation = without_text(observation)
         self.observation = observation
         self.action = action
-        self.leaves = lay_out(observation)
+        self.leaves = find_leaves(observation)
         self._layout = picture_layout(observation)
         self._plain = isinstance(observation, Box)
         self._flat = self._plain and len(self.leaves[0].shape) == 1
@@ -92,11 +100,10 @@ class Spaces:
         return shape[layout.index("C")]
 
     def encode_obs(self, obs: Any) -> np.ndarray:
-        """Always a fresh array, since an environment may reuse its own."""
+        """Encode one observation, always as a fresh array, since an environment may reuse its own."""
         if self.pixels:
-            return np.array(
-                self._channels_first(self.leaves[0].shaped(obs, None)[None])[0], np.uint8, order="C"
-            )
+            image = self.leaves[0].shaped(obs, None)
+            return np.array(self._channels_first(image[None])[0], np.uint8, order="C")
         if self._flat and type(obs) is np.ndarray and obs.shape == self.obs_shape and obs.dtype.kind == "f":
             return obs.astype(np.float32)
         if self._plain:
@@ -131,11 +138,11 @@ class Spaces:
         return self.actions.encode(actions)
 
     def decode_action(self, action: Any) -> Any:
-        """An element of the action space: shifted to its start, or clipped to its bounds."""
+        """Return the action as the environment takes it: shifted to its start, or clipped."""
         return self.actions.decode(action)
 
     def random_action(self, rng: np.random.Generator, mask: np.ndarray | None = None) -> np.ndarray:
-        """An encoded action, of those that an `allowed` mask has."""
+        """Draw an encoded action, among the valid ones if a mask from `allowed` is given."""
         if mask is None or isinstance(self.actions, Vector):
             return self.actions.draw(rng)
         return self.actions.draw_valid(rng, mask)
@@ -147,14 +154,14 @@ class Spaces:
         return self.actions.parts if isinstance(self.actions, Combination) else self.actions
 
     def allowed(self, masks: np.ndarray) -> np.ndarray:
-        """The environment's masks as agents get them: `action_dim` flags, which allow some action."""
-        masks = self.options.never_empty(masks)
+        """Convert the environment's masks to agents': `action_dim` flags that allow some action."""
+        masks = self.options.fill_empty_parts(masks)
         if isinstance(self.actions, Combination):
             return np.ascontiguousarray(masks[..., self.actions.flags].all(axis=-1))
         return masks
 
     def within_data(self, masks: np.ndarray | None) -> np.ndarray | None:
-        """Without the options that offline data lacks, in each part of the action that has others."""
+        """Narrow the masks to the options that offline data has, wherever that leaves any."""
         if not self.held or isinstance(self.actions, Vector):
             return masks
         held, sizes = np.isin(np.arange(self.action_dim), self.held), self.actions.sizes
@@ -164,11 +171,11 @@ class Spaces:
         return masks & (held | ~some.repeat(sizes, axis=-1))
 
     def masks_in(self, encoded: np.ndarray) -> np.ndarray:
-        """The masks that a batch of encoded observations holds."""
+        """Return the masks that a batch of encoded observations holds."""
         return encoded[:, self.mask_columns] > 0.5
 
     def byte_divisors(self) -> np.ndarray:
-        """255 for each column of bytes that no convolution takes, and 1 for the others."""
+        """Return 255 for each column of bytes that no convolution takes, and 1 for the others."""
         divisors = np.ones(self.leaves[-1].columns.stop)
         for number, leaf in enumerate(() if self.pixels else self.leaves):
             if isinstance(space := leaf.space, Box) and space.dtype == np.uint8 and space.high.max() == 255:
@@ -176,7 +183,7 @@ class Spaces:
         return divisors
 
     def but(self, **changes: Any) -> "Spaces":
-        """With other values for some of the constructor's arguments."""
+        """Return a copy with other values for some of the constructor's arguments."""
         names = ("observation", "action", "action_range", *_CHOICES)
         return Spaces(**{name: getattr(self, name) for name in names} | changes)
 
@@ -199,7 +206,7 @@ class Spaces:
             raise InputError(f"The recorded spaces (spaces.json) are damaged: {error!r}.") from error
 
     def mismatch(self, other: "Spaces") -> str | None:
-        """How the two differ, if one policy cannot serve both. Bounds, dtypes and scaling may differ."""
+        """Say how the two differ, if one policy cannot serve both. Bounds and scaling may differ."""
         for what, ours, theirs in (
             ("observations", self.observation, other.observation),
             ("actions", self.action, other.action),
@@ -217,16 +224,15 @@ class Spaces:
         low, high = bounds(leaf)
         if self.pixels:
             low, high = (self._channels_first(bound[None])[0] for bound in (low, high))
-            return Image(
-                None, low.shape, grid_layout(low.shape) if self._layout == "CHW" else "CHW", low, high, True
-            )
+            layout = grid_layout(low.shape) if self._layout == "CHW" else "CHW"
+            return Image(None, low.shape, layout, low, high, of_bytes=True)
         if self.standardized:
             low, high = np.zeros(leaf.shape), np.ones(leaf.shape)
         of_bytes = leaf.space.dtype in (np.uint8, np.bool_) or not isinstance(leaf.space, Box)
         return Image(leaf.columns, leaf.shape, grid_layout(leaf.shape), low, high, of_bytes)
 
     def _mask_columns(self) -> slice | None:
-        """Those of an observation's key `action_mask`, if it has a flag for each option of the action."""
+        """Return the columns of the observation's `action_mask`, if it has a flag for each option."""
         own = [leaf for leaf in self.leaves if leaf.path[:1] == (MASK_KEY,)]
         if not own or isinstance(self.actions, Vector) or any(leaf.categories for leaf in own):
             return None

@@ -15,5 +15,5 @@ class RunCallback(pl.Callback):
         self.config = run.config.trainer
 
     def due(self, interval: int | None) -> bool:
-        """Whether the opt that has just ended is one of N, 2N, …"""
+        """Return whether the count of opts is a multiple of the interval."""
         return interval is not None and self.run.clock.opt_steps % interval == 0

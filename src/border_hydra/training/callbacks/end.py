@@ -18,7 +18,7 @@ from border_hydra.training.run import Run
 
 
 class End(RunCallback):
-    """Other callbacks' `on_train_epoch_end` comes once for each evaluation, however the run is interrupted.
+    """Ends epochs and the run, so that other callbacks get one `on_train_epoch_end` per evaluation.
 
     A checkpoint may fall between the two, so it says how far the epoch had got, and a resume goes on there.
     """
@@ -72,7 +72,7 @@ class End(RunCallback):
         ]
 
     def on_fit_end(self, *_: Any) -> None:
-        """Weights that an `on_train_end` has changed, as averaging does, are the run's result."""
+        """Evaluate and save again if an `on_train_end` has changed the weights, as averaging does."""
         run = self.run
         pairs = zip(self._final, (named_weights(member.agent) for member in run.live), strict=False)
         if any(not torch.equal(old[name].cpu(), new[name].cpu()) for old, new in pairs for name in old):
@@ -95,12 +95,12 @@ class End(RunCallback):
         self._fitting = False
 
     def _finish(self) -> None:
-        """The checkpoint comes first, so that extending the run takes back the closing evaluation."""
+        """Save and then evaluate. In that order, extending the run takes back the closing evaluation."""
         self._save.save()
         self._evaluate.evaluate()
 
     def _close_epoch(self) -> None:
-        """What follows every callback's `on_train_epoch_end`, for which Lightning has no hook."""
+        """Count the epoch once every `on_train_epoch_end` has run. Lightning has no hook for that."""
         if not self._epoch_ending:
             return
         run, clock = self.run, self.run.clock

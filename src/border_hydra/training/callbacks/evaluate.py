@@ -1,6 +1,8 @@
-"""`eval_interval` and `eval_env_interval`."""
+"""Evaluating the members at each `trainer.eval_interval` and `trainer.eval_env_interval`."""
 
 import time
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,22 +10,26 @@ import numpy as np
 from border_hydra.agents.core.policy import Policy
 from border_hydra.buffers.replay import dataset_batch
 from border_hydra.config.score import ESTIMATE, RETURN, normalized_score
-from border_hydra.datasets.transitions import Transitions
+from border_hydra.datasets.transitions import Transitions, concatenate
 from border_hydra.envs.evaluate import Evaluator
+from border_hydra.errors import InputError, did_you_mean
+from border_hydra.fqe.estimator import Estimator, check_estimable
 from border_hydra.training.callbacks.base import RunCallback
 from border_hydra.training.divergence import check_weights
 from border_hydra.training.member import Member
 from border_hydra.training.run import Run
-from border_hydra.training.scoring import check_measured, make_estimator
+from border_hydra.training.task import Task
 
 _HELD_OUT_ROWS, _CHUNK = 16_384, 512
 
 
 class Evaluate(RunCallback):
+    """Scores the members by playing episodes, by fitted Q evaluation, and by losses on held-out data."""
+
     def __init__(self, run: Run, evaluator: Evaluator | None) -> None:
         super().__init__(run)
         self._evaluator = evaluator
-        self._estimator = make_estimator(run.task, bool(run.members[0].spec.state))
+        self._estimator = _make_estimator(run.task, bool(run.members[0].spec.state))
         self._held_out = run.task.dataset.held_out if run.task.dataset else None
         given = {"eval": evaluator or self._estimator, "holdout": self._held_out}
         self.prefixes = [name for name, source in given.items() if source is not None]  # of its metrics
@@ -31,19 +37,19 @@ class Evaluate(RunCallback):
         if score.startswith("holdout/"):
             assert self._held_out is not None
             names = self._held_out_losses(run.members[0], self._held_out.select(slice(2)))
-            check_measured(score, [name for name in names if "loss" in name or "error" in name])
+            _check_score_exists(score, [name for name in names if "loss" in name or "error" in name])
         elif evaluator is None and self._estimator is None:
-            check_measured(score, [ESTIMATE] if run.task.dataset else [])
+            _check_score_exists(score, [ESTIMATE] if run.task.dataset else [])
 
     def on_opt_end(self, *_: Any) -> None:
-        if self.due(self.config.eval_interval) or self._on_env_grid():
+        if self.due(self.config.eval_interval) or self._due_by_env_steps():
             self.evaluate()
 
     def on_idle_env_step(self, *_: Any) -> None:
-        if self._on_env_grid():
+        if self._due_by_env_steps():
             self.evaluate()
 
-    def _on_env_grid(self) -> bool:
+    def _due_by_env_steps(self) -> bool:
         interval = self.config.eval_env_interval
         return interval is not None and self.run.env_steps > 0 and self.run.env_steps % interval == 0
 
@@ -100,7 +106,7 @@ class Evaluate(RunCallback):
         if run.task.reference:
             values["eval/normalized"] = normalized_score(values["eval/return"], run.task.reference)
         if (score := member.config.evaluation.score).startswith("eval/") and self._estimator is None:
-            check_measured(score, values)
+            _check_score_exists(score, values)
         return values
 
     def _held_out_losses(self, member: Member, data: Transitions) -> dict[str, float]:
@@ -113,3 +119,24 @@ class Evaluate(RunCallback):
                 key = f"holdout/{name}"
                 totals[key] = totals.get(key, 0.0) + value * len(chunk) / len(rows)
         return totals
+
+
+def _make_estimator(task: Task, remembers: bool) -> Estimator | None:
+    """Build the fitted Q evaluation, on all the data with unscaled rewards, if the score needs it."""
+    evaluation, config = task.config.evaluation, task.config.dataset
+    if evaluation.score != ESTIMATE or task.dataset is None:
+        return None
+    check_estimable(task.spaces, remembers)
+    if config.reward_scale == 0:
+        raise InputError(f"dataset.reward_scale=0 leaves evaluation.score={ESTIMATE} no rewards to go by.")
+    data = concatenate([part for part in (task.dataset.train, task.dataset.held_out) if part is not None])
+    data = replace(data, reward=(data.reward - config.reward_shift) / config.reward_scale)
+    return Estimator(data, task.spaces, evaluation.gamma, evaluation.updates)
+
+
+def _check_score_exists(metric: str, names: Collection[str]) -> None:
+    if metric != RETURN and metric not in names:
+        raise InputError(
+            f"evaluation.score={metric} is not among this run's scores: {', '.join(names) or 'it has none'}."
+            f"{did_you_mean(metric, names)}"
+        )

@@ -17,7 +17,7 @@ _BAR_SECONDS, _LINE_SECONDS = 0.2, 10.0
 
 
 class Progress(RunCallback):
-    """It gives way to one of Lightning's progress bars."""
+    """Shows the run's progress, unless the Trainer has one of Lightning's progress bars."""
 
     last = True
 

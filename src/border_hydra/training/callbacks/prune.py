@@ -1,4 +1,4 @@
-"""Ending the members that a study has no more hope for."""
+"""Reporting scores to a hyperparameter search, and ending the members that it prunes."""
 
 import math
 from typing import Any

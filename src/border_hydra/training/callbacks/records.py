@@ -1,4 +1,4 @@
-"""`record_agent_info_interval`, `record_compute_cost_interval` and `flush_record_interval`."""
+"""The callbacks that gather training metrics and write them out, each at its interval."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from border_hydra.training.run import Run
 
 
 class RecordAgentInfo(RunCallback):
+    """Gathers the latest losses and diagnostics at each `record_agent_info_interval`."""
+
     def on_opt_end(self, *_: Any) -> None:
         if self.due(self.config.record_agent_info_interval):
             check_losses(self.run.engine, self.run.members)
@@ -18,12 +20,13 @@ class RecordAgentInfo(RunCallback):
                 member.recorder.gather(own)
                 member.warn_if_critic_diverged(own.get("tgt_mean", 0.0))
                 for name, plain in self.run.engine.shared_names.items():  # the plain name pools the phases
-                    member.recorder.gather({plain: own[name]} if name in own else {})
+                    if name in own:
+                        member.recorder.gather({plain: own[name]})
                 member.recorder.gather(member.agent.diagnostics())
 
 
 class RecordComputeCost(RunCallback):
-    """The mean time per opt and per env step since the last such record; in a pack, for all members."""
+    """Gathers the pack's mean time per opt and per env step at each `record_compute_cost_interval`."""
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
@@ -54,6 +57,8 @@ class RecordComputeCost(RunCallback):
 
 
 class FlushRecords(RunCallback):
+    """Writes the gathered metrics at each `flush_record_interval`, and what `self.log` was given."""
+
     last = True
 
     def on_opt_end(self, *_: Any) -> None:
@@ -67,7 +72,7 @@ class FlushRecords(RunCallback):
         self.run.logs.flush()
 
     def flush(self, closing: bool = False) -> None:
-        """With the learning rates, which a closing flush does not write again on their own."""
+        """Write what was gathered, with the learning rates. A closing flush never writes those alone."""
         self.run.logs.publish(
             [member.recorder.flush(member.rates(), not closing) for member in self.run.live]
         )

@@ -1,4 +1,4 @@
-"""`save_interval` and the checkpoint timer: what a checkpoint holds, and going back to one."""
+"""Saving checkpoints, at each `trainer.save_interval` and `checkpoint.minutes`, and restoring them."""
 
 import copy
 import time
@@ -27,19 +27,19 @@ class Save(RunCallback):
         self._run_dirs = run_dirs
         self._saved_time = time.monotonic()
         self._saved_position: checkpoints.Position | None = None
-        self._stop_may_follow = False  # the last save came between an evaluation and the callbacks' verdict
+        self._stop_may_follow = False  # the last save came before callbacks had seen an evaluation
         self._stop_to_restore = False
 
     def on_update_end(self, *_: Any) -> None:
-        if (self.run.between_opts and self.due(self.config.save_interval)) or self._timer_rang():
+        if (self.run.between_opts and self.due(self.config.save_interval)) or self._minutes_passed():
             self.save()
 
     def on_idle_env_step(self, *_: Any) -> None:
-        if self._timer_rang():
+        if self._minutes_passed():
             self.save()
 
     def on_save_checkpoint(self, trainer: pl.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        """Lightning's own files, as from ModelCheckpoint, would hold the first member alone."""
+        """Add every member's weights to Lightning's own files, which hold the first's alone."""
         if len(self.run.members) > 1:
             checkpoint["members"] = {member.index: member.agent.state_dict() for member in self.run.live}
 
@@ -78,7 +78,7 @@ class Save(RunCallback):
         clock.seconds["save_s"] += time.perf_counter() - started
 
     def restore(self, states: dict[int, State], keep_stop: bool) -> dict[int, list[str]]:
-        """Returns, for each member that was saved, the reasons why it will not go on exactly."""
+        """Load the checkpoints. Returns, by member, the reasons why it will not go on exactly."""
         run, shared = self.run, next(iter(states.values()))
         run.clock.load_state_dict(shared["clock"])
         set_counters(run.trainer, run.clock.updates, run.clock.epochs)
@@ -94,12 +94,12 @@ class Save(RunCallback):
         return inexact
 
     def restore_stop(self) -> None:
-        """Called once the unfinished epoch has begun again: any sooner, Lightning would not end it."""
+        """Set a saved `should_stop` again. Before the epoch has begun, Lightning would not end it."""
         if self._stop_to_restore:
             self.run.trainer.should_stop, self._stop_to_restore = True, False
 
     def snapshot(self) -> Callable[[], None]:
-        """Takes back what `on_train_epoch_start` is about to do again in a resumed epoch."""
+        """Return a function that undoes what `on_train_epoch_start` will repeat in a resumed epoch."""
         run, hook = self.run, "on_train_epoch_start"
         callbacks = [c for c in self._callbacks.of(run.trainer).values() if overrides(c, hook, pl.Callback)]
         parts: list[Any] = [*callbacks, *(member.optimizers for member in run.live)]
@@ -115,6 +115,6 @@ class Save(RunCallback):
 
         return undo
 
-    def _timer_rang(self) -> bool:
+    def _minutes_passed(self) -> bool:
         minutes = self.run.config.checkpoint.minutes
         return minutes is not None and time.monotonic() - self._saved_time >= 60 * minutes

@@ -1,4 +1,4 @@
-"""The schedulers that an agent's `configure_optimizers` returns."""
+"""Stepping the learning-rate schedulers that an agent's `configure_optimizers` returns."""
 
 from typing import Any
 
