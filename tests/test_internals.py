@@ -42,7 +42,7 @@ def test_lightnings_counters_and_options_are_where_we_look():
     assert trainer._logger_connector.should_update_logs
     assert internals.detects_anomalies(trainer) and not internals.in_hook(module)
     callbacks = EarlyStopping("x"), EarlyStopping("x", check_on_train_epoch_end=False), ModelCheckpoint()
-    assert [bool(internals.idle_option(each)) for each in callbacks] == [False, True, False]
+    assert [bool(internals.unsupported_option(each)) for each in callbacks] == [False, True, False]
 
 
 def test_lightning_reads_no_batch_ahead_and_can_be_left_at_an_epochs_end():

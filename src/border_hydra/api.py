@@ -14,7 +14,7 @@ from border_hydra.config.compose.composer import compose_run, from_config
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.parse import parse
 from border_hydra.config.run import EnvConfig
-from border_hydra.config.secrets import marked
+from border_hydra.config.secrets import mark_references
 from border_hydra.config.trust import ENVIRONMENT
 from border_hydra.errors import InputError, require
 from border_hydra.jobs.hydra_job import run_as_job
@@ -135,7 +135,7 @@ def make_env(
     from border_hydra.envs import build, wrapper_statistics
 
     raw = RunFolder(run_dir).read_config(trust, ENVIRONMENT)
-    config = parse(EnvConfig, marked(raw.get("env") or {}, raw.get("variables") or ()), "env")
+    config = parse(EnvConfig, mark_references(raw.get("env") or {}, raw.get("variables") or ()), "env")
     if config.id is None:
         raise InputError(f"{run_dir} has no environment: its env.id is null.")
     env = build.make_env(config, render=render)

@@ -6,13 +6,13 @@ from border_hydra.envs.spaces.actions import Vector
 
 
 def rescaled(spaces):
-    return spaces.but(
+    return spaces.replace(
         action_range=spaces.actions.unit_range() if isinstance(spaces.actions, Vector) else None
     )
 
 
 def normalised(spaces):
-    return spaces.but(standardized=True, scaled_rewards=True)
+    return spaces.replace(standardized=True, scaled_rewards=True)
 
 
 def fill_statistics(agent, reward_unit=2.5):

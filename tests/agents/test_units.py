@@ -110,7 +110,12 @@ def test_bounds_far_wider_than_the_limits_or_the_data_do_not_set_the_units(agent
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("agent", "reaches"), [("awac", True), ("awac_clamp", True), ("awac_clamp agent.inv_lambda=0.2", False)]
+    ("agent", "reaches"),
+    [
+        ("awac", True),
+        ("awac actor.action_limit=clamp", True),
+        ("awac actor.action_limit=clamp agent.inv_lambda=0.2", False),
+    ],
 )
 def test_awac_reaches_a_best_action_at_the_bound_from_mostly_random_data(agent, reaches, tmp_path):
     actions = np.random.default_rng(0).uniform(-1, 1, (400, 1))
@@ -176,7 +181,7 @@ def test_bytes_are_scaled_wherever_they_become_a_vector(tmp_path):
     image, small = gym.spaces.Box(0, 255, (8, 8), np.uint8), gym.spaces.Box(0, 3, (1,), np.uint8)
     spaces = Spaces(gym.spaces.Dict(a=image, b=small, c=gym.spaces.Box(0, 255, (1,))), gym.spaces.Discrete(2))
     encoded = spaces.encode_obs({"a": np.full((8, 8), 51, np.uint8), "b": [2], "c": [200]})
-    assert Scaling(spaces.but(scaled_bytes=True)).obs(torch.tensor(encoded)).tolist() == pytest.approx(
+    assert Scaling(spaces.replace(scaled_bytes=True)).obs(torch.tensor(encoded)).tolist() == pytest.approx(
         [0.2] * 64 + [2, 200]
     )
 

@@ -169,7 +169,7 @@ def test_a_state_without_contents_forgets_the_rows_and_keeps_how_the_task_ends(p
 @pytest.mark.parametrize("form", ["binary", "categories", "number", "bytes", "image"])
 def test_a_goal_of_any_space_is_shown_as_the_environment_would_show_it(form, played):
     def scaled(spaces):
-        return spaces.but(image_leaves=[0, 1] if form == "image" else [])
+        return spaces.replace(image_leaves=[0, 1] if form == "image" else [])
 
     game = played(EnvConfig(BITS, {"form": form}), share=1.0, spaces=scaled, capacity=1, n_step=1)
     game.play(1)

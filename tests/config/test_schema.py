@@ -12,7 +12,7 @@ from border_hydra.config.compose.composer import apply_overrides, compose
 from border_hydra.config.compose.folders import group_options
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.resolve import resolve
-from border_hydra.config.resuming import check_changes, overridden
+from border_hydra.config.resuming import apply_resume_overrides, check_changes
 from border_hydra.errors import InputError
 from border_hydra.jobs.train import Job
 from border_hydra.runs.folder import RunFolder
@@ -78,7 +78,9 @@ def test_a_config_from_before_a_key_existed_resumes_with_that_key_at_its_default
     new = apply_overrides(old, ["optimizer=adamw", "env.exclusive=false", "vars={}", "lightning={}"])
     assert new["optimizer"]["warmup_opts"] == 0 and "warmup_opts" not in old["optimizer"]
     check_changes(old, new)
-    changed = overridden(old, ["lightning.max_time=00:01:00:00", "callbacks.a._target_=b.C", "threads=2"])
+    changed = apply_resume_overrides(
+        old, ["lightning.max_time=00:01:00:00", "callbacks.a._target_=b.C", "threads=2"]
+    )
     assert changed["lightning"] == {"max_time": "00:01:00:00"}
     for override in (
         "optimizer.warmup_opts=5",
@@ -86,7 +88,7 @@ def test_a_config_from_before_a_key_existed_resumes_with_that_key_at_its_default
         "agent.model_config.opt_config.eps=1e-8",
     ):
         with pytest.raises(InputError, match=f"{override.partition('=')[0]} cannot change"):
-            overridden(old, [override])
+            apply_resume_overrides(old, [override])
 
 
 def test_objects_from_python_are_never_paths(tmp_path):

@@ -11,7 +11,7 @@ import border_hydra
 from border_hydra.commands.main import main
 from border_hydra.config.compose.composer import compose
 from border_hydra.config.compose.raw import value_at
-from border_hydra.config.secrets import marked, reveal
+from border_hydra.config.secrets import mark_references, reveal
 from border_hydra.errors import InputError
 from tests.training.tiny import overrides, train
 
@@ -112,7 +112,7 @@ def test_a_resume_needs_it_and_trust_and_the_policy_neither(tmp_path, monkeypatc
 def test_only_what_is_plainly_no_secret_is_recorded(key, written, value, stored, used, monkeypatch):
     monkeypatch.setenv("X", value)
     raw = compose([f"{key}='{written}'"])
-    found = value_at(marked(raw, raw.get("variables", ())), key)
+    found = value_at(mark_references(raw, raw.get("variables", ())), key)
     assert (found, reveal(found)) == ((written, used) if stored is None else (stored, stored))
 
 

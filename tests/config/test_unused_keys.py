@@ -32,7 +32,7 @@ def warnings(caplog):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("setting", "idle_with", "used_with"),
+    ("setting", "unused_with_actions", "used_with"),
     [
         ("dataset.normalize_obs=false", "", DATA),
         ("env.normalize_obs=false", DATA, ""),
@@ -63,8 +63,8 @@ def warnings(caplog):
         ("logger.tracking_uri=store", "", "logger=mlflow"),
     ],
 )
-def test_a_key_without_effect_is_named(setting, idle_with, used_with, warnings):
-    (text,) = warnings(f"{idle_with} {setting}")
+def test_a_key_without_effect_is_named(setting, unused_with_actions, used_with, warnings):
+    (text,) = warnings(f"{unused_with_actions} {setting}")
     assert text.startswith(f"{setting} has no effect: ")
     assert warnings(f"{used_with} {setting}") == []
 

@@ -51,9 +51,9 @@ def test_an_update_and_acting_stay_on_the_device(kind):
 @pytest.mark.parametrize(
     ("agent", "spaces", "network"),
     [
-        ("sac", DISCRETE.but(masks="info", standardized=True, scaled_rewards=True), {}),
-        ("cql", DISCRETE.but(held=(0, 2)), {}),
-        ("ppo", CONTINUOUS.but(action_range=[[-2, 0], [2, 5]]), {"memory": "lstm"}),
+        ("sac", DISCRETE.replace(masks="info", standardized=True, scaled_rewards=True), {}),
+        ("cql", DISCRETE.replace(held=(0, 2)), {}),
+        ("ppo", CONTINUOUS.replace(action_range=[[-2, 0], [2, 5]]), {"memory": "lstm"}),
         ("sac", CONTINUOUS, {"dropout": 0.1, "batch_renorm": True}),
     ],
 )

@@ -82,7 +82,7 @@ def test_it_clearly_beats_random_valid_play(settings, tmp_path):
     "agent", [{"kind": "dqn"}, {"kind": "dqn", "double_dqn": True}, {"kind": "iqn"}, {"kind": "sac"}]
 )
 def test_a_target_does_not_depend_on_an_invalid_actions_value(agent):
-    agent = shaken(make_agent(agent, DISCRETE.but(masks="info")))
+    agent = shaken(make_agent(agent, DISCRETE.replace(masks="info")))
     plain = make_batch(DISCRETE)._replace(action=torch.arange(16) % 2)
     mask = torch.tensor([True, True, False]).expand(16, 3)
     batch, noise = batch_type(("mask", "next_mask"))(*plain, mask, mask), make_noise(agent.update_noise(), 16)

@@ -46,7 +46,7 @@ CASES = {
     "iql": (normalised(PENDULUM), "iql", {"actor": TANH, "network": {"activation": "silu"}}),
     "bc": (Spaces(Box(-3, 3, ()), Box(0, 1, (2,))), "bc", {"network": {"activation_out": "sigmoid"}}),
     "ppo": (Spaces(VECTOR, MultiDiscrete([[3, 2], [4, 2]], start=[[0, 1], [-2, 0]])), "ppo", {}),
-    "combined": (Spaces(VECTOR, MultiBinary(3)).but(combined=True), "dqn", {}),
+    "combined": (Spaces(VECTOR, MultiBinary(3)).replace(combined=True), "dqn", {}),
     "pixels": (
         Spaces(Box(0, 255, (2, 40, 44, 3), np.uint8), Box(-1, 1, (3,))),
         "bc",

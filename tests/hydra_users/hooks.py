@@ -48,5 +48,5 @@ def events(file):
     return f"hydra.callbacks.events={{_target_:{__name__}.Events,file:'{file}'}}"
 
 
-def surroundings(file):
+def process_key(file):
     return f"callbacks.seen={{_target_:{__name__}.Surroundings,file:'{file}'}}"

@@ -15,7 +15,7 @@ from border_hydra.config.compose.composer import compose, from_config
 from border_hydra.config.resolve import resolve
 from border_hydra.config.yaml_file import read_yaml
 from border_hydra.errors import InputError
-from border_hydra.runs.gpu_assignment import Seat
+from border_hydra.runs.gpu_assignment import WorkerSlot
 from tests.sweeps.helpers import TINY, fault, statuses, summary, weights
 
 APP = """
@@ -173,7 +173,7 @@ def test_workers_that_call_the_users_function_each_have_a_slot_for_the_gpus(tmp_
     done = run_script(body, "-m", "seed=0,1", "device=cuda:1", *packed, "hydra.sweep.dir=s")
     assert done.returncode == 0, done.stderr
     found = sorted(file.read_text() for file in tmp_path.glob("s/*/slot"))
-    assert found == [repr(Seat(number, 2, spread=False)) for number in range(2)]
+    assert found == [repr(WorkerSlot(number, 2, spread=False)) for number in range(2)]
 
 
 @pytest.mark.slow

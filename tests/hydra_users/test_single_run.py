@@ -17,7 +17,7 @@ from border_hydra.commands.main import main
 from border_hydra.config.compose.composer import compose_run
 from border_hydra.config.yaml_file import read_yaml
 from border_hydra.errors import InputError
-from tests.hydra_users.hooks import events, notes, surroundings
+from tests.hydra_users.hooks import events, notes, process_key
 from tests.sweeps.helpers import TINY, fault, summary
 
 SHORT = [*TINY, "trainer.max_opts=10"]
@@ -47,7 +47,7 @@ def test_chdir_env_set_and_the_output_dir_with_relative_inputs(tmp_path):
     given = [*SHORT, "agent=bc", "dataset.source=d.npz", "env.id=CartPole-v1"]
     assert main([*given, "hydra.run.dir=teacher"]) == 0
     hydras = ["hydra.job.chdir=true", "hydra.job.env_set.PLANET=Mars", "init.run=teacher"]
-    seen = [surroundings("seen"), "callbacks.seen.given=['${hydra:runtime.output_dir}','${oc.env:PLANET}']"]
+    seen = [process_key("seen"), "callbacks.seen.given=['${hydra:runtime.output_dir}','${oc.env:PLANET}']"]
     run = border_hydra.train([*given, *hydras, *seen]).run_dir
     assert run.name.endswith("_bc-CartPole-v1")
     assert notes(run / "seen") == [{"cwd": str(run), "variable": "Mars", "given": [str(run), "Mars"]}]
@@ -155,7 +155,7 @@ def test_resume_and_rerun_need_a_variable_as_it_was(capsys, monkeypatch):
 
 
 def test_runs_that_name_their_own_folders_are_one_experiment(tmp_path, caplog, capsys):
-    given = [surroundings(tmp_path / "seen"), "callbacks.seen.given=['${hydra:runtime.output_dir}/x',1]"]
+    given = [process_key(tmp_path / "seen"), "callbacks.seen.given=['${hydra:runtime.output_dir}/x',1]"]
     assert main([*SHORT, *given, "n_seeds=2", "hydra.run.dir=a pack"]) == 0
     assert main(["rerun", "a pack/seed-0", "--trust", "seed=2", "hydra.run.dir=again"]) == 0
     assert notes("seen")[-1]["given"] == [f"{tmp_path}/again/x", 1]

@@ -6,7 +6,7 @@ import pytest
 
 from border_hydra.commands.main import main
 from border_hydra.config.yaml_file import read_yaml
-from tests.hydra_users.hooks import events, notes, surroundings
+from tests.hydra_users.hooks import events, notes, process_key
 from tests.sweeps.helpers import TINY, resume, summary, sweep, weights
 
 SHORT = "trainer.max_opts=10"
@@ -16,7 +16,7 @@ SHORT = "trainer.max_opts=10"
 def test_packed_jobs_get_their_callbacks_and_variables(tmp_path, caplog):
     hooks = [
         events(tmp_path / "events"),
-        surroundings(tmp_path / "seen"),
+        process_key(tmp_path / "seen"),
         "hydra.job.env_set.PLANET=${vars.p}",
     ]
     packed = ["hydra/launcher=packed", "hydra.launcher.n_jobs=1"]
@@ -39,7 +39,7 @@ def test_packed_jobs_get_their_callbacks_and_variables(tmp_path, caplog):
 
 @pytest.mark.parametrize("launcher", ["basic", pytest.param("packed", marks=pytest.mark.slow)])
 def test_each_job_runs_in_its_folder_under_chdir_and_knows_it(launcher, tmp_path):
-    seen = [surroundings("seen"), "callbacks.seen.given=${hydra:runtime.output_dir}"]
+    seen = [process_key("seen"), "callbacks.seen.given=${hydra:runtime.output_dir}"]
     assert (
         main(["-m", *TINY, SHORT, "seed=0,1", *seen, "hydra.job.chdir=true", f"hydra/launcher={launcher}"])
         == 0

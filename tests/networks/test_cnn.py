@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import border_hydra
-from border_hydra.agents.core.fitting import spaces_for_agent
+from border_hydra.agents.core.compatibility import spaces_for_agent
 from border_hydra.buffers.stores import make_store, store_bytes
 from border_hydra.commands.main import main
 from border_hydra.config.compose.composer import compose
@@ -93,7 +93,7 @@ def test_bytes_beside_a_vector_are_stored_as_bytes_and_read_back_exactly():
     spaces, rows = fitted(observation), np.arange(4)
     store, seen = make_store(4, spaces), np.stack([spaces.encode_obs(observation.sample()) for _ in range(7)])
     for step in range(6):
-        store.write(step % 4, 0, seen[step], seen[step + 1])
+        store.write(slice(step % 4, step % 4 + 1), range(1), seen[[step]], seen[[step + 1]])
     restored, out = make_store(4, spaces), np.zeros((2, 4, *spaces.obs_shape), np.float32)
     restored.load_state_dict(store.state_dict(4))
     restored.read(rows, rows, *out)
@@ -229,5 +229,5 @@ def test_a_grid_stays_flat_for_all_networks_if_one_needs_it_so(other):
 
 
 def test_statistics_take_the_place_of_an_images_bounds():
-    (image,) = fitted(Box(0, 9, (2, 6, 7))).but(standardized=True).images
+    (image,) = fitted(Box(0, 9, (2, 6, 7))).replace(standardized=True).images
     assert (image.low.max(), image.high.min()) == (0, 1)

@@ -16,7 +16,7 @@ from border_hydra.config.compose.composer import compose
 from border_hydra.config.parts import MultiCriticConfig, NetworkConfig
 from border_hydra.config.resolve import resolve
 from border_hydra.errors import InputError
-from border_hydra.jobs.memory import needs
+from border_hydra.jobs.memory import bytes_needed
 from border_hydra.networks import MultiCritic, build_network
 from border_hydra.networks.layers import BatchRenorm, Dropout
 from border_hydra.networks.mlp import StackedMlp
@@ -179,7 +179,7 @@ def test_crossq_without_batch_norm_says_so(caplog):
 def test_the_memory_estimate_counts_simbas_blocks():
     config = resolve(compose(["agent=simba", "agent.batch_size=1"]))
     trained = sum(each.numel() for each in Sac(config.agent, CONTINUOUS).parameters() if each.requires_grad)
-    assert needs(config, CONTINUOUS)[1] == pytest.approx(4 * 5 * trained, rel=0.02)
+    assert bytes_needed(config, CONTINUOUS)[1] == pytest.approx(4 * 5 * trained, rel=0.02)
 
 
 def test_a_critics_own_soft_update_moves_the_running_statistics():

@@ -9,7 +9,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
-from border_hydra.config.compose.composer import compose, hydra_app, raw_in
+from border_hydra.config.compose.composer import compose, hydra_app, raw_for_folder
 from border_hydra.config.compose.hydra_private import StockLoader
 from border_hydra.config.compose.raw import as_written, resolving
 from border_hydra.config.paths import pin_paths
@@ -105,10 +105,10 @@ def test_each_job_is_recorded_as_its_own_composition_gives(command):
                 folder = Path(cfg.hydra.sweep.dir, str(cfg.hydra.sweep.subdir)).resolve()
                 variables = dict(cfg.hydra.job.env_set)
             assert sweep.folder.config_file(job).read_text() == dump_yaml(
-                stamped(pin_paths(raw_in(cfg, folder)))
+                stamped(pin_paths(raw_for_folder(cfg, folder)))
             )
             assert sweep.folder.run_dir(job) == folder
-            assert ours.surroundings == repr(variables or None)
+            assert ours.process_key == repr(variables or None)
             assert ours.set_by_user == set_by_user
 
 

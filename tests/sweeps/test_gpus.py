@@ -9,11 +9,11 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from border_hydra.engine.device_replay import room, share
+from border_hydra.engine.device_replay import bytes_available, worker_share
 from border_hydra.errors import InputError
+from border_hydra.machine import cores
 from border_hydra.runs import gpu_assignment
-from border_hydra.runs.gpu_assignment import GpuSharing, Seat, sharing_local_gpus
-from border_hydra.runs.machine import cores
+from border_hydra.runs.gpu_assignment import GpuSharing, WorkerSlot, sharing_local_gpus
 from border_hydra.training.hardware import choose_device, on_device
 from tests.sweeps.helpers import TINY, USER, command, summary
 
@@ -30,14 +30,17 @@ def needs_gpus(count):
 
 @pytest.mark.parametrize("name", ["auto", "cuda"])
 def test_five_workers_take_two_gpus_in_turn_and_divide_half_of_each(name):
-    five = [Seat(number, 5) for number in range(5)]
+    five = [WorkerSlot(number, 5) for number in range(5)]
     assert [choose_device(name, 2, slot) for slot in five] == ["cuda:0", "cuda:1"] * 2 + ["cuda:0"]
-    assert [share(600, 2, slot) for slot in five] == [100, 150, 100, 150, 100]
-    assert [share(600, 8, slot) for slot in five] == [300] * 5
+    assert [worker_share(600, 2, slot) for slot in five] == [100, 150, 100, 150, 100]
+    assert [worker_share(600, 8, slot) for slot in five] == [300] * 5
 
 
 def test_a_run_alone_has_the_first_gpu_and_half_its_memory():
-    assert (choose_device("auto", 4, gpu_assignment.current()), share(600, 4, gpu_assignment.current())) == (
+    assert (
+        choose_device("auto", 4, gpu_assignment.current()),
+        worker_share(600, 4, gpu_assignment.current()),
+    ) == (
         "cuda:0",
         300,
     )
@@ -46,14 +49,14 @@ def test_a_run_alone_has_the_first_gpu_and_half_its_memory():
 def test_a_named_gpu_is_obeyed_and_shared_by_all():
     with sharing_local_gpus(3, ["auto", "cuda:1"]) as gpu_sharing, gpu_sharing.take_slot():
         assert choose_device("cuda:1", 4, gpu_assignment.current()) == "cuda:1"
-        assert share(600, 4, gpu_assignment.current()) == 100
+        assert worker_share(600, 4, gpu_assignment.current()) == 100
 
 
 def test_without_that_gpu_only_auto_falls_back():
-    assert choose_device("auto", 0, Seat(1, 2)) == choose_device("cpu", 2, Seat(1, 2)) == "cpu"
+    assert choose_device("auto", 0, WorkerSlot(1, 2)) == choose_device("cpu", 2, WorkerSlot(1, 2)) == "cpu"
     for name, gpus in (("cuda", 0), ("cuda:2", 2)):
         with pytest.raises(InputError, match=f"device={name}, but PyTorch sees {gpus} CUDA devices"):
-            choose_device(name, gpus, Seat(1, 2))
+            choose_device(name, gpus, WorkerSlot(1, 2))
 
 
 HOLDER = """
@@ -86,7 +89,7 @@ def test_a_killed_workers_slot_goes_to_the_next_and_a_live_worker_keeps_its_own(
         first.wait()
         assert ours() == 1
         assert [worker()[1] for _ in range(3)] == [0, 1, 2]
-    assert gpu_assignment.current() == Seat()
+    assert gpu_assignment.current() == WorkerSlot()
 
 
 def notes(tmp_path, *arguments, env=None):
@@ -141,7 +144,9 @@ def test_where_ray_hands_out_half_a_gpu_a_job_takes_the_one_it_is_shown_and_half
 @needs_gpus(1)
 def test_workers_on_one_gpu_divide_its_room():
     with sharing_local_gpus(4, ["cuda:0"]) as gpu_sharing, gpu_sharing.take_slot():
-        assert room(torch.device("cuda:0")) == pytest.approx(torch.cuda.mem_get_info(0)[0] / 8, rel=0.05)
+        assert bytes_available(torch.device("cuda:0")) == pytest.approx(
+            torch.cuda.mem_get_info(0)[0] / 8, rel=0.05
+        )
 
 
 @needs_gpus(2)

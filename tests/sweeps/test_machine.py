@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from border_hydra.runs.machine import cores
+from border_hydra.machine import cores
 
 
 @pytest.mark.parametrize(

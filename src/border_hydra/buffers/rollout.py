@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from border_hydra.buffers.spec import HAS_NEXT, Arrays, DataSpec, Derived, Next, ReturnToGo
-from border_hydra.datasets.transitions import blocks
+from border_hydra.datasets.transitions import row_slices
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError
@@ -98,7 +98,7 @@ class Rollout:
             elif isinstance(how, ReturnToGo):
                 column.fill(-np.inf)
             elif how.by_row:
-                for rows in blocks(self._columns["obs"]):
+                for rows in row_slices(self._columns["obs"]):
                     self._fill(name, how, {each: values[rows] for each, values in self._columns.items()})
             else:
                 self._fill(name, how, by_step)

@@ -68,13 +68,13 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
     import numpy as np
     from tqdm import tqdm
 
-    from border_hydra.datasets.formats.minari_writer import check_extra, write_minari
+    from border_hydra.datasets.formats.minari_writer import require_writer_packages, write_minari
     from border_hydra.datasets.play import Actor, Episode, play
     from border_hydra.envs import wrapper_statistics
     from border_hydra.envs.build import make_env
     from border_hydra.envs.spaces import Spaces
 
-    check_extra()
+    require_writer_packages()
     check_free(out, folder=True)
     from border_hydra.runs.policy import load_policy
 

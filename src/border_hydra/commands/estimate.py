@@ -13,7 +13,7 @@ from border_hydra.readable import show_number, show_numbers
 from border_hydra.runs.console import log, printable, stdout_to_stderr
 
 if TYPE_CHECKING:
-    from border_hydra.fqe.runs import Group
+    pass
 
 _NO_ESTIMATE = dict.fromkeys(("estimate", "ci_low", "ci_high"))
 
@@ -74,7 +74,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _table(group: "Group", gamma: float) -> str:
+def _table(group: "DatasetEstimates", gamma: float) -> str:
     rows = [("#", "estimate", "95% interval", "strays", "drift", "run")]
     ranked = sorted(group.estimates.items(), key=lambda pair: -pair[1].estimate)
     largest = max(abs(one.estimate) for _, one in ranked)

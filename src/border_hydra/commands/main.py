@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 from border_hydra.commands.help import COMMANDS
 from border_hydra.errors import InputError, did_you_mean, machine_cause
-from border_hydra.runs.console import configure_logging, owning_output
+from border_hydra.runs.console import configure_logging, ignoring_output_errors_until_exit
 
 _TRAINING = ("train", "resume", "rerun")  # these go on when their output cannot be written
 _LISTING = ("status", "report")  # these run no user code, so a broken pipe can only be stdout
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     configure_logging()
     try:
         module, arguments = _split_command(arguments)
-        with owning_output() if module in _TRAINING else nullcontext():
+        with ignoring_output_errors_until_exit() if module in _TRAINING else nullcontext():
             status: int = importlib.import_module(f"border_hydra.commands.{module}").main(arguments)
         if module in _LISTING:
             sys.stdout.flush()

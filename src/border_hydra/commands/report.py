@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from border_hydra.errors import InputError, require
-from border_hydra.runs.discovery import Found
+from border_hydra.runs.discovery import FolderScan
 
 
 def main(argv: list[str]) -> int:
@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
     if arguments.order and arguments.out is None:
         raise InputError("--order is for the files of --out. Give --out DIR, or leave it out.")
     for name in arguments.order:
-        if Path(name).is_dir() and set(Found([Path(name)]).runs) - {run.path for run in everything}:
+        if Path(name).is_dir() and set(FolderScan([Path(name)]).runs) - {run.path for run in everything}:
             raise InputError(f"--order takes names, and {name} holds runs. Give folders before --order.")
     report = build_report(
         runs,

@@ -12,9 +12,9 @@ from tqdm import tqdm
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number
 from border_hydra.runs.console import aligned, printable, shell_path
-from border_hydra.runs.discovery import Found
+from border_hydra.runs.discovery import FolderScan
 from border_hydra.runs.folder import MANIFEST, RunFolder
-from border_hydra.runs.status import RunStatus, date_of, read_status
+from border_hydra.runs.status import RunStatus, iso_date, read_status
 from border_hydra.sweeps.folder import SweepFolder, own_overrides
 from border_hydra.sweeps.status import describe_counts, read_job_runs, share_done
 
@@ -49,7 +49,7 @@ class _SweepStatus:
         """Return the sweep's own row of the table, and then one for each run that is not waiting."""
         runs, share = self.runs, share_done(self.jobs, self.undrawn)
         dates = [run.started for run in runs if run.started]
-        started = min(dates, default=date_of((self.path / MANIFEST).stat().st_mtime))
+        started = min(dates, default=iso_date((self.path / MANIFEST).stat().st_mtime))
         status = "running" if self.alive else "ended" if share == 1 else "stopped"
         # The share of the whole that the running jobs now do in a second.
         paces = (
@@ -72,7 +72,7 @@ class _SweepStatus:
 
 def main(argv: list[str]) -> int:
     arguments = _parser().parse_intermixed_args(argv)
-    found, sweeps = Found(arguments.folders or [Path("outputs")]), []
+    found, sweeps = FolderScan(arguments.folders or [Path("outputs")]), []
     for path in found.sweeps:
         try:
             sweeps.append(_SweepStatus.read(path))

@@ -88,7 +88,7 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
 def _show(args: argparse.Namespace, config_dirs: list[Path]) -> None:
     from omegaconf import OmegaConf
 
-    from border_hydra.config.compose.composer import compose_config, hydra_app, output_dir, raw_in
+    from border_hydra.config.compose.composer import compose_config, hydra_app, output_dir, raw_for_folder
     from border_hydra.config.compose.overrides import path_override
     from border_hydra.config.compose.raw import resolving, translated_errors
     from border_hydra.config.resolve import resolve
@@ -99,7 +99,7 @@ def _show(args: argparse.Namespace, config_dirs: list[Path]) -> None:
             return
         cfg = compose_config(hydra, args.overrides)
         # A mistyped key would otherwise be shown as if it had taken effect.
-        resolve(raw_in(cfg, output_dir(cfg, "run")), training=False)
+        resolve(raw_for_folder(cfg, output_dir(cfg, "run")), training=False)
         folder = path_override("hydra.runtime.output_dir", cfg.hydra.runtime.output_dir)
         with resolving(cfg):  # also restores the current Hydra config, which `show_cfg` replaces
             if args.package not in (None, "_global_") and OmegaConf.select(cfg, args.package) is None:

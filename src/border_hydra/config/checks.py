@@ -103,7 +103,7 @@ def check_trainable(config: RunConfig) -> None:
         )
 
 
-def for_seeds(first: int, count: int, exclusive: bool) -> list[str]:
+def seed_overrides(first: int, count: int, exclusive: bool) -> list[str]:
     """Return the arguments that train consecutive seeds: as a pack if one is allowed, or else as a sweep."""
     if count > (1 if exclusive else MAX_SEEDS):
         return ["-m", f"seed=range({first},{first + count})", "n_seeds=1"]

@@ -27,7 +27,9 @@ def pin_paths(raw: dict[str, Any], base: Path = Path()) -> dict[str, Any]:
     return raw
 
 
-def naming_folder(config: Mapping[str, Any], folder: Path, above: str = "") -> Iterator[tuple[str, Any]]:
+def keys_mentioning_folder(
+    config: Mapping[str, Any], folder: Path, above: str = ""
+) -> Iterator[tuple[str, Any]]:
     """Yield each dotted key whose value mentions `folder`, and that value with `OUTPUT_DIR` in its place.
 
     Input paths, such as `init.run`, are left out.
@@ -36,7 +38,7 @@ def naming_folder(config: Mapping[str, Any], folder: Path, above: str = "") -> I
     pattern = re.compile(f"({'|'.join(map(re.escape, spellings))})(?=/|$)")
     for name, value in config.items():
         if isinstance(value, dict):
-            yield from naming_folder(value, folder, f"{above}{name}.")
+            yield from keys_mentioning_folder(value, folder, f"{above}{name}.")
         elif not marks(f"{above}{name}").get("path"):
             replaced = map_strings(value, lambda text: pattern.sub(OUTPUT_DIR, text))
             if repr(replaced) != repr(value):  # by repr, since NaN differs from itself

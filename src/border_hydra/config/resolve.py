@@ -10,7 +10,7 @@ from border_hydra.config.checks import check_trainable
 from border_hydra.config.parse import dotted_keys, field_types, parse, part_types, refuse_unknown
 from border_hydra.config.patches import SHARED_SECTIONS, AgentConfigBuilder
 from border_hydra.config.run import AgentConfig, RunConfig
-from border_hydra.config.secrets import marked
+from border_hydra.config.secrets import mark_references
 from border_hydra.config.trust import locate
 from border_hydra.errors import InputError, did_you_mean
 
@@ -23,7 +23,7 @@ def resolve(raw: Mapping[str, Any], *, training: bool = True) -> RunConfig:
     if not isinstance(raw, Mapping):
         raise InputError(f"A config is a mapping of keys to values, not {type(raw).__name__}.")
     if isinstance(raw.get("variables"), Mapping):
-        raw = marked(dict(raw), raw["variables"])
+        raw = mark_references(dict(raw), raw["variables"])
     agent = raw.get("agent")
     if not isinstance(agent, Mapping):
         raise InputError(f"The config has no agent section. Choose one with agent={'|'.join(REGISTRY)}.")

@@ -11,7 +11,7 @@ from border_hydra.config.schema import marks, with_defaults
 from border_hydra.errors import InputError
 
 
-def overridden(raw: Raw, overrides: Sequence[str]) -> Raw:
+def apply_resume_overrides(raw: Raw, overrides: Sequence[str]) -> Raw:
     """Apply a resume's overrides to a saved config, and refuse those that a resume cannot make."""
     if not overrides:
         return raw
@@ -20,7 +20,7 @@ def overridden(raw: Raw, overrides: Sequence[str]) -> Raw:
     return new
 
 
-def keeping_warmup(stored: Raw, asked: Raw) -> Raw:
+def keep_warmup(stored: Raw, asked: Raw) -> Raw:
     """Return `asked` with the stored run's warm-up written out, if the new budget would change its length."""
     if value_at(asked, "trainer.warmup_period") is not None:
         return asked

@@ -68,7 +68,7 @@ class AgentConfig:
         """Yield the keys that this agent ignores as it is configured, each group with the reason."""
         yield from ()
 
-    def idle_with(self, actions: str) -> list[str]:
+    def unused_with_actions(self, actions: str) -> list[str]:
         """Return the keys that are set, but have no effect with this kind of action."""
         return []
 

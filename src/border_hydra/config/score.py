@@ -3,7 +3,9 @@
 from typing import Any
 
 RETURN, ESTIMATE = "eval/return", "eval/estimate"
-OF_LOSSES = "A lower loss need not mean a better policy, above all where a setting is a factor in that loss."
+LOSS_CAVEAT = (
+    "A lower loss need not mean a better policy, above all where a setting is a factor in that loss."
+)
 
 
 def sign_of(metric: str) -> int:

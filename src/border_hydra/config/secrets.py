@@ -45,7 +45,7 @@ def is_plain(name: str, key: str) -> bool:
     return not _CREDENTIAL.search(f"{name} {key.rpartition('.')[2]}") and bool(_PLAIN.fullmatch(value))
 
 
-def marked(data: Any, variables: Collection[str]) -> Any:
+def mark_references(data: Any, variables: Collection[str]) -> Any:
     """Return a copy in which each string that refers only to these variables is a `Reference`."""
 
     def mark(text: str) -> str:
@@ -55,7 +55,7 @@ def marked(data: Any, variables: Collection[str]) -> Any:
     return map_strings(data, mark) if variables else data
 
 
-def unmarked(data: Any) -> Any:
+def unmark_references(data: Any) -> Any:
     """Return a copy with each `Reference` as an ordinary string."""
     return map_strings(data, str)
 

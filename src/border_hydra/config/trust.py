@@ -53,7 +53,7 @@ def check_trusted(raw: Any, source: Path, trust: bool) -> None:
         return
     for key, value in _leaves(raw, ""):
         if problem := _needs_trust(key, value):
-            raise refusal(f"names {problem}", source)
+            raise trust_error(f"names {problem}", source)
 
 
 def _needs_trust(key: str, value: Any) -> str | None:
@@ -80,7 +80,7 @@ def check_links(folder: Path, trust: bool) -> None:
     for above, folders, files in () if trust else os.walk(root):
         for path in (Path(above, name) for name in (*folders, *files)):
             if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
-                raise refusal(f"is a link to {os.readlink(path)}, outside its folder", path)
+                raise trust_error(f"is a link to {os.readlink(path)}, outside its folder", path)
         if Path(above).name == "wandb":
             folders.clear()
 
@@ -96,7 +96,7 @@ def names_other_code(raw: Any, known: Any) -> bool:
     return needs_trust({key: value for key, value in _leaves(raw, "") if theirs.get(key) != value})
 
 
-def for_building(raw: dict[str, Any], sections: Collection[str], source: Path) -> dict[str, Any]:
+def restrict_untrusted(raw: dict[str, Any], sections: Collection[str], source: Path) -> dict[str, Any]:
     """Make an untrusted config safe for a command that builds only these sections, and no optimizer.
 
     Foreign code in them is refused. A foreign `_target_` elsewhere is renamed, so that nothing can import it.
@@ -108,7 +108,7 @@ def for_building(raw: dict[str, Any], sections: Collection[str], source: Path) -
 def check_name(dotted: str, source: Path, trust: bool) -> None:
     """Refuse an untrusted `module.Class`, `module:Class`, `module:Name-v0` or module that is foreign code."""
     if not (trust or _is_allowed(dotted)):
-        raise refusal(f"names {dotted}, {_FOREIGN}", source)
+        raise trust_error(f"names {dotted}, {_FOREIGN}", source)
 
 
 def locate(dotted: str, key: str) -> Any:
@@ -190,7 +190,7 @@ def _is_allowed(dotted: str) -> bool:
     return found.__module__.partition(".")[0] in _PACKAGES and not ancestors.isdisjoint(_BASES)
 
 
-def refusal(what: str, source: Path) -> InputError:
+def trust_error(what: str, source: Path) -> InputError:
     """Make the error that says what in `source` needs trust, and how to give it."""
     program = Path(sys.argv[0]) if sys.argv else Path()
     if program.stem == "border-hydra" or program.parts[-2:] == ("border_hydra", "__main__.py"):

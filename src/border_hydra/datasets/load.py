@@ -99,10 +99,10 @@ def load_dataset(config: DatasetConfig, spaces: Spaces | None, env: EnvConfig | 
     return _with_narrowed_masks(Dataset(train, held_out, spaces, fingerprint))
 
 
-def kept_to_its_actions(dataset: Dataset) -> Dataset:
+def restrict_to_dataset_actions(dataset: Dataset) -> Dataset:
     """Return the dataset with spaces and masks that forbid the discrete actions absent from it."""
     held = held_actions(dataset.train, dataset.spaces)
-    return _with_narrowed_masks(replace(dataset, spaces=dataset.spaces.but(held=held)))
+    return _with_narrowed_masks(replace(dataset, spaces=dataset.spaces.replace(held=held)))
 
 
 def _with_narrowed_masks(dataset: Dataset) -> Dataset:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from border_hydra.datasets.transitions import blocks
+from border_hydra.datasets.transitions import row_slices
 
 
 class Moments(NamedTuple):
@@ -18,7 +18,7 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> "Moments":
         """Compute the moments. A constant float32 column gets a variance of exactly 0: its sum is exact."""
-        return functools.reduce(cls.merged, (cls._of_block(values[rows]) for rows in blocks(values)))
+        return functools.reduce(cls.merged, (cls._of_block(values[rows]) for rows in row_slices(values)))
 
     @classmethod
     def _of_block(cls, values: np.ndarray) -> "Moments":

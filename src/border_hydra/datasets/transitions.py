@@ -48,14 +48,14 @@ class Transitions:
         """Keep the rows where `keep` is true, without a copy. This overwrites the original's arrays."""
         for array in self.arrays():
             filled = 0
-            for block in blocks(array):
+            for block in row_slices(array):
                 kept = array[block][keep[block]]
                 array[filled : filled + len(kept)] = kept
                 filled += len(kept)
         return self.select(slice(np.count_nonzero(keep)))
 
 
-def blocks(array: np.ndarray, multiple_of: int = 1) -> Iterator[slice]:
+def row_slices(array: np.ndarray, multiple_of: int = 1) -> Iterator[slice]:
     """Yield slices that cover the rows of an array, each of about `BLOCK_BYTES`."""
     row_bytes = max(1, array[:1].nbytes)
     size = max(1, BLOCK_BYTES // row_bytes // multiple_of) * multiple_of

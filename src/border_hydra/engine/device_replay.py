@@ -16,16 +16,18 @@ UPLOAD_BYTES = 2**26  # the most that is sent to the device at a time
 SHARE_OF_FREE_MEMORY = 0.5  # for all the workers on a GPU; the rest is for their updates
 
 
-def room(device: torch.device) -> float:
+def bytes_available(device: torch.device) -> float:
     """Return the bytes that observations may take on a device. On a CPU a copy would gain nothing."""
     if device.type != "cuda":
         return 0
-    return share(torch.cuda.mem_get_info(device)[0], torch.cuda.device_count(), gpu_assignment.current())
+    return worker_share(
+        torch.cuda.mem_get_info(device)[0], torch.cuda.device_count(), gpu_assignment.current()
+    )
 
 
-def share(free: int, gpus: int, seat: gpu_assignment.Seat) -> float:
+def worker_share(free: int, gpus: int, slot: gpu_assignment.WorkerSlot) -> float:
     """Return this worker's part of the `free` bytes of a GPU that other workers may use too."""
-    return SHARE_OF_FREE_MEMORY * free / seat.sharers(gpus)
+    return SHARE_OF_FREE_MEMORY * free / slot.sharers(gpus)
 
 
 class DeviceReplay:
@@ -100,4 +102,8 @@ def keep_on_device(engine: Engine, sources: Sequence[Source]) -> DeviceReplay | 
     if not replays:
         return None
     shape, dtype = _layout(engine, replays)
-    return DeviceReplay(engine, replays) if math.prod(shape) * dtype.itemsize <= room(engine.device) else None
+    return (
+        DeviceReplay(engine, replays)
+        if math.prod(shape) * dtype.itemsize <= bytes_available(engine.device)
+        else None
+    )

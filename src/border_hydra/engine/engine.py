@@ -12,12 +12,12 @@ from border_hydra.agents.core.base import Agent, Tensors
 from border_hydra.agents.core.scalars import Scalars
 from border_hydra.buffers.spec import Arrays
 from border_hydra.engine.acting import Exploration
-from border_hydra.engine.backends.compilers import Compiler, Setting
+from border_hydra.engine.backends.compilers import Compiler, CompileSetting
 from border_hydra.engine.backends.eager import GradientHook
 from border_hydra.engine.guards.dry_run import BUFFER_ADVICE, shared_state_error, why_not_traceable
 from border_hydra.engine.guards.guards import Guards
 from border_hydra.engine.guards.rebinding import Bindings
-from border_hydra.engine.inputs import Inputs, NoiseDraws, batch_layout, blank, noise_layout
+from border_hydra.engine.inputs import Inputs, NoiseDraws, batch_layout, noise_layout, placeholder_inputs
 from border_hydra.engine.losses import Losses
 from border_hydra.engine.metrics import Metrics
 from border_hydra.engine.optimizers import MOMENTS, PackOptimizer, pack_optimizers
@@ -40,7 +40,7 @@ class Engine:
     with a leading axis of members.
     """
 
-    def __init__(self, agents: list[Agent], device: str, compile: Setting) -> None:
+    def __init__(self, agents: list[Agent], device: str, compile: CompileSetting) -> None:
         first = agents[0]
         self.agents = agents
         self.device = torch.device(device)
@@ -57,7 +57,7 @@ class Engine:
         fields = batch_layout(first, batch_size)
         noise = {f"noise/{name}": each for name, each in first.update_noise().items()}
         self._layout = fields | noise_layout(noise, batch_size)
-        layer_noise = Losses(first).layer_noise(blank(self._layout, device))
+        layer_noise = Losses(first).layer_noise(placeholder_inputs(self._layout, device))
         for phase_noise in layer_noise:
             self._layout |= noise_layout(phase_noise, batch_size)
 
@@ -105,7 +105,9 @@ class Engine:
         self._has_user_code = has_hooks
         if len(self.agents) > 1 or self._compile:
             self._guards = Guards(self.agents)
-            if cause := why_not_traceable(self.agents, blank(self._layout, self.device), self._guards):
+            if cause := why_not_traceable(
+                self.agents, placeholder_inputs(self._layout, self.device), self._guards
+            ):
                 eager_because = eager_because or f"the agent {cause}"
             self._has_user_code |= self._guards.saw_user_code
         if other := next((each.per_member[0] for each in self._optimizers if not each.stacked), None):

@@ -83,7 +83,7 @@ def explore_layout(agent: Agent, samples: int) -> Layout:
     return observed | field_layout(state, samples) | noise_layout(noise, samples)
 
 
-def blank(layout: Layout, device: torch.device | str) -> Tensors:
+def placeholder_inputs(layout: Layout, device: torch.device | str) -> Tensors:
     """Make harmless tensors for a dry run: 0.5 everywhere, or what that becomes in another type."""
     return {name: torch.full(shape, 0.5, device=device).to(dtype) for name, (shape, dtype) in layout.items()}
 

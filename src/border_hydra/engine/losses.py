@@ -10,7 +10,7 @@ from border_hydra.agents.core.base import Agent, Noise, Phase, Tensors
 from border_hydra.agents.core.batch import batch_type
 from border_hydra.engine.inputs import noise_of
 from border_hydra.errors import InputError
-from border_hydra.networks.training_layer import Draw, layers_of, updating
+from border_hydra.networks.training_layer import Draw, networks_by_layer, updating
 
 # Results are keyed "PHASE/METRIC", where PHASE is the phase's index. Its loss is "PHASE/", and comes first.
 # The other results have these keys.
@@ -26,7 +26,7 @@ class Losses:
         self._agent = agent
         spec = agent.data_spec()
         self._batch, self._in_rewards = batch_type(spec.added(agent.spaces)), spec.in_rewards
-        networks = layers_of(agent)
+        networks = networks_by_layer(agent)
         self._layers = {agent.get_submodule(path): path for path in networks}
         self._trained = (
             [_layers_trained(agent, phase, networks) for phase in agent.phases()] if networks else []

@@ -8,7 +8,14 @@ from itertools import combinations
 from operator import itemgetter
 
 from border_hydra.agents.core.base import Agent, Phase, Tensors
-from border_hydra.engine.backends.compilers import Call, Compiler, Setting, candidates, explain, tracing
+from border_hydra.engine.backends.compilers import (
+    Call,
+    Compiler,
+    CompileSetting,
+    candidates,
+    explain,
+    tracing,
+)
 from border_hydra.engine.backends.cpu import DenormalsFlushed, chunk_size
 from border_hydra.engine.backends.eager import GradientHook, MemberUpdate
 from border_hydra.engine.backends.inductor import compile_calls
@@ -52,7 +59,7 @@ class Program:
         weights: Weights,
         optimizers: list[PackOptimizer],
         operands: Operands,
-        compile: Setting,
+        compile: CompileSetting,
         separately: bool,
         retired: set[int],
         hook: GradientHook | None,
@@ -78,7 +85,7 @@ class Program:
         with self._denormals_flushed:
             return [call() for call in self._calls.get(due, ())]
 
-    def _compile(self, setting: Setting) -> Calls | None:
+    def _compile(self, setting: CompileSetting) -> Calls | None:
         """Try each compiler that the setting allows. If all fail, say why and return None, or raise."""
         failure = None
         for compiler in candidates(setting):

@@ -10,7 +10,7 @@ from border_hydra.agents.core.base import Agent, Target, Tensors
 from border_hydra.engine.backends.native import Unsupported, compile_members
 from border_hydra.engine.weights import Weights
 from border_hydra.errors import InputError
-from border_hydra.networks.training_layer import layers_of
+from border_hydra.networks.training_layer import networks_by_layer
 
 log = logging.getLogger("border_hydra")
 
@@ -57,7 +57,7 @@ class SoftUpdate:
 def _running_statistics(agent: Agent, copies: dict[str, str]) -> Iterator[tuple[str, str]]:
     """Yield the name of each running statistic of the online networks, and that of its target's copy."""
     saved = agent.state_dict()
-    for path, network in layers_of(agent).items():
+    for path, network in networks_by_layer(agent).items():
         # The name of any parameter of the network shows where the network's copy is.
         anchor = next((f".{name}" for name, _ in agent.get_submodule(network).named_parameters()), "")
         if (copy := copies.get(network + anchor, "")).endswith(anchor):

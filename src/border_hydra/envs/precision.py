@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from border_hydra.envs.spaces.observations import Leaf, spelled
+from border_hydra.envs.spaces.observations import Leaf, subscripts
 from border_hydra.errors import InputError
 
 _LARGE = 2.0**16  # among smaller values, a simulator's jitter cannot be told from a faint signal
@@ -50,5 +50,5 @@ class PrecisionCheck:
         for leaf, rows in self._rows:
             rows.append(np.array(leaf.follow(obs)))
             if len(rows) == STEPS:
-                check_precision(rows, f"{self._name}, observation{spelled(leaf.path)}")
+                check_precision(rows, f"{self._name}, observation{subscripts(leaf.path)}")
         return len(rows) < STEPS

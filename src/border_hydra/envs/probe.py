@@ -44,7 +44,7 @@ def env_spaces(config: EnvConfig, masks: bool = False, check_limit: bool = False
         if check_limit:
             check_limit_is_reached(env, config)
         if masks:
-            spaces = spaces.but(masks=_mask_source(env, config, spaces))
+            spaces = spaces.replace(masks=_mask_source(env, config, spaces))
     return spaces
 
 
@@ -100,7 +100,7 @@ def _mask_source(env: gym.Env, config: EnvConfig, spaces: Spaces) -> MaskSource 
         source, encoded = find_source(env, info, spaces), spaces.encode_obs(obs)
         try:
             if source:
-                read_mask(env, encoded, info, spaces.but(masks=source))
+                read_mask(env, encoded, info, spaces.replace(masks=source))
             elif isinstance(obs, dict) and MASK_KEY in obs:
                 encode_mask(obs[MASK_KEY], spaces, NAMES["observation"])
                 raise InputError(f"{NAMES['observation']} must be declared as a Box or a MultiBinary.")
@@ -128,7 +128,7 @@ def _valid_action(env: gym.Env, spaces: Spaces, obs: Any, info: Any) -> Any:
     mask = None
     with suppress(Exception):
         if source := find_source(env, info, spaces):
-            mask = spaces.allowed(read_mask(env, spaces.encode_obs(obs), info, spaces.but(masks=source)))
+            mask = spaces.allowed(read_mask(env, spaces.encode_obs(obs), info, spaces.replace(masks=source)))
     return spaces.decode_action(spaces.random_action(np.random.default_rng(0), mask))
 
 

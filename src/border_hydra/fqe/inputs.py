@@ -3,7 +3,7 @@
 import numpy as np
 
 from border_hydra.datasets.moments import Moments
-from border_hydra.datasets.transitions import Transitions, blocks
+from border_hydra.datasets.transitions import Transitions, row_slices
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import Vector
 
@@ -51,7 +51,7 @@ def _mean_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's mean and scale. A two-valued column spans 1, as a rare category's std is tiny."""
     _, mean, var, low, high = Moments.of(values)
     two_valued = np.all(
-        [((values[rows] == low) | (values[rows] == high)).all(axis=0) for rows in blocks(values)], 0
+        [((values[rows] == low) | (values[rows] == high)).all(axis=0) for rows in row_slices(values)], 0
     )
     scale = np.where(two_valued, high - low, np.sqrt(var))
     return mean.astype(np.float32), np.where(scale > 0, scale, 1).astype(np.float32)

@@ -18,7 +18,7 @@ from border_hydra.supplied import is_supplied
 
 
 @dataclass(frozen=True)
-class Group:
+class DatasetEstimates:
     """The estimates of the runs that share a dataset, and facts about that dataset."""
 
     source: str
@@ -31,7 +31,7 @@ class Group:
 
 def estimate_runs(
     paths: Sequence[Path], source: str | None, gamma: float, updates: int | None, weights: str, trust: bool
-) -> tuple[list[Group], dict[Path, str]]:
+) -> tuple[list[DatasetEstimates], dict[Path, str]]:
     """Return the estimates, grouped by dataset, and the reason for each run that could not get one."""
     alike: dict[str, dict[Path, Policy]] = defaultdict(dict)
     refused: dict[Path, str] = {}
@@ -57,7 +57,7 @@ def estimate_runs(
         found = estimator(policies)
         name = dataset.source if isinstance(dataset.source, str) else ", ".join(dataset.source or ())
         facts = estimator.data_return, estimator.episodes, estimator.cut_off, estimator.updates
-        groups.append(Group(name, dict(zip(members, found, strict=True)), *facts))
+        groups.append(DatasetEstimates(name, dict(zip(members, found, strict=True)), *facts))
     return groups, refused
 
 
@@ -66,7 +66,7 @@ def _load_arguments(policy: Policy, source: str | None) -> tuple[DatasetConfig, 
     own, env = policy.config.dataset, policy.config.env
     if source is None and (own.source is None or is_supplied(own.source)):
         raise InputError("The run has no dataset on disk. Name one with --dataset SOURCE.")
-    spaces = policy.spaces.unscaled().but(held=())
+    spaces = policy.spaces.unscaled().replace(held=())
     # The environment tells the time limit alone.
     env = replace(env, id=None if is_supplied(env.id) else env.id, n_envs=1, vector="sync", info_keys=())
     env = replace(env, normalize_obs=False, normalize_reward=False, clip_normalized=False)

@@ -22,7 +22,7 @@ from border_hydra.config.run import RunConfig, TrainerConfig
 from border_hydra.envs import wrapper_statistics
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.labels import Labels
-from border_hydra.envs.spaces.observations import spelled
+from border_hydra.envs.spaces.observations import subscripts
 from border_hydra.errors import InputError
 from border_hydra.export.output import new_folder
 from border_hydra.interop.border_format import AGENT_FILE, BUFFER_FILE, STRUCTS, TRAINER_FILE
@@ -30,7 +30,7 @@ from border_hydra.interop.border_inputs import FETCH_ORDER, sorted_keys
 from border_hydra.interop.border_notes import MLP2_NOTE, atari_note
 from border_hydra.interop.border_tensors import reward_unit, save_border_weights
 from border_hydra.interop.border_writer import border_text
-from border_hydra.networks.action_limit import Limit
+from border_hydra.networks.action_limit import ActionBounds
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.policy import load_policy, load_run_weights
 
@@ -165,7 +165,7 @@ def _uniform_limit(config: ActionLimit, spaces: Spaces) -> ActionLimit:
     The limit comes after the last layer, so a difference between dimensions cannot be folded into the
     weights.
     """
-    limit = Limit(config, spaces, "actor.action_limit")
+    limit = ActionBounds(config, spaces, "actor.action_limit")
     # By way of float32's shortest text, so that a bound of 0.4 is written as 0.4.
     low, high = (
         [float(str(x)) for x in bound.clamp(-_FLOAT32_MAX, _FLOAT32_MAX).numpy()]
@@ -220,7 +220,7 @@ def _notes(config: RunConfig, spaces: Spaces, left_out: list[str]) -> list[str]:
         notes.append(f"An observation is the columns {', '.join(spaces.columns)}, in this order.")
     for leaf in spaces.leaves:
         if isinstance(leaf.space, Labels):
-            notes.append(f"observation{spelled(leaf.path)} is one-hot over {list(leaf.space.labels)}.")
+            notes.append(f"observation{subscripts(leaf.path)} is one-hot over {list(leaf.space.labels)}.")
     if config.env.action_repeat > 1:
         notes.append(f"Your program must take each action {config.env.action_repeat} times.")
     if isinstance(agent, BcConfig) and not spaces.discrete:

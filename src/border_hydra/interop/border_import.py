@@ -75,7 +75,7 @@ def import_border(
 
 def _spaces(config: RunConfig, raw: dict[str, Any], weights: Path, trust: bool) -> "Spaces":
     """Find the spaces that the weights are for. A dataset's environment is written into `raw`, for `eval`."""
-    from border_hydra.datasets.formats.minari_env import with_own_settings
+    from border_hydra.datasets.formats.minari_env import with_user_settings
     from border_hydra.datasets.load import describe_dataset
     from border_hydra.envs.probe import env_spaces
 
@@ -84,7 +84,7 @@ def _spaces(config: RunConfig, raw: dict[str, Any], weights: Path, trust: bool) 
     if config.dataset.source is not None:
         info = describe_dataset(config.dataset, trust)
         if info.env is not None:
-            env = with_own_settings(info.env, config.env)
+            env = with_user_settings(info.env, config.env)
             raw["env"] = env.as_section()
             return env_spaces(env)
         if info.spaces is not None:

@@ -23,8 +23,8 @@ from border_hydra.training.callbacks.records import FlushRecords, RecordAgentInf
 from border_hydra.training.callbacks.save import Save
 from border_hydra.training.callbacks.schedulers import StepSchedulers
 from border_hydra.training.clock import Clock
-from border_hydra.training.lightning.loader import Updates
-from border_hydra.training.lightning.trainer import make_trainer, quiet, user_callbacks
+from border_hydra.training.lightning.loader import UpdateLoader
+from border_hydra.training.lightning.trainer import make_trainer, quiet_lightning, user_callbacks
 from border_hydra.training.member import Member
 from border_hydra.training.run import Run
 from border_hydra.training.task import Task
@@ -41,9 +41,9 @@ class BuiltRun:
         self._end = End(run, save, evaluate, flush)
         self._plan, self._run, self._folders = plan, run, folders
         self._signal: int | None = None
-        self.run_dir = (plan.parent or plan.jobs[plan.asked]).run_dir
+        self.run_dir = (plan.parent or plan.jobs[plan.named_member]).run_dir
         self.module: pl.LightningModule = run.module
-        self.loader = Updates(run, bool(evaluate.prefixes))
+        self.loader = UpdateLoader(run, bool(evaluate.prefixes))
         self.callbacks: list[pl.Callback] = [
             self._start,
             self._end,
@@ -54,9 +54,9 @@ class BuiltRun:
             StepSchedulers(run),
             flush,
             self._end.stop_members,
-            *([Prune(run, plan.oversight.judge)] if plan.oversight.judge else []),
+            *([Prune(run, plan.sweep_options.pruner)] if plan.sweep_options.pruner else []),
             save,
-            *([] if plan.oversight.quiet else [Progress(run)]),
+            *([] if plan.sweep_options.quiet else [Progress(run)]),
         ]
 
     def trainer(self, *callbacks: pl.Callback) -> pl.Trainer:
@@ -68,7 +68,7 @@ class BuiltRun:
 
     def fit(self) -> None:
         """Train with `trainer()`. An error after training has begun goes into the result, unraised."""
-        with quiet():
+        with quiet_lightning():
             trainer = self.trainer()
             try:
                 trainer.fit(self.module, self.loader)

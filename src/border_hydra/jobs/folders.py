@@ -16,7 +16,7 @@ from border_hydra.runs import checkpoints, migrate, provenance
 from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.state_file import State
-from border_hydra.runs.status import date_of
+from border_hydra.runs.status import iso_date
 from border_hydra.runs.trackers import make_tracker, run_name
 from border_hydra.training.hardware import how_compiled
 from border_hydra.training.member import Member
@@ -186,7 +186,7 @@ class PackFolders:
         members = [os.path.relpath(path, here).replace(os.sep, "/") for path in self._real_paths]
         return {
             "seed": member.config.seed,
-            "started": earlier.get("started", date_of(time.time())),
+            "started": earlier.get("started", iso_date(time.time())),
             "planned_opts": member.config.planned_opts,
             "group": earlier.get("group", job.group),
             "diverged": False,

@@ -16,7 +16,7 @@ from border_hydra.config.compose.composer import (
     hydra_app,
     is_chosen,
     output_dir,
-    raw_in,
+    raw_for_folder,
     set_by_user,
 )
 from border_hydra.config.compose.folders import PRIMARY
@@ -49,7 +49,7 @@ def run_as_job(
             )
         cfg.hydra.mode = RunMode.RUN
         folder = output_dir(cfg, "run")
-        raw = pin_paths(raw_in(cfg, folder))
+        raw = pin_paths(raw_for_folder(cfg, folder))
         config = resolve(raw)
         unused_keys.check(raw, config, set_by_user(hydra.config_loader))
         with resolving(cfg):

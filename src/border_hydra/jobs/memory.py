@@ -10,7 +10,7 @@ from border_hydra.config.parts import MultiCriticConfig, NetworkConfig
 from border_hydra.config.run import RunConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
-from border_hydra.runs.machine import available_bytes
+from border_hydra.machine import available_bytes
 
 _ATARI_CNN_PARAMETERS = 1_700_000
 _MOST_MAP_FEATURES = 6_400
@@ -36,7 +36,7 @@ def _network_floats(part: Any, spaces: Spaces, batch_size: int) -> int:
     return floats * (part.n_nets if isinstance(part, MultiCriticConfig) else 1)
 
 
-def needs(config: RunConfig, spaces: Spaces) -> tuple[int, int]:
+def bytes_needed(config: RunConfig, spaces: Spaces) -> tuple[int, int]:
     """Return the bytes of one member's buffer, and an estimate for its networks and their update."""
     rows, trainer = config.agent.max_transitions(config), config.trainer
     if spaces.images and config.online and (trainer.max_opts or trainer.max_env_steps):
@@ -49,7 +49,7 @@ def needs(config: RunConfig, spaces: Spaces) -> tuple[int, int]:
 
 def check_fits(config: RunConfig, spaces: Spaces, members: int) -> None:
     """Raise `InputError` if this many members would not fit in the available memory."""
-    buffer, networks = needs(config, spaces)
+    buffer, networks = bytes_needed(config, spaces)
     total, available = members * (buffer + networks), available_bytes()
     if total <= available:
         return

@@ -9,7 +9,7 @@ from border_hydra.config.compose.raw import Raw, rebase, value_at
 from border_hydra.config.parse import parse_value
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.resolve import enabled_callbacks
-from border_hydra.config.resuming import changed_keys, check_changes, keeping_warmup, with_stored
+from border_hydra.config.resuming import changed_keys, check_changes, keep_warmup, with_stored
 from border_hydra.config.schema import with_defaults, with_own_defaults
 from border_hydra.config.trust import check_links
 from border_hydra.config.values import Count
@@ -24,11 +24,11 @@ from border_hydra.training.pruner import Pruner
 
 
 @dataclass(frozen=True)
-class Oversight:
+class SweepOptions:
     """Holds what a sweep changes in how its jobs run: their output and their pruning."""
 
     quiet: bool = False  # the sweep shows their progress and their results
-    judge: Pruner | None = None
+    pruner: Pruner | None = None
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,15 @@ class Plan:
 
     jobs: list[Job]  # the pack's members
     parent: Job | None = None  # the job with `n_seeds` that they come from
-    asked: int = 0  # without a parent, the index of the member that the user named
+    named_member: int = 0  # without a parent, the index of the member that the user named
     resume: bool = False
     done: bool = False  # a resume that has nothing left to train
     callbacks_changed: bool = False  # if a resume changes the callbacks, their early stop no longer holds
-    oversight: Oversight = Oversight()
+    sweep_options: SweepOptions = SweepOptions()
 
     def result(self, members: list[RunResult]) -> RunResult:
         """Return the mean over the seeds, or the result of the member that the user named."""
-        return combine_seeds(self.parent.run_dir, members) if self.parent else members[self.asked]
+        return combine_seeds(self.parent.run_dir, members) if self.parent else members[self.named_member]
 
 
 def plan_new(job: Job) -> Plan:
@@ -68,7 +68,7 @@ def plan_resume(
     raw = _read(folder.path, trust, live)
     parent = None
     if parse_value(Count, raw.get("n_seeds", 1), "n_seeds") > 1:
-        parent = Job(keeping_warmup(raw, changed(raw)), folder.path, trust=trust)
+        parent = Job(keep_warmup(raw, changed(raw)), folder.path, trust=trust)
         paths = [job.run_dir for job in parent.seeds()]
         begun = [member for member in map(RunFolder, paths) if member.holds_run()]
         if begun:
@@ -79,14 +79,13 @@ def plan_resume(
         paths = _pack_folders(folder)
     raws = [_read(path, trust, live) for path in paths]
     jobs = [
-        Job(keeping_warmup(own, changed(own)), path, trust=trust)
-        for own, path in zip(raws, paths, strict=True)
+        Job(keep_warmup(own, changed(own)), path, trust=trust) for own, path in zip(raws, paths, strict=True)
     ]
     summaries = [RunFolder(path).read_summary() for path in paths]
     return Plan(
         jobs,
         parent,
-        asked=0 if parent else paths.index(folder.path),
+        named_member=0 if parent else paths.index(folder.path),
         resume=True,
         done=nothing_left(summaries, raws[0], jobs[0].raw, folder.path),
         callbacks_changed=enabled_callbacks(raws[0]) != jobs[0].config.callbacks,

@@ -4,14 +4,14 @@ import dataclasses
 
 import numpy as np
 
-from border_hydra.agents.core.fitting import check_keeps_to_data, report_idle_keys, spaces_for_agent
+from border_hydra.agents.core.compatibility import check_dataset_actions, report_unused_keys, spaces_for_agent
 from border_hydra.config.checks import check_trainable
 from border_hydra.config.run import RunConfig
-from border_hydra.datasets.formats.minari_env import with_own_settings
+from border_hydra.datasets.formats.minari_env import with_user_settings
 from border_hydra.datasets.load import (
     describe_dataset,
-    kept_to_its_actions,
     load_dataset,
+    restrict_to_dataset_actions,
     spaces_without_env,
 )
 from border_hydra.envs.checks import exclusive_if_shared
@@ -36,7 +36,7 @@ def describe(
         info = describe_dataset(config.dataset, trust, want_env=config.env.id is None)
         spaces, reference = info.spaces, reference or info.reference
         if config.env.id is None and info.env is not None:
-            config = dataclasses.replace(config, env=with_own_settings(info.env, config.env))
+            config = dataclasses.replace(config, env=with_user_settings(info.env, config.env))
     if config.env.id is not None:
         spaces = env_spaces(config.env, fresh and config.action_masks, check_limit=fresh)
     elif config.online:
@@ -55,22 +55,22 @@ def prepare(config: RunConfig, trust: bool, resumed: RunFolder | None, members: 
         stored = _spaces_of(RunFolder(config.init.run), spaces, f"init.run={config.init.run}")
         if spaces is not None:
             _check_action_bounds(RunFolder(config.init.run), stored, spaces)
-        spaces = stored.but(masks=(spaces or stored).masks, held=())
+        spaces = stored.replace(masks=(spaces or stored).masks, held=())
     else:
         spaces = spaces or spaces_for_agent(config, spaces_without_env(config.dataset, config.action_masks))
     dataset = None
     if config.dataset.source is not None:
         dataset = load_dataset(config.dataset, spaces, config.env)
         if fresh and config.action_masks and not config.online:
-            dataset = kept_to_its_actions(dataset)
-            check_keeps_to_data(config, dataset.spaces)
+            dataset = restrict_to_dataset_actions(dataset)
+            check_dataset_actions(config, dataset.spaces)
         spaces = dataset.spaces
     if fresh and config.init.run:
         scaling.report_inherited(config, spaces)
     elif fresh:
         spaces = scaling.with_scaling(config, spaces, dataset.train if dataset else None)
     scaling.report_missing_bounds(config, spaces, dataset is not None)
-    report_idle_keys(config, spaces)
+    report_unused_keys(config, spaces)
     if config.env.id is not None:
         config = _with_instances_that_work(config, spaces, members)
         if config.buffer.her_config or (spaces.masks and fresh):

@@ -16,7 +16,7 @@ def with_scaling(config: RunConfig, spaces: Spaces, data: Transitions | None) ->
     """Return the spaces with the scaling that the config asks for."""
     standardized = config.normalizes_obs and not spaces.pixels
     continuous = isinstance(spaces.actions, Vector)
-    return spaces.but(
+    return spaces.replace(
         standardized=standardized,
         scaled_bytes=config.rescale and not standardized and bool((spaces.byte_divisors() != 1).any()),
         scaled_rewards=config.env.normalize_reward,

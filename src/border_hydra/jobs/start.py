@@ -21,8 +21,8 @@ from border_hydra.training.callbacks.base import RunCallback
 from border_hydra.training.callbacks.save import Save
 from border_hydra.training.hardware import how_compiled
 from border_hydra.training.lightning.flags import check_stock_callbacks, check_trainer
-from border_hydra.training.lightning.hook_support import GradientHooks, check_hooks_are_called, has_hooks
-from border_hydra.training.lightning.internals import detects_anomalies, estimating
+from border_hydra.training.lightning.hook_support import GradientHooks, check_hooks_are_called, runs_user_code
+from border_hydra.training.lightning.internals import detects_anomalies, estimated_batches
 from border_hydra.training.lightning.rate_monitor import monitor_each_member
 from border_hydra.training.lightning.run_logger import RunLogger
 from border_hydra.training.optimizers import Optimizers, single_or_list
@@ -55,7 +55,7 @@ class Start(RunCallback):
         trainer.callbacks = sorted(trainer.callbacks, key=_place)  # type: ignore[attr-defined]
         run.attach(trainer)
         for logger in trainer.loggers:
-            logger.log_hyperparams(self._plan.jobs[self._plan.asked].raw)
+            logger.log_hyperparams(self._plan.jobs[self._plan.named_member].raw)
         self._logger = RunLogger(run.logs.write, trainer.default_root_dir)
         trainer.loggers = [*trainer.loggers, self._logger]
         check_hooks_are_called(run)
@@ -74,7 +74,7 @@ class Start(RunCallback):
         if detects_anomalies(trainer):
             reason = reason or "detect_anomaly follows each operation"
         optimizers = [member.optimizers.optimizers for member in run.members]
-        run.engine.bind(optimizers, hooks if hooks.first else None, reason, has_hooks(run))
+        run.engine.bind(optimizers, hooks if hooks.first else None, reason, runs_user_code(run))
         inexact = self._restore() if folders.position else {}
         folders.claim()
         folders.open(run, inexact)
@@ -92,7 +92,7 @@ class Start(RunCallback):
 
     def _configure_optimizers(self, methods: list[Any]) -> Any:
         for member, configure in zip(self.run.members, methods, strict=True):
-            with estimating(self.run.module.trainer, self._planned_updates()):
+            with estimated_batches(self.run.module.trainer, self._planned_updates()):
                 member.optimizers = own = Optimizers(member.agent, configure())
             if member.index:  # Lightning knows the first member's alone
                 optimizers = single_or_list(own.optimizers)
@@ -151,7 +151,7 @@ class Start(RunCallback):
         how += f", a pack of {len(paths)}" if len(paths) > 1 else ""
         verb = f"Resuming at opt {run.opt_steps:,}:" if self._folders.position else "Training"
         where = Path(os.path.commonpath([path.resolve() for path in paths]))
-        if self._folders.position or not self._plan.oversight.quiet:
+        if self._folders.position or not self._plan.sweep_options.quiet:
             log.info(f"{verb} {agent} on {task} ({how}) in {shell_path(where)}")
         for reason in dict.fromkeys(reason for reasons in inexact.values() for reason in reasons):
             log.warning(f"This resume is not exact: {reason}.")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from border_hydra import supplied
 from border_hydra.config.resolve import resolve
-from border_hydra.config.resuming import overridden
+from border_hydra.config.resuming import apply_resume_overrides
 from border_hydra.config.secrets import check_variables
 from border_hydra.errors import InputError
 from border_hydra.jobs.job import Job
-from border_hydra.jobs.plan import Oversight, Plan, check_no_leftovers, plan_new, plan_resume
+from border_hydra.jobs.plan import Plan, SweepOptions, check_no_leftovers, plan_new, plan_resume
 from border_hydra.jobs.result import RunResult, closing_summary, from_summary
-from border_hydra.runs.console import configure_logging, forgiving_output, log
+from border_hydra.runs.console import configure_logging, ignoring_output_errors, log
 from border_hydra.runs.folder import RunFolder, new_output_dir
 from border_hydra.runs.trackers import check_tracker
 from border_hydra.training import signals
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Job", "RunResult", "member_bytes", "resume_run", "run_job", "run_new", "run_pack"]
 
-_NO_SWEEP = Oversight()
+_NO_SWEEP = SweepOptions()
 
 
 def run_new(job: Job, trust: bool) -> RunResult:
@@ -32,30 +32,36 @@ def run_new(job: Job, trust: bool) -> RunResult:
     return run_job(replace(job, trust=trust))
 
 
-def run_job(job: Job, oversight: Oversight = _NO_SWEEP) -> RunResult:
+def run_job(job: Job, sweep_options: SweepOptions = _NO_SWEEP) -> RunResult:
     """Train a job; with `n_seeds` above 1, as a pack in seed-N/ folders."""
-    plan = replace(plan_new(job), oversight=oversight)
+    plan = replace(plan_new(job), sweep_options=sweep_options)
     return report_result(plan, _train(plan))
 
 
-def run_pack(jobs: list[Job], oversight: Oversight = _NO_SWEEP) -> list[RunResult]:
+def run_pack(jobs: list[Job], sweep_options: SweepOptions = _NO_SWEEP) -> list[RunResult]:
     """Train jobs together as a pack. They must have the same `pack_key`, and one seed each."""
     if len(jobs) == 1:
-        return [run_job(jobs[0], oversight)]
+        return [run_job(jobs[0], sweep_options)]
     keys = {job.pack_key for job in jobs}
     if len(keys) > 1 or any(job.config.n_seeds > 1 for job in jobs):
         raise InputError(
             "Jobs share a pack only if they have n_seeds=1 and differ in seeds and scalars alone."
         )
-    return _train(Plan(jobs, oversight=oversight))
+    return _train(Plan(jobs, sweep_options=sweep_options))
 
 
 def resume_run(
-    run_dir: str | Path, overrides: Sequence[str] = (), trust: bool = False, oversight: Oversight = _NO_SWEEP
+    run_dir: str | Path,
+    overrides: Sequence[str] = (),
+    trust: bool = False,
+    sweep_options: SweepOptions = _NO_SWEEP,
 ) -> RunResult:
     """Continue a run, an `n_seeds` folder, or the pack that a run is a member of."""
     configure_logging()
-    plan = replace(plan_resume(run_dir, lambda raw: overridden(raw, overrides), trust), oversight=oversight)
+    plan = replace(
+        plan_resume(run_dir, lambda raw: apply_resume_overrides(raw, overrides), trust),
+        sweep_options=sweep_options,
+    )
     if not plan.done:
         return report_result(plan, _train(plan))
     summaries = {job.run_dir: RunFolder(job.run_dir).read_summary() for job in plan.jobs}
@@ -73,7 +79,7 @@ def member_bytes(raw: dict[str, Any]) -> int:
     from border_hydra.jobs import memory, prepare
 
     config, spaces, _ = prepare.describe(resolve(raw), trust=False)
-    return 0 if spaces is None else sum(memory.needs(config, spaces))
+    return 0 if spaces is None else sum(memory.bytes_needed(config, spaces))
 
 
 @contextmanager
@@ -95,7 +101,7 @@ def open_run(plan: Plan) -> Iterator["BuiltRun"]:
     from border_hydra.jobs import memory, prepare
 
     configure_logging()
-    with signals.graceful_stop(), forgiving_output():
+    with signals.graceful_stop(), ignoring_output_errors():
         for job in plan.jobs:
             if not plan.resume:
                 RunFolder(job.run_dir).check_unused()
@@ -116,9 +122,9 @@ def open_run(plan: Plan) -> Iterator["BuiltRun"]:
 def report_result(plan: Plan, members: list[RunResult]) -> RunResult:
     """Print the closing summary, unless a sweep does that, and return the plan's result."""
     result, raw = plan.result(members), plan.jobs[0].raw
-    if not plan.oversight.quiet:
+    if not plan.sweep_options.quiet:
         summary = closing_summary(result, RunFolder(result.run_dir).needs_trust(), supplied.arguments(raw))
-        with forgiving_output():
+        with ignoring_output_errors():
             print(summary, flush=True)
     return result
 

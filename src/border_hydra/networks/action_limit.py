@@ -16,7 +16,7 @@ from border_hydra.networks.action_units import ActionUnits
 TANH_EDGE = 1 - 1e-6  # atanh is infinite at ±1, where a dataset's actions often lie
 
 
-class Limit(nn.Module):
+class ActionBounds(nn.Module):
     """Maps an unbounded output u to an action: centre + scale·tanh(u) where `squashed`, else u clamped.
 
     u and densities are in the networks' units; actions and bounds are in the environment's.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from border_hydra.config.parts import ActorConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
-from border_hydra.networks.action_limit import Limit
+from border_hydra.networks.action_limit import ActionBounds
 from border_hydra.networks.build import build_network, check_size
 from border_hydra.networks.files import named_weights
 from border_hydra.networks.mlp import Mlp
@@ -23,7 +23,7 @@ class Gaussian:
 
     mean: Tensor
     log_std: Tensor
-    limit: Limit
+    limit: ActionBounds
 
     def sample(self, noise: Tensor) -> Tensor:
         """Return the actions that standard normal `noise` leads to, differentiable in the policy."""
@@ -72,7 +72,7 @@ class GaussianActor(nn.Module):
         self.net = build_network(network, spaces.obs_shape, out_dim, "actor.policy_config")
         if self.free_std:
             self.head2 = nn.Parameter(torch.zeros(1, size))
-        self.limit = Limit(config.action_limit, spaces, "actor.action_limit")
+        self.limit = ActionBounds(config.action_limit, spaces, "actor.action_limit")
         self.register_buffer("min_log_std", torch.tensor(float(config.min_log_std)), persistent=False)
         self.register_buffer("max_log_std", torch.tensor(float(config.max_log_std)), persistent=False)
 
@@ -107,7 +107,7 @@ class DeterministicActor(nn.Module):
         self.config, self.action_dim = config, spaces.action_dim
         network = replace(config.policy_config, activation_out="none")
         self.net = build_network(network, spaces.obs_shape, self.action_dim, "actor.policy_config")
-        self.limit = limit = Limit(config.action_limit, spaces, "actor.action_limit")
+        self.limit = limit = ActionBounds(config.action_limit, spaces, "actor.action_limit")
         unit = torch.ones(()) if limit.units.identity else limit.units.scale
         self.register_buffer(
             "half_range", ((limit.high - limit.low) / 2).where(limit.bounded, unit), persistent=False

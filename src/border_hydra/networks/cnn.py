@@ -126,7 +126,7 @@ class SharedEncoder(nn.Module):
         if self.net is None:
             return spaces
         features = Box(-np.inf, np.inf, (self.net.out_dim,))
-        return spaces.but(observation=features, image_leaves=())
+        return spaces.replace(observation=features, image_leaves=())
 
     def forward(self, obs: Tensor) -> Tensor:
         return obs if self.net is None else self.net(obs)

@@ -66,7 +66,7 @@ def updating(
         _current.reset(token)
 
 
-def layers_of(root: nn.Module) -> dict[str, str]:
+def networks_by_layer(root: nn.Module) -> dict[str, str]:
     """Map each `TrainingLayer`'s path to its network's: the nearest enclosing module with parameters."""
     found = {}
     for path, layer in root.named_modules():

@@ -2,9 +2,9 @@
 
 import shlex
 
-from border_hydra.config.checks import for_seeds
+from border_hydra.config.checks import seed_overrides
 from border_hydra.config.run import IN_MEMORY
-from border_hydra.config.score import ESTIMATE, OF_LOSSES, RETURN
+from border_hydra.config.score import ESTIMATE, RETURN
 from border_hydra.config.trust import needs_trust
 from border_hydra.report.groups import ENOUGH_SEEDS, Ranking, Report, SeedGroup
 from border_hydra.report.labels import TASK_KEYS
@@ -51,7 +51,7 @@ def caveats(ranking: Ranking) -> list[str]:
         if doubted := [g for g in ranking.ranked if any(r.doubted for rs in g.counted.values() for r in rs)]:
             notes.append(f"Estimates in {_ranks(doubted)} came with warnings: see their summary.json.")
     if scale.sign < 0:
-        notes.append(f"The lowest loss ranks first. {OF_LOSSES}")
+        notes.append(f"The lowest loss ranks first. {LOSS_CAVEAT}")
     if scale.score == "rescaled":
         ends = "worst run here is 0 and the best" if scale.sign > 0 else "best run here is 0 and the worst"
         what = "Returns" if scale.metric == RETURN else "Scores"
@@ -88,7 +88,11 @@ def repeat_commands(group: SeedGroup) -> list[str]:
         seeds = {seed for run in runs if isinstance(seed := run.config.get("seed", 0), int)}
         for first in sorted(seed for seed in seeds if seed - 1 not in seeds):
             count = next(n for n in range(1, len(seeds) + 1) if first + n not in seeds)
-            words = [str(runs[0].path), *flags, *for_seeds(first, count, bool(config.get("env.exclusive")))]
+            words = [
+                str(runs[0].path),
+                *flags,
+                *seed_overrides(first, count, bool(config.get("env.exclusive"))),
+            ]
             commands.append(printable(shlex.join(["border-hydra", "rerun", *words])))
     return commands
 

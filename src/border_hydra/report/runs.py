@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from border_hydra.config.paths import naming_folder
+from border_hydra.config.paths import keys_mentioning_folder
 from border_hydra.config.schema import with_defaults
 from border_hydra.config.score import ESTIMATE, RETURN, normalized_score, sign_of
 from border_hydra.config.secrets import ANY_VALUE, REFERENCE
@@ -20,7 +20,7 @@ from border_hydra.errors import InputError
 from border_hydra.report.labels import agent_name
 from border_hydra.runs import migrate
 from border_hydra.runs.console import printable
-from border_hydra.runs.discovery import Found
+from border_hydra.runs.discovery import FolderScan
 from border_hydra.runs.folder import RunFolder
 
 AXES = ("env_steps", "opt_steps", "time/wall_s")
@@ -81,7 +81,7 @@ class Run:
 
 def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
     """Read every run in or below the folders. Also return an error for each that could not be read."""
-    found, runs = Found(folders), []
+    found, runs = FolderScan(folders), []
     unreadable = found.unreadable
     configs: dict[str, dict[str, Any]] = {}
     for path in found.runs:
@@ -118,7 +118,7 @@ def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
     status = str(summary.get("status", "not started"))
     config = _read_config(path / "config.yaml", configs)
     # A value that names the run's own folder, as a callback's may, must not make it another experiment.
-    config |= dict(naming_folder(config, RunFolder(path).job_dir()))
+    config |= dict(keys_mentioning_folder(config, RunFolder(path).job_dir()))
     metric, error = str(config.get("evaluation.score", RETURN)), summary.get("error")
     latest = {metric: summary.get("score"), RETURN: summary.get("eval_return")}
     latest["eval/normalized"] = summary.get("eval_normalized")

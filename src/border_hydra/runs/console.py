@@ -45,7 +45,7 @@ class _IgnoringWriteErrors:
 
 
 @contextmanager
-def forgiving_output() -> Iterator[None]:
+def ignoring_output_errors() -> Iterator[None]:
     """Ignore errors in writing to stdout and stderr, so that a closed pipe or full disk stops no training."""
     with open(os.devnull, "w") as nowhere:
         out, err = (_IgnoringWriteErrors(stream or nowhere) for stream in (sys.stdout, sys.stderr))
@@ -54,13 +54,13 @@ def forgiving_output() -> Iterator[None]:
 
 
 @contextmanager
-def owning_output() -> Iterator[None]:
+def ignoring_output_errors_until_exit() -> Iterator[None]:
     """Ignore errors in writing to stdout and stderr for a whole process, including its flush at exit."""
     # Fill any closed standard descriptor, or the next file to be opened would become stdout or stderr.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)
     try:
-        with forgiving_output():
+        with ignoring_output_errors():
             yield
     finally:
         for stream in filter(None, (sys.stdout, sys.stderr)):

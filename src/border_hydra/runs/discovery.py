@@ -11,7 +11,7 @@ from border_hydra.runs.folder import MANIFEST
 _OWN_FOLDERS = {"best", "last", "checkpoints", "videos", "wandb", "tensorboard", "mlflow"}
 
 
-class Found:
+class FolderScan:
     """Searches the folders when it is made, and lists the runs, sweeps and unreadable folders in them."""
 
     def __init__(self, folders: Sequence[Path]) -> None:

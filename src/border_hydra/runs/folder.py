@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from border_hydra.config.compose.folders import add_config_dirs
-from border_hydra.config.trust import check_trusted, for_building, names_other_code, needs_trust
+from border_hydra.config.trust import check_trusted, names_other_code, needs_trust, restrict_untrusted
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.errors import InputError, machine_cause
 from border_hydra.runs import migrate
@@ -104,7 +104,7 @@ class RunFolder:
         if trust:
             add_config_dirs(self.config_dirs())
         elif only is not None:
-            return for_building(raw, only, file)
+            return restrict_untrusted(raw, only, file)
         check_trusted(raw, file, trust)
         return raw
 

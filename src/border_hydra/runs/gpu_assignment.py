@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerSlot:
     """A worker's numbered slot among those that run at once."""
 
     number: int = 0
@@ -28,11 +28,11 @@ class Seat:
         return len(range(self.gpu(gpus), workers, gpus)) if self.spread else workers
 
 
-_current = Seat()
+_current = WorkerSlot()
 _latest = 0  # the number of the slot that this process held last
 
 
-def current() -> Seat:
+def current() -> WorkerSlot:
     """Return the slot that this process holds. Outside a sweep, that is the only slot of one."""
     return _current
 
@@ -54,7 +54,7 @@ class GpuSharing:
         global _current, _latest
         before = _current
         with self._free_number() as number:
-            _current, _latest = Seat(number, self.workers, self.spread), number
+            _current, _latest = WorkerSlot(number, self.workers, self.spread), number
             try:
                 yield
             finally:

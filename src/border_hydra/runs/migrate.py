@@ -159,6 +159,7 @@ def _checkpoint_of_format_1(stored: Data, stored_spaces: Data, now: "Spaces") ->
         _restore_raw_observations(member, stored_spaces, now)
     recorder = {"latest": {}, "over_epoch": {}, "best_score": stored["recorder"]["best_return"]}
     implied: Data = {"logs": {"logged_at": {}, "callback_metrics": {}}, "stop": False, "unstorable": []}
+    implied["callback_keys"] = {}
     if now.clipped or (member["envs"] and stored_spaces.get("obs_mean") is not None):
         implied["inexact"] = ["its scaling was converted from format 1, and rounds otherwise"]
     return (

@@ -53,7 +53,7 @@ def read_status(path: Path) -> RunStatus:
         return RunStatus(path, "unreadable", None, cause=f"its summary or config is damaged ({error})")
 
 
-def date_of(seconds: float) -> str:
+def iso_date(seconds: float) -> str:
     """Format a Unix time as an ISO date in the local time zone."""
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
@@ -70,7 +70,7 @@ def _read(folder: RunFolder) -> RunStatus:
         run=folder.path,
         status="killed" if status == "running" and alive is False else status,
         alive=alive,
-        started=str(summary.get("started") or date_of((folder.path / "config.yaml").stat().st_mtime)),
+        started=str(summary.get("started") or iso_date((folder.path / "config.yaml").stat().st_mtime)),
         opt_steps=opts,
         planned_opts=int(summary.get("planned_opts") or _planned_opts(folder, summary)),
         opts_per_s=opts / seconds if seconds and status != "running" else None,

@@ -10,7 +10,7 @@ from pathlib import Path
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from border_hydra.config.compose.composer import job_settings, output_dir, raw_in, set_by_user
+from border_hydra.config.compose.composer import job_settings, output_dir, raw_for_folder, set_by_user
 from border_hydra.config.compose.overrides import key_of, normalize_overrides, parse_override
 from border_hydra.config.compose.raw import (
     Raw,
@@ -37,7 +37,7 @@ class ComposedJob:
     raw: Raw | None  # None: a trial whose values cannot go together
     root: Path = Path()  # its hydra.sweep.dir
     job_settings: tuple[str, ...] = ()  # the `hydra` keys that are set for it, such as hydra.job.chdir
-    surroundings: str = ""  # jobs may share a process only if this is equal
+    process_key: str = ""  # jobs may share a process only if this is equal
     refusal: str | None = None  # why `raw` is None
     set_by_user: frozenset[str] = frozenset()
 
@@ -78,13 +78,13 @@ class Composer:
         root = Path(os.path.abspath(output_dir(cfg, "sweep")))
         with resolving(cfg):
             subdir = str(cfg.hydra.sweep.subdir)
-        raw = pin_paths(raw_in(cfg, root / subdir))
+        raw = pin_paths(raw_for_folder(cfg, root / subdir))
         used = job_settings(cfg)
         needs_own_process = "hydra.job.chdir" in used or "hydra.job_logging" in used
-        surroundings = repr(number if needs_own_process else used.get("hydra.job.env_set"))
+        process_key = repr(number if needs_own_process else used.get("hydra.job.env_set"))
         given = frozenset(set_by_user(self._hydra.context.config_loader))
         job = JobRecord(number, subdir, tuple(overrides))
-        return ComposedJob(job, raw, root, tuple(used), surroundings, set_by_user=given)
+        return ComposedJob(job, raw, root, tuple(used), process_key, set_by_user=given)
 
 
 def _split_numbers(overrides: Sequence[str]) -> tuple[tuple[str, ...], dict[str, float]]:

@@ -20,7 +20,7 @@ from typing import Annotated, Any, Literal
 
 from border_hydra.config.compose.composer import apply_overrides
 from border_hydra.config.parse import parse
-from border_hydra.config.resuming import keeping_warmup
+from border_hydra.config.resuming import keep_warmup
 from border_hydra.config.score import RETURN, sign_of
 from border_hydra.config.values import Count, Natural, Range
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
@@ -190,7 +190,7 @@ class SweepFolder:
             return raw
         key = (repr(raw), amendments)  # composing takes a tenth of a second, and a resume asks many times
         if key not in _AMENDED:
-            _AMENDED[key] = keeping_warmup(raw, apply_overrides(raw, amendments))
+            _AMENDED[key] = keep_warmup(raw, apply_overrides(raw, amendments))
         return copy.deepcopy(_AMENDED[key])
 
     def read_base(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from border_hydra.config.compose.overrides import key_of, normalize_overrides, p
 from border_hydra.config.compose.raw import Raw, translated_errors, value_at
 from border_hydra.config.paths import absolute
 from border_hydra.config.resolve import resolve
-from border_hydra.config.resuming import changed_keys, overridden
+from border_hydra.config.resuming import apply_resume_overrides, changed_keys
 from border_hydra.config.schema import affects_learning, marks
 from border_hydra.errors import InputError, require
 from border_hydra.jobs import resume
@@ -78,7 +78,7 @@ def _amend(sweep: Sweep, overrides: list[str]) -> None:
     folder, manifest = sweep.folder, sweep.manifest
     overrides = [_with_absolute_paths(text) for text in overrides]
     before = [folder.read_config(job, manifest.amendments) for job in manifest.jobs]
-    after = [overridden(raw, overrides) for raw in before]
+    after = [apply_resume_overrides(raw, overrides) for raw in before]
     _check_jobs_still_differ(sweep, before, after)
     for job, raw in zip(manifest.jobs, after, strict=True):
         resolve(raw)

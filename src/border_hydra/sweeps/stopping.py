@@ -15,7 +15,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
-from border_hydra.training.signals import STOP_SIGNALS, graceful_stop, handling, insists, request_stop, say
+from border_hydra.training.signals import (
+    STOP_SIGNALS,
+    graceful_stop,
+    handling,
+    means_exit_now,
+    request_stop,
+    say,
+)
 
 POLL_SECONDS = 0.25
 
@@ -54,7 +61,7 @@ def stop_on_signal(folder: Path, resume_command: Callable[[], str]) -> Iterator[
     def on_signal(signum: int, frame: FrameType | None) -> None:
         if (first := stop.get()) is None:
             say("Stopping the sweep: running jobs save first. A second signal exits at once.")
-        elif insists(first, signum):
+        elif means_exit_now(first, signum):
             say(f"Continue with: {resume_command()}")
             os._exit(128 + signum)
         stop.set(signum)

@@ -4,9 +4,9 @@ import shlex
 from collections import Counter
 from typing import Any
 
-from border_hydra.config.checks import for_seeds
+from border_hydra.config.checks import seed_overrides
 from border_hydra.config.resolve import resolve
-from border_hydra.config.score import ESTIMATE, OF_LOSSES
+from border_hydra.config.score import ESTIMATE, LOSS_CAVEAT
 from border_hydra.readable import show_number
 from border_hydra.runs.console import aligned, log
 from border_hydra.runs.folder import RunFolder
@@ -56,11 +56,11 @@ def _print_best_trial(folder: SweepFolder, scored: list[tuple[float, JobRecord]]
     if config.evaluation.score == ESTIMATE:
         log.info("That is an estimate from the data. Its doubts are in the job's summary.json.")
     elif sign < 0:
-        log.info(OF_LOSSES)
+        log.info(LOSS_CAVEAT)
     log.info(
         "The best of many is partly luck. Confirm it: %s %s",
         RunFolder(folder.run_dir(best)).command("rerun"),
-        shlex.join(for_seeds(config.seed + 1000, 5, config.env.exclusive)),
+        shlex.join(seed_overrides(config.seed + 1000, 5, config.env.exclusive)),
     )
 
 

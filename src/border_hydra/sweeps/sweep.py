@@ -205,13 +205,13 @@ class Sweep:
         if launchers.name_of(self.cfg) != "packed" or not jobs:
             return
         to_train = {composed.job.number: composed.to_train for composed in jobs}
-        surroundings = {composed.job.number: composed.surroundings for composed in jobs}
+        process_key = {composed.job.number: composed.process_key for composed in jobs}
         settings = PackSettings.of(self.cfg.hydra.launcher)
         workers = settings.workers(max(job.config.threads for job in to_train.values()))
         largest = settings.max_pack_size
         if self.manifest.job_settings:
             largest = min(largest or MAX_NESTED, MAX_NESTED)
-        packs = plan_packs(to_train, workers, settings.memory(), largest, surroundings)
+        packs = plan_packs(to_train, workers, settings.memory(), largest, process_key)
         self.manifest.packs += tuple(pack for pack in packs if len(pack) > 1)
 
 

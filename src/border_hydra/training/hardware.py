@@ -9,7 +9,7 @@ import torch
 from border_hydra.agents.core.base import Agent
 from border_hydra.agents.core.build import build_agent
 from border_hydra.config.run import RunConfig
-from border_hydra.engine.backends.compilers import Compiler, Setting
+from border_hydra.engine.backends.compilers import Compiler, CompileSetting
 from border_hydra.engine.backends.native import toolchain
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
@@ -41,13 +41,13 @@ def wanted_device(config: RunConfig, spaces: Spaces, members: int, earlier: Mapp
     return "auto" if is_worth_a_gpu(config, build_agent(config, spaces, 0), members) else "cpu"
 
 
-def choose_device(name: str, gpus: int, seat: gpu_assignment.Seat) -> str:
+def choose_device(name: str, gpus: int, slot: gpu_assignment.WorkerSlot) -> str:
     if name == "cpu" or (name == "auto" and gpus == 0):
         return "cpu"
     named = name.partition(":")[2]
     if int(named or 0) >= gpus:
         raise InputError(f"device={name}, but PyTorch sees {gpus} CUDA devices here. Try device=auto.")
-    return f"cuda:{int(named) if named else seat.gpu(gpus)}"
+    return f"cuda:{int(named) if named else slot.gpu(gpus)}"
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def on_device(name: str) -> Iterator[str]:
         yield device
 
 
-def choose_compile(config: RunConfig, members: int, earlier: Mapping[str, Any]) -> Setting:
+def choose_compile(config: RunConfig, members: int, earlier: Mapping[str, Any]) -> CompileSetting:
     """Decide whether and how to compile, by the length of the run.
 
     `earlier` is a resumed run's summary. It keeps its compiler, unless it was too short to be compiled.

@@ -106,7 +106,7 @@ class Run:
         if engine.compiled:
             engine.update(clock.updates + 1, self._update_rngs)
         else:
-            with self.logs.speaking(self.members[0]):  # what a loss logs is its own member's
+            with self.logs.as_member(self.members[0]):  # what a loss logs is its own member's
                 engine.update(clock.updates + 1, self._update_rngs)
         self._count_update()
         if clock.updates % self._check_interval == 0:
@@ -128,7 +128,7 @@ class Run:
             if ends_opt:
                 clock.opt_steps += 1
                 self.engine.follow_schedules(clock.opt_steps)
-                with self.logs.speaking(None):
+                with self.logs.as_member(None):
                     self._call("on_opt_end")
         # An agent's own hook may have more to do after `super()`, which a checkpoint must hold.
         if self._stage and not self.agent_hooks.calling:

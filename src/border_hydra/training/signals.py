@@ -27,13 +27,13 @@ def _on_signal(signum: int, _: FrameType | None) -> None:
     if _requested is None:
         request_stop(signum)
         say("Stopping after this update and saving. A second signal exits at once.")
-    elif insists(_requested, signum):
+    elif means_exit_now(_requested, signum):
         os._exit(128 + signum)
     elif signum != HANGUP:
         request_stop(signum)
 
 
-def insists(first: int, second: int) -> bool:
+def means_exit_now(first: int, second: int) -> bool:
     """Return whether a second signal means "exit now". A SIGHUP does not, as it often comes doubled."""
     return HANGUP not in (first, second)
 
@@ -44,7 +44,7 @@ def say(text: str) -> None:
         os.write(2, os.fsencode(f"\n{text}\n"))
 
 
-def heeded(signums: tuple[int, ...]) -> list[int]:
+def signals_to_handle(signums: tuple[int, ...]) -> list[int]:
     """Return the signals to handle, which leave out SIGHUP under `nohup`."""
     return [each for each in signums if each != HANGUP or signal.getsignal(each) != signal.SIG_IGN]
 
@@ -55,7 +55,7 @@ def handling(signums: tuple[int, ...], handler: Callable[[int, FrameType | None]
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = {signum: signal.signal(signum, handler) for signum in heeded(signums)}
+    before = {signum: signal.signal(signum, handler) for signum in signals_to_handle(signums)}
     try:
         yield
     finally:
@@ -66,7 +66,7 @@ def handling(signums: tuple[int, ...], handler: Callable[[int, FrameType | None]
 def claim() -> None:
     """Within `graceful_stop`, take the signals back from a library that has put in handlers of its own."""
     if threading.current_thread() is threading.main_thread():
-        for signum in heeded(STOP_SIGNALS):
+        for signum in signals_to_handle(STOP_SIGNALS):
             signal.signal(signum, _on_signal)
 
 

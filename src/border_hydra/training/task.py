@@ -6,7 +6,7 @@ from typing import Any
 from border_hydra.config.paths import pin_paths
 from border_hydra.config.run import RunConfig
 from border_hydra.config.schema import with_own_defaults
-from border_hydra.config.secrets import referenced, unmarked, with_variables
+from border_hydra.config.secrets import referenced, unmark_references, with_variables
 from border_hydra.datasets.load import Dataset
 from border_hydra.envs.spaces import Spaces
 
@@ -25,7 +25,7 @@ class Task:
         raw = with_own_defaults(pin_paths(raw), self.config.agent)
         if self.config.env.id is not None and not (raw.get("env") or {}).get("id"):
             section = self.config.env.as_section()
-            raw = with_variables(raw | {"env": unmarked(section)}, referenced(section))
+            raw = with_variables(raw | {"env": unmark_references(section)}, referenced(section))
         if self.config.dataset.source and self.reference:
             raw["dataset"]["ref_min_score"], raw["dataset"]["ref_max_score"] = self.reference
         return raw

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 
-from border_hydra.engine.device_replay import share
+from border_hydra.engine.device_replay import worker_share
 from border_hydra.runs import gpu_assignment
 from border_hydra.training.hardware import choose_device
 
@@ -23,7 +23,7 @@ class Note(pl.Callback):
         note = {
             "pid": os.getpid(),
             "of_two": choose_device("auto", 2, slot),
-            "bytes": [share(1000, gpus, slot) for gpus in (1, 2)],
+            "bytes": [worker_share(1000, gpus, slot) for gpus in (1, 2)],
         }
         self.file.write_text(json.dumps(note))
         deadline = time.monotonic() + 300

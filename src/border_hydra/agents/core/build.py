@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from border_hydra.agents.core.base import Agent
-from border_hydra.agents.core.fitting import agent_class, config_for_spaces
+from border_hydra.agents.core.compatibility import agent_class, config_for_spaces
 from border_hydra.config.agents import REGISTRY
 from border_hydra.config.run import AgentConfig, RunConfig
 from border_hydra.config.secrets import reveal

@@ -56,7 +56,7 @@ class PpoConfig(AgentConfig):
         if self.n_updates_per_opt != self._updates_of_epochs(run.trainer):
             yield ["agent.n_epochs"], "agent.n_updates_per_opt takes its place"
 
-    def idle_with(self, actions: str) -> list[str]:
+    def unused_with_actions(self, actions: str) -> list[str]:
         return [] if actions == "continuous" else non_default_keys("agent", self, "log_std_init")
 
     def max_transitions(self, run: RunConfig) -> int:

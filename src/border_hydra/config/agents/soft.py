@@ -49,7 +49,7 @@ class SoftConfig(ActorCriticConfig):
         if self.ent_coef_mode.target_entropy is not None:
             yield shares, f"{key}.target_entropy takes its place"
 
-    def idle_with(self, actions: str) -> list[str]:
+    def unused_with_actions(self, actions: str) -> list[str]:
         if actions == "continuous":
             return non_default_keys("agent.ent_coef_mode", self.ent_coef_mode, "entropy_share")
         actor, ends = self.actor_config, ("action_min", "action_max", "action_scale")
@@ -127,11 +127,11 @@ class CqlConfig(SacConfig):
         if run.dataset.source is None:
             yield ["agent.calibrated"], "only a dataset's rows have a floor, and dataset.source is not set"
 
-    def idle_with(self, actions: str) -> list[str]:
+    def unused_with_actions(self, actions: str) -> list[str]:
         usual = CqlConfig()
         if actions == "continuous":
             explores = _differs(self.explorer, usual.explorer, "kind", "eps_start", "eps_final")
-            return super().idle_with(actions) + (["agent.explorer"] if explores else [])
+            return super().unused_with_actions(actions) + (["agent.explorer"] if explores else [])
         unused = non_default_keys(
             "agent", self, "policy_delay", "actor_value", "n_action_samples", "calibrated"
         )
@@ -142,4 +142,4 @@ class CqlConfig(SacConfig):
             unused.append("actor.policy_config")
         if actor.opt_config != critic.opt_config:
             unused.append("actor.opt_config")
-        return unused + [key for key in super().idle_with(actions) if key.startswith("actor.")]
+        return unused + [key for key in super().unused_with_actions(actions) if key.startswith("actor.")]

@@ -140,7 +140,7 @@ def job_settings(cfg: DictConfig) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value}
 
 
-def raw_in(cfg: DictConfig, folder: Path) -> Raw:
+def raw_for_folder(cfg: DictConfig, folder: Path) -> Raw:
     """Return the config as plain data, resolved as it would be for a job that runs in `folder`."""
     cfg.hydra.runtime.output_dir = escaped(os.path.abspath(folder))
     with resolving(cfg), env_override(dict(cfg.hydra.job.env_set)):
@@ -157,6 +157,6 @@ def _check_unused_keys(raw: Raw, given: set[str]) -> None:
 
 def _raw_and_folder(cfg: DictConfig) -> tuple[Raw, Path | None]:
     folder = output_dir(cfg, "run")
-    raw = raw_in(cfg, folder)
+    raw = raw_for_folder(cfg, folder)
     is_needed = is_chosen(cfg, "run") or folder.name in repr(raw)  # the config may refer to its folder
     return raw, folder if is_needed else None

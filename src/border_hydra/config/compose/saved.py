@@ -18,7 +18,7 @@ from border_hydra.config.compose.loader import ProjectLoader
 from border_hydra.config.compose.overrides import key_of, parse_override
 from border_hydra.config.compose.raw import Raw, as_written, escaped, value_at, with_value
 from border_hydra.config.patches import merged
-from border_hydra.config.paths import naming_folder
+from border_hydra.config.paths import keys_mentioning_folder
 from border_hydra.config.yaml_file import read_yaml
 from border_hydra.errors import InputError
 
@@ -137,7 +137,7 @@ def overrides_for_new_run(saved: Raw, folder: Path, overrides: Sequence[str]) ->
             )
     moved = [
         f"{key}={_as_override(value)}"
-        for key, value in naming_folder(escaped(saved), folder)
+        for key, value in keys_mentioning_folder(escaped(saved), folder)
         if not any(f"{key}.".startswith(f"{name}.") for name in given)
     ]
     return [*moved, *overrides]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from border_hydra.config.trust import refusal
+from border_hydra.config.trust import trust_error
 from border_hydra.datasets.tables.table import Table
 from border_hydra.errors import InputError, require
 
@@ -65,7 +65,7 @@ def check_self_contained(path: Path) -> None:
     except (OSError, RuntimeError, KeyError, SystemError) as error:
         raise InputError(f"{path} is damaged: {error.__cause__ or error}. Fetch the file again.") from error
     if name:
-        raise refusal(f"takes {name} from another file, by an external link or external storage", path)
+        raise trust_error(f"takes {name} from another file, by an external link or external storage", path)
 
 
 def _hdf5_table(group: Any, path: Path) -> Table:

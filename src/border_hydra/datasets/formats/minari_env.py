@@ -9,7 +9,7 @@ import gymnasium as gym
 
 from border_hydra.config.parse import parse
 from border_hydra.config.run import AtariConfig, EnvConfig
-from border_hydra.config.secrets import marked
+from border_hydra.config.secrets import mark_references
 from border_hydra.config.trust import check_name, check_trusted
 from border_hydra.datasets.formats.minari_atari import atari_fields, is_atari
 from border_hydra.errors import InputError
@@ -29,7 +29,7 @@ RENAMED = {
 def dataset_env(metadata: dict[str, Any], source: Path, trust: bool) -> EnvConfig | None:
     """Return the recorded environment, if any, without importing it. Third-party code needs `trust`."""
     if ENV_CONFIG_KEY in metadata:
-        fields = marked(metadata[ENV_CONFIG_KEY], metadata.get(VARIABLES_KEY, ()))
+        fields = mark_references(metadata[ENV_CONFIG_KEY], metadata.get(VARIABLES_KEY, ()))
     elif spec := metadata.get("eval_env_spec") or metadata.get("env_spec"):
         fields = _spec_fields(json.loads(spec), source, trust)
     else:
@@ -41,7 +41,7 @@ def dataset_env(metadata: dict[str, Any], source: Path, trust: bool) -> EnvConfi
         raise InputError(f"{source} describes an unusable environment: {error}") from error
 
 
-def with_own_settings(recorded: EnvConfig, own: EnvConfig) -> EnvConfig:
+def with_user_settings(recorded: EnvConfig, own: EnvConfig) -> EnvConfig:
     """Apply the user's `env.*` settings (`own`, which has no id) on top of a dataset's environment."""
     atari = {name: value for name, value in vars(own.atari).items() if value != getattr(AtariConfig, name)}
     return replace(

@@ -17,7 +17,7 @@ from border_hydra.envs.spaces.observations import without_text
 from border_hydra.errors import require
 
 
-def check_extra() -> None:
+def require_writer_packages() -> None:
     """Refuse to go on if the packages that write a dataset are not installed."""
     import_minari("Writing a dataset")
     require("h5py", "datasets", "Writing a dataset")

@@ -11,7 +11,7 @@ import numpy as np
 
 from border_hydra.datasets.tables.table import RowLocator
 from border_hydra.datasets.tables.text import Text
-from border_hydra.datasets.transitions import blocks
+from border_hydra.datasets.transitions import row_slices
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.labels import Labels
 from border_hydra.errors import InputError
@@ -140,7 +140,7 @@ class Column:
     ) -> np.ndarray:
         # Blocks follow HDF5's chunks: a compressed chunk that two blocks shared would be unpacked twice.
         chunk_rows = max((getattr(leaf.values, "chunks", None) or (1,))[0] for leaf in self.leaves())
-        for block in blocks(out, multiple_of=chunk_rows):
+        for block in row_slices(out, multiple_of=chunk_rows):
             out[block if places is None else places[block]] = encode(self._read(block, space, action))
         return out
 

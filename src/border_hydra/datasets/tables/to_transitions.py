@@ -11,7 +11,7 @@ from border_hydra.datasets.tables.columns import warn_of_dropped_keys
 from border_hydra.datasets.tables.episode_ends import TimeLimit, episode_ends
 from border_hydra.datasets.tables.row_order import RowOrder, row_order
 from border_hydra.datasets.tables.step_columns import StepColumns, open_step_columns, parse_text
-from border_hydra.datasets.transitions import Transitions, blocks
+from border_hydra.datasets.transitions import Transitions, row_slices
 from border_hydra.envs.precision import check_precision, is_large
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
@@ -74,6 +74,6 @@ def _labelled(spaces: Spaces) -> set[str]:
 def _mark_jumps(ended: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> None:
     """End an episode wherever the next row does not start from this row's next observation."""
     following = obs[1:]
-    for block in blocks(following):
+    for block in row_slices(following):
         differs = following[block] != next_obs[block]
         ended[block] |= differs.reshape(len(differs), -1).any(axis=1)

@@ -15,12 +15,12 @@ from border_hydra.torch_internals import unchecked_distributions
 Call = Callable[[], Tensors]
 Compiler = Literal["native", "inductor"]
 # True and "auto" try both compilers, and a name tries that one. On failure True raises; the rest run eagerly.
-Setting = bool | Literal["auto"] | Compiler
+CompileSetting = bool | Literal["auto"] | Compiler
 
 _LIBRARIES = {"border_hydra", "torch", *sys.stdlib_module_names}
 
 
-def candidates(setting: Setting) -> tuple[Compiler, ...]:
+def candidates(setting: CompileSetting) -> tuple[Compiler, ...]:
     """Return the compilers to try, in order."""
     if setting is True or setting == "auto":
         return "native", "inductor"

@@ -20,7 +20,7 @@ from border_hydra.agents.core import acting
 from border_hydra.agents.core.base import Agent, Tensors
 from border_hydra.engine.backends.compilers import explain
 from border_hydra.engine.guards.guards import Guards, Unguardable
-from border_hydra.engine.inputs import blank, explore_layout, noise_of
+from border_hydra.engine.inputs import explore_layout, noise_of, placeholder_inputs
 from border_hydra.engine.losses import Losses
 from border_hydra.errors import InputError
 from border_hydra.torch_internals import pytree, unchecked_distributions
@@ -99,7 +99,7 @@ def _run_once(agent: Agent, inputs: Tensors, guards: Guards | None) -> list[Any]
     spec, losses = agent.data_spec(), Losses(agent)
     tensors = [*agent.parameters(), *agent.buffers()]
     kept = [tensor.detach().clone() for tensor in tensors]
-    seen = blank(explore_layout(agent, 2), inputs["obs"].device)
+    seen = placeholder_inputs(explore_layout(agent, 2), inputs["obs"].device)
     state = {name: seen[f"state/{name}"] for name in spec.state}
     mode, phases = _CallRecorder([*tensors, *inputs.values(), *seen.values()]), agent.phases()
     try:

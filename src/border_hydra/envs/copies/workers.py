@@ -32,8 +32,8 @@ from border_hydra.envs.registry import find_spec
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.wrapper_statistics import Statistics
 from border_hydra.errors import InputError
-from border_hydra.runs.console import owning_output
-from border_hydra.runs.machine import cores
+from border_hydra.machine import cores
+from border_hydra.runs.console import ignoring_output_errors_until_exit
 
 FEW_COPIES = 16
 CLOSE_TIMEOUT_S = 5.0
@@ -213,5 +213,5 @@ def _serve(connection: Connection, parent: int) -> None:
 
 
 if __name__ == "__main__":
-    with owning_output():
+    with ignoring_output_errors_until_exit():
         _serve(Connection(int(sys.argv[1])), int(sys.argv[2]))

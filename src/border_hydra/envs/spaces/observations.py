@@ -30,7 +30,7 @@ class Leaf(NamedTuple):
                 obs = obs[key]
         except (LookupError, TypeError) as error:
             raise InputError(
-                f"The observation has no {spelled(self.path)}, which its space declares."
+                f"The observation has no {subscripts(self.path)}, which its space declares."
             ) from error
         return obs
 
@@ -43,13 +43,13 @@ class Leaf(NamedTuple):
                 array = np.asarray(values, np.float64)
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"The observation{spelled(self.path)} is {reprlib.repr(values)}, not an array {shape}."
+                f"The observation{subscripts(self.path)} is {reprlib.repr(values)}, not an array {shape}."
             ) from error
         if array.shape == shape:
             return array
         if [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
             raise InputError(
-                f"The observation{spelled(self.path)} has shape {array.shape}, "
+                f"The observation{subscripts(self.path)} has shape {array.shape}, "
                 f"but its space declares {shape}."
             )
         return array.reshape(shape)
@@ -65,7 +65,7 @@ def find_leaves(observation: gym.Space) -> list[Leaf]:
             categories, width = None, math.prod(space.shape)
         else:
             raise InputError(
-                f"observation{spelled(path)} is {space}, but only Box, Discrete, MultiDiscrete, "
+                f"observation{subscripts(path)} is {space}, but only Box, Discrete, MultiDiscrete, "
                 "MultiBinary, Dict and Tuple are supported. Convert or drop it with env.wrappers."
             )
         leaves.append(Leaf(path, space, slice(column, column + width), space.shape or (), categories))
@@ -87,7 +87,7 @@ def has_numbers(space: gym.Space) -> bool:
 
 
 def text_keys(space: gym.Space) -> list[str]:
-    return [spelled(path) for path, part in _walk(space) if _is_text(part)]
+    return [subscripts(path) for path, part in _walk(space) if _is_text(part)]
 
 
 def outline(space: gym.Space) -> str:
@@ -99,7 +99,7 @@ def outline(space: gym.Space) -> str:
     return f"Box{space.shape}" if isinstance(space, Box) else str(space)
 
 
-def spelled(path: tuple[Any, ...]) -> str:
+def subscripts(path: tuple[Any, ...]) -> str:
     """Write a path as Python subscripts, such as `['arm'][0]`."""
     return "".join(f"[{key!r}]" for key in path)
 

@@ -182,13 +182,13 @@ class Spaces:
                 divisors[leaf.columns] = 1 if number in self.image_leaves else 255
         return divisors
 
-    def but(self, **changes: Any) -> "Spaces":
+    def replace(self, **changes: Any) -> "Spaces":
         """Return a copy with other values for some of the constructor's arguments."""
         names = ("observation", "action", "action_range", *_CHOICES)
         return Spaces(**{name: getattr(self, name) for name in names} | changes)
 
     def unscaled(self) -> "Spaces":
-        return self.but(action_range=None, **dict.fromkeys(_SCALING, False))
+        return self.replace(action_range=None, **dict.fromkeys(_SCALING, False))
 
     def to_json(self) -> dict[str, Any]:
         return (

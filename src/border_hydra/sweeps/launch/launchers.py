@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from border_hydra.config.compose.raw import as_written
 from border_hydra.errors import InputError, require
-from border_hydra.runs.machine import cores
+from border_hydra.machine import cores
 
 NAMES = {
     "BasicLauncher": "basic",

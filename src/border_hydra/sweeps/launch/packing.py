@@ -10,7 +10,7 @@ from border_hydra.config.parse import parse
 from border_hydra.config.resolve import resolve
 from border_hydra.config.values import Count, Positive
 from border_hydra.jobs.train import Job, member_bytes
-from border_hydra.runs.machine import available_bytes
+from border_hydra.machine import available_bytes
 from border_hydra.sweeps.launch.launchers import parallel_jobs
 
 # Room for a worker's interpreter, torch, Lightning and the compiler, before any member is counted.
@@ -49,18 +49,18 @@ def plan_packs(
     workers: int,
     memory: int,
     max_size: int | None,
-    surroundings: Mapping[int, str] | None = None,
+    process_key: Mapping[int, str] | None = None,
 ) -> list[tuple[int, ...]]:
     """Cut the jobs into as few packs as keep `workers` processes busy within `memory` bytes.
 
     A job that can share with no other, or that has `n_seeds` and so is a pack already, comes back alone.
-    `surroundings` describes what each job needs of its process, such as environment variables. Jobs share a
+    `process_key` describes what each job needs of its process, such as environment variables. Jobs share a
     pack only if theirs are equal.
     """
     groups: dict[object, list[int]] = defaultdict(list)
     for number, job in jobs.items():
         alone = job.config.n_seeds > 1 or job.config.env.exclusive
-        groups[number if alone else (job.pack_key, (surroundings or {}).get(number))].append(number)
+        groups[number if alone else (job.pack_key, (process_key or {}).get(number))].append(number)
     share = memory // workers - WORKER_BYTES
     counts = {}
     for key, numbers in groups.items():

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
 
-from border_hydra.runs.machine import cores
+from border_hydra.machine import cores
 
 DASHBOARD_STARTER = "ray._private.services.start_api_server"
 OBJECT_STORE_BYTES = 80 * 2**20  # near Ray's minimum: jobs pass everything through the sweep folder

@@ -16,7 +16,7 @@ from omegaconf import DictConfig
 from border_hydra.config.compose.overrides import path_override
 from border_hydra.config.secrets import redact, with_variables
 from border_hydra.errors import InputError
-from border_hydra.jobs.plan import Oversight
+from border_hydra.jobs.plan import SweepOptions
 from border_hydra.jobs.result import RunResult, from_summary
 from border_hydra.jobs.train import Job, resume_run, run_pack
 from border_hydra.runs.console import log
@@ -105,9 +105,11 @@ class JobRunner:
         return signums
 
     def _train(self, pack: PackRecords) -> list[RunResult]:
-        paths, oversight = [self.folder.run_dir(job) for job in pack], self._oversight(pack)
+        paths, sweep_options = [self.folder.run_dir(job) for job in pack], self._oversight(pack)
         if begun := [path for path in paths if RunFolder(path).holds_run()]:
-            result = resume_run(begun[0], self.amendments, self.trust, oversight)  # and the rest of its pack
+            result = resume_run(
+                begun[0], self.amendments, self.trust, sweep_options
+            )  # and the rest of its pack
             if len(pack) == 1:
                 return [result]
             return [from_summary(path, RunFolder(path).read_summary(), result.signal) for path in paths]
@@ -115,16 +117,16 @@ class JobRunner:
         if self.recompose:  # Hydra has set the job's variables, which may depend on its place in the batch
             raws = {path: with_variables(raw, raw.get("variables") or ()) for path, raw in raws.items()}
         return run_pack(
-            [Job(raw, path, self.group, self.trust_datasets) for path, raw in raws.items()], oversight
+            [Job(raw, path, self.group, self.trust_datasets) for path, raw in raws.items()], sweep_options
         )
 
-    def _oversight(self, pack: PackRecords) -> Oversight:
+    def _oversight(self, pack: PackRecords) -> SweepOptions:
         quiet = not self.requeues  # submitit gives each job a log file of its own
         if self.study is None or self.study.pruner == "none":
-            return Oversight(quiet)
+            return SweepOptions(quiet)
         from border_hydra.sweeps.study.pruning import TrialPruner
 
-        return Oversight(quiet, TrialPruner(self.folder, self.study, pack))
+        return SweepOptions(quiet, TrialPruner(self.folder, self.study, pack))
 
     def _run_requeuing(self, pack: PackRecords) -> None:
         """Hold back submitit's warning signal until the run has saved, then let it requeue the job.

@@ -13,7 +13,7 @@ from typing import Any, TextIO, cast
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.runs.console import configure_logging, log
 from border_hydra.runs.gpu_assignment import GpuSharing
-from border_hydra.training.signals import HANGUP, heeded
+from border_hydra.training.signals import HANGUP, signals_to_handle
 
 
 class _NotATerminal:
@@ -37,7 +37,7 @@ def as_worker(cwd: Path, import_dirs: tuple[str, ...], label: str, gpu_sharing: 
     add_config_dirs(folder for folder in import_dirs if Path(folder).is_dir())
     if threading.current_thread() is threading.main_thread():
         # Ctrl-C reaches idle workers too. If one died of it, joblib would kill those that are still saving.
-        for signum in heeded((signal.SIGINT, HANGUP) if HANGUP else (signal.SIGINT,)):
+        for signum in signals_to_handle((signal.SIGINT, HANGUP) if HANGUP else (signal.SIGINT,)):
             signal.signal(signum, lambda signum, frame: None)
     configure_logging()
     with labelled(label), gpu_sharing.take_slot(), redirect_stderr(cast(TextIO, _NotATerminal(sys.stderr))):

@@ -51,7 +51,7 @@ class AgentHooks:
         """If this hook is being relayed, call it on the remaining members. `super()` leads here."""
         while self.calling == hook and self._waiting:
             member, call = self._waiting.popleft()
-            with self._logs.speaking(member):
+            with self._logs.as_member(member):
                 self._results.append(call())
         if self.calling == hook:
             self._check_changes(by_members=True)

@@ -45,7 +45,7 @@ class CallbackStates:
                 # A config's callback was removed on purpose, and the other two do not affect learning.
                 if state and not name.startswith(("callbacks.", "ModelCheckpoint", "Timer")):
                     reasons.append(f"it was fitted with {name.partition('{')[0]}, which this Trainer lacks")
-            elif state and saved.get("callback_keys", {}).get(name, callback.state_key) == callback.state_key:
+            elif state and saved["callback_keys"].get(name, callback.state_key) == callback.state_key:
                 if isinstance(callback, EarlyStopping):  # a resume may have changed its patience
                     state = state | {"patience": callback.patience}
                 callback.load_state_dict(state)

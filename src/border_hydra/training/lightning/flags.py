@@ -9,7 +9,7 @@ from pytorch_lightning.strategies import SingleDeviceStrategy
 
 from border_hydra.errors import InputError
 from border_hydra.runs.console import log
-from border_hydra.training.lightning.internals import idle_option
+from border_hydra.training.lightning.internals import unsupported_option
 
 _ONE_DEVICE = "A run uses one device, which `device` chooses. To use more, sweep with -m or set n_seeds."
 _EVALUATION = "An epoch ends at each evaluation: set trainer.eval_interval and evaluation.episodes."
@@ -83,7 +83,7 @@ def check_stock_callbacks(trainer: pl.Trainer, evaluated: list[str], members: in
         if not isinstance(callback, EarlyStopping | ModelCheckpoint):
             continue
         name, monitor = type(callback).__name__, callback.monitor or ""
-        if option := idle_option(callback):
+        if option := unsupported_option(callback):
             raise InputError(
                 f"{name} would never act with {option}, as a run is not validated. Leave it out."
             )

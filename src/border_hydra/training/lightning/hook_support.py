@@ -45,14 +45,14 @@ class GradientHooks:
         run, member = self._run, self._run.members[index]
         if member.status != "running":
             return
-        with run.logs.speaking(member):
+        with run.logs.as_member(member):
             for owner, name in self._overridden:
                 if name == hook and isinstance(owner, pl.Callback):
                     getattr(owner, hook)(run.trainer, member.agent, *args)
             getattr(member.agent, hook)(*args)
 
 
-def has_hooks(run: Run) -> bool:
+def runs_user_code(run: Run) -> bool:
     """Return whether training runs a hook, callback or module of the user's, which may change an agent."""
     owners = [*run.trainer.callbacks, *run.module.modules()]  # type: ignore[attr-defined]
     return bool(run.agent_hooks.relayed) or any(

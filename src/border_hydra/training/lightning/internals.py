@@ -42,7 +42,7 @@ def _set_progress(tracker: Any, count: int) -> None:
 
 
 @contextmanager
-def estimating(trainer: pl.Trainer, updates: int) -> Iterator[None]:
+def estimated_batches(trainer: pl.Trainer, updates: int) -> Iterator[None]:
     """Make `trainer.estimated_stepping_batches` equal `updates` within this context."""
     loop = trainer.fit_loop
     limits = loop.max_epochs, loop.epoch_loop.max_steps
@@ -68,7 +68,7 @@ def parse_optimizers(configured: Any) -> tuple[list[Any], list[LRSchedulerConfig
     return list(optimizers), _configure_schedulers_automatic_opt(schedulers, monitor)
 
 
-def idle_option(callback: pl.Callback) -> str | None:
+def unsupported_option(callback: pl.Callback) -> str | None:
     """Name any argument that makes a stock callback wait for validation or automatic optimization."""
     if isinstance(callback, EarlyStopping) and callback._check_on_train_epoch_end is False:
         return "check_on_train_epoch_end=False"

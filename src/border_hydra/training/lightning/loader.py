@@ -9,7 +9,7 @@ from border_hydra.training.lightning.internals import set_batch_index
 from border_hydra.training.run import Run
 
 
-class Updates:
+class UpdateLoader:
     """Collects the env steps that each update needs, and then yields the number of updates done so far.
 
     One pass ends at the next evaluation. It has a length, without which Lightning would read a batch ahead.

@@ -31,7 +31,7 @@ class Logs:
         self._on_bar = {"eval/return"}
         self._already_recorded = {"epoch"}  # names to ignore when Lightning passes them to `write`
 
-    def speaking(self, member: Member | None) -> "_AsAuthor":
+    def as_member(self, member: Member | None) -> "_AsAuthor":
         """Return a context in which logged values belong to this member, or with None to all members."""
         return _AsAuthor(self, member)
 

@@ -37,7 +37,7 @@ def monitor_each_member(monitor: LearningRateMonitor, run: Run) -> None:
             hook(monitor, view, *args)
             if view.logged:
                 rows.append(view.logged)
-                with run.logs.speaking(member):
+                with run.logs.as_member(member):
                     run.logs.write(view.logged)
         if rows:
             run.logs.publish(rows)

@@ -25,7 +25,7 @@ _BAD_ARGUMENT = (TypeError, ValueError, ImportError, MisconfigurationException)
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
+def quiet_lightning() -> Iterator[None]:
     """Silence Lightning's tips and its warnings about loaders and accelerators, which do not apply."""
     loggers = [
         logging.getLogger(f"{name}.utilities.rank_zero") for name in ("pytorch_lightning", "lightning_fabric")

@@ -42,13 +42,13 @@ def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
     These are whether a multi-discrete action becomes one choice, which parts of the observation are images,
     and where action masks come from.
     """
-    spaces = spaces.but(combined=_needs_combined_actions(config, spaces))
+    spaces = spaces.replace(combined=_needs_combined_actions(config, spaces))
     kinds = {network.kind for network in _built_in_networks(config.agent)}
     # An agent or a network of the user's own may count on the flat vector that an Mlp takes.
     networks = parts_of(config.agent, NetworkConfig)
     all_auto = not config.agent_target and all(each.kind == "auto" and not each._target_ for each in networks)
     if not spaces.pixels and ("cnn" in kinds or all_auto):
-        spaces = spaces.but(image_leaves=find_images(spaces.leaves, insist="cnn" in kinds))
+        spaces = spaces.replace(image_leaves=find_images(spaces.leaves, insist="cnn" in kinds))
     masks = spaces.masks or ("observation" if config.action_masks and spaces.mask_columns else None)
     if masks and not takes_masks(agent_class(config, spaces)):
         raise InputError(
@@ -59,10 +59,10 @@ def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
             f"env.action_repeat={config.env.action_repeat} would repeat actions that a mask has since ruled "
             "out. Set it to 1, or action_masks=false."
         )
-    return spaces.but(masks=masks)
+    return spaces.replace(masks=masks)
 
 
-def check_keeps_to_data(config: RunConfig, spaces: Spaces) -> None:
+def check_dataset_actions(config: RunConfig, spaces: Spaces) -> None:
     """If the offline data lacks some discrete actions, refuse an agent that cannot mask them out."""
     if not spaces.held:
         return
@@ -90,9 +90,9 @@ def config_for_spaces(config: RunConfig, spaces: Spaces) -> AgentConfig:
     return with_parts(config.agent, NetworkConfig, resolve_kind)
 
 
-def report_idle_keys(config: RunConfig, spaces: Spaces) -> None:
+def report_unused_keys(config: RunConfig, spaces: Spaces) -> None:
     """Log the config keys that were set but have no effect with these spaces."""
-    for key in config.agent.idle_with(spaces.actions.kind):
+    for key in config.agent.unused_with_actions(spaces.actions.kind):
         log.info(f"{key} has no effect: the actions are {spaces.action}.")
     automatic = [network for network in _built_in_networks(config.agent) if network.kind == "auto"]
     for name in ("image_features", "random_shift"):
