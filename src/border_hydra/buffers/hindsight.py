@@ -64,7 +64,9 @@ class Hindsight:
 
     def add(self, steps: Steps) -> None:
         self._replay.add(steps)
-        rows = zip(steps.goals, steps.reward.tolist(), steps.terminated.tolist(), steps.ended(), strict=True)
+        rows = zip(
+            steps.goals, steps.reward.tolist(), steps.terminated.tolist(), steps.ended.tolist(), strict=True
+        )
         for copy, (goal, reward, terminated, ended) in zip(steps.copies, rows, strict=True):
             self._endings.add(goal, terminated)
             rest, fatal = reward - self._scale * goal.reward, terminated and not goal.ended

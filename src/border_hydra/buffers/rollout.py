@@ -40,7 +40,7 @@ class Rollout:
             "reward": steps.reward,
             "next_obs": steps.next_obs,
             "continues": ~steps.terminated,
-            "ends": steps.terminated | steps.truncated,
+            "ends": steps.ended,
             **steps.extras,
         }
         start = self._added % self._rows  # a rollout holds whole blocks, so none reaches past its end

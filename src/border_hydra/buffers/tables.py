@@ -151,7 +151,9 @@ class RingTable:
         """Make each new row the successor of its copy's previous one, if that is still in the ring."""
         self.successor[rows] = NO_ROW
         capacity, newest = self._capacity, self.added + len(steps.copies) - 1
-        for serial, (copy, ended) in enumerate(zip(steps.copies, steps.ended(), strict=True), self.added):
+        for serial, (copy, ended) in enumerate(
+            zip(steps.copies, steps.ended.tolist(), strict=True), self.added
+        ):
             previous, self._open[copy] = self._open[copy], NO_ROW if ended else serial
             if previous != NO_ROW and newest - previous < capacity:
                 self.successor[previous % capacity] = serial % capacity

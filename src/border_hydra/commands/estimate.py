@@ -13,7 +13,7 @@ from border_hydra.readable import show_number, show_numbers
 from border_hydra.runs.console import log, printable, stdout_to_stderr
 
 if TYPE_CHECKING:
-    pass
+    from border_hydra.fqe.runs import DatasetEstimates
 
 _NO_ESTIMATE = dict.fromkeys(("estimate", "ci_low", "ci_high"))
 

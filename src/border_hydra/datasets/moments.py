@@ -22,7 +22,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def _of_block(cls, values: np.ndarray) -> "Moments":
-        values, size = values.astype(np.float64), len(values)
+        values, size = values.astype(np.float64, order="F"), len(values)  # narrow rows reduce slowly
         mean = values.sum(0) / size
         return cls(size, mean, np.square(values - mean).sum(0) / size, values.min(0), values.max(0))
 

@@ -3,12 +3,13 @@
 import logging
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from border_hydra.config.run import EnvConfig
-from border_hydra.envs.copies.instance import Instance, step_all
+from border_hydra.envs.copies.batch import EnvBatch
+from border_hydra.envs.copies.instance import Instance
 from border_hydra.envs.registry import is_known
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
@@ -54,24 +55,23 @@ def _find_problem(config: EnvConfig, spaces: Spaces, several: bool) -> Literal["
 
 def _checksum_of_first_steps(instances: list[Instance], spaces: Spaces) -> int:
     """Play the start of one episode in the first instance, with any other's steps in between."""
-    first, *others = instances
-    wrappers = first.wrappers.capture()
-    rngs = {instance: np.random.default_rng(0) for instance in instances}
+    wrappers, batch = instances[0].wrappers.capture(), EnvBatch(instances, spaces)
+    copies, rngs = list(range(len(instances))), [np.random.default_rng(0) for _ in instances]
+    masks: dict[int, Any] = dict.fromkeys(copies)
 
-    def step(batch: list[Instance]) -> None:
-        actions = [spaces.random_action(rngs[instance], instance.mask) for instance in batch]
-        step_all(batch, np.array(actions), spaces)
+    def note(some: list[int], given: np.ndarray | None) -> None:
+        masks.update(zip(some, () if given is None else given, strict=False))
 
-    for seed, instance in enumerate(instances):
-        instance.reset(seed)
-    if others:
-        step(others)
-    for _ in range(_STEPS):
-        for other in others:
-            if other.episode:
-                other.reset(1)
-        step(instances)  # as one batch, like a run, which reads the observations once all have stepped
-        if first.episode:
+    for copy in copies:
+        note([copy], batch.reset({copy: copy})[1])
+    # The other one is a step ahead. Then both step as one batch, as they would in a run.
+    for some in [copies[1:]] * (len(copies) - 1) + [copies] * _STEPS:
+        outcome = batch.step(np.array([spaces.random_action(rngs[c], masks[c]) for c in some]), only=some)
+        note(some, outcome.next_mask)
+        ended = [some[row] for row in outcome.episodes]
+        if 0 in ended:
             break
-    first.wrappers.restore(wrappers)
-    return first.checksum
+        if ended:
+            note(ended, batch.reset({1: 1})[1])
+    instances[0].wrappers.restore(wrappers)
+    return batch.checksums.values()[0]

@@ -8,7 +8,8 @@ import numpy as np
 
 from border_hydra.config.run import EnvConfig, EvaluationConfig
 from border_hydra.envs import wrapper_statistics
-from border_hydra.envs.copies.instance import Instance, masks_of, step_all
+from border_hydra.envs.copies.batch import EnvBatch
+from border_hydra.envs.copies.instance import Instance
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.video import check_recordable, recording
 from border_hydra.envs.wrapper_statistics import Statistics
@@ -51,7 +52,7 @@ class Evaluator:
     def open(self) -> None:
         """Build the environments. A run calls this at its start, so that a failure shows early."""
         while len(self._instances) < min(self._evaluation.episodes, self._width):
-            self._instances.append(self._build(self._evaluation.max_episode_steps, len(self._instances)))
+            self._instances.append(self._build(len(self._instances)))
 
     def run(
         self, player: Player, video: Path | None = None, deterministic: bool = True
@@ -91,18 +92,16 @@ class Evaluator:
             instance.close()
         self._instances, self._camera, self._as_built = [], None, {}
 
-    def _build(self, step_limit: int, place: int = 0, render: bool = False) -> Instance:
+    def _build(self, place: int = 0, render: bool = False) -> Instance:
         seed = self._evaluation.seed + place
-        instance = Instance(
-            self._env, self._spaces, training=False, render=render, step_limit=step_limit, seed=seed
-        )
+        instance = Instance(self._env, self._spaces, training=False, render=render, seed=seed)
         self._as_built[instance] = instance.wrappers.capture()
         return instance
 
     def _open_camera(self) -> Instance:
         """Return the instance that renders videos, which is built on first use."""
         if self._camera is None:
-            camera = self._build(min(self._evaluation.max_episode_steps, VIDEO_STEPS), render=True)
+            camera = self._build(render=True)
             camera.reset(self._evaluation.seed)
             check_recordable(camera.env, self._env.id)
             self._camera = camera
@@ -117,32 +116,42 @@ class Evaluator:
         watch: Callable[[], None] = lambda: None,
     ) -> list[dict[str, float]]:
         """Play one episode in each instance, numbered from `first`. `watch` is called at every step."""
-        seeds = {each: self._evaluation.seed + first + offset for offset, each in enumerate(instances)}
-        rngs = {each: np.random.default_rng([seed, 1]) for each, seed in seeds.items()}  # not the reset's
-        for instance, seed in seeds.items():
+        seeds = [self._evaluation.seed + first + copy for copy in range(len(instances))]
+        rngs = [np.random.default_rng([seed, 1]) for seed in seeds]  # another stream than the reset's
+        for instance in instances:
             instance.wrappers.restore(self._as_built[instance])
             wrapper_statistics.install(instance.env, self.statistics, frozen=True)
-            instance.reset(seed)
-        player.reset(None if deterministic else seeds[instances[0]] + _SAMPLING_SEEDS)
+        limit = self._evaluation.max_episode_steps
+        batch = EnvBatch(
+            instances, self._spaces, min(limit, VIDEO_STEPS) if self._camera in instances else limit
+        )
+        obs, masks = batch.reset(dict(enumerate(seeds)))
+        player.reset(None if deterministic else seeds[0] + _SAMPLING_SEEDS)
         watch()
-        playing, epsilon = list(instances), self._evaluation.epsilon
+        playing, epsilon = list(range(len(instances))), self._evaluation.epsilon
+        finished: dict[int, dict[str, float]] = {}
         while playing:
-            obs = np.array([instance.obs for instance in playing])
-            actions = np.array(player.act(obs, deterministic, masks=masks_of(playing)))
-            for row, instance in enumerate(playing if epsilon else ()):
-                if rngs[instance].random() < epsilon:
-                    valid = self._spaces.within_data(instance.mask)
-                    actions[row] = self._spaces.random_action(rngs[instance], valid)
+            actions = np.array(player.act(obs, deterministic, masks=masks))
+            for row, copy in enumerate(playing if epsilon else ()):
+                if rngs[copy].random() < epsilon:
+                    valid = self._spaces.within_data(None if masks is None else masks[row])
+                    actions[row] = self._spaces.random_action(rngs[copy], valid)
             try:
-                ended = step_all(playing, actions, self._spaces).episodes
+                outcome = batch.step(actions, only=playing)
             except NonFiniteError as error:
                 if np.isfinite(actions).all():
                     raise
                 raise NonFiniteError(f"{error} The policy had given it a non-finite action.") from error
-            if ended:
-                going_on = [row for row in range(len(playing)) if row not in ended]
-                playing = [playing[row] for row in going_on]
-                player.keep(going_on)
+            obs, masks = outcome.next_obs, outcome.next_mask
+            if outcome.episodes:
+                finished |= {playing[row]: episode for row, episode in outcome.episodes.items()}
+                rows = [row for row in range(len(playing)) if row not in outcome.episodes]
+                playing, obs, masks = (
+                    [playing[row] for row in rows],
+                    obs[rows],
+                    masks if masks is None else masks[rows],
+                )
+                player.keep(rows)
             watch()
-        self._checksums |= {instance.checksum for instance in instances}
-        return [instance.episode for instance in instances if instance.episode]
+        self._checksums.update(batch.checksums.values())
+        return [finished[copy] for copy in sorted(finished)]

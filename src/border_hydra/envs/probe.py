@@ -11,8 +11,9 @@ import numpy as np
 
 from border_hydra.config.run import AtariConfig, EnvConfig
 from border_hydra.envs.build import BAD_ARGUMENT, check_limit_is_reached, error_text, make_env
+from border_hydra.envs.copies.batch import EnvBatch, as_reward
 from border_hydra.envs.copies.generators import OwnGenerators
-from border_hydra.envs.copies.instance import Instance, as_reward, step_all
+from border_hydra.envs.copies.instance import Instance
 from border_hydra.envs.goals import CHECKED_STEPS
 from border_hydra.envs.masks import NAMES, WITHOUT, encode_mask, find_source, read_mask, unwrapped_mask
 from border_hydra.envs.registry import extra_for, find_spec, is_known
@@ -80,10 +81,11 @@ def try_steps(config: EnvConfig, spaces: Spaces, goals: bool) -> None:
                 "from its first success on."
             )
         try:
-            instance.reset(0)
+            batch = EnvBatch([instance], spaces)
+            _, masks = batch.reset({0: 0})
             for step in range(0 if config.exclusive else CHECKED_STEPS):
-                if step_all([instance], spaces.random_action(rng, instance.mask)[None], spaces).episodes:
-                    instance.reset(step + 1)
+                outcome = batch.step(spaces.random_action(rng, None if masks is None else masks[0])[None])
+                masks = batch.reset({0: step + 1})[1] if outcome.episodes else outcome.next_mask
         except InputError:
             raise
         except Exception:  # the run will meet it too, and report it in context

@@ -40,9 +40,9 @@ class Steps(NamedTuple):
             self.goals[rows],
         )
 
-    def ended(self) -> list[bool]:
-        """Return, for each row, whether it terminated or was truncated."""
-        return (self.terminated | self.truncated).tolist()
+    @property
+    def ended(self) -> np.ndarray:
+        return self.terminated | self.truncated
 
     def state_dict(self) -> dict[str, Any]:
         return self._asdict() | {

@@ -4,7 +4,7 @@ import shlex
 
 from border_hydra.config.checks import seed_overrides
 from border_hydra.config.run import IN_MEMORY
-from border_hydra.config.score import ESTIMATE, RETURN
+from border_hydra.config.score import ESTIMATE, LOSS_CAVEAT, RETURN
 from border_hydra.config.trust import needs_trust
 from border_hydra.report.groups import ENOUGH_SEEDS, Ranking, Report, SeedGroup
 from border_hydra.report.labels import TASK_KEYS

@@ -252,7 +252,7 @@ def _statistics(old: Data | None, stored_spaces: Data) -> Data:
 
     obs, returns = old["moments"] if old else (None, None)
     parts = [running(obs, *_fixed_units(stored_spaces)), running(returns, 0.0, 1.0)]
-    return {"running": parts, "so_far": old["so_far"] if old else [], "bound": [0.0, False]}
+    return {"running": parts, "so_far": old["so_far"] if old else 0.0, "bound": [0.0, False]}
 
 
 def _restore_raw_observations(member: Data, stored_spaces: Data, now: "Spaces") -> None:

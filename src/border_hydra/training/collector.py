@@ -44,6 +44,9 @@ class Collector:
 
     def _step_envs(self, live: list[Member]) -> None:
         trainer, env_steps = self._trainer, self._clock.env_steps
+        if self._on_policy and env_steps % trainer.opt_interval == 0:
+            for member in live:
+                member.statistics.publish_obs()  # they then stay as they are until the rollout is learned
         warmup_left = 0 if trainer.warmup_actions == "policy" else trainer.warmup_period - env_steps
         n_random = min(warmup_left, self._n_envs)  # the first copies act at random
         # An agent's memory follows the episode, whoever acts.
@@ -66,8 +69,6 @@ class Collector:
         clock = self._clock
         for member in live:
             assert member.envs
-            if self._on_policy and clock.env_steps % self._trainer.opt_interval == 0:
-                member.statistics.publish_obs()  # they then stay as they are until the rollout is learned
             if not clock.updates:  # or else a policy that acts before its first opt has no statistics
                 member.statistics.publish_if_stale()
             self._obs[member.index] = member.envs.obs

@@ -31,7 +31,7 @@ from border_hydra.runs.policy import load_run_weights
 from border_hydra.runs.state_file import State
 from border_hydra.training.clock import Clock
 from border_hydra.training.optimizers import Optimizers
-from border_hydra.training.recorder import Recorder
+from border_hydra.training.recorder import MOST_EPISODE_RECORDS, Recorder, mean_episode
 from border_hydra.training.statistics import Statistics
 from border_hydra.training.task import Task
 
@@ -121,7 +121,11 @@ class Member:
             steps.extras.update({name: chosen[name] for name in spec.stored} | self.acting_state)
             self.acting_state = {name: chosen[name] for name in spec.state}
             for values in self.acting_state.values():
-                values[steps.terminated | steps.truncated] = 0
+                values[steps.ended] = 0
+        if len(steps.episodes) > MOST_EPISODE_RECORDS:
+            steps = steps._replace(
+                episodes={max(steps.episodes): mean_episode(list(steps.episodes.values()))}
+            )
         self.pending = steps
 
     def store(self, start: int, stop: int) -> None:

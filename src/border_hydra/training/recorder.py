@@ -18,6 +18,14 @@ from border_hydra.runs.trackers import Tracker
 from border_hydra.training.clock import Clock
 
 _AGGREGATES: dict[str, Any] = {"min": min, "max": max, "mean": np.mean, "median": statistics.median}
+MOST_EPISODE_RECORDS = 16  # more episodes than this that end in one block are recorded as their mean
+
+
+def mean_episode(episodes: list[dict[str, float]]) -> dict[str, float]:
+    """Average each figure over the episodes that have it, and add their `count`."""
+    names = dict.fromkeys(name for episode in episodes for name in episode)
+    means = {name: statistics.fmean([each[name] for each in episodes if name in each]) for name in names}
+    return means | {"count": float(len(episodes))}
 
 
 class Recorder:

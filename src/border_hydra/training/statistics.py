@@ -118,7 +118,10 @@ class Statistics:
 
     def __init__(self, scaling: Scaling, spaces: Spaces, config: RunConfig) -> None:
         self._scaling, self._spaces, self._config = scaling, spaces, config
-        self._gamma, self._so_far = config.agent.discount, [0.0] * config.env.n_envs  # each episode's return
+        self._gamma, self._so_far = (
+            config.agent.discount,
+            np.zeros(config.env.n_envs),
+        )  # each episode's return
         self._obs = self._running_obs() if spaces.standardized and config.env.normalize_obs else None
         self._returns = None
         if spaces.scaled_rewards and config.env.normalize_reward:
@@ -137,15 +140,13 @@ class Statistics:
     def add(self, steps: Steps) -> None:
         if self._obs:
             self._obs.add(steps.obs)
-        if self._returns:  # in lists, which cost a single copy far less than arrays
-            copies, gamma = slice(steps.copies.start, steps.copies.stop), self._gamma
-            rewards = zip(self._so_far[copies], steps.reward.tolist(), strict=True)
-            returns = [gamma * so_far + reward for so_far, reward in rewards]
+        if self._returns:
+            so_far = self._so_far[steps.copies.start : steps.copies.stop]
+            returns = self._gamma * so_far + steps.reward
             self._returns.add(returns)
-            self._outgrown |= max(map(abs, returns)) > self._bound
-            self._so_far[copies] = [
-                0.0 if end else so_far for so_far, end in zip(returns, steps.ended(), strict=True)
-            ]
+            self._outgrown |= max(map(abs, returns.tolist())) > self._bound
+            so_far[...] = returns
+            so_far[steps.ended] = 0.0
 
     def add_relabelled_rewards(self, rewards: np.ndarray) -> None:
         """Widen the scale of returns for rewards that no real step paid, if they outgrow it."""
@@ -154,7 +155,7 @@ class Statistics:
             self.publish_returns()
 
     def end_episodes(self) -> None:
-        self._so_far = [0.0] * len(self._so_far)
+        self._so_far.fill(0.0)
 
     def publish_obs(self) -> None:
         if self._obs:
@@ -175,10 +176,10 @@ class Statistics:
 
     def state_dict(self) -> State:
         parts = [running and running.state_dict() for running in (self._obs, self._returns)]
-        return {"running": parts, "so_far": list(self._so_far), "bound": [self._bound, self._outgrown]}
+        return {"running": parts, "so_far": self._so_far.tolist(), "bound": [self._bound, self._outgrown]}
 
     def load_state_dict(self, state: State) -> None:
-        self._so_far = list(state["so_far"]) or self._so_far
+        self._so_far[...] = state["so_far"]
         self._bound, self._outgrown = state["bound"]
         for running, own in zip((self._obs, self._returns), state["running"], strict=True):
             if running and own:

@@ -83,16 +83,20 @@ class EnvCopies:
                 "Keep its value, or start a new run."
             )
         self._rng.bit_generator.state = state["rng"]
-        repeated = self._copies.load_state_dict(state["envs"])
-        self.obs, self.masks = self._copies.observe()
-        if not all(repeated):
-            self._reset(copy for copy in self._all if not repeated[copy])
-        return all(repeated)
+        replayed = self._copies.load_state_dict(state["envs"])
+        for copy, observed in enumerate(replayed):
+            if observed:
+                self._set_rows([copy], *observed)
+        if lost := [copy for copy, observed in enumerate(replayed) if not observed]:
+            self._reset(lost)
+        return not lost
 
     def _reset(self, copies: Iterable[int]) -> None:
         rows = list(copies)
         seeds = self._rng.integers(SEEDS, size=len(rows)).tolist()
-        obs, masks = self._copies.reset(dict(zip(rows, seeds, strict=True)))
+        self._set_rows(rows, *self._copies.reset(dict(zip(rows, seeds, strict=True))))
+
+    def _set_rows(self, rows: list[int], obs: np.ndarray, masks: np.ndarray | None) -> None:
         self.obs = self.obs.copy()
         self.obs[rows] = obs
         if self.masks is not None:

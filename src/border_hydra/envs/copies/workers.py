@@ -25,8 +25,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from border_hydra.config.run import EnvConfig
-from border_hydra.envs.copies.instance import Outcome
-from border_hydra.envs.copies.local import LocalCopies, Observed
+from border_hydra.envs.copies.batch import Observed, Outcome
+from border_hydra.envs.copies.local import LocalCopies
 from border_hydra.envs.goals import GoalQuery, GoalRewards
 from border_hydra.envs.registry import find_spec
 from border_hydra.envs.spaces import Spaces
@@ -82,10 +82,6 @@ class WorkerCopies:
         obs, masks = zip(*self._call("reset", [(own,) if own else None for own in own_seeds]), strict=True)
         return _joined(obs), _joined(masks)
 
-    def observe(self) -> Observed:
-        obs, masks = zip(*self._call("observe"), strict=True)
-        return _joined(obs), _joined(masks)
-
     def goal_rewards(self, query: GoalQuery) -> GoalRewards:
         self._workers[0].send("goal_rewards", query)
         return self._workers[0].receive()
@@ -99,7 +95,7 @@ class WorkerCopies:
     def state_dict(self) -> list[dict[str, Any]]:
         return list(chain(*self._call("state_dict")))
 
-    def load_state_dict(self, states: list[dict[str, Any]]) -> list[bool]:
+    def load_state_dict(self, states: list[dict[str, Any]]) -> list[Observed | None]:
         return list(chain(*self._call("load_state_dict", [(states[own],) for own in self._slices])))
 
     def _call(self, method: str, arguments: Sequence[tuple[Any, ...] | None] = ()) -> list[Any]:

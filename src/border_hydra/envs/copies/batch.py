@@ -1,0 +1,156 @@
+"""Stepping several instances of an environment as one batch, in this process."""
+
+import math
+import reprlib
+from collections.abc import Sequence
+from operator import call
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from border_hydra.config.run import EnvConfig
+from border_hydra.envs.build import exit_error
+from border_hydra.envs.copies.checksums import Checksums
+from border_hydra.envs.copies.instance import Instance
+from border_hydra.envs.goals import GoalStep
+from border_hydra.envs.precision import PrecisionCheck, at_risk
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.spaces.actions import all_finite
+from border_hydra.envs.wrappers import LIFE_LOST
+from border_hydra.errors import InputError, NonFiniteError
+
+LARGEST_REWARD = float(np.finfo(np.float32).max)
+_PLAIN_NUMBERS = {float, int, np.float64, np.float32}
+
+Observed = tuple[np.ndarray, np.ndarray | None]  # encoded observations, and their masks if the run has any
+
+
+class Outcome(NamedTuple):
+    """What the instances answered to their actions, with a row for each. See `Steps` for the fields."""
+
+    next_obs: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    next_mask: np.ndarray | None
+    episodes: dict[int, dict[str, float]]
+    goals: list[GoalStep]
+
+
+class EnvBatch:
+    """Only `env.step` is called for each copy. All else is done on whole columns, where the task allows."""
+
+    def __init__(self, instances: Sequence[Instance], spaces: Spaces, step_limit: float = math.inf) -> None:
+        self.instances, self._spaces, self._step_limit = instances, spaces, step_limit
+        self._config, self._all = instances[0].config, range(len(instances))
+        self._step_functions = [instance.step for instance in instances]
+        self.lengths, self._returns = np.zeros(len(instances), np.int64), np.zeros(len(instances))
+        self.checksums = Checksums(len(instances))
+        self._precision: PrecisionCheck | None = None
+
+    def reset(self, seeds: dict[int, int], check_precision: bool = False) -> Observed:
+        """Reset the copies that have a seed. `check_precision` has the first one's next steps checked."""
+        copies = list(seeds)
+        try:
+            observations, infos = zip(
+                *(self.instances[c].reset(seed) for c, seed in seeds.items()), strict=True
+            )
+        except SystemExit as stop:
+            raise exit_error(self._config, stop) from stop
+        self.lengths[copies], self._returns[copies] = 0, 0.0
+        obs = self._encoded(observations, copies)
+        for copy, row in zip(copies, obs, strict=True):
+            self.checksums.restart(copy, row)
+        if check_precision and (leaves := at_risk(self._spaces.leaves, observations[0])):
+            self._precision = PrecisionCheck(leaves, str(self._config.id))
+        return obs, self._masks(copies, obs, infos)
+
+    def step(self, actions: np.ndarray, only: list[int] | None = None) -> Outcome:
+        """Take one encoded action in each copy, or in `only` some. The caller resets those that end."""
+        copies, rows = only or self._all, only or slice(None)
+        functions = [self._step_functions[copy] for copy in only] if only else self._step_functions
+        try:
+            results = list(map(call, functions, self._spaces.actions.decode_each(actions)))
+        except SystemExit as stop:
+            raise exit_error(self._config, stop) from stop
+        observations, rewards, terminations, truncations, infos = zip(*results, strict=True)
+
+        self.lengths[rows] += 1
+        next_obs, reward = self._encoded(observations, copies), self._rewards(rewards, copies)
+        terminated, truncated = np.array([terminations, truncations], bool).reshape(2, -1)
+        self._returns[rows] += reward
+        if self._step_limit < math.inf:
+            truncated |= self.lengths[rows] >= self._step_limit
+        if self._precision and not self._precision.add(observations[0]):
+            self._precision = None
+        masks = self._masks(copies, next_obs, infos, terminations, truncations)
+        episodes = self._summaries(copies, infos, terminated | truncated)
+
+        if self.instances[0].has_lives:
+            terminated |= [info.get(LIFE_LOST, False) for info in infos]
+        self.checksums.add(copies, next_obs, reward, terminated)
+        goals = []
+        for row, copy in enumerate(copies if self.instances[0].goals else ()):
+            task = self.instances[copy].goals
+            assert task
+            goals.append(
+                task.follow(observations[row], float(reward[row]), bool(terminated[row]), infos[row])
+            )
+        return Outcome(next_obs, reward, terminated, truncated, masks, episodes, goals)
+
+    def _encoded(self, observations: Sequence[Any], copies: Sequence[int]) -> np.ndarray:
+        obs = self._spaces.encode_each(observations)
+        if not all_finite(obs):
+            row, index = np.argwhere(~np.isfinite(obs))[0]
+            raise self._non_finite(f"an observation with {obs[row, index]} at index {index}", copies[row])
+        return obs
+
+    def _rewards(self, rewards: Sequence[Any], copies: Sequence[int]) -> np.ndarray:
+        if set(map(type, rewards)) <= _PLAIN_NUMBERS:
+            numbers = list(map(float, rewards))
+        else:
+            numbers = [as_reward(reward, self._config) for reward in rewards]
+        if not sum(map(abs, numbers)) <= LARGEST_REWARD:
+            for copy, number in zip(copies, numbers, strict=True):
+                if not abs(number) <= LARGEST_REWARD:
+                    raise self._non_finite(f"the reward {number}", copy)
+        return np.array(numbers)
+
+    def _masks(self, copies: Sequence[int], *columns: Any) -> np.ndarray | None:
+        """`columns` hold the arguments of each copy's `Instance.mask`."""
+        if not self._spaces.masks:
+            return None
+        return np.array(list(map(Instance.mask, (self.instances[copy] for copy in copies), *columns)))
+
+    def _summaries(
+        self, copies: Sequence[int], infos: Sequence[dict[str, Any]], ended: np.ndarray
+    ) -> dict[int, dict[str, float]]:
+        """Return those of the episodes that have ended, by row."""
+        if any(infos):
+            for copy, info in zip(copies, infos, strict=True):
+                self.instances[copy].note_success(info or {})
+        summaries = {}
+        for row in ended.nonzero()[0].tolist():
+            copy = copies[row]
+            total, length = self._returns.item(copy), self.lengths.item(copy)
+            summaries[row] = self.instances[copy].summary(infos[row], total, length)
+        return summaries
+
+    def _non_finite(self, what: str, copy: int) -> NonFiniteError:
+        when, seed = (
+            f"step {self.lengths[copy]}" if self.lengths[copy] else "the reset",
+            self.instances[copy].seed,
+        )
+        return NonFiniteError(f"{self._config.id} returned {what} at {when} of the episode with seed {seed}.")
+
+
+def as_reward(reward: Any, config: EnvConfig) -> float:
+    try:
+        return float(
+            np.asarray(reward, np.float64).item() if isinstance(reward, np.ndarray | list) else reward
+        )
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{config.id} returned the reward {reprlib.repr(reward)}, but a reward is one number. For "
+            "several objectives, return their weighted sum, there or in a wrapper."
+        ) from None
