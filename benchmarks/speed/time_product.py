@@ -4,30 +4,27 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import pytorch_lightning as pl
-
 import border_hydra
 from benchmarks.speed.overrides import overrides
 from benchmarks.speed.stopwatch import Stopwatch
 from benchmarks.speed.workloads import PACK_SIZE, WORKLOADS
-
-
-class Tick(pl.Callback):
-    def __init__(self, steps: int, windows: int) -> None:
-        self.stopwatch = Stopwatch(steps, windows)
-
-    def on_opt_end(self, trainer: pl.Trainer, agent: Any) -> None:
-        self.stopwatch.tick()
+from border_hydra.training.callbacks.progress import Progress
 
 
 def main(way: str, name: str, steps: str, windows: str, folder: str, *more: str) -> int:
-    tick = f"_target_: benchmarks.speed.time_product.Tick, steps: {steps}, windows: {windows}"
+    stopwatch, show_progress = Stopwatch(int(steps), int(windows)), Progress.on_opt_end
+
+    def tick(*arguments: Any) -> None:
+        show_progress(*arguments)
+        stopwatch.tick()
+
+    # A callback of our own would count as the user's, after which a run checks what that has changed.
+    Progress.on_opt_end = tick
     result = border_hydra.train(
         [
-            *overrides(WORKLOADS[name], Stopwatch(int(steps), int(windows)).total, Path(folder).parent),
+            *overrides(WORKLOADS[name], stopwatch.total, Path(folder).parent),
             f"compile={way != 'eager'}",
             f"n_seeds={PACK_SIZE if way == 'packed' else 1}",
-            f"+callbacks.tick={{{tick}}}",
             f"hydra.run.dir='{folder}'",
             *more,
         ]

@@ -1,4 +1,7 @@
-"""Writes a new format's fixtures with the installed source: python -m tests.release.write_fixtures FOLDER"""
+"""Writes a new format's fixtures with the installed source: python -m tests.release.write_fixtures FOLDER
+
+Names after the folder choose some of the runs, for a format that changes only those.
+"""
 
 import contextlib
 import json
@@ -34,6 +37,7 @@ RUNS = {
     "dqn": f"agent=dqn {POLE} buffer=prioritized optimizer.schedule=linear optimizer.schedule_opts=24",
     "dqn-wrapped": f"agent=dqn {POLE} {WRAPPED}",
     "dqn-her": f"agent=dqn env.id={BITS} env.kwargs.form=bytes buffer=her",
+    "dqn-copies": f"agent=dqn env.id={BITS} buffer=her env.n_envs=8 env.max_episode_steps=3",
     "iqn": f"agent=iqn {POLE} agent.model_config.embed_dim=4",
     "sac-pack": f"agent=sac {PENDULUM} n_seeds=2",
     "sac-scaled": f"agent=sac {PENDULUM} {SCALED}",
@@ -73,10 +77,10 @@ class StopSecondJob(pl.Callback):
             os.kill(os.getpid(), signal.SIGTERM)
 
 
-def write(out):
+def write(out, names):
     write_dataset("data.npz", seed=0)
-    for name, given in RUNS.items():
-        assert main([*TINY, *given.split(), f"hydra.run.dir={name}"]) == 0
+    for name in names:
+        assert main([*TINY, *RUNS[name].split(), f"hydra.run.dir={name}"]) == 0
         if name == "dqn":
             assert main(["collect", name, "--out=collected", "--steps=40", "--epsilon=0.5"]) == 0
     for name, given in SWEEPS.items():
@@ -88,7 +92,7 @@ def write(out):
     shutil.copytree(".", out, ignore=shutil.ignore_patterns(".lock"))
     (out / "acted.json").write_text(json.dumps(acted) + "\n")
 
-    for name in RUNS:
+    for name in names:
         assert main(["resume", name, "trainer.max_opts=24", "--trust"]) == 0
     for name in SWEEPS:
         assert main(["resume", name, "--trust"]) == 0
@@ -99,4 +103,4 @@ def write(out):
 if __name__ == "__main__":
     destination = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        write(destination)
+        write(destination, sys.argv[2:] or list(RUNS))

@@ -80,7 +80,7 @@ class Engine:
         self._scheduled: list[torch.optim.Optimizer] = []
         self.scalars = [Scalars(agent) for agent in agents]
         self._bindings = [Bindings(agent) for agent in agents]
-        self._has_user_code = True  # whether the user's code runs during training
+        self._has_user_code = True  # whether the user's code may run between any two of our calls
         self._guards: Guards | None = None
         self._separately = False  # whether each member runs eagerly, with its own agent's code
         self._explorations: dict[int, Exploration] = {}
@@ -95,7 +95,8 @@ class Engine:
         """Take over each member's optimizers, and compile the update if that was asked for and is possible.
 
         `eager_because` gives a reason to run the members eagerly and one at a time, and a `hook` needs one.
-        Pass `has_hooks=False` if the user has no hooks or callbacks, which saves checks in every update.
+        With `has_hooks=False`, the caller undertakes to call `follow_changes` after any of the user's hooks.
+        That saves checks in every update.
         """
         self.follow_changes()
         self._optimizers = pack_optimizers(self.agents, optimizers, self._weights)
@@ -115,7 +116,7 @@ class Engine:
         self._choose_program(eager_because)
 
     def _restore_bindings(self) -> None:
-        for bindings in self._bindings if self._has_user_code else ():
+        for bindings in self._bindings:
             bindings.restore()
 
     def follow_changes(self, by_members: bool = False) -> None:
@@ -124,7 +125,7 @@ class Engine:
         `by_members` says that the agents' own hooks have just run, which may not change what a pack shares.
         """
         self._restore_bindings()
-        if not (self._has_user_code and (guards := self._guards)):
+        if not (guards := self._guards):
             return
         if (shared := guards.shared.changed()) and len(self.agents) > 1:
             if by_members:
@@ -187,7 +188,8 @@ class Engine:
 
     def update(self, number: int, rngs: list[np.random.Generator]) -> None:
         """Run the phases that are due on `batches` at this update, counted from 1."""
-        self.follow_changes()
+        if self._has_user_code:
+            self.follow_changes()
         due = self._program.due(number)
         self._draw_noise(rngs)
         for phase in due if self._draw_for_layers else ():
@@ -201,7 +203,8 @@ class Engine:
 
     def soft_update(self, number: int, ended_opt: int | None) -> None:
         """Move the targets that are due after this update. `ended_opt` is the opt that it ended, if any."""
-        self._restore_bindings()
+        if self._has_user_code:
+            self._restore_bindings()
         for soft_update in self._soft_updates:
             soft_update(number, ended_opt)
 
@@ -230,7 +233,8 @@ class Engine:
         masks: np.ndarray | None = None,
     ) -> Arrays:
         """Return the exploring `action`, its extras and the next state, for `obs` of (members, n, ...)."""
-        self.follow_changes()
+        if self._has_user_code:
+            self.follow_changes()
         n_obs = obs.shape[1]
         if n_obs not in self._explorations:
             self._explorations[n_obs] = Exploration(

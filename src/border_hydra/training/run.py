@@ -55,6 +55,7 @@ class Run:
         self._check_interval = loss_check_interval(engine, self._prioritized)
         self._update_rngs = [member.update_rng for member in members]
         self._hooks: dict[str, list[Callable[..., None]]] = {}
+        self._users_hooks: set[str] = set()  # those of ours that a callback of the user's defines
         self._warned_of_skip = False
         for member in members:
             member.agent.loop = self
@@ -186,7 +187,7 @@ class Run:
     def _next_pause(self) -> int:
         """Return the next env step at which a callback must be called, or at which the budget ends."""
         now, trainer = self.clock.env_steps, self.config.trainer
-        every = 1 if self._user_watches_steps else trainer.eval_env_interval or sys.maxsize
+        every = 1 if "on_idle_env_step" in self._users_hooks else trainer.eval_env_interval or sys.maxsize
         budget = trainer.max_env_steps or 0
         return min(now + every - now % every, budget if budget > now else sys.maxsize)
 
@@ -200,8 +201,12 @@ class Run:
         """Take the Trainer that is about to fit this run."""
         self.trainer = self.logs.trainer = trainer
         self._set_global_step = step_counter(trainer)
-        watchers = (type(each) for each in trainer.callbacks if hasattr(each, "on_idle_env_step"))  # type: ignore[attr-defined]
-        self._user_watches_steps = any(not each.__module__.startswith("border_hydra.") for each in watchers)
+        callbacks: list[pl.Callback] = trainer.callbacks  # type: ignore[attr-defined]
+        for hook in ("on_opt_end", "on_update_end", "on_idle_env_step"):
+            owners = [callback for callback in callbacks if hasattr(callback, hook)]
+            self._hooks[hook] = [getattr(callback, hook) for callback in owners]
+            if any(not type(callback).__module__.startswith("border_hydra.") for callback in owners):
+                self._users_hooks.add(hook)
         for member in self.members:
             member.agent.trainer = trainer
 
@@ -218,16 +223,14 @@ class Run:
         """Undo what `on_train_epoch_start` did a second time in a resumed epoch, and record logs again."""
         if self.undo_epoch_start:
             self.undo_epoch_start()
+            self.engine.follow_changes()
         self.undo_epoch_start, self.logs.muted = None, False
 
     def _call(self, hook: str) -> None:
         """Call one of our own hooks on the callbacks that define it."""
-        if hook not in self._hooks:
-            callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-            self._hooks[hook] = [getattr(callback, hook) for callback in callbacks if hasattr(callback, hook)]
         for function in self._hooks[hook]:
             function(self.trainer, self.module)
-        if self.agent_hooks.calling and len(self.members) > 1:  # later changes are the members' own again
+        if hook in self._users_hooks:
             self.engine.follow_changes()
 
     def _count_update(self) -> None:

@@ -67,7 +67,8 @@ class _RunningMoments:
 
     @property
     def stale(self) -> bool:
-        return self._unpublished >= min(_STALE_STEPS, max(self.total.size * _STALE_SHARE, 1))
+        count = self._unpublished
+        return count >= _STALE_STEPS or (count > 0 and count >= self.total.size * _STALE_SHARE)
 
     def add(self, values: np.ndarray | list[float]) -> None:
         if len(values) > self._room:
@@ -140,13 +141,20 @@ class Statistics:
     def add(self, steps: Steps) -> None:
         if self._obs:
             self._obs.add(steps.obs)
-        if self._returns:
-            so_far = self._so_far[steps.copies.start : steps.copies.stop]
-            returns = self._gamma * so_far + steps.reward
-            self._returns.add(returns)
-            self._outgrown |= max(map(abs, returns.tolist())) > self._bound
-            so_far[...] = returns
-            so_far[steps.ended] = 0.0
+        if not self._returns:
+            return
+        if len(steps.copies) == 1:  # the same in plain numbers, which is several times quicker for one
+            copy = steps.copies.start
+            total = self._gamma * self._so_far.item(copy) + steps.reward.item()
+            self._so_far[copy] = 0.0 if steps.terminated.item() or steps.truncated.item() else total
+            self._returns.add([total])
+            self._outgrown |= abs(total) > self._bound
+            return
+        so_far = self._so_far[steps.copies.start : steps.copies.stop]
+        returns = self._gamma * so_far + steps.reward
+        so_far[...] = np.where(steps.ended, 0.0, returns)
+        self._returns.add(returns)
+        self._outgrown |= bool(np.abs(returns).max() > self._bound)
 
     def add_relabelled_rewards(self, rewards: np.ndarray) -> None:
         """Widen the scale of returns for rewards that no real step paid, if they outgrow it."""

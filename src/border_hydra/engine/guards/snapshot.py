@@ -51,8 +51,12 @@ class Snapshot:
     def changed(self) -> str | None:
         """Return the name of something that has changed. A number replaced by an equal one has not."""
         self._untouched = self._untouched or self._identity_test()
-        changes = self._changed_contents() if self._untouched() else self._changes()
-        return next(changes, (None,))[0]
+        if self._untouched():
+            return next(self._changed_contents(), (None,))[0]
+        name = next(self._changes(), (None,))[0]
+        if name is None:  # only a name that nothing reads was added, or a number replaced by its equal
+            self.renew()
+        return name
 
     def restore(self) -> None:
         for _, undo in list(self._changes()):
@@ -75,16 +79,21 @@ class Snapshot:
         _, containers, copies = _columns(self._containers, 3)
         sizes, items = list(map(len, copies)), [item for each in copies for item in _items(each)]
         views = [view for each, size in zip(containers, sizes, strict=True) if size for view in _views(each)]
-        absent = [missing for _, _, missing in self._absent]
-        present = [namespace.keys() for _, namespace, _ in self._absent]
+        # A new name makes a namespace longer, or else is its last. That is far quicker to see than the name.
+        lacking = [namespace for _, namespace, _ in self._absent]
+        has_no_new_name = not any(names & namespace.keys() for _, namespace, names in self._absent)
+        containers, sizes = (*containers, *lacking), [*sizes, *map(len, lacking)]
+        keys: list[Any] = [namespace.keys() for namespace in lacking if namespace]
+        last_names = list(map(next, map(reversed, keys)))
 
         def untouched() -> bool:
             with suppress(KeyError):
                 return (
-                    all(map(is_, map(getitem, namespaces, names), values))
+                    has_no_new_name
+                    and all(map(is_, map(getitem, namespaces, names), values))
                     and list(map(len, containers)) == sizes
                     and all(map(is_, chain.from_iterable(views), items))
-                    and all(map(set.isdisjoint, absent, present))
+                    and list(map(next, map(reversed, keys))) == last_names
                 )
             return False
 

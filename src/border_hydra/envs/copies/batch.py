@@ -3,7 +3,7 @@
 import math
 import reprlib
 from collections.abc import Sequence
-from operator import call
+from operator import add, call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +44,9 @@ class EnvBatch:
         self.instances, self._spaces, self._step_limit = instances, spaces, step_limit
         self._config, self._all = instances[0].config, range(len(instances))
         self._step_functions = [instance.step for instance in instances]
-        self.lengths, self._returns = np.zeros(len(instances), np.int64), np.zeros(len(instances))
+        # These are lists, since each call of NumPy would add a percent to the step of a single copy.
+        self.lengths, self._returns = [0] * len(instances), [0.0] * len(instances)
+        self._never = np.zeros(len(instances), bool)
         self.checksums = Checksums(len(instances))
         self._precision: PrecisionCheck | None = None
 
@@ -57,17 +59,18 @@ class EnvBatch:
             )
         except SystemExit as stop:
             raise exit_error(self._config, stop) from stop
-        self.lengths[copies], self._returns[copies] = 0, 0.0
+        for copy in copies:
+            self.lengths[copy], self._returns[copy] = 0, 0.0
         obs = self._encoded(observations, copies)
         for copy, row in zip(copies, obs, strict=True):
             self.checksums.restart(copy, row)
         if check_precision and (leaves := at_risk(self._spaces.leaves, observations[0])):
             self._precision = PrecisionCheck(leaves, str(self._config.id))
-        return obs, self._masks(copies, obs, infos)
+        return obs, self._masks(copies, obs, infos) if self._spaces.masks else None
 
     def step(self, actions: np.ndarray, only: list[int] | None = None) -> Outcome:
         """Take one encoded action in each copy, or in `only` some. The caller resets those that end."""
-        copies, rows = only or self._all, only or slice(None)
+        copies = only or self._all
         functions = [self._step_functions[copy] for copy in only] if only else self._step_functions
         try:
             results = list(map(call, functions, self._spaces.actions.decode_each(actions)))
@@ -75,20 +78,32 @@ class EnvBatch:
             raise exit_error(self._config, stop) from stop
         observations, rewards, terminations, truncations, infos = zip(*results, strict=True)
 
-        self.lengths[rows] += 1
-        next_obs, reward = self._encoded(observations, copies), self._rewards(rewards, copies)
-        terminated, truncated = np.array([terminations, truncations], bool).reshape(2, -1)
-        self._returns[rows] += reward
-        if self._step_limit < math.inf:
-            truncated |= self.lengths[rows] >= self._step_limit
+        reward = self._count(rewards, only)
+        next_obs = self._encoded(observations, copies)
         if self._precision and not self._precision.add(observations[0]):
             self._precision = None
-        masks = self._masks(copies, next_obs, infos, terminations, truncations)
-        episodes = self._summaries(copies, infos, terminated | truncated)
+        masks = (
+            self._masks(copies, next_obs, infos, terminations, truncations) if self._spaces.masks else None
+        )
+        if any(infos):
+            for copy, info in zip(copies, infos, strict=True):
+                self.instances[copy].note_success(info or {})
 
+        terminated = truncated = self._never[: len(copies)] if only else self._never
+        episodes = {}
+        if any(terminations) or any(truncations) or self._step_limit < math.inf:
+            terminated, truncated = np.array([terminations, truncations], bool).reshape(2, -1)
+            if self._step_limit < math.inf:
+                truncated |= [self.lengths[copy] >= self._step_limit for copy in copies]
+            for row in np.flatnonzero(terminated | truncated).tolist():
+                copy = copies[row]
+                episodes[row] = self.instances[copy].summary(
+                    infos[row], self._returns[copy], self.lengths[copy]
+                )
         if self.instances[0].has_lives:
-            terminated |= [info.get(LIFE_LOST, False) for info in infos]
+            terminated = terminated | [info.get(LIFE_LOST, False) for info in infos]
         self.checksums.add(copies, next_obs, reward, terminated)
+
         goals = []
         for row, copy in enumerate(copies if self.instances[0].goals else ()):
             task = self.instances[copy].goals
@@ -105,36 +120,28 @@ class EnvBatch:
             raise self._non_finite(f"an observation with {obs[row, index]} at index {index}", copies[row])
         return obs
 
-    def _rewards(self, rewards: Sequence[Any], copies: Sequence[int]) -> np.ndarray:
+    def _count(self, rewards: Sequence[Any], only: list[int] | None) -> np.ndarray:
+        """Add a step and its reward to each episode, and return the rewards if all are finite."""
         if set(map(type, rewards)) <= _PLAIN_NUMBERS:
             numbers = list(map(float, rewards))
         else:
             numbers = [as_reward(reward, self._config) for reward in rewards]
+        if only:
+            for copy, number in zip(only, numbers, strict=True):
+                self.lengths[copy] += 1
+                self._returns[copy] += number
+        else:
+            self.lengths = [length + 1 for length in self.lengths]
+            self._returns = list(map(add, self._returns, numbers))
         if not sum(map(abs, numbers)) <= LARGEST_REWARD:
-            for copy, number in zip(copies, numbers, strict=True):
+            for copy, number in zip(only or self._all, numbers, strict=True):
                 if not abs(number) <= LARGEST_REWARD:
                     raise self._non_finite(f"the reward {number}", copy)
         return np.array(numbers)
 
-    def _masks(self, copies: Sequence[int], *columns: Any) -> np.ndarray | None:
+    def _masks(self, copies: Sequence[int], *columns: Any) -> np.ndarray:
         """`columns` hold the arguments of each copy's `Instance.mask`."""
-        if not self._spaces.masks:
-            return None
         return np.array(list(map(Instance.mask, (self.instances[copy] for copy in copies), *columns)))
-
-    def _summaries(
-        self, copies: Sequence[int], infos: Sequence[dict[str, Any]], ended: np.ndarray
-    ) -> dict[int, dict[str, float]]:
-        """Return those of the episodes that have ended, by row."""
-        if any(infos):
-            for copy, info in zip(copies, infos, strict=True):
-                self.instances[copy].note_success(info or {})
-        summaries = {}
-        for row in ended.nonzero()[0].tolist():
-            copy = copies[row]
-            total, length = self._returns.item(copy), self.lengths.item(copy)
-            summaries[row] = self.instances[copy].summary(infos[row], total, length)
-        return summaries
 
     def _non_finite(self, what: str, copy: int) -> NonFiniteError:
         when, seed = (

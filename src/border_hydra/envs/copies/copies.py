@@ -39,8 +39,8 @@ class EnvCopies:
             stack.pop_all()
 
     def step(self, actions: np.ndarray) -> Steps:
-        """Take one encoded action in each copy, and reset those whose episodes end."""
-        actions = np.array(actions, self._action_dtype)
+        """Take one encoded action in each copy, and reset those whose episodes end. It keeps `actions`."""
+        actions = np.asarray(actions, self._action_dtype)
         next_obs, reward, terminated, truncated, next_mask, episodes, goals = self._copies.step(actions)
         masks = (
             {} if self.masks is None or next_mask is None else {"mask": self.masks, "next_mask": next_mask}

@@ -34,7 +34,7 @@ class LocalCopies:
 
     def reset(self, seeds: dict[int, int]) -> Observed:
         observed, self._started = self._batch.reset(seeds, check_precision=not self._started), True
-        del self._actions[: len(self._actions) - int(self._batch.lengths.max()) * self._no_actions.nbytes]
+        del self._actions[: len(self._actions) - max(self._batch.lengths) * self._no_actions.nbytes]
         return observed
 
     def goal_rewards(self, query: GoalQuery) -> GoalRewards:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable
+from itertools import cycle
+from operator import le
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -131,6 +133,8 @@ class Vector:
         with np.errstate(over="ignore"):
             self.low, self.high = (bound.astype(np.float32).reshape(-1) for bound in (space.low, space.high))
         self.has_low, self.has_high = self.low > -UNBOUNDED, self.high < UNBOUNDED
+        is_plain = space.dtype == np.float32 and space.shape == self.shape
+        self._bounds = (self.low.tolist(), self.high.tolist()) if is_plain else None
         self.bounded = bool(self.has_low.all() and self.has_high.all())
 
     def unit_range(self) -> tuple[np.ndarray, np.ndarray]:
@@ -148,6 +152,10 @@ class Vector:
 
     def decode_each(self, actions: np.ndarray) -> Any:
         """Clip the actions to the bounds, and give each the space's own shape and type."""
+        if self._bounds and actions.size <= FEW and actions.dtype == np.float32:
+            (low, high), numbers = self._bounds, actions.ravel().tolist()
+            if all(map(le, cycle(low), numbers)) and all(map(le, numbers, cycle(high))):
+                return actions.reshape(-1, self.dim).copy()
         space = self._space
         values = actions.reshape(len(actions), *space.shape)
         if space.low.dtype.kind != "f":

@@ -53,11 +53,11 @@ class GradientHooks:
 
 
 def runs_user_code(run: Run) -> bool:
-    """Return whether training runs a hook, callback or module of the user's, which may change an agent."""
-    owners = [*run.trainer.callbacks, *run.module.modules()]  # type: ignore[attr-defined]
-    return bool(run.agent_hooks.relayed) or any(
-        not type(owner).__module__.startswith(("border_hydra.", "torch.")) for owner in owners
-    )
+    """Return whether Lightning calls the user's code in every batch, or the agent has a module of theirs."""
+    hooks = _overridden(run, ("on_train_batch_start", "on_train_batch_end", *_ON_GRADIENTS))
+    code = [*(getattr(owner, hook) for owner, hook in hooks), *map(type, run.module.modules())]
+    known = ("border_hydra.", "torch.", "pytorch_lightning.")
+    return bool(run.agent_hooks.relayed) or any(not str(each.__module__).startswith(known) for each in code)
 
 
 def check_hooks_are_called(run: Run) -> None:
