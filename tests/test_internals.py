@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import pytorch_lightning as pl
@@ -93,3 +94,31 @@ def test_no_files_import_each_other_in_a_circle():
                 imports[name] |= {each if each in files else node.module for each in inner}
     assert "border_hydra.training.member" in imports["border_hydra.training.run"]
     graphlib.TopologicalSorter({name: found & files.keys() for name, found in imports.items()}).prepare()
+
+
+LAYERS = [
+    "__main__ __init__ commands api",
+    "sweeps",
+    "jobs",
+    "training",
+    "report interop export fqe",
+    "engine",
+    "runs",
+    "agents",
+    "networks",
+    "buffers",
+    "datasets",
+    "envs",
+    "optimizer schedule supplied",
+    "config",
+    "console errors machine readable torch_internals",
+]
+
+
+def test_imports_point_down_the_folders():
+    """In the order of docs/architecture.md."""
+    depth = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
+    for file in (SOURCE / "border_hydra").rglob("*.py"):
+        own = file.relative_to(SOURCE).parts[1].removesuffix(".py")
+        for name in re.findall(r"from border_hydra(?:\.| import )(\w+)", file.read_text()):
+            assert depth.get(name, len(LAYERS)) >= depth[own], f"{file} imports {name}"

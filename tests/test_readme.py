@@ -29,7 +29,7 @@ def anchors(page):
 
 
 def test_every_link_between_the_docs_leads_to_its_file_and_heading():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
     links = [
         (page.name, page.parent / (file or page.name), anchor)
         for page in pages

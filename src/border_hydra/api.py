@@ -16,12 +16,12 @@ from border_hydra.config.parse import parse
 from border_hydra.config.run import EnvConfig
 from border_hydra.config.secrets import mark_references
 from border_hydra.config.trust import ENVIRONMENT
+from border_hydra.console import configure_logging, log
 from border_hydra.errors import InputError, require
 from border_hydra.jobs.hydra_job import run_as_job
 from border_hydra.jobs.plan import plan_new, plan_resume_from_config
 from border_hydra.jobs.result import RunResult
 from border_hydra.jobs.train import new_job, open_run, report_result, resume_run, run_job, run_new
-from border_hydra.runs.console import configure_logging, log
 from border_hydra.runs.folder import RunFolder
 
 if TYPE_CHECKING:

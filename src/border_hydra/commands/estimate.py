@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.compose.folders import add_config_dirs
+from border_hydra.console import log, printable, stdout_to_stderr
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number, show_numbers
-from border_hydra.runs.console import log, printable, stdout_to_stderr
 
 if TYPE_CHECKING:
     from border_hydra.fqe.runs import DatasetEstimates

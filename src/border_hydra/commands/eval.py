@@ -11,9 +11,9 @@ from border_hydra.commands.options import add_code_options
 from border_hydra.config.checks import MAX_EPISODES
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.trust import ENVIRONMENT, POLICY, check_links
+from border_hydra.console import stdout_to_stderr
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number, show_numbers
-from border_hydra.runs.console import stdout_to_stderr
 from border_hydra.runs.folder import RunFolder
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.trust import POLICY
+from border_hydra.console import log
 from border_hydra.errors import InputError
 from border_hydra.export.output import check_free
-from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from border_hydra.commands.help import COMMANDS
+from border_hydra.console import configure_logging, ignoring_output_errors_until_exit
 from border_hydra.errors import InputError, did_you_mean, machine_cause
-from border_hydra.runs.console import configure_logging, ignoring_output_errors_until_exit
 
 _TRAINING = ("train", "resume", "rerun")  # these go on when their output cannot be written
 _LISTING = ("status", "report")  # these run no user code, so a broken pipe can only be stdout

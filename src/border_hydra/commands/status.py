@@ -9,9 +9,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+from border_hydra.console import aligned, printable, shell_path
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number
-from border_hydra.runs.console import aligned, printable, shell_path
 from border_hydra.runs.discovery import FolderScan
 from border_hydra.runs.folder import MANIFEST, RunFolder
 from border_hydra.runs.status import RunStatus, iso_date, read_status

@@ -7,13 +7,13 @@ import numpy as np
 
 from border_hydra.agents.core.policy import Policy
 from border_hydra.config.score import ESTIMATE
+from border_hydra.console import log
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.fqe import fit
 from border_hydra.fqe.inputs import Inputs
 from border_hydra.fqe.straying import Neighbours
-from border_hydra.runs.console import log
 
 MOST_STRAYING, MOST_DRIFT = 0.2, 0.25
 FEWEST_EPISODES = 20

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from border_hydra.agents.core.policy import Policy
 from border_hydra.config.run import DatasetConfig, EnvConfig
+from border_hydra.console import log
 from border_hydra.datasets.load import check_trusted_files, load_dataset
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.fqe.estimator import Estimate, Estimator, check_estimable
-from border_hydra.runs.console import log
 from border_hydra.runs.policy import load_policy
 from border_hydra.supplied import is_supplied
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from border_hydra.config.compose.folders import ADDED_DIRS
+from border_hydra.console import log
 from border_hydra.errors import InputError
 from border_hydra.jobs.job import Job
 from border_hydra.jobs.plan import Plan
 from border_hydra.runs import checkpoints, migrate, provenance
-from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.state_file import State
 from border_hydra.runs.status import iso_date

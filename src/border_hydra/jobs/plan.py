@@ -13,12 +13,12 @@ from border_hydra.config.resuming import changed_keys, check_changes, keep_warmu
 from border_hydra.config.schema import with_defaults, with_own_defaults
 from border_hydra.config.trust import check_links
 from border_hydra.config.values import Count
+from border_hydra.console import log
 from border_hydra.errors import InputError
 from border_hydra.jobs.job import Job
 from border_hydra.jobs.result import RunResult, combine_seeds
 from border_hydra.jobs.resume import nothing_left
 from border_hydra.runs import migrate
-from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training.pruner import Pruner
 

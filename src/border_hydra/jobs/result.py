@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from border_hydra.config.score import RETURN, name_of
+from border_hydra.console import shell_path
 from border_hydra.readable import show_number
-from border_hydra.runs.console import shell_path
 
 _STATUS_BY_SEVERITY = ("finished", "pruned", "failed", "interrupted")
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from border_hydra.config.parts import ActionLimit, parts_of
 from border_hydra.config.run import RunConfig
+from border_hydra.console import log
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import UNBOUNDED, Vector
-from border_hydra.runs.console import log
 
 _NARROW_RATIO = 10  # if the bounds are this many times as wide as the data, the data sets the range
 

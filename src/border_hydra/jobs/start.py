@@ -9,11 +9,11 @@ import pytorch_lightning as pl
 from pytorch_lightning.callbacks import LearningRateMonitor, WeightAveraging
 
 from border_hydra.config.score import ESTIMATE, RETURN
+from border_hydra.console import log, shell_path
 from border_hydra.errors import InputError
 from border_hydra.jobs.folders import PackFolders
 from border_hydra.jobs.plan import Plan
 from border_hydra.runs import provenance
-from border_hydra.runs.console import log, shell_path
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.policy import load_run_weights
 from border_hydra.training import signals

@@ -10,11 +10,11 @@ from border_hydra import supplied
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import apply_resume_overrides
 from border_hydra.config.secrets import check_variables
+from border_hydra.console import configure_logging, ignoring_output_errors, log
 from border_hydra.errors import InputError
 from border_hydra.jobs.job import Job
 from border_hydra.jobs.plan import Plan, SweepOptions, check_no_leftovers, plan_new, plan_resume
 from border_hydra.jobs.result import RunResult, closing_summary, from_summary
-from border_hydra.runs.console import configure_logging, ignoring_output_errors, log
 from border_hydra.runs.folder import RunFolder, new_output_dir
 from border_hydra.runs.trackers import check_tracker
 from border_hydra.training import signals

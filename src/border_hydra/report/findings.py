@@ -6,9 +6,9 @@ from border_hydra.config.checks import seed_overrides
 from border_hydra.config.run import IN_MEMORY
 from border_hydra.config.score import ESTIMATE, LOSS_CAVEAT, RETURN
 from border_hydra.config.trust import needs_trust
+from border_hydra.console import printable
 from border_hydra.report.groups import ENOUGH_SEEDS, Ranking, Report, SeedGroup
 from border_hydra.report.labels import TASK_KEYS
-from border_hydra.runs.console import printable
 
 
 def heading(ranking: Ranking) -> str:

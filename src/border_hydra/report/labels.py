@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from border_hydra.config.schema import affects_learning
-from border_hydra.runs.console import printable
+from border_hydra.console import printable
 
 Settings = dict[str, Any]  # by dotted key
 

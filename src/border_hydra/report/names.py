@@ -2,22 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from border_hydra.console import printable
 from border_hydra.errors import InputError
 from border_hydra.report import labels
-from border_hydra.runs.console import printable
-
-if TYPE_CHECKING:
-    from border_hydra.report.groups import SeedGroup
+from border_hydra.report.runs import Run
 
 
-def name_groups(groups: Sequence["SeedGroup"]) -> None:
+class Group(Protocol):
+    """What naming needs of a `SeedGroup`, whose module imports this one."""
+
+    name: str
+    named: bool
+    settings: labels.Settings
+    counted: dict[str, list[Run]]
+
+    @property
+    def runs(self) -> list[Run]: ...
+
+
+def name_groups(groups: Sequence[Group]) -> None:
     """Name each group by its `name` or agent, plus the keys that tell it from namesakes on its tasks.
 
     Call this while `settings` still holds every key, and not only those that differ.
     """
-    alike: dict[str, list[SeedGroup]] = defaultdict(list)
+    alike: dict[str, list[Group]] = defaultdict(list)
     for group in groups:
         given = sorted({run.name for run in group.runs if run.config.get("name")})
         group.named = bool(given)
@@ -37,7 +47,7 @@ def name_groups(groups: Sequence["SeedGroup"]) -> None:
                     group.name = f"{stem} {text}".strip()
 
 
-def _budgets_agree(groups: Sequence["SeedGroup"]) -> bool:
+def _budgets_agree(groups: Sequence[Group]) -> bool:
     """Tell whether the groups have equal budgets on every task that several of them share."""
     keys = {key for group in groups for key in group.settings if labels.is_budget(key)}
     runs = (run for group in groups for run in [r for r in group.runs if r.status != "failed"] or group.runs)
@@ -45,7 +55,7 @@ def _budgets_agree(groups: Sequence["SeedGroup"]) -> bool:
     return len(budgets) == len({task for task, _ in budgets})
 
 
-def rename(groups: Sequence["SeedGroup"], titles: dict[str, str], renames: Mapping[str, str]) -> None:
+def rename(groups: Sequence[Group], titles: dict[str, str], renames: Mapping[str, str]) -> None:
     """Rename the groups, and the tasks in `titles`, in place."""
     known = list(dict.fromkeys([*(group.name for group in groups), *titles.values()]))
     if unknown := [old for old in renames if old not in known and old not in titles]:
@@ -55,7 +65,7 @@ def rename(groups: Sequence["SeedGroup"], titles: dict[str, str], renames: Mappi
     for group in groups:
         if group.name in renames:
             group.name, group.named = printable(renames[group.name]), True
-    taken: dict[object, SeedGroup] = {}
+    taken: dict[object, Group] = {}
     for group in groups if renames else ():
         if any(taken.setdefault((group.name, task), group) is not group for task in group.counted):
             raise InputError(

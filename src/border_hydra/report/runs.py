@@ -16,10 +16,10 @@ from border_hydra.config.schema import with_defaults
 from border_hydra.config.score import ESTIMATE, RETURN, normalized_score, sign_of
 from border_hydra.config.secrets import ANY_VALUE, REFERENCE
 from border_hydra.config.yaml_file import read_text, read_yaml
+from border_hydra.console import printable
 from border_hydra.errors import InputError
 from border_hydra.report.labels import agent_name
 from border_hydra.runs import migrate
-from border_hydra.runs.console import printable
 from border_hydra.runs.discovery import FolderScan
 from border_hydra.runs.folder import RunFolder
 

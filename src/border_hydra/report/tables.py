@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from border_hydra.config.score import RETURN
+from border_hydra.console import printable
 from border_hydra.readable import show_numbers
 from border_hydra.report import findings
 from border_hydra.report.groups import ENOUGH_SEEDS, Ranking, Report, SeedGroup
 from border_hydra.report.labels import show_value, task_of
 from border_hydra.report.statistics import improvement_matrix, iqm
-from border_hydra.runs.console import printable
 
 MAX_TERMINAL_OPPONENTS = 8
 SCORE_HEADER = ["#", "seeds", "mean", "IQM", "95% interval"]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from border_hydra.console import log
 from border_hydra.errors import InputError
-from border_hydra.runs.console import log
 from border_hydra.runs.migrate import stamped
 from border_hydra.runs.state_file import DamagedFileError, State, read_state, write_state
 

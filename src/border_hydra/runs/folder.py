@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.trust import check_trusted, names_other_code, needs_trust, restrict_untrusted
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
+from border_hydra.console import shell_path
 from border_hydra.errors import InputError, machine_cause
 from border_hydra.runs import migrate
 from border_hydra.runs.atomic import backup_path, replace_folder, write_atomic
-from border_hydra.runs.console import shell_path
 
 if TYPE_CHECKING:
     from border_hydra.envs.spaces import Spaces

@@ -5,7 +5,7 @@ import math
 import os
 from pathlib import Path
 
-from border_hydra.runs.console import log
+from border_hydra.console import log
 
 
 class MetricsFile:

@@ -16,8 +16,8 @@ from border_hydra.config.compose.composer import compose_config, hydra_app
 from border_hydra.config.compose.folders import PRIMARY
 from border_hydra.config.compose.hydra_private import Callbacks
 from border_hydra.config.compose.raw import Raw, as_written, translated_errors
+from border_hydra.console import configure_logging, log
 from border_hydra.errors import InputError
-from border_hydra.runs.console import configure_logging, log
 from border_hydra.sweeps.composer import ComposedJob
 from border_hydra.sweeps.grid import grid, parse_sweep
 from border_hydra.sweeps.launch import launchers

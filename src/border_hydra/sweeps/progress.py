@@ -8,8 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from border_hydra.console import log
 from border_hydra.readable import show_number
-from border_hydra.runs.console import log
 from border_hydra.runs.status import RunStatus
 from border_hydra.sweeps.folder import Manifest, SweepFolder
 from border_hydra.sweeps.status import describe_counts, job_status, read_job_runs, share_done

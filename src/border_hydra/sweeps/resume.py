@@ -11,9 +11,9 @@ from border_hydra.config.paths import absolute
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import apply_resume_overrides, changed_keys
 from border_hydra.config.schema import affects_learning, marks
+from border_hydra.console import log
 from border_hydra.errors import InputError, require
 from border_hydra.jobs import resume
-from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import SweepFolder
 from border_hydra.sweeps.launch import launchers

@@ -7,8 +7,8 @@ from typing import Any
 from border_hydra.config.checks import seed_overrides
 from border_hydra.config.resolve import resolve
 from border_hydra.config.score import ESTIMATE, LOSS_CAVEAT
+from border_hydra.console import aligned, log
 from border_hydra.readable import show_number
-from border_hydra.runs.console import aligned, log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import JobRecord, Outcome, SweepFolder, own_overrides
 from border_hydra.sweeps.status import ENDED

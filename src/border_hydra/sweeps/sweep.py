@@ -16,8 +16,8 @@ from border_hydra.config.resolve import resolve
 from border_hydra.config.run import RunConfig
 from border_hydra.config.trust import check_trusted
 from border_hydra.config.unused_keys import Caution, cautions
+from border_hydra.console import log, shell_path
 from border_hydra.errors import InputError
-from border_hydra.runs.console import log, shell_path
 from border_hydra.runs.folder import MANIFEST, RunFolder, check_not_within_a_save, new_output_dir
 from border_hydra.runs.migrate import FORMAT_VERSION
 from border_hydra.sweeps.composer import ComposedJob, Composer

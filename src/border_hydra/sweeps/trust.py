@@ -1,8 +1,8 @@
 """Finds what could run code when someone else's sweep folder is resumed."""
 
 from border_hydra.config.trust import check_links, check_trusted
+from border_hydra.console import shell_path
 from border_hydra.errors import InputError
-from border_hydra.runs.console import shell_path
 from border_hydra.runs.folder import MANIFEST
 from border_hydra.sweeps.folder import Manifest, SweepFolder
 from border_hydra.sweeps.launch import launchers

@@ -20,12 +20,12 @@ from border_hydra.buffers.source import make_source
 from border_hydra.buffers.spec import Arrays, Derived
 from border_hydra.config.run import RunConfig
 from border_hydra.config.secrets import redact
+from border_hydra.console import log
 from border_hydra.envs import wrapper_statistics
 from border_hydra.envs.copies.copies import EnvCopies
 from border_hydra.envs.goals import GoalQuery, GoalRewards
 from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError, NonFiniteError, machine_cause
-from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.policy import load_run_weights
 from border_hydra.runs.state_file import State

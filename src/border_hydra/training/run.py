@@ -12,8 +12,8 @@ from typing import Any, Literal
 import pytorch_lightning as pl
 
 from border_hydra.agents.core.base import Agent
+from border_hydra.console import log
 from border_hydra.engine import Engine
-from border_hydra.runs.console import log
 from border_hydra.training import signals
 from border_hydra.training.clock import Clock
 from border_hydra.training.collector import Collector

@@ -25,6 +25,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from border_hydra.config.run import EnvConfig
+from border_hydra.console import ignoring_output_errors_until_exit
 from border_hydra.envs.copies.batch import Observed, Outcome
 from border_hydra.envs.copies.local import LocalCopies
 from border_hydra.envs.goals import GoalQuery, GoalRewards
@@ -33,7 +34,6 @@ from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.wrapper_statistics import Statistics
 from border_hydra.errors import InputError
 from border_hydra.machine import cores
-from border_hydra.runs.console import ignoring_output_errors_until_exit
 
 FEW_COPIES = 16
 CLOSE_TIMEOUT_S = 5.0

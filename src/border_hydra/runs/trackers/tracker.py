@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from border_hydra.config.run import LoggerConfig
+from border_hydra.console import log
 from border_hydra.errors import InputError, missing_extra
-from border_hydra.runs.console import log
 from border_hydra.runs.trackers.backend import Backend, TrackedRun, first_line
 from border_hydra.runs.trackers.wandb_limits import within_limits
 

@@ -21,7 +21,7 @@ from pytorch_lightning.loggers import WandbLogger
 
 from border_hydra.config.parse import parse
 from border_hydra.config.run import DatasetConfig
-from border_hydra.runs.console import log
+from border_hydra.console import log
 from border_hydra.runs.trackers.backend import COMPLETE, TrackedRun, first_line
 from border_hydra.runs.trackers.wandb_limits import within_limits
 from border_hydra.runs.trackers.wandb_start import SERVICE_LOST, is_down, note_timeout, start_run

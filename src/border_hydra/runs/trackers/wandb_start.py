@@ -10,7 +10,7 @@ from typing import Literal
 import wandb
 from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
-from border_hydra.runs.console import log
+from border_hydra.console import log
 from border_hydra.runs.folder import MANIFEST
 from border_hydra.runs.trackers.backend import DEFAULT_PROJECT, TrackedRun, first_line
 

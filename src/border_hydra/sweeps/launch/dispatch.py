@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from border_hydra.config.compose.overrides import path_override
 from border_hydra.config.compose.raw import as_written, escaped
-from border_hydra.runs.console import log
+from border_hydra.console import log
 from border_hydra.runs.gpu_assignment import GpuSharing, sharing_local_gpus
 from border_hydra.sweeps.folder import PackRecords
 from border_hydra.sweeps.launch import launchers

@@ -14,7 +14,7 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from border_hydra.runs.console import configure_logging, log, shell_path
+from border_hydra.console import configure_logging, log, shell_path
 from border_hydra.runs.gpu_assignment import GpuSharing, sharing_local_gpus
 from border_hydra.sweeps.folder import PackRecords
 from border_hydra.sweeps.launch.hydra_jobs import HydraJobs

@@ -15,11 +15,11 @@ from omegaconf import DictConfig
 
 from border_hydra.config.compose.overrides import path_override
 from border_hydra.config.secrets import redact, with_variables
+from border_hydra.console import log
 from border_hydra.errors import InputError
 from border_hydra.jobs.plan import SweepOptions
 from border_hydra.jobs.result import RunResult, from_summary
 from border_hydra.jobs.train import Job, resume_run, run_pack
-from border_hydra.runs.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.gpu_assignment import GpuSharing
 from border_hydra.sweeps.folder import JobRecord, Outcome, PackRecords, StudySettings, SweepFolder

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from submitit import SlurmJob
 from submitit.slurm.slurm import SlurmInfoWatcher
 
-from border_hydra.runs.console import log
+from border_hydra.console import log
 from border_hydra.sweeps.stopping import StopFile
 
 LONGEST_PAUSE = 30.0  # seconds between two questions to Slurm

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO, cast
 
 from border_hydra.config.compose.folders import add_config_dirs
-from border_hydra.runs.console import configure_logging, log
+from border_hydra.console import configure_logging, log
 from border_hydra.runs.gpu_assignment import GpuSharing
 from border_hydra.training.signals import HANGUP, signals_to_handle
 

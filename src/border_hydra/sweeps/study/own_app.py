@@ -17,9 +17,9 @@ from optuna.trial import FrozenTrial
 from border_hydra.config.compose.overrides import parse_override
 from border_hydra.config.score import RETURN, sign_of
 from border_hydra.config.yaml_file import dump_yaml
+from border_hydra.console import configure_logging, log
 from border_hydra.errors import InputError
 from border_hydra.runs.atomic import write_atomic
-from border_hydra.runs.console import configure_logging, log
 from border_hydra.sweeps.launch.hydra_jobs import HydraJobs
 from border_hydra.sweeps.study.search import Search, study_settings
 from border_hydra.sweeps.summary import describe_best

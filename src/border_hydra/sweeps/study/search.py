@@ -8,8 +8,8 @@ from hydra.core.config_loader import ConfigLoader
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from border_hydra.config.parse import parse
+from border_hydra.console import log
 from border_hydra.errors import InputError
-from border_hydra.runs.console import log
 from border_hydra.sweeps.folder import StudySettings
 from border_hydra.sweeps.grid import parse_sweep
 from border_hydra.sweeps.study import space

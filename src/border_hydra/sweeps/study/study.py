@@ -20,9 +20,9 @@ from border_hydra.config.resuming import changed_keys, with_stored
 from border_hydra.config.run import RunConfig
 from border_hydra.config.schema import with_defaults
 from border_hydra.config.score import RETURN
+from border_hydra.console import log
 from border_hydra.errors import InputError
 from border_hydra.runs import migrate
-from border_hydra.runs.console import log
 from border_hydra.sweeps.composer import ComposedJob
 from border_hydra.sweeps.folder import JobRecord, StudyRecord, StudySettings
 from border_hydra.sweeps.study.pruning import TrialScores

@@ -5,8 +5,8 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
+from border_hydra.console import log
 from border_hydra.networks import named_weights
-from border_hydra.runs.console import log
 from border_hydra.training.callbacks.base import RunCallback
 from border_hydra.training.callbacks.evaluate import Evaluate
 from border_hydra.training.callbacks.records import FlushRecords

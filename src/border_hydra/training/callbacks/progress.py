@@ -8,8 +8,8 @@ from typing import Any
 import pytorch_lightning as pl
 from tqdm import tqdm
 
+from border_hydra.console import log
 from border_hydra.readable import show_number
-from border_hydra.runs.console import log
 from border_hydra.training.callbacks.base import RunCallback
 from border_hydra.training.run import Run
 

@@ -3,7 +3,7 @@
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import EarlyStopping, Timer
 
-from border_hydra.runs.console import log
+from border_hydra.console import log
 from border_hydra.runs.state_file import State, check_storable
 
 

@@ -7,8 +7,8 @@ import pytorch_lightning as pl
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.strategies import SingleDeviceStrategy
 
+from border_hydra.console import log
 from border_hydra.errors import InputError
-from border_hydra.runs.console import log
 from border_hydra.training.lightning.internals import unsupported_option
 
 _ONE_DEVICE = "A run uses one device, which `device` chooses. To use more, sweep with -m or set n_seeds."
