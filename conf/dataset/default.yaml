@@ -1,4 +1,4 @@
-source: null # a CSV, TSV, Parquet, HDF5 or NPZ file, a folder of logs, a Minari id or folder, or a list of them
+source: null # a data file such as a CSV or HDF5 one, a folder of logs, a Minari id or folder, or a list of them
 columns: # of a table; null: the usual names
   observations: null # a name or a list
   actions: null # a name or a list

@@ -116,7 +116,10 @@ class Adam(torch.optim.Optimizer):
         )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Step on the parameters' `.grad`. Used this way, each step counts as one opt of the schedule."""
+        """Step on the parameters' `.grad`, and count that as one opt of the schedule.
+
+        This is for use outside a run. The engine calls `advance`, and steps in `PackOptimizer.step`.
+        """
         with torch.enable_grad():
             loss = closure() if closure else None
         grads = {p: p.grad for p in self.settings["params"] if p.grad is not None}

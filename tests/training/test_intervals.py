@@ -22,7 +22,7 @@ class Spy(pl.Callback):
         pack = agent.loop
         Spy.seen["opts"].append((pack.opt_steps, pack.env_steps))
         Spy.seen["losses"].append(pack.engine.metrics()[0])
-        Spy.seen["stored"].append(len(pack.members[0].source))
+        Spy.seen["stored"].append(len(pack.members[0].buffer))
         target = agent.targets()[0]
         Spy.seen["critics"].append(
             [side[0].detach().numpy().copy() for side in (target.online, target.target)]

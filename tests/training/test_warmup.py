@@ -7,7 +7,7 @@ from tests.training.tiny import SAC, train
 
 class Peek(pl.Callback):
     def on_train_end(self, trainer, agent):
-        Peek.actions = agent.loop.members[0].source.state_dict()["ring"]["action"][:, 0].copy()
+        Peek.actions = agent.loop.members[0].buffer.state_dict()["ring"]["action"][:, 0].copy()
 
 
 @pytest.mark.parametrize(("kind", "steps"), [("random", 1), ("held", 32)])

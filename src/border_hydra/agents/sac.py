@@ -12,6 +12,8 @@ from border_hydra.networks import MultiCritic
 
 
 class Sac(SoftActor, Agent):
+    """For continuous actions. On a task with discrete ones, `agent=sac` is `DiscreteSac`."""
+
     config_class = SacConfig
     config: SacConfig
 

@@ -8,7 +8,7 @@ import numpy as np
 from border_hydra.buffers.replay import Replay
 from border_hydra.buffers.spec import Arrays
 from border_hydra.buffers.stores import VectorStore
-from border_hydra.buffers.tables import JoinedRings, RingTable, Table, gather
+from border_hydra.buffers.tables import JoinedRings, RingTable, RowStore, gather
 
 
 class PackSampler:
@@ -19,7 +19,7 @@ class PackSampler:
         first, shape = replays[0], batches["reward"].shape
         tables = [replay.tables[0] for replay in replays]
         rings = [table for table in tables if isinstance(table, RingTable)]
-        self._table: Table = JoinedRings(rings) if rings else tables[0]  # a dataset is shared as it is
+        self._table: RowStore = JoinedRings(rings) if rings else tables[0]  # a dataset is shared as it is
         self._replays, self._following = replays, first.following
         self._out = {name: array.reshape(-1, *array.shape[2:]) for name, array in batches.items()}
         self._shares, self._sizes = np.zeros(shape), np.zeros((len(replays), 1))
@@ -37,10 +37,10 @@ class PackSampler:
         gather(self._table, rows.ravel(), self._discounts, self._following, self._out)
 
 
-def pack_sampler(sources: Sequence[object], batches: Arrays) -> PackSampler | None:
+def pack_sampler(buffers: Sequence[object], batches: Arrays) -> PackSampler | None:
     """Return a `PackSampler` if all members draw uniformly from alike tables without images."""
-    replays = [source for source in sources if isinstance(source, Replay) and not source.prioritized]
-    if not 1 < len(replays) == len(sources) or any(len(replay.tables) > 1 for replay in replays):
+    replays = [buffer for buffer in buffers if isinstance(buffer, Replay) and not buffer.prioritized]
+    if not 1 < len(replays) == len(buffers) or any(len(replay.tables) > 1 for replay in replays):
         return None
     (table,) = replays[0].tables
     if isinstance(table, RingTable) and not isinstance(table.store, VectorStore):

@@ -9,7 +9,7 @@ from border_hydra.buffers.goal_table import goal_bytes
 from border_hydra.buffers.priorities import Priorities, priority_bytes
 from border_hydra.buffers.spec import Arrays, DataSpec, mask_fields
 from border_hydra.buffers.stores import store_bytes
-from border_hydra.buffers.tables import DatasetTable, RingTable, Table, gather
+from border_hydra.buffers.tables import DatasetTable, RingTable, RowStore, gather
 from border_hydra.config.run import BufferConfig
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.spaces import Spaces
@@ -38,7 +38,7 @@ class Replay:
         self.rng = rng
         self.discounts = np.array([float(gamma) ** k for k in range(1, config.n_step)], np.float32)
         self._ring = ring
-        self.tables: list[Table] = [table for table in (dataset, ring) if table is not None]
+        self.tables: list[RowStore] = [table for table in (dataset, ring) if table is not None]
         self.dataset_rows = 0 if dataset is None else len(dataset)
         self.capacity = 0 if ring is None else config.capacity
         self._priorities = None

@@ -15,7 +15,7 @@ from border_hydra.errors import InputError
 NO_ROW = -1
 
 
-class Table(Protocol):
+class RowStore(Protocol):
     """The columns that `gather` reads a batch from."""
 
     action: np.ndarray
@@ -31,7 +31,7 @@ class Table(Protocol):
 
 
 def gather(
-    table: Table, rows: np.ndarray, discounts: np.ndarray, following: Mapping[str, str], out: Arrays
+    table: RowStore, rows: np.ndarray, discounts: np.ndarray, following: Mapping[str, str], out: Arrays
 ) -> None:
     """Fill a batch with n-step transitions: reward = Σ γᵏ·rₖ, up to an episode's end or the newest row.
 
@@ -61,7 +61,7 @@ def gather(
         table.read_obs(rows, last, out)
 
 
-def _gather_following(table: Table, last: np.ndarray, following: Mapping[str, str], out: Arrays) -> None:
+def _gather_following(table: RowStore, last: np.ndarray, following: Mapping[str, str], out: Arrays) -> None:
     """Fill the `Next` fields. Where no step follows, the last one's own values stand in."""
     after = table.successors(last)
     out[HAS_NEXT][...] = after != NO_ROW

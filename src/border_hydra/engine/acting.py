@@ -25,7 +25,7 @@ log = logging.getLogger("border_hydra")
 class Operands(NamedTuple):
     """The tensors that a compiled call reads: the pack's weights and buffers, and the inputs."""
 
-    blocks: list[Tensor]
+    flats: list[Tensor]
     buffers: Tensors
     inputs: Tensors
 
@@ -55,11 +55,11 @@ class Exploration:
         self._apart = apart or len(agents) == 1
         self._explore = partial(_explore, agents[0].data_spec())
         noise = {f"noise/{name}": noise for name, noise in agents[0].explore_noise().items()}
-        self._inputs = Inputs(explore_layout(agents[0], n_obs), weights.blocks[0].device, len(agents))
+        self._inputs = Inputs(explore_layout(agents[0], n_obs), weights.flats[0].device, len(agents))
         self._draw_noise = NoiseDraws(noise, self._inputs, retired)
         tensors = self._inputs.tensors
         self._own_inputs = [{name: t[member] for name, t in tensors.items()} for member in range(len(agents))]
-        self._own = Operands(weights.blocks, weights.buffers, tensors)
+        self._own = Operands(weights.flats, weights.buffers, tensors)
         self._call: Call = partial(self._actions, self._own)
         self._results: Tensors = {}
         self._on_host: Arrays = {}
@@ -105,5 +105,5 @@ class Exploration:
                     return {name: result[None] for name, result in each[0].items()}
                 return {name: torch.stack([own[name] for own in each]) for name in each[0]}
         with torch.no_grad():
-            weights = self._weights.stacked(operands.blocks) | operands.buffers
+            weights = self._weights.stacked(operands.flats) | operands.buffers
             return map_members(self._agents[0], self._explore, weights, operands.inputs)

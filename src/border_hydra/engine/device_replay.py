@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from border_hydra.buffers.buffer import Buffer
 from border_hydra.buffers.replay import Replay
-from border_hydra.buffers.source import Source
 from border_hydra.engine.engine import Engine
 from border_hydra.engine.inputs import Inputs, batch_layout
 from border_hydra.runs import gpu_assignment
@@ -96,9 +96,9 @@ def _layout(engine: Engine, replays: Sequence[Replay]) -> tuple[tuple[int, ...],
     return (2, *shape), dtype
 
 
-def keep_on_device(engine: Engine, sources: Sequence[Source]) -> DeviceReplay | None:
+def keep_on_device(engine: Engine, buffers: Sequence[Buffer]) -> DeviceReplay | None:
     """Copy the observations to the device, or return None if they do not fit or are not replayed."""
-    replays = [source for source in sources if isinstance(source, Replay)]
+    replays = [buffer for buffer in buffers if isinstance(buffer, Replay)]
     if not replays:
         return None
     shape, dtype = _layout(engine, replays)

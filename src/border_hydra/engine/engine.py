@@ -151,7 +151,7 @@ class Engine:
             log.log(level, f"Running {how}, as {eager_because}.")
         tensors = self._inputs.tensors
         operands = Operands(
-            self._weights.blocks,
+            self._weights.flats,
             self._weights.buffers,
             [each.moments for each in self._optimizers],
             [tensors[f"step/{i}"] for i in range(len(self._optimizers))],

@@ -44,7 +44,7 @@ class PackOptimizer:
         self._spans = [span for (span,) in weights.spans(self.names)]
         self._clips = any(each.settings["max_grad_norm"] for each in optimizers)
         width = sum(span.stop - span.start for span in self._spans)
-        self.moments = [weights.new_block(width) for _ in MOMENTS]
+        self.moments = [weights.new_flat(width) for _ in MOMENTS]
         for member, (optimizer, params) in enumerate(zip(optimizers, self.trained, strict=True)):
             start = 0
             for param in params:
@@ -80,7 +80,7 @@ class PackOptimizer:
         for group, initial, changed in groups:
             group.update(initial | changed)
 
-    def step(self, grads: Tensors, blocks: list[Tensor], moments: list[Tensor], coefficients: Tensor) -> None:
+    def step(self, grads: Tensors, flats: list[Tensor], moments: list[Tensor], coefficients: Tensor) -> None:
         """Clip the gradients and take an Adam step for the members whose rows these are."""
         if not self.names:
             return
@@ -92,7 +92,7 @@ class PackOptimizer:
         for span in self._spans:
             stop = start + span.stop - span.start
             grad, exp_avg, exp_avg_sq = (columns(each, start, stop) for each in (flat, *moments))
-            adam_step(span.of(blocks), grad, exp_avg, exp_avg_sq, k)
+            adam_step(span.of(flats), grad, exp_avg, exp_avg_sq, k)
             start = stop
 
 

@@ -29,7 +29,7 @@ class SoftUpdate:
         self._tau = weights.buffers[tau].view(-1, 1)
         names = weights.names(target.online), weights.names(target.target)
         spans = weights.spans(*names)
-        self._pairs = [(online.of(weights.blocks), copy.of(weights.blocks)) for online, copy in spans]
+        self._pairs = [(online.of(weights.flats), copy.of(weights.flats)) for online, copy in spans]
         for statistic, copied in _running_statistics(agent, dict(zip(*names, strict=True))):
             pair = weights.buffers[statistic], weights.buffers[copied]
             self._pairs.append((pair[0].view(weights.size, -1), pair[1].view(weights.size, -1)))

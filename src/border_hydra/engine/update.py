@@ -1,4 +1,8 @@
-"""Defines one update as a function of tensors: each phase's loss, gradients and optimizer steps."""
+"""Defines one update as a function of tensors: each phase's loss, gradients and optimizer steps.
+
+This is what is compiled, or mapped over a pack. A member that runs eagerly by itself takes the same steps in
+`MemberUpdate`, in backends/eager.py. `Program` chooses between them.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -19,7 +23,7 @@ NEVER = torch.iinfo(torch.int64).max
 class Operands(NamedTuple):
     """Holds every tensor that an update reads or writes, each with a leading axis of members."""
 
-    blocks: list[Tensor]
+    flats: list[Tensor]
     buffers: Tensors
     moments: list[list[Tensor]]  # per optimizer
     coefficients: list[Tensor]  # per optimizer
@@ -58,7 +62,7 @@ class Update:
                 skip = results.pop(SKIP, None)
                 for i, optimizer in stepping:
                     coefficients = skipping(skip, operands.coefficients[i])
-                    optimizer.step(grads, operands.blocks, operands.moments[i], coefficients)
+                    optimizer.step(grads, operands.flats, operands.moments[i], coefficients)
                 results = {name: result.detach() for name, result in results.items()}
                 finite = next(iter(results.values())).view(-1).abs() < torch.inf
                 operands.first_bad[index].clamp_(max=torch.where(finite, NEVER, operands.number))
@@ -77,7 +81,7 @@ class Update:
             inputs = self._losses.scaled(self._member_inputs)
             results = self._losses.in_update(index, self._phases[index], inputs)
         else:
-            tensors = self._weights.stacked(operands.blocks) | operands.buffers
+            tensors = self._weights.stacked(operands.flats) | operands.buffers
             tensors |= {name: tensors[name].detach().requires_grad_() for name in trained}
             results = map_members(self._agent, partial(self._evaluate, index), tensors, operands.inputs)
         if not trained:

@@ -1,4 +1,4 @@
-"""Lays out the members' parameters in a few flat tensors, called blocks, with one row per member."""
+"""Lays out the members' parameters in a few flat tensors, with one row per member."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,29 +21,29 @@ def padded(size: int) -> int:
 
 
 class Span(NamedTuple):
-    """Names a range of columns in one block."""
+    """Names a range of columns in one of the flat tensors."""
 
-    block: int
+    flat: int
     start: int
     stop: int
 
-    def of(self, blocks: Sequence[Tensor]) -> Tensor:
-        return columns(blocks[self.block], self.start, self.stop)
+    def of(self, flats: Sequence[Tensor]) -> Tensor:
+        return columns(flats[self.flat], self.start, self.stop)
 
 
-def columns(block: Tensor, start: int, stop: int) -> Tensor:
-    return block if stop - start == block.shape[1] else block[:, start:stop]
+def columns(flat: Tensor, start: int, stop: int) -> Tensor:
+    return flat if stop - start == flat.shape[1] else flat[:, start:stop]
 
 
-def unpack(block: Tensor, start: int, shape: torch.Size) -> Tensor:
+def unpack(flat: Tensor, start: int, shape: torch.Size) -> Tensor:
     """Return a view of one parameter of every member, (members, *shape)."""
-    return block[:, start : start + shape.numel()].view(len(block), *shape)
+    return flat[:, start : start + shape.numel()].view(len(flat), *shape)
 
 
 class Weights:
     """Moves the agents' parameters and buffers into shared storage, and leaves them views of it.
 
-    Each optimizer's parameters, and each target, fill one (M, P) block, so a step is a few operations.
+    Each optimizer's parameters, and each target, fill one (M, P) flat tensor, so a step is a few operations.
     """
 
     def __init__(self, agents: Sequence[Agent], device: torch.device) -> None:
@@ -54,7 +54,7 @@ class Weights:
         self._names = {id(param): name for name, param in params.items()}
         self.shapes = {name: param.shape for name, param in params.items()}
         self.places: dict[str, Span] = {}
-        self.blocks: list[Tensor] = []
+        self.flats: list[Tensor] = []
         for phase in agents[0].phases():
             for group in phase.groups:
                 self._add_block(self.names(p for p in group.parameters if p.requires_grad))
@@ -67,7 +67,7 @@ class Weights:
             self._names[id(buffer)] = name
             self.buffers[name] = buffer.new_empty((len(agents), *buffer.shape), device=device)
 
-        stacked = self.stacked(self.blocks) | self.buffers
+        stacked = self.stacked(self.flats) | self.buffers
         for member, agent in enumerate(agents):
             for name, tensor in (*agent.named_parameters(), *agent.named_buffers()):
                 tensor.data = stacked[name][member].copy_(tensor.detach())
@@ -77,13 +77,13 @@ class Weights:
         width = 0
         for name in names:
             if name not in self.places:
-                self.places[name] = Span(len(self.blocks), width, width + padded(self.shapes[name].numel()))
+                self.places[name] = Span(len(self.flats), width, width + padded(self.shapes[name].numel()))
                 width = self.places[name].stop
         if width:
-            self.blocks.append(self.new_block(width))
+            self.flats.append(self.new_flat(width))
 
-    def new_block(self, width: int) -> Tensor:
-        """Allocate a block of zeros with a row for each member."""
+    def new_flat(self, width: int) -> Tensor:
+        """Allocate a flat tensor of zeros with a row for each member."""
         if self._device.type != "cpu":
             return torch.zeros(self.size, width, device=self._device)
         return self._pages.take(4 * self.size * width).view(torch.float32).view(self.size, width)
@@ -98,10 +98,10 @@ class Weights:
                 "network an attribute of the agent, and register tau with self.scalar()."
             ) from None
 
-    def stacked(self, blocks: Sequence[Tensor]) -> Tensors:
+    def stacked(self, flats: Sequence[Tensor]) -> Tensors:
         """Return a view of every parameter by name, with a leading axis of members."""
         return {
-            name: unpack(blocks[place.block], place.start, self.shapes[name])
+            name: unpack(flats[place.flat], place.start, self.shapes[name])
             for name, place in self.places.items()
         }
 
@@ -114,7 +114,7 @@ class Weights:
         for names in zip(*lists, strict=True):
             places = tuple(self.places[name] for name in names)
             pairs = list(zip(runs[-1], places, strict=True)) if runs else []
-            if pairs and all((run.block, run.stop) == (new.block, new.start) for run, new in pairs):
+            if pairs and all((run.flat, run.stop) == (new.flat, new.start) for run, new in pairs):
                 runs[-1] = tuple(run._replace(stop=new.stop) for run, new in pairs)
             else:
                 runs.append(places)

@@ -16,7 +16,9 @@ class Collector:
     """All copies of an environment step at once, but the clock counts their steps one by one.
 
     So an opt or an evaluation can fall due within a block of steps. The block then waits in its member, and
-    is stored in parts.
+    is stored in parts. With four copies and an opt for every two steps:
+
+        act, step, store copies 0 and 1, opt, store copies 2 and 3, opt, act, …
     """
 
     def __init__(self, members: list[Member], engine: Engine, clock: Clock) -> None:
@@ -34,7 +36,7 @@ class Collector:
         started, clock = time.perf_counter(), self._clock
         start = clock.env_steps % self._n_envs
         if start == 0:
-            self._step_envs(live)
+            self._act_and_step(live)
         stop = min(self._n_envs, start + until - clock.env_steps)
         for member in live:
             if member.status == "running":
@@ -42,7 +44,7 @@ class Collector:
         clock.env_steps += stop - start
         clock.seconds["env_s"] += time.perf_counter() - started
 
-    def _step_envs(self, live: list[Member]) -> None:
+    def _act_and_step(self, live: list[Member]) -> None:
         trainer, env_steps = self._trainer, self._clock.env_steps
         if self._on_policy and env_steps % trainer.opt_interval == 0:
             for member in live:

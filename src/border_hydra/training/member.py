@@ -15,8 +15,8 @@ from border_hydra.agents.core.batch import batch_type
 from border_hydra.agents.core.build import build_agent
 from border_hydra.agents.core.scalars import Scalars
 from border_hydra.agents.core.weights import file_names, save_weights
+from border_hydra.buffers.buffer import make_buffer
 from border_hydra.buffers.hindsight import Hindsight
-from border_hydra.buffers.source import make_source
 from border_hydra.buffers.spec import Arrays, Derived
 from border_hydra.config.run import RunConfig
 from border_hydra.config.secrets import redact
@@ -63,9 +63,9 @@ class Member:
         self.acting_state = {name: field.zeros(config.env.n_envs) for name, field in self.spec.state.items()}
         rng = self._stream(_REPLAY, config.buffer.seed)
         data = task.dataset.train if task.dataset else None
-        self.source = make_source(config, self.spec, task.spaces, rng, data, self._derive, self._goal_rewards)
+        self.buffer = make_buffer(config, self.spec, task.spaces, rng, data, self._derive, self._goal_rewards)
         self._largest_reward = None if data is None or config.online else float(np.abs(data.reward).max())
-        self._hindsight = self.source if isinstance(self.source, Hindsight) else None
+        self._hindsight = self.buffer if isinstance(self.buffer, Hindsight) else None
         goals = self._hindsight is not None
         self.envs = EnvCopies(config.env, task.spaces, self._stream(_ENV), goals) if config.online else None
         self.pending: Steps | None = None  # the latest block of steps, until all of it has been stored
@@ -134,7 +134,7 @@ class Member:
         steps, dataset = self.pending.of_copies(start, stop), self.config.dataset
         if dataset.reward_scale != 1 or dataset.reward_shift != 0:
             steps = steps._replace(reward=steps.reward * dataset.reward_scale + dataset.reward_shift)
-        self.source.add(steps)
+        self.buffer.add(steps)
         self.statistics.add(
             steps if self._hindsight is None else self._hindsight.with_relabelled_goals(steps)
         )
@@ -234,7 +234,7 @@ class Member:
             "explore_rng": self.explore_rng.bit_generator.state,
             "update_rng": self.update_rng.bit_generator.state,
             "with_buffer": with_buffer or self.spec.source == "rollout",
-            "replay": self.source.state_dict(contents=with_buffer),
+            "replay": self.buffer.state_dict(contents=with_buffer),
             "envs": self.envs.state_dict() if self.envs else None,
             "pending": self.pending and self.pending.state_dict(),
             "acting_state": self.acting_state,
@@ -246,7 +246,7 @@ class Member:
         """Restore the member. Returns the reasons, if any, why it will not go on exactly."""
         self.explore_rng.bit_generator.state = state["explore_rng"]
         self.update_rng.bit_generator.state = state["update_rng"]
-        self.source.load_state_dict(state["replay"])
+        self.buffer.load_state_dict(state["replay"])
         self.pending = state["pending"] and Steps.from_state_dict(copy.deepcopy(state["pending"]))
         self.acting_state |= {name: np.array(v) for name, v in state["acting_state"].items()}
         self.optimizers.load_state_dict(state["optimizers"])
@@ -267,7 +267,7 @@ class Member:
             self.envs.close()
 
     def _cut_episodes(self) -> None:
-        self.source.end_episodes()
+        self.buffer.end_episodes()
         self.statistics.end_episodes()
         if self.pending:
             self.pending = self.pending._replace(truncated=np.ones_like(self.pending.truncated))

@@ -51,7 +51,7 @@ class Run:
         # What this batch has yet to do. An agent's own hook may skip a stage, or reach it twice.
         self._stage: Literal["update", "soft_update", "callbacks"] | None = None
         self._updates_per_opt = self.config.agent.n_updates_per_opt
-        self._prioritized = members[0].source.prioritized
+        self._prioritized = members[0].buffer.prioritized
         self._check_interval = loss_check_interval(engine, self._prioritized)
         self._update_rngs = [member.update_rng for member in members]
         self._hooks: dict[str, list[Callable[..., None]]] = {}
@@ -101,7 +101,7 @@ class Run:
             return
         self._stage = "soft_update"
         started, clock, engine = time.perf_counter(), self.clock, self.engine
-        self._sampler.sample(self.live, clock.opt_steps)
+        self._sampler.sample(self.live, clock.opt_steps)  # fills `engine.batches` in place
         if not self.live:
             return
         if engine.compiled:
@@ -114,7 +114,7 @@ class Run:
             check_losses(engine, self.members)
         if self._prioritized and (priorities := engine.priorities()) is not None:
             for member in self.live:
-                member.source.update_priorities(priorities[member.index])
+                member.buffer.update_priorities(priorities[member.index])
         clock.seconds["update_s"] += time.perf_counter() - started
 
     def end_update(self) -> None:

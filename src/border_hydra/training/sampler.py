@@ -10,9 +10,9 @@ class Sampler:
     """Samples from observations kept on the device, or else for the whole pack at once, where it can."""
 
     def __init__(self, members: list[Member], engine: Engine) -> None:
-        sources = [member.source for member in members]
-        self._on_device = keep_on_device(engine, sources)
-        self._sample_pack = None if self._on_device else pack_sampler(sources, engine.stacked_batches)
+        buffers = [member.buffer for member in members]
+        self._on_device = keep_on_device(engine, buffers)
+        self._sample_pack = None if self._on_device else pack_sampler(buffers, engine.stacked_batches)
         self._batches = (self._on_device or engine).batches
 
     def sample(self, live: list[Member], opt_steps: int) -> None:
@@ -21,7 +21,7 @@ class Sampler:
             return
         for member in live:
             try:
-                member.source.sample_into(self._batches[member.index], opt_steps)
+                member.buffer.sample_into(self._batches[member.index], opt_steps)
             except Exception as error:  # relabelling runs the environment's code
                 member.fail(error)
         if self._on_device:

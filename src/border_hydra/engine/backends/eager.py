@@ -28,7 +28,7 @@ class _Group:
             self._coefficients = operands.coefficients[number].view(-1).numpy()
             self.step = self._step_fused
         elif pack.stacked:
-            rows = operands.blocks, operands.moments[number], operands.coefficients[number]
+            rows = operands.flats, operands.moments[number], operands.coefficients[number]
             self.step = lambda grads: pack.step(dict(zip(pack.names, grads, strict=True)), *rows)
 
     def _step_fused(self, grads: Sequence[Tensor]) -> None:

@@ -18,7 +18,7 @@ from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError
 
 
-class Source(Protocol):
+class Buffer(Protocol):
     """What training needs of a buffer: steps go in, and batches come out."""
 
     prioritized: bool
@@ -38,7 +38,7 @@ class Source(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
-def make_source(
+def make_buffer(
     config: RunConfig,
     spec: DataSpec,
     spaces: Spaces,
@@ -46,7 +46,7 @@ def make_source(
     dataset: Transitions | None,
     derive: Callable[[Derived, Arrays], np.ndarray],
     goal_rewards: Callable[[GoalQuery], GoalRewards],
-) -> Source:
+) -> Buffer:
     """Build the buffer that an agent declared, or refuse a config that does not suit it."""
     _check_fit(config, spec, spaces)
     if spec.source == "rollout":
