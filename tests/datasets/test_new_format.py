@@ -56,7 +56,7 @@ def test_the_suffix_decides_between_formats_that_begin_alike(tmp_path):
 def test_messages_know_the_new_format(tmp_path):
     with pytest.raises(InputError, match=r"a\.jsonl: column 'reward', row 1 has no value"):
         samples.load(write(tmp_path / "a.jsonl", [ROWS[0], ROWS[1] | {"reward": None}]), spaces=None)
-    with pytest.raises(InputError, match="is not CSV, .*, JSONL or ZIP"):
+    with pytest.raises(InputError, match=r"is not CSV, .*, JSONL or ZIP"):
         samples.load(write(tmp_path / "a.xlsx"), spaces=None)
 
 

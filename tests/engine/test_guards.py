@@ -17,7 +17,7 @@ from torch import nn
 import border_hydra
 from border_hydra.agents.dqn import Dqn
 from border_hydra.errors import InputError
-from tests.training.tiny import DQN, interrupted_and_resumed, overrides, summary, train
+from tests.training.tiny import DQN, interrupted_and_resumed, outcome, overrides, summary, train
 
 WEIGHT, SETTINGS, CALLS = 0.0, SimpleNamespace(weight=0.0), 0
 
@@ -273,6 +273,34 @@ def test_a_rebound_parameter_goes_on_learning(tmp_path):
         for kind in ("rebound parameter", "rebound storage", "unread attribute")
     ]
     assert weights(runs[0]).tobytes() == weights(runs[1]).tobytes() == weights(runs[2]).tobytes()
+
+
+class RebindsOnSaving(pl.Callback):
+    def on_save_checkpoint(self, trainer, agent, checkpoint):
+        new_storage(agent, 1.0)
+
+
+class OldStyleSgd(torch.optim.SGD):
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.data = parameter.data.add(parameter.grad, alpha=-self.param_groups[0]["lr"])
+
+
+SAVING = "+callbacks.save={_target_:pytorch_lightning.callbacks.ModelCheckpoint,every_n_train_steps:5}"
+
+
+@pytest.mark.parametrize(
+    ("plain", "rebinding"),
+    [
+        ((SAVING,), (SAVING, f"+callbacks.rebind._target_={__name__}.RebindsOnSaving")),
+        (("optimizer._target_=torch.optim.SGD",), (f"optimizer._target_={__name__}.OldStyleSgd",)),
+    ],
+    ids=["checkpoint", "optimizer"],
+)
+def test_so_does_one_that_is_rebound_outside_the_batchs_hooks(plain, rebinding, tmp_path):
+    for name, given in (("plain", plain), ("rebinding", rebinding)):
+        train(tmp_path / name, *DQN, "agent.soft_update_interval=1", *given)
+    assert outcome(tmp_path / "plain")["last"] == outcome(tmp_path / "rebinding")["last"]
 
 
 def test_a_parameter_of_another_shape_stops_the_run(tmp_path, monkeypatch):

@@ -229,3 +229,35 @@ while True:
         assert line == b"hanging\n"
         # The worker shares this pipe, which therefore closes only when it has gone too.
         assert select.select([parent.stdout], [], [], 60)[0] and parent.stdout.read() == b""
+
+
+class Loose(gym.Env):
+    """Its flags are arrays, its instances fill one info, and it may run out of data."""
+
+    observation_space, action_space, info = gym.spaces.Discrete(1), gym.spaces.Discrete(2), {}
+
+    def __init__(self, ends):
+        self.ends = ends
+
+    def reset(self, *, seed=None, options=None):
+        self.ending = iter([False, self.ends])
+        return 0, {}
+
+    def step(self, action):
+        self.info["is_success"] = action
+        return 0, 0.0, np.array([next(self.ending)]), False, self.info
+
+
+gym.register("Loose-v0", Loose, disable_env_checker=True)
+
+
+def test_each_copy_keeps_its_own_flags_and_info():
+    with open_pool(EnvConfig("Loose-v0", {"ends": True}, n_envs=2)) as pool:
+        steps = [pool.step([1, 0]) for _ in range(2)][-1]
+    assert steps.terminated.tolist() == [True, True]
+    assert [episode["is_success"] for episode in steps.episodes.values()] == [1, 0]
+
+
+def test_a_stop_iteration_in_an_environment_is_not_swallowed():
+    with open_pool(EnvConfig("Loose-v0", {"ends": False}, n_envs=2)) as pool, pytest.raises(StopIteration):
+        play(pool, 3)

@@ -113,6 +113,7 @@ class Engine:
             self._has_user_code |= self._guards.saw_user_code
         if other := next((each.per_member[0] for each in self._optimizers if not each.stacked), None):
             eager_because = eager_because or f"the optimizer {type(other).__name__} takes its own steps"
+            self._has_user_code = True
         self._choose_program(eager_because)
 
     def _restore_bindings(self) -> None:

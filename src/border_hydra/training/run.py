@@ -201,14 +201,18 @@ class Run:
         """Take the Trainer that is about to fit this run."""
         self.trainer = self.logs.trainer = trainer
         self._set_global_step = step_counter(trainer)
-        callbacks: list[pl.Callback] = trainer.callbacks  # type: ignore[attr-defined]
+        for member in self.members:
+            member.agent.trainer = trainer
+
+    def begin_epoch(self) -> None:
+        """Find the callbacks that have our own hooks, and follow what the hooks before have changed."""
+        callbacks: list[pl.Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
         for hook in ("on_opt_end", "on_update_end", "on_idle_env_step"):
             owners = [callback for callback in callbacks if hasattr(callback, hook)]
             self._hooks[hook] = [getattr(callback, hook) for callback in owners]
             if any(not type(callback).__module__.startswith("border_hydra.") for callback in owners):
                 self._users_hooks.add(hook)
-        for member in self.members:
-            member.agent.trainer = trainer
+        self.engine.follow_changes()
 
     def log(self, agent: Agent, name: str, value: Any, options: dict[str, Any]) -> None:
         """Record what an agent or a callback gave to `self.log`."""
@@ -230,7 +234,8 @@ class Run:
         """Call one of our own hooks on the callbacks that define it."""
         for function in self._hooks[hook]:
             function(self.trainer, self.module)
-        if hook in self._users_hooks:
+        # Within an agent's hook, a pack must not take what changed here for that agent's doing.
+        if hook in self._users_hooks or self.agent_hooks.calling:
             self.engine.follow_changes()
 
     def _count_update(self) -> None:

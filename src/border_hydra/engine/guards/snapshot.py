@@ -22,7 +22,7 @@ Change = tuple[str, Callable[[], Any]]  # what has changed, and how to undo that
 class Snapshot:
     """Holds attributes, containers and arrays as they were when each was added.
 
-    `changed` runs before every update, so its usual case takes only a few passes over flat lists.
+    `changed` may run before every update, so its usual case takes only a few passes over flat lists.
     """
 
     def __init__(self) -> None:

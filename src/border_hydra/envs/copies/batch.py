@@ -3,7 +3,7 @@
 import math
 import reprlib
 from collections.abc import Sequence
-from operator import add, call
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +73,8 @@ class EnvBatch:
         copies = only or self._all
         functions = [self._step_functions[copy] for copy in only] if only else self._step_functions
         try:
-            results = list(map(call, functions, self._spaces.actions.decode_each(actions)))
+            decoded = self._spaces.actions.decode_each(actions)
+            results = [step(action) for step, action in zip(functions, decoded, strict=True)]
         except SystemExit as stop:
             raise exit_error(self._config, stop) from stop
         observations, rewards, terminations, truncations, infos = zip(*results, strict=True)
@@ -92,7 +93,9 @@ class EnvBatch:
         terminated = truncated = self._never[: len(copies)] if only else self._never
         episodes = {}
         if any(terminations) or any(truncations) or self._step_limit < math.inf:
-            terminated, truncated = np.array([terminations, truncations], bool).reshape(2, -1)
+            terminated, truncated = (
+                np.fromiter(map(bool, each), bool) for each in (terminations, truncations)
+            )
             if self._step_limit < math.inf:
                 truncated |= [self.lengths[copy] >= self._step_limit for copy in copies]
             for row in np.flatnonzero(terminated | truncated).tolist():
@@ -141,7 +144,9 @@ class EnvBatch:
 
     def _masks(self, copies: Sequence[int], *columns: Any) -> np.ndarray:
         """`columns` hold the arguments of each copy's `Instance.mask`."""
-        return np.array(list(map(Instance.mask, (self.instances[copy] for copy in copies), *columns)))
+        return np.array(
+            [self.instances[copy].mask(*own) for copy, *own in zip(copies, *columns, strict=True)]
+        )
 
     def _non_finite(self, what: str, copy: int) -> NonFiniteError:
         when, seed = (

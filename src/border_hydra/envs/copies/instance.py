@@ -76,7 +76,7 @@ class Instance:
             obs, info = self.env.reset(seed=seed)
         if self.goals:
             self.goals.begin(obs)
-        return obs, info
+        return obs, _copied(info)
 
     def mask(
         self, obs: np.ndarray, info: dict[str, Any], terminated: bool = False, truncated: bool = False
@@ -98,8 +98,10 @@ class Instance:
         self.env.close()
 
     def _step_with_own_generators(self, action: Any) -> StepResult:
-        with self._generators or nullcontext():
-            return self.env.step(action)
+        assert self._generators
+        with self._generators:
+            obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, reward, terminated, truncated, _copied(info)
 
     def summary(self, info: dict[str, Any], total: float, length: int) -> dict[str, float]:
         """Describe the episode that has ended with this info and this sum of rewards."""
@@ -117,6 +119,13 @@ class Instance:
             summary["success_once"] = self._succeeded
         score = total if self._score is None else self._score.true_score
         return {**summary, "return": score, "length": float(length)}
+
+
+def _copied(info: Any) -> Any:
+    """An info is read once all copies have stepped, and the user's instances may all fill the same one."""
+    if type(info) is not dict:
+        return info
+    return {key: value.copy() if isinstance(value, np.ndarray) else value for key, value in info.items()}
 
 
 def _success(info: dict[str, Any]) -> float | None:

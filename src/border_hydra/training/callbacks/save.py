@@ -73,6 +73,7 @@ class Save(RunCallback):
         for member in run.live:
             member.save_weights("last")
             member.recorder.write_summary("running")
+        run.engine.follow_changes()  # the callbacks' `state_dict` may be the user's code
         self._stop_may_follow = clock.epoch == "evaluated" and not stop
         self._saved_position, self._saved_time = position, time.monotonic()
         clock.seconds["save_s"] += time.perf_counter() - started

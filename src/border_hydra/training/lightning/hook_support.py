@@ -54,10 +54,14 @@ class GradientHooks:
 
 def runs_user_code(run: Run) -> bool:
     """Return whether Lightning calls the user's code in every batch, or the agent has a module of theirs."""
-    hooks = _overridden(run, ("on_train_batch_start", "on_train_batch_end", *_ON_GRADIENTS))
-    code = [*(getattr(owner, hook) for owner, hook in hooks), *map(type, run.module.modules())]
+    hooks = _overridden(
+        run, ("on_train_batch_start", "on_train_batch_end", "on_save_checkpoint", *_ON_GRADIENTS)
+    )
+    owners = [*(owner for owner, _ in hooks), *run.module.modules()]
     known = ("border_hydra.", "torch.", "pytorch_lightning.")
-    return bool(run.agent_hooks.relayed) or any(not str(each.__module__).startswith(known) for each in code)
+    return bool(run.agent_hooks.relayed) or any(
+        not type(each).__module__.startswith(known) for each in owners
+    )
 
 
 def check_hooks_are_called(run: Run) -> None:

@@ -37,6 +37,6 @@ class UpdateLoader:
                 "The Trainer lacks the run's callbacks. Give it callbacks=[*run.callbacks, ...]."
             )
         set_batch_index(run.trainer, run.clock.updates - run.clock.epoch_began)  # not 0 after a resume
-        run.engine.follow_changes()  # which the hooks around an epoch may have made
+        run.begin_epoch()
         while run.next_update():
             yield run.clock.updates
