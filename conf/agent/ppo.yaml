@@ -4,7 +4,7 @@ defaults:
 
 agent:
   kind: ppo
-  batch_size: 64
+  batch_size: null # null: 64, or about a step of each copy if there are more
   n_epochs: 10
   n_updates_per_opt: null # null: n_epochs passes over the rollout
   gamma: 0.99
@@ -35,7 +35,7 @@ env:
   n_envs: 8
 
 trainer:
-  opt_interval: 2048 # a rollout's env steps, over all copies of the environment
+  opt_interval: null # a rollout's env steps, over all copies; null: 2,048, or more to give each copy 32
   max_opts: 100
   warmup_period: 0
   warmup_actions: policy

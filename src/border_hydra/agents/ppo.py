@@ -1,5 +1,6 @@
 """Proximal policy optimization (Schulman et al. 2017), with generalised advantage estimation."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -48,7 +49,9 @@ class Ppo(Agent):
         }
         derived |= {f.__name__: Derived(f) for f in (self.advantage, self.explained_variance)}
         if self.config.normalize_advantage is True:
-            derived["standard_advantage"] = Derived(lambda rollout: _standardized(rollout.advantage))
+            derived["standard_advantage"] = Derived(
+                lambda rollout: _standardized(rollout.advantage, rollout.weight)
+            )
         return DataSpec("rollout", state=self.net.state, derived=derived, sequence=self.steps)
 
     def old_log_prob(self, rows: Any) -> Tensor:
@@ -69,9 +72,8 @@ class Ppo(Agent):
         return generalized_advantages(errors, self.gamma * self.gae_lambda * (1 - rollout.ends))
 
     def explained_variance(self, rollout: Any) -> Tensor:
-        left, total = (
-            each.var(correction=0) for each in (rollout.advantage, rollout.advantage + rollout.old_value)
-        )
+        targets = rollout.advantage + rollout.old_value
+        left, total = (_variance(each, rollout.weight) for each in (rollout.advantage, targets))
         return torch.where(total > 0, 1 - left / total, 0).expand_as(rollout.reward)
 
     def phases(self) -> list[Phase]:
@@ -80,27 +82,28 @@ class Ppo(Agent):
 
     def loss(self, batch: Any, noise: Tensors) -> Loss:
         config, net, advantage = self.config, self.net, batch.advantage
+        mean = partial(_mean, weight=batch.weight)
         if config.normalize_advantage is True:
             advantage = batch.standard_advantage
         elif config.normalize_advantage == "minibatch":  # a rare large loss inflates its own divisor
-            advantage = _standardized(advantage)
+            advantage = _standardized(advantage, batch.weight)
         features = net.features(batch.obs, batch._asdict(), batch.ends, self.steps)
         out = net.policy(features, batch.mask)
         log_ratio = net.pi.log_prob(out, batch.action) - batch.old_log_prob
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - self.clip_range, 1 + self.clip_range)
-        policy_loss = -torch.minimum(ratio * advantage, clipped * advantage).mean()
+        policy_loss = -mean(torch.minimum(ratio * advantage, clipped * advantage))
 
         value, target = net.value(features), batch.old_value + batch.advantage
         error = (value - target).square()
         if config.clip_range_vf is not None:
             near = value.clamp(batch.old_value - self.clip_range_vf, batch.old_value + self.clip_range_vf)
             error = error.maximum((near - target).square())
-        value_loss, entropy = error.mean(), net.pi.entropy(out).mean()
+        value_loss, entropy = mean(error), mean(net.pi.entropy(out))
 
         loss = Loss(policy_loss + self.vf_coef * value_loss - self.ent_coef * entropy)
         with torch.no_grad():
-            kl, clip_fraction = (ratio - 1 - log_ratio).mean(), (ratio != clipped).float().mean()
+            kl, clip_fraction = mean(ratio - 1 - log_ratio), mean((ratio != clipped).float())
             self._keep_tally(loss, torch.stack([policy_loss, value_loss, entropy, kl, clip_fraction]), kl)
         loss.metrics["explained_variance"] = batch.explained_variance[0]
         return loss
@@ -139,5 +142,16 @@ class Ppo(Agent):
         return self.net.weight_files()
 
 
-def _standardized(advantage: Tensor) -> Tensor:
-    return (advantage - advantage.mean()) / (advantage.std() + 1e-8) if advantage.numel() > 1 else advantage
+def _mean(values: Tensor, weight: Tensor) -> Tensor:
+    """Return the mean over the rows that count. The weight is 1, or 0 for a row that only resets."""
+    return (values * weight).sum() / weight.sum().clamp(min=1)
+
+
+def _variance(values: Tensor, weight: Tensor) -> Tensor:
+    return ((values - _mean(values, weight)).square() * weight).sum() / (weight.sum() - 1).clamp(min=1)
+
+
+def _standardized(advantage: Tensor, weight: Tensor) -> Tensor:
+    if advantage.numel() == 1:
+        return advantage
+    return (advantage - _mean(advantage, weight)) / (_variance(advantage, weight).sqrt() + 1e-8)

@@ -50,13 +50,13 @@ def make_buffer(
     """Build the buffer that an agent declared, or refuse a config that does not suit it."""
     _check_fit(config, spec, spaces)
     if spec.source == "rollout":
-        return Rollout(spec, spaces, config.trainer.opt_interval, config.env.n_envs, rng, derive)
+        return Rollout(spec, spaces, config.trainer.opt_interval, config.env.n_rows, rng, derive)
     replay = make_replay(
         config.buffer,
         spaces,
         rng=rng,
         gamma=config.agent.discount,
-        n_envs=config.env.n_envs,
+        n_envs=config.env.n_rows,
         dataset=dataset,
         online=config.online,
         spec=spec,
@@ -64,7 +64,7 @@ def make_buffer(
     )
     if her := config.buffer.her_config:
         return Hindsight(
-            replay, her.share, spaces, config.env.n_envs, config.dataset.reward_scale, goal_rewards
+            replay, her.share, spaces, config.env.n_rows, config.dataset.reward_scale, goal_rewards
         )
     return replay
 
@@ -109,18 +109,20 @@ def _check_rollout(config: RunConfig, spec: DataSpec, agent: str) -> None:
         )
     if config.buffer.n_step > 1 or config.buffer.per_config or config.buffer.her_config:
         raise InputError(f"{agent} learns from rollouts, not replay. Set buffer=uniform buffer.n_step=1.")
-    for key, part in (("env.n_envs", config.env.n_envs), ("agent.batch_size", config.agent.batch_size)):
+    env, size = config.env, config.agent.batch_size
+    copies = f"env.n_envs={env.n_envs}" + f" × {env.n_rows // env.n_envs} agents" * (env.n_rows > env.n_envs)
+    for name, part in ((copies, env.n_rows), (f"agent.batch_size={size}", size)):
         if trainer.opt_interval % part:
             raise InputError(
                 f"{agent} learns from rollouts of trainer.opt_interval={trainer.opt_interval} steps, which "
-                f"{key}={part} does not divide. Make the interval a multiple of it."
+                f"{name} does not divide. Make the interval a multiple of it, or null."
             )
-    longest = math.gcd(config.agent.batch_size, trainer.opt_interval // config.env.n_envs)
+    longest = math.gcd(config.agent.batch_size, trainer.opt_interval // config.env.n_rows)
     if longest % spec.sequence:
         enough = next((n for n in range(spec.sequence, longest) if longest % n == 0), longest)
         raise InputError(
             f"{agent} learns from sequences of {spec.sequence} steps, which must divide both "
-            f"agent.batch_size={config.agent.batch_size} and the {trainer.opt_interval // config.env.n_envs} "
+            f"agent.batch_size={config.agent.batch_size} and the {trainer.opt_interval // config.env.n_rows} "
             f"steps that each environment takes in a rollout. Change those, or set "
             f"agent.sequence_length={enough}."
         )

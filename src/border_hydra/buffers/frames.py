@@ -2,6 +2,7 @@
 
 import array
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class FrameStore:
         self._slots = np.full((capacity, 2, self._channels), UNUSED, np.int32)  # of obs and of next_obs
         self._clear()
 
-    def write(self, rows: slice, copies: range, obs: np.ndarray, next_obs: np.ndarray) -> None:
+    def write(self, rows: slice, copies: Iterable[int], obs: np.ndarray, next_obs: np.ndarray) -> None:
         for offset, env in enumerate(copies):
             self._write_row(rows.start + offset, env, obs[offset], next_obs[offset])
 

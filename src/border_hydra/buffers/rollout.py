@@ -13,7 +13,10 @@ from border_hydra.errors import InputError
 
 
 class Rollout:
-    """Serves its rows as batches in a random order, which is drawn again once all have been used."""
+    """Serves its rows as batches in a random order, which is drawn again once all have been used.
+
+    A row that is not valid has the weight 0. It is served only within a sequence, which must stay whole.
+    """
 
     prioritized = False
 
@@ -29,7 +32,6 @@ class Rollout:
         self._spec, self._rows, self._n_envs, self._rng, self._derive = spec, rows, n_envs, rng, derive
         self._columns = {name: field.zeros(rows) for name, field in spec.fields(spaces).items()}
         self._columns["steps"].fill(1)
-        self._columns["weight"].fill(1)
         self._added = 0
         self._unused: np.ndarray | None = None  # None until the derived fields are up to date
 
@@ -41,6 +43,7 @@ class Rollout:
             "next_obs": steps.next_obs,
             "continues": ~steps.terminated,
             "ends": steps.ended,
+            "weight": np.ones_like(steps.terminated) if steps.valid is None else steps.valid,
             **steps.extras,
         }
         start = self._added % self._rows  # a rollout holds whole blocks, so none reaches past its end
@@ -79,7 +82,9 @@ class Rollout:
 
     def _shuffled(self, batch_size: int) -> np.ndarray:
         """Return all rows in the order of one pass's batches, with each sequence kept whole."""
-        length = self._spec.sequence
+        length, valid = self._spec.sequence, np.flatnonzero(self._columns["weight"])
+        if length == 1 and len(valid):  # the first come again in the place of those that are not valid
+            return np.resize(valid[self._rng.permutation(len(valid))], self._rows)
         runs = np.arange(self._rows).reshape(-1, length, self._n_envs).swapaxes(1, 2).reshape(-1, length)
         batches = runs[self._rng.permutation(len(runs))].reshape(-1, batch_size // length, length)
         return batches.swapaxes(1, 2).ravel()  # in each batch, all first steps, then all second steps, ...

@@ -1,6 +1,7 @@
 """Where a buffer keeps its observations: as vectors, as frames of bytes, or partly as each."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ class VectorStore:
         self.obs = np.zeros((capacity, *shape), np.float32)
         self.next_obs = np.zeros((capacity, *shape), np.float32)
 
-    def write(self, rows: slice, copies: range, obs: np.ndarray, next_obs: np.ndarray) -> None:
+    def write(self, rows: slice, copies: Iterable[int], obs: np.ndarray, next_obs: np.ndarray) -> None:
         self.obs[rows] = obs
         self.next_obs[rows] = next_obs
 
@@ -41,7 +42,7 @@ class MixedStore:
         self._rest = np.delete(np.arange(width), np.r_[tuple(image.columns for image in self._images)])
         self._vectors = VectorStore(capacity, self._rest.shape)
 
-    def write(self, rows: slice, copies: range, obs: np.ndarray, next_obs: np.ndarray) -> None:
+    def write(self, rows: slice, copies: Iterable[int], obs: np.ndarray, next_obs: np.ndarray) -> None:
         self._vectors.write(rows, copies, obs[:, self._rest], next_obs[:, self._rest])
         both = np.rint(np.stack([obs, next_obs]))
         for image, frames in zip(self._images, self._frames, strict=True):

@@ -128,12 +128,12 @@ class RingTable:
         self.store = make_store(capacity, spaces)
 
     def add(self, steps: Steps) -> None:
+        steps = steps.only_valid()
         copies, capacity = steps.copies, self._capacity
         start = self.added % capacity
         if start + len(copies) > capacity:  # the block reaches past the ring's end
-            split = copies.start + capacity - start
-            self.add(steps.of_copies(copies.start, split))
-            self.add(steps.of_copies(split, copies.stop))
+            self.add(steps.part(slice(capacity - start)))
+            self.add(steps.part(slice(capacity - start, None)))
             return
         rows = slice(start, start + len(copies))
         self.store.write(rows, copies, steps.obs, steps.next_obs)

@@ -43,7 +43,7 @@ def resolve(raw: Mapping[str, Any], *, training: bool = True) -> RunConfig:
     rest = {name: value for name, value in raw.items() if name not in (*SHARED_SECTIONS.values(), "vars")}
     rest |= {"callbacks": enabled_callbacks(raw), "trainer": parse_trainer(raw)}
     config = parse(RunConfig, {**rest, "agent": agent_config, "agent_target": target})
-    config = fit_schedules(replace(config, agent=config.agent.with_trainer_defaults(config.trainer)))
+    config = fit_schedules(replace(config, agent=config.agent.with_run_defaults(config)))
     if training:
         check_trainable(config)
     return config

@@ -57,8 +57,8 @@ class AgentConfig:
         """Return the discount factor that n-step returns are summed with."""
         return float(getattr(self, "gamma", getattr(self, "discount_factor", 1.0)))
 
-    def with_trainer_defaults(self, trainer: "TrainerConfig") -> Self:
-        """Return this config with the fields that follow from the trainer's settings filled in."""
+    def with_run_defaults(self, run: "RunConfig") -> Self:
+        """Return this config with the fields that follow from the run's other settings filled in."""
         return self
 
     def check_run(self, run: "RunConfig") -> None:
@@ -82,7 +82,7 @@ class TrainerConfig:
     """Sets the budget, the warm-up and the intervals. An opt is `agent.n_updates_per_opt` updates."""
 
     max_opts: Interval = field(default=None, metadata=RESUMABLE)
-    opt_interval: Count = 1
+    opt_interval: Count = 1  # null is a rollout that suits the number of copies
     warmup_period: Natural = 0  # null follows the budget
     eval_interval: Interval = field(default=None, metadata=INCIDENTAL)
     save_interval: Interval = field(default=None, metadata=INCIDENTAL)
@@ -137,9 +137,25 @@ class EnvConfig:
     action_repeat: Count = 1
     atari: AtariConfig = field(default_factory=AtariConfig)  # read for ALE games alone
 
+    @property
+    def n_rows(self) -> int:
+        """Return the rows of one block of steps, each of which counts as an env step."""
+        return self.n_envs
+
     def as_section(self) -> dict[str, Any]:
         """Return this config as the plain data that config.yaml holds under `env`."""
         return {key: list(value) if type(value) is tuple else value for key, value in asdict(self).items()}
+
+
+@dataclass(frozen=True)
+class TeamConfig(EnvConfig):
+    """Replaces an `EnvConfig` whose environment has turned out to be a PettingZoo `ParallelEnv`."""
+
+    n_agents: int = 1
+
+    @property
+    def n_rows(self) -> int:
+        return self.n_envs * self.n_agents
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,12 @@ from border_hydra.envs.goals import GoalStep
 
 
 class Steps(NamedTuple):
-    """One step of each of some neighbouring copies of an environment. Every array has a row for each."""
+    """One step of each of some copies of an environment. Every array has a row for each.
 
-    copies: range
+    A team's copy has a row for each of its agents, and those count as copies here.
+    """
+
+    copies: range | np.ndarray
     obs: np.ndarray
     action: np.ndarray
     reward: np.ndarray
@@ -20,13 +23,13 @@ class Steps(NamedTuple):
     extras: dict[str, np.ndarray]  # the masks, and the fields that the agent declared
     episodes: dict[int, dict[str, float]]  # the summaries of those that ended, by copy
     goals: list[GoalStep]  # empty unless the run relabels goals
+    # False for a row that only resets, or whose agent has left. Such a row is terminated, and pays 0.
+    valid: np.ndarray | None = None  # None: all are
 
-    def of_copies(self, start: int, stop: int) -> "Steps":
-        """Return the rows of the copies from `start` up to `stop`."""
-        copies = range(start, stop)
-        if copies == self.copies:
+    def part(self, rows: slice) -> "Steps":
+        copies = self.copies[rows]
+        if len(copies) == len(self.copies):
             return self
-        rows = slice(start - self.copies.start, stop - self.copies.start)
         return Steps(
             copies,
             self.obs[rows],
@@ -38,6 +41,24 @@ class Steps(NamedTuple):
             {name: values[rows] for name, values in self.extras.items()},
             {copy: episode for copy, episode in self.episodes.items() if copy in copies},
             self.goals[rows],
+            None if self.valid is None else self.valid[rows],
+        )
+
+    def only_valid(self) -> "Steps":
+        if self.valid is None:
+            return self
+        rows = np.flatnonzero(self.valid)
+        return Steps(
+            rows + self.copies[0],
+            self.obs.take(rows, 0),
+            self.action.take(rows, 0),
+            self.reward[rows],
+            self.next_obs.take(rows, 0),
+            self.terminated[rows],
+            self.truncated[rows],
+            {name: values.take(rows, 0) for name, values in self.extras.items()},
+            self.episodes,
+            [],
         )
 
     @property
@@ -46,7 +67,7 @@ class Steps(NamedTuple):
 
     def state_dict(self) -> dict[str, Any]:
         return self._asdict() | {
-            "copies": [self.copies.start, self.copies.stop],
+            "copies": [self.copies[0], self.copies[-1] + 1],
             "episodes": [list(item) for item in self.episodes.items()],
             "goals": [goal._asdict() for goal in self.goals],
         }

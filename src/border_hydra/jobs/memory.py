@@ -43,7 +43,7 @@ def bytes_needed(config: RunConfig, spaces: Spaces) -> tuple[int, int]:
         # Frames take their memory as they come, and a short run never fills its buffer.
         rows = min(rows, trainer.warmup_period + config.planned_opts * trainer.opt_interval + 1)
     kept = dataclasses.replace(config.buffer, capacity=rows)
-    buffer = replay_bytes(kept, spaces, config.env.n_envs) if config.online else 0
+    buffer = replay_bytes(kept, spaces, config.env.n_rows) if config.online else 0
     return buffer, 4 * _network_floats(config.agent, spaces, config.agent.batch_size)
 
 

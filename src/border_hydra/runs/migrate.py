@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from border_hydra.envs.spaces import Spaces
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 VERSION_KEY = "format_version"
 
 Data = dict[str, Any]
@@ -44,6 +44,7 @@ RETUNED = frozenset(
     | {f"agent.{name}" for name in ("inv_lambda", "exp_adv_max", "critic_beta", "explorer.final_step")}
     | {f"agent.{name}" for name in ("explorer.temperature", "ent_coef_mode.alpha", "ent_coef_mode.initial")}
 )
+_FOLLOW_THE_COPIES = frozenset({"trainer.opt_interval", "agent.batch_size"})  # in PPO, since format 5
 
 
 def stamped(data: Data) -> Data:
@@ -89,7 +90,8 @@ def config(stored: Data, file: Path) -> Data:
 
 def outdated_defaults(stored_spaces: Data) -> frozenset[str]:
     """The keys that the command which began a run would now compose otherwise. No resume rewrites spaces."""
-    return frozenset() if VERSION_KEY in stored_spaces else RETUNED
+    version = stored_spaces.get(VERSION_KEY, 1)
+    return (RETUNED if version == 1 else frozenset()) | (_FOLLOW_THE_COPIES if version < 5 else frozenset())
 
 
 def summary(stored: Data) -> Data:

@@ -24,20 +24,20 @@ class Collector:
     def __init__(self, members: list[Member], engine: Engine, clock: Clock) -> None:
         first = members[0]
         self._members, self._engine, self._clock = members, engine, clock
-        self._trainer, self._n_envs = first.config.trainer, first.config.env.n_envs
+        self._trainer, self._n_rows = first.config.trainer, first.config.env.n_rows
         self._spec, spaces = first.spec, first.agent.spaces
         self._on_policy = self._spec.source == "rollout"
         self._rngs = [member.explore_rng for member in members]
-        self._obs = np.zeros((len(members), self._n_envs, *spaces.obs_shape), spaces.obs_dtype)
-        self._masks = mask_fields(spaces)["mask"].zeros(len(members), self._n_envs) if spaces.masks else None
+        self._obs = np.zeros((len(members), self._n_rows, *spaces.obs_shape), spaces.obs_dtype)
+        self._masks = mask_fields(spaces)["mask"].zeros(len(members), self._n_rows) if spaces.masks else None
 
     def collect(self, live: list[Member], until: int) -> None:
         """Advance the clock to that env step, or to the end of the current block if that comes first."""
         started, clock = time.perf_counter(), self._clock
-        start = clock.env_steps % self._n_envs
+        start = clock.env_steps % self._n_rows
         if start == 0:
             self._act_and_step(live)
-        stop = min(self._n_envs, start + until - clock.env_steps)
+        stop = min(self._n_rows, start + until - clock.env_steps)
         for member in live:
             if member.status == "running":
                 member.store(start, stop)
@@ -50,9 +50,9 @@ class Collector:
             for member in live:
                 member.statistics.publish_obs()  # they then stay as they are until the rollout is learned
         warmup_left = 0 if trainer.warmup_actions == "policy" else trainer.warmup_period - env_steps
-        n_random = min(warmup_left, self._n_envs)  # the first copies act at random
+        n_random = min(warmup_left, self._n_rows)  # the first copies act at random
         # An agent's memory follows the episode, whoever acts.
-        chosen = self._explore(live) if n_random < self._n_envs or self._spec.state else {}
+        chosen = self._explore(live) if n_random < self._n_rows or self._spec.state else {}
         for member in live:
             own = {name: values[member.index] for name, values in chosen.items()}
             if n_random > 0:

@@ -60,7 +60,7 @@ class Member:
         self.weight_files = file_names(self.agent) | {wrapper_statistics.FILE}
         self.spec = self.agent.data_spec()
         self.statistics = Statistics(self.agent.scaling, task.spaces, config)
-        self.acting_state = {name: field.zeros(config.env.n_envs) for name, field in self.spec.state.items()}
+        self.acting_state = {name: field.zeros(config.env.n_rows) for name, field in self.spec.state.items()}
         rng = self._stream(_REPLAY, config.buffer.seed)
         data = task.dataset.train if task.dataset else None
         self.buffer = make_buffer(config, self.spec, task.spaces, rng, data, self._derive, self._goal_rewards)
@@ -92,7 +92,7 @@ class Member:
         rng = self.explore_rng
         if self.config.trainer.warmup_actions == "held":
             # Drawn again at each step, so that a checkpoint needs nothing more.
-            rng = self._stream(_EXPLORE, self._clock.env_steps // self.config.env.n_envs // _HELD_STEPS)
+            rng = self._stream(_EXPLORE, self._clock.env_steps // self.config.env.n_rows // _HELD_STEPS)
         assert self.envs
         masks = [None] * count if self.envs.masks is None else self.envs.masks[:count]
         return [self.agent.spaces.random_action(rng, mask) for mask in masks]
@@ -131,7 +131,8 @@ class Member:
     def store(self, start: int, stop: int) -> None:
         """Hand these copies' rows of the waiting block to the buffer, the statistics and the records."""
         assert self.pending
-        steps, dataset = self.pending.of_copies(start, stop), self.config.dataset
+        first, dataset = self.pending.copies[0], self.config.dataset
+        steps = self.pending.part(slice(start - first, stop - first))
         if dataset.reward_scale != 1 or dataset.reward_shift != 0:
             steps = steps._replace(reward=steps.reward * dataset.reward_scale + dataset.reward_shift)
         self.buffer.add(steps)
@@ -140,7 +141,7 @@ class Member:
         )
         for index, episode in steps.episodes.items():
             self.recorder.episode(episode, self._clock.env_steps + index - start + 1)
-        if stop == self.pending.copies.stop:
+        if stop > self.pending.copies[-1]:
             self.pending = None
 
     def publish_statistics(self) -> None:

@@ -48,14 +48,14 @@ class _RunningMoments:
     """Keeps the moments of all values so far, starting from the agent's, which `init.run` may set."""
 
     def __init__(
-        self, scaling: Scaling, name: str, units: Callable[[Moments], MeanAndScale], n_envs: int
+        self, scaling: Scaling, name: str, units: Callable[[Moments], MeanAndScale], n_rows: int
     ) -> None:
         self._buffers = [scaling.get_buffer(f"{name}_{part}") for part in ("mean", "scale", "count")]
         self._units = units
         self._total: Moments | None = None
         self._waiting: list[Any] = []  # blocks of values
         # They are merged at fixed counts, so that rounding does not depend on how the steps were split.
-        self._room = self._merge_every = max(_STALE_STEPS, n_envs)
+        self._room = self._merge_every = max(_STALE_STEPS, n_rows)
         self._unpublished = 0
 
     @property
@@ -119,15 +119,13 @@ class Statistics:
 
     def __init__(self, scaling: Scaling, spaces: Spaces, config: RunConfig) -> None:
         self._scaling, self._spaces, self._config = scaling, spaces, config
-        self._gamma, self._so_far = (
-            config.agent.discount,
-            np.zeros(config.env.n_envs),
-        )  # each episode's return
+        self._gamma = config.agent.discount
+        self._so_far = np.zeros(config.env.n_rows)  # each episode's return
         self._obs = self._running_obs() if spaces.standardized and config.env.normalize_obs else None
         self._returns = None
         if spaces.scaled_rewards and config.env.normalize_reward:
             self._returns = _RunningMoments(
-                scaling, "return", partial(return_mean_and_scale, spaces), config.env.n_envs
+                scaling, "return", partial(return_mean_and_scale, spaces), config.env.n_rows
             )
         # A return beyond the bound is far too large for the agent's scale, so that is updated at once.
         self._bound, self._outgrown = 0.0, False
@@ -139,20 +137,23 @@ class Statistics:
             self._returns.start_from(dataset.return_moments(self._gamma))
 
     def add(self, steps: Steps) -> None:
+        steps = steps.only_valid()
+        if not len(copies := steps.copies):
+            return
         if self._obs:
             self._obs.add(steps.obs)
         if not self._returns:
             return
-        if len(steps.copies) == 1:  # the same in plain numbers, which is several times quicker for one
-            copy = steps.copies.start
+        if len(copies) == 1:  # the same in plain numbers, which is several times quicker for one
+            copy = copies[0]
             total = self._gamma * self._so_far.item(copy) + steps.reward.item()
             self._so_far[copy] = 0.0 if steps.terminated.item() or steps.truncated.item() else total
             self._returns.add([total])
             self._outgrown |= abs(total) > self._bound
             return
-        so_far = self._so_far[steps.copies.start : steps.copies.stop]
-        returns = self._gamma * so_far + steps.reward
-        so_far[...] = np.where(steps.ended, 0.0, returns)
+        rows = slice(copies.start, copies.stop) if isinstance(copies, range) else copies
+        returns = self._gamma * self._so_far[rows] + steps.reward
+        self._so_far[rows] = np.where(steps.ended, 0.0, returns)
         self._returns.add(returns)
         self._outgrown |= bool(np.abs(returns).max() > self._bound)
 
@@ -195,5 +196,5 @@ class Statistics:
 
     def _running_obs(self) -> _RunningMoments:
         return _RunningMoments(
-            self._scaling, "obs", partial(obs_mean_and_scale, self._spaces), self._config.env.n_envs
+            self._scaling, "obs", partial(obs_mean_and_scale, self._spaces), self._config.env.n_rows
         )

@@ -1,23 +1,21 @@
 """Defines the config of PPO."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Literal
 
+from border_hydra.config.agents.rollouts import RolloutConfig
 from border_hydra.config.parts import NetworkConfig, OptimizerConfig, border_adam
-from border_hydra.config.run import AgentConfig, RunConfig, TrainerConfig, UnusedKeys, non_default_keys
+from border_hydra.config.run import non_default_keys
 from border_hydra.config.values import Count, Fraction, NonNegative, Positive
 from border_hydra.errors import InputError
 
 
 @dataclass(frozen=True)
-class PpoConfig(AgentConfig):
+class PpoConfig(RolloutConfig):
     kind = "ppo"
     actions = ("discrete", "multi_discrete", "continuous")
     recurrent = True
 
-    n_updates_per_opt: Count | None = None  # type: ignore[assignment]  # None: from n_epochs
-    n_epochs: Count = 10
     policy_config: NetworkConfig = field(default_factory=NetworkConfig)
     value_config: NetworkConfig = field(default_factory=NetworkConfig)
     opt_config: OptimizerConfig = field(default_factory=border_adam)
@@ -40,27 +38,5 @@ class PpoConfig(AgentConfig):
                 "Set network.memory and network.memory_size, which reach both."
             )
 
-    def with_trainer_defaults(self, trainer: TrainerConfig) -> Self:
-        return replace(self, n_updates_per_opt=self.n_updates_per_opt or self._updates_of_epochs(trainer))
-
-    def check_run(self, run: RunConfig) -> None:
-        if run.trainer.warmup_period and run.trainer.warmup_actions != "policy":
-            raise InputError(
-                f"agent=ppo learns from its own actions, not from trainer.warmup_actions="
-                f"{run.trainer.warmup_actions}. Set it to policy, or trainer.warmup_period=0. If these are "
-                "another agent's settings, also give trainer.opt_interval=2048 trainer.max_opts=100."
-            )
-
-    def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
-        yield ["buffer.capacity"], "agent=ppo keeps only the last trainer.opt_interval steps"
-        if self.n_updates_per_opt != self._updates_of_epochs(run.trainer):
-            yield ["agent.n_epochs"], "agent.n_updates_per_opt takes its place"
-
     def unused_with_actions(self, actions: str) -> list[str]:
         return [] if actions == "continuous" else non_default_keys("agent", self, "log_std_init")
-
-    def max_transitions(self, run: RunConfig) -> int:
-        return 2 * run.trainer.opt_interval  # as a rollout stores each frame twice
-
-    def _updates_of_epochs(self, trainer: TrainerConfig) -> int:
-        return self.n_epochs * max(trainer.opt_interval // self.batch_size, 1)
