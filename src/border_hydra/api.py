@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from border_hydra import supplied
 from border_hydra.config.compose.composer import compose_run, from_config
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.parse import parse
-from border_hydra.config.run import EnvConfig
+from border_hydra.config.run import BatchedConfig, EnvConfig
 from border_hydra.config.secrets import mark_references
 from border_hydra.config.trust import ENVIRONMENT
 from border_hydra.console import configure_logging, log
@@ -44,8 +44,9 @@ def train(
 ) -> RunResult:
     """Train one job, given the overrides that the command line takes, or a config that Hydra composed.
 
-    `env` is a function that makes an environment, or one environment, which is then exclusive. `dataset` is
-    a dictionary of arrays or a DataFrame. With `trust`, a dataset may name an environment of its own.
+    `env` is a function that makes an environment, or one environment, which is then exclusive. It may be
+    batched, or a PettingZoo `ParallelEnv`. `dataset` is a dictionary of arrays or a DataFrame.
+    With `trust`, a dataset may name an environment of its own.
 
     Raises `InputError` before training if the input is wrong, `RuntimeError` if the run fails, and
     `KeyboardInterrupt` once a signal has stopped and saved it.
@@ -130,14 +131,20 @@ def make_env(
     """Make a run's environment, wrapped as in evaluation. With `render`, `env.render()` returns a frame.
 
     A `NormalizeObservation` among its wrappers has the statistics that go with these `weights`, unless it is
-    the last: the policy then applies them.
+    the last: the policy then applies them. A batched environment has one copy, where that can be chosen.
     """
     from border_hydra.envs import build, wrapper_statistics
+    from border_hydra.envs.batched import build as batched
+    from border_hydra.envs.batched.identify import identified
 
     raw = RunFolder(run_dir).read_config(trust, ENVIRONMENT)
     config = parse(EnvConfig, mark_references(raw.get("env") or {}, raw.get("variables") or ()), "env")
     if config.id is None:
         raise InputError(f"{run_dir} has no environment: its env.id is null.")
+    with identified(config) as found:
+        is_batched = isinstance(found, BatchedConfig)
+    if is_batched:
+        return batched.wrapped(batched.build(config, 1, render), config)
     env = build.make_env(config, render=render)
     if (Path(run_dir) / "last").is_dir():
         statistics = wrapper_statistics.load(RunFolder(run_dir).weights_dir(weights))
@@ -166,7 +173,7 @@ def _in_memory_overrides(env: Any, dataset: Any) -> list[str]:
     if callable(env):
         name = getattr(getattr(env, "func", env), "__name__", type(env).__name__)
         if name == "<lambda>":  # which would make every task one
-            with suppress(Exception), env() as made:  # one that needs env.kwargs keeps that name
+            with suppress(Exception), closing(env()) as made:  # one that needs env.kwargs keeps that name
                 name = _name_of(made)
         overrides += [f"env.id={supplied.name_for(name)}"]
     elif env is not None:
@@ -174,8 +181,10 @@ def _in_memory_overrides(env: Any, dataset: Any) -> list[str]:
     return overrides
 
 
-def _name_of(env: "gym.Env[Any, Any]") -> str:
-    return env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
+def _name_of(env: Any) -> str:
+    task = getattr(env, "unwrapped", env)
+    name = getattr(getattr(task, "spec", None), "id", None) or getattr(task, "metadata", {}).get("name")
+    return str(name or type(task).__name__)
 
 
 @contextmanager
@@ -185,9 +194,12 @@ def _supplying(env: Any, dataset: Any) -> Iterator[None]:
     if env is not None and not callable(env):
         import gymnasium as gym
 
-        if not isinstance(env, gym.Env):
+        from border_hydra.envs.batched.conventions import is_batched, is_team
+        from border_hydra.envs.build import KINDS
+
+        if not (isinstance(env, gym.Env) or is_batched(env) or is_team(env)):
             raise InputError(
-                f"env= is a {type(env).__name__}. Give a gymnasium.Env or a function that makes one; "
+                f"env= is a {type(env).__name__}. {KINDS} Give one, or a function that makes one; "
                 "for an id, use the override env.id=NAME."
             )
     if dataset is not None and not (isinstance(dataset, Mapping) or hasattr(dataset, "columns")):

@@ -31,13 +31,13 @@ def test_a_run_and_its_resume_are_the_same_with_observations_on_the_device(
     given = [*CASES[case], f"device={device}"]
     if "dataset" in case:
         given.append(f"dataset.source={write_dataset(tmp_path / 'data.npz', 0)}")
-    monkeypatch.setattr(device_replay, "room", lambda device: 0)
+    monkeypatch.setattr(device_replay, "bytes_available", lambda device: 0)
     opts = train(tmp_path / "sent", *given).opt_steps
 
     deliveries = []
     deliver = device_replay.DeviceReplay.deliver
     monkeypatch.setattr(device_replay.DeviceReplay, "deliver", lambda self: deliveries.append(deliver(self)))
-    monkeypatch.setattr(device_replay, "room", lambda device: math.inf)
+    monkeypatch.setattr(device_replay, "bytes_available", lambda device: math.inf)
     monkeypatch.setattr(device_replay, "UPLOAD_BYTES", 200)  # several blocks
     train(tmp_path / "kept", *given, f"trainer.max_opts={opts - 4}")
     resume_run(tmp_path / "kept", [f"trainer.max_opts={opts}"], trust=True)

@@ -91,6 +91,7 @@ class Rollout:
 
     def _fill_derived(self) -> None:
         by_step = {name: c.reshape(-1, self._n_envs, *c.shape[1:]) for name, c in self._columns.items()}
+        by_step["ends"][:-1][by_step["weight"][1:] == 0] = 1
         goes_on = by_step["ends"] == 0
         goes_on[-1] = False
         if HAS_NEXT in by_step:

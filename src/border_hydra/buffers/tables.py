@@ -128,7 +128,10 @@ class RingTable:
         self.store = make_store(capacity, spaces)
 
     def add(self, steps: Steps) -> None:
-        steps = steps.only_valid()
+        if steps.valid is not None:
+            for row in np.flatnonzero(~steps.valid).tolist() if self._linked else ():
+                self._open[steps.copies[row]] = NO_ROW
+            steps = steps.only_valid()
         copies, capacity = steps.copies, self._capacity
         start = self.added % capacity
         if start + len(copies) > capacity:  # the block reaches past the ring's end

@@ -12,6 +12,7 @@ from statistics import fmean
 
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.compose.folders import ADDED_DIRS, add_config_dirs
+from border_hydra.config.run import BatchedConfig
 from border_hydra.errors import InputError
 from border_hydra.export.output import check_free, new_folder
 from border_hydra.readable import show_number
@@ -71,6 +72,7 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
     from border_hydra.datasets.formats.minari_writer import require_writer_packages, write_minari
     from border_hydra.datasets.play import Actor, Episode, play
     from border_hydra.envs import wrapper_statistics
+    from border_hydra.envs.batched.identify import identified
     from border_hydra.envs.build import make_env
     from border_hydra.envs.spaces import Spaces
 
@@ -82,6 +84,13 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
     config, spaces = policy.config.env, policy.spaces
     if config.id is None:
         raise InputError(f"{args.run} was trained with no environment, so there is none to collect from.")
+
+    with identified(config) as found:
+        if isinstance(found, BatchedConfig):
+            raise InputError(
+                f"{config.id} is batched or a team, but collect plays a single environment. Where the task "
+                f"has one, collect from a copy of the run whose config.yaml names it, with env.vector: sync."
+            )
 
     rng = np.random.default_rng(seed)
 

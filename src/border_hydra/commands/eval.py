@@ -52,8 +52,9 @@ def main(argv: list[str]) -> int:
 
     from border_hydra.config.score import normalized_score
     from border_hydra.envs import wrapper_statistics
+    from border_hydra.envs.batched.evaluate import make_evaluator
+    from border_hydra.envs.batched.identify import identified
     from border_hydra.envs.checks import exclusive_if_shared
-    from border_hydra.envs.evaluate import Evaluator
     from border_hydra.runs.policy import load_policy
     from border_hydra.training.hardware import repeatable_torch
     from border_hydra.training.task import configured_reference
@@ -61,7 +62,6 @@ def main(argv: list[str]) -> int:
     with stdout_to_stderr():
         policy = load_policy(args.run, args.weights, args.trust)
         config = policy.config
-        env = exclusive_if_shared(config.env, policy.spaces, several=True)
     # best/ was picked on the run's own episodes, so its score on those is partly luck.
     fresh = config.evaluation.seed + config.evaluation.episodes
     evaluation = dataclasses.replace(
@@ -74,7 +74,10 @@ def main(argv: list[str]) -> int:
     with (
         stdout_to_stderr(),
         repeatable_torch(config.threads),
-        closing(Evaluator(env, evaluation, policy.spaces)) as evaluator,
+        identified(config.env) as found,
+        closing(
+            make_evaluator(exclusive_if_shared(found, policy.spaces, several=True), evaluation, policy.spaces)
+        ) as evaluator,
     ):
         if video:
             video.parent.mkdir(exist_ok=True)

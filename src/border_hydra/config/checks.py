@@ -12,13 +12,14 @@ from border_hydra.config.parts import (
     OptimizerConfig,
     parts_of,
 )
-from border_hydra.config.run import DatasetConfig, EnvConfig, RunConfig
+from border_hydra.config.run import BatchedConfig, DatasetConfig, EnvConfig, RunConfig
 from border_hydra.config.score import ESTIMATE, RETURN
 from border_hydra.errors import InputError
 
 ADAMW_FIELDS = ("beta1", "beta2", "eps", "weight_decay")
 MAX_SEEDS = 1_000
 MAX_ENVS = {"sync": 10_000, "subprocess": 1_000}  # over all of a run's seeds, by env.vector
+MAX_BATCHED_ENVS = 1_000_000
 MAX_EPISODES = 100_000
 
 
@@ -77,6 +78,8 @@ def check_trainable(config: RunConfig) -> None:
             )
         if config.dataset.online:
             raise InputError(f"{name} cannot learn from its own actions. Remove dataset.online=true.")
+    if not config.env.may_be_batched:
+        check_instances(config)
     if config.env.exclusive:
         _check_exclusive(config)
     _check_score(config)
@@ -118,28 +121,43 @@ def _check_limits(config: RunConfig) -> None:
             f"n_seeds={seeds} is above the limit of {MAX_SEEDS:,} seeds in a pack. Lower it; for more, "
             f"sweep over packs: -m n_seeds={MAX_SEEDS} seed=0,{MAX_SEEDS}"
         )
-    if config.online and seeds * env.n_envs > MAX_ENVS[env.vector]:
-        raise InputError(
-            f"env.n_envs={env.n_envs} with n_seeds={seeds} makes {seeds * env.n_envs:,} environments, above "
-            f"the limit of {MAX_ENVS[env.vector]:,} for env.vector={env.vector}. Lower either."
-        )
+    _check_copies(config, MAX_BATCHED_ENVS if env.may_be_batched else MAX_ENVS[env.vector])
     if episodes > MAX_EPISODES:
         raise InputError(f"evaluation.episodes={episodes} is above the limit of {MAX_EPISODES:,}. Lower it.")
+
+
+def _check_copies(config: RunConfig, limit: int) -> None:
+    env, seeds = config.env, config.n_seeds
+    if config.online and seeds * env.n_envs > limit:
+        raise InputError(
+            f"env.n_envs={env.n_envs} with n_seeds={seeds} makes {seeds * env.n_envs:,} environments, above "
+            f"the limit of {limit:,} for env.vector={env.vector}. Lower either."
+        )
+
+
+def check_instances(config: RunConfig) -> None:
+    """Check a run in which each copy of the environment is an instance of its own."""
+    env = config.env
+    _check_copies(config, MAX_ENVS[env.vector])
+    if env.exclusive and env.n_envs > 1:
+        raise _needs_another(f"env.n_envs={env.n_envs}", "env.n_envs=1")
+
+
+def _needs_another(found: str, fix: str) -> InputError:
+    return InputError(
+        f"env.exclusive=true allows one instance of the environment, but {found} needs another. Set {fix}."
+    )
 
 
 def _check_exclusive(config: RunConfig) -> None:
     env = config.env
     for broken, found, fix in (
         (config.n_seeds > 1, f"n_seeds={config.n_seeds}", "n_seeds=1, and sweep over seed"),
-        (env.n_envs > 1, f"env.n_envs={env.n_envs}", "env.n_envs=1"),
         (env.vector == "subprocess", "env.vector=subprocess", "env.vector=sync"),
         (config.evaluation.video, "evaluation.video=true", "evaluation.video=false"),
     ):
         if broken:
-            raise InputError(
-                f"env.exclusive=true allows one instance of the environment, but {found} needs another. "
-                f"Set {fix}."
-            )
+            raise _needs_another(found, fix)
 
 
 def _check_score(config: RunConfig) -> None:
@@ -178,6 +196,11 @@ def _check_hindsight(config: RunConfig) -> None:
         raise InputError(
             "buffer=her cannot relabel a dataset's rows, which lack the `info` and the parts of the reward "
             "that the environment gave. Set dataset.source=null, or buffer=uniform."
+        )
+    if isinstance(config.env, BatchedConfig):
+        raise InputError(
+            f"buffer=her asks each copy of an environment for its rewards, but {config.env.id} steps many as "
+            "one. Use a single environment with env.vector=sync, or buffer=uniform."
         )
     if config.env.action_repeat > 1:
         raise InputError(

@@ -9,21 +9,23 @@ from border_hydra.config.budget import fit_schedules, parse_trainer
 from border_hydra.config.checks import check_trainable
 from border_hydra.config.parse import dotted_keys, field_types, parse, part_types, refuse_unknown
 from border_hydra.config.patches import SHARED_SECTIONS, AgentConfigBuilder
-from border_hydra.config.run import AgentConfig, RunConfig
+from border_hydra.config.run import AgentConfig, EnvConfig, RunConfig
 from border_hydra.config.secrets import mark_references
 from border_hydra.config.trust import locate
 from border_hydra.errors import InputError, did_you_mean
 
 
-def resolve(raw: Mapping[str, Any], *, training: bool = True) -> RunConfig:
+def resolve(raw: Mapping[str, Any], *, training: bool = True, env: EnvConfig | None = None) -> RunConfig:
     """Parse and check a config, merge its shared sections into the agent, and fill in what is null.
 
     `training=False` is for opening a run's weights: the config then needs no budget, dataset or environment.
+    An `env` takes the place of that section.
     """
     if not isinstance(raw, Mapping):
         raise InputError(f"A config is a mapping of keys to values, not {type(raw).__name__}.")
     if isinstance(raw.get("variables"), Mapping):
         raw = mark_references(dict(raw), raw["variables"])
+    raw = raw if env is None else {**raw, "env": env}
     agent = raw.get("agent")
     if not isinstance(agent, Mapping):
         raise InputError(f"The config has no agent section. Choose one with agent={'|'.join(REGISTRY)}.")

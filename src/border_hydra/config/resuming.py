@@ -7,6 +7,7 @@ from typing import Any
 from border_hydra.config.budget import parse_trainer
 from border_hydra.config.compose.composer import apply_overrides
 from border_hydra.config.compose.raw import Raw, value_at, with_value
+from border_hydra.config.run import BATCHED
 from border_hydra.config.schema import marks, with_defaults
 from border_hydra.errors import InputError
 
@@ -46,7 +47,8 @@ def with_stored(new: Raw, stored: Raw, keys: Iterable[str]) -> Raw:
 def check_changes(stored: Raw, asked: Raw) -> None:
     """Raise `InputError` if the configs differ in a key that may not change on a resume."""
     for key in changed_keys(with_defaults(stored), with_defaults(asked)):
-        if not marks(key).get("resumable"):
+        is_other_simulator = key == "env.vector" and {value_at(c, key) for c in (stored, asked)} & {*BATCHED}
+        if is_other_simulator or not marks(key).get("resumable"):
             raise InputError(
                 f"{key} cannot change when a run resumes. Start a new run with `border-hydra rerun`, "
                 "adding init.run=RUN to begin from this one's weights."

@@ -24,6 +24,8 @@ from border_hydra.config.values import (
 RECORD_INTERVALS = ("flush_record_interval", "record_compute_cost_interval", "record_agent_info_interval")
 IN_MEMORY = "in-memory/"  # the prefix of env.id or dataset.source for an object passed from Python
 
+BATCHED = ("native", "envpool")  # the values of env.vector that step all copies in one call
+
 OFFLINE = "this run is offline, and takes no env steps"
 UnusedKeys = tuple[Sequence[str], str]  # keys or sections that have no effect on a run, and why
 
@@ -124,11 +126,12 @@ class EnvConfig:
     """Says which environment is made, how it is wrapped, and how many copies collect."""
 
     id: str | None = None
+    _target_: str | None = None  # a function that makes the environment; `id` is then only its name
     kwargs: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: Count | None = None
     wrappers: tuple[dict[str, Any], ...] = ()  # each a `_target_` and its keyword arguments
     n_envs: Count = 1
-    vector: Literal["sync", "subprocess"] = field(default="sync", metadata=INCIDENTAL)
+    vector: Literal["sync", "subprocess", "native", "envpool"] = field(default="sync", metadata=RESUMABLE)
     info_keys: tuple[str, ...] = field(default=(), metadata=UNLEARNED)
     exclusive: bool = False  # only one instance may exist, which training and evaluation then share
     normalize_obs: bool = True  # by the statistics of the collected steps
@@ -136,6 +139,15 @@ class EnvConfig:
     clip_normalized: bool = False  # as VecNormalize: divide by the deviation alone, and clip rewards too
     action_repeat: Count = 1
     atari: AtariConfig = field(default_factory=AtariConfig)  # read for ALE games alone
+
+    @property
+    def from_python(self) -> bool:
+        """Return whether the environment comes from the user's function or object, and not from an id."""
+        return self._target_ is not None or str(self.id).startswith(IN_MEMORY)
+
+    @property
+    def may_be_batched(self) -> bool:
+        return self.from_python or self.vector in BATCHED
 
     @property
     def n_rows(self) -> int:
@@ -148,8 +160,13 @@ class EnvConfig:
 
 
 @dataclass(frozen=True)
-class TeamConfig(EnvConfig):
-    """Replaces an `EnvConfig` whose environment has turned out to be a PettingZoo `ParallelEnv`."""
+class BatchedConfig(EnvConfig):
+    """Replaces an `EnvConfig` whose environment has turned out to give many rows in one call."""
+
+
+@dataclass(frozen=True)
+class TeamConfig(BatchedConfig):
+    """Describes copies of a PettingZoo `ParallelEnv`, each of which gives a row for each of its agents."""
 
     n_agents: int = 1
 

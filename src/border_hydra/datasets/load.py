@@ -24,7 +24,7 @@ from border_hydra.datasets.masks import held_actions, narrow_masks, with_masks
 from border_hydra.datasets.moments import Moments
 from border_hydra.datasets.tables.to_transitions import read_table
 from border_hydra.datasets.transitions import Transitions, concatenate
-from border_hydra.envs.build import make_env
+from border_hydra.envs.probe import registered_time_limit
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError, did_you_mean
 
@@ -216,8 +216,7 @@ def _time_limit(config: EnvConfig | None) -> int | None:
         return None
     limit = config.max_episode_steps
     if limit is None and config.id is not None:
-        with make_env(config) as env:
-            limit = env.spec.max_episode_steps if env.spec else None
+        limit = registered_time_limit(config)
     return math.ceil(limit / config.action_repeat) if limit else None
 
 

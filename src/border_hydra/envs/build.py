@@ -2,7 +2,9 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -31,12 +33,13 @@ from border_hydra.errors import InputError, did_you_mean, machine_cause, missing
 
 TRAINING_ONLY = (ClipReward, NormalizeReward)  # they help learning, and would distort a score
 REUSED_WORLDS = ("gymnasium.envs.box2d.bipedal_walker:", "gymnasium.envs.box2d.car_racing:")
+KINDS = "It must be a gymnasium.Env, a batched environment such as a VectorEnv, or a PettingZoo ParallelEnv."
 BAD_ARGUMENT = (TypeError, ValueError, AssertionError, LookupError, AttributeError, OSError, gym.error.Error)
 
 
 def make_env(config: EnvConfig, *, training: bool = False, render: bool = False) -> gym.Env:
     """Build the environment with its wrappers. `render` makes `env.render()` return RGB frames."""
-    spec = find_spec(config.id)
+    spec = find_spec(config)
     kwargs = dict(config.kwargs)
     if render:
         prepare_rendering(extra_for(spec))
@@ -55,14 +58,20 @@ def make_env(config: EnvConfig, *, training: bool = False, render: bool = False)
             env = ForgetLastAction(env)
     if config.action_repeat > 1:
         env = RepeatAction(env, config.action_repeat)
+    env = with_wrappers(env, config, partial(_wrap, training=training))
+    if config.normalize_obs:
+        wrapper_statistics.bypass(env)
+    return env
+
+
+def with_wrappers(env: Any, config: EnvConfig, wrap: Callable[[Any, dict[str, Any], str], Any]) -> Any:
+    """Apply `env.wrappers` with `wrap`, which takes the environment, an entry and its key."""
     try:
         for position, entry in enumerate(config.wrappers):
-            env = _wrap(env, entry, f"env.wrappers[{position}]", training)
+            env = wrap(env, entry, f"env.wrappers[{position}]")
     except BaseException:
         env.close()
         raise
-    if config.normalize_obs:
-        wrapper_statistics.bypass(env)
     return env
 
 
@@ -98,29 +107,36 @@ def _construct(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> gym.
 
 
 def _from_python(creator: Any, max_episode_steps: int | None = None, **kwargs: Any) -> gym.Env:
-    """Build an environment given as `env=`. `gym.make` would put a spec of ours into it."""
+    """Build an environment given as `env=` or `env._target_`. `gym.make` would put a spec of ours into it."""
     env = creator(**kwargs)
     if not isinstance(env, gym.Env):
-        raise InputError(f"env= made a {type(env).__name__}. It must return one gymnasium.Env.")
+        raise InputError(f"A function for an environment made a {type(env).__name__}. {KINDS}")
     return env if max_episode_steps is None else TimeLimit(env, max_episode_steps)
 
 
 def _new_instance(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
-    creator: Any = spec.entry_point
+    with building(config, spec.entry_point, extra_for(spec)) as creator:
+        modes = getattr(creator, "metadata", {}).get("render_modes", ["rgb_array"])  # a function cannot tell
+        if kwargs.get("render_mode") == "rgb_array" and "rgb_array" not in modes:
+            raise cannot_render(config.id)
+        if supplied.is_supplied(spec.id):
+            return _from_python(creator, **reveal(kwargs))
+        return gym.make(spec.id, **reveal(kwargs))
+
+
+@contextmanager
+def building(config: EnvConfig, creator: Any, extra: str | None = None) -> Iterator[Any]:
+    """Yield an entry point's function, and explain a failure to load it or to build with it."""
     try:
         if isinstance(creator, str):
             creator = load_env_creator(creator)
-        modes = getattr(creator, "metadata", {}).get("render_modes", ["rgb_array"])  # a function cannot tell
-        if kwargs.get("render_mode") != "rgb_array" or "rgb_array" in modes:
-            if supplied.is_supplied(spec.id):
-                return _from_python(creator, **reveal(kwargs))
-            return gym.make(spec.id, **reveal(kwargs))
+        yield creator
     except InputError:
         raise
     except SystemExit as stop:
         raise exit_error(config, stop) from stop
     except (ImportError, gym.error.DependencyNotInstalled) as error:
-        if extra := extra_for(spec):
+        if extra:
             raise missing_extra(extra, f"env.id={config.id}") from error
         raise InputError(f"env.id={config.id} cannot be loaded: {error_text(error)}.") from error
     except BAD_ARGUMENT as error:
@@ -134,7 +150,6 @@ def _new_instance(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> g
             f"{config.id} cannot be built with env.kwargs={config.kwargs}: {error_text(error)}."
             + _arguments_hint(creator, config.kwargs)
         ) from error
-    raise cannot_render(config.id)
 
 
 def _make_atari(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any], training: bool) -> gym.Env:
@@ -167,25 +182,38 @@ def _make_atari(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any], traini
 
 
 def _wrap(env: gym.Env, entry: dict[str, Any], key: str, training: bool) -> gym.Env:
-    target = entry.get("_target_")
-    kwargs = {name: value for name, value in entry.items() if name != "_target_"}
-    if not isinstance(target, str):
+    wrapper = wrapper_class(entry, key)
+    training_only = isinstance(wrapper, type) and issubclass(wrapper, TRAINING_ONLY)
+    inner = KeepScore(env) if training_only and not env.has_wrapper_attr("true_score") else env
+    wrapped = apply_wrapper(inner, entry, key)
+    if not isinstance(wrapped, gym.Env):
+        raise InputError(
+            f"{key}: {entry['_target_']} gave a {type(wrapped).__name__}. Name a Gymnasium wrapper."
+        )
+    return env if training_only and not training else wrapped
+
+
+def wrapper_class(entry: dict[str, Any], key: str) -> Any:
+    if not isinstance(target := entry.get("_target_"), str):
         raise InputError(
             f"{key}={entry} needs a _target_, as in {{_target_: gymnasium.wrappers.FlattenObservation}}."
         )
-    wrapper = locate(target, f"{key}._target_")
-    training_only = isinstance(wrapper, type) and issubclass(wrapper, TRAINING_ONLY)
+    return locate(target, f"{key}._target_")
+
+
+def apply_wrapper(env: Any, entry: dict[str, Any], key: str) -> Any:
+    wrapper, target = wrapper_class(entry, key), entry["_target_"]
+    kwargs = {name: value for name, value in entry.items() if name != "_target_"}
     if isinstance(kwargs.get("func"), str) and target.startswith("gymnasium."):
         name = kwargs["func"]
         raise InputError(
             f"{key}.func={name} is text. Write a function as {{_target_: {name}, _partial_: true}}."
         )
-    inner = KeepScore(env) if training_only and not env.has_wrapper_attr("true_score") else env
     try:
         with warnings.catch_warnings():
             # Gymnasium's rescaling wrappers say this of their own arithmetic, and YAML can give no float32.
             warnings.filterwarnings("ignore", ".*precision lowered by casting")
-            wrapped = instantiate(entry | _convert_lists(wrapper, kwargs), key, inner)
+            return instantiate(entry | _convert_lists(wrapper, kwargs), key, env)
     except InputError:
         raise
     except (*BAD_ARGUMENT, ImportError) as error:
@@ -193,9 +221,6 @@ def _wrap(env: gym.Env, entry: dict[str, Any], key: str, training: bool) -> gym.
             f"{key}: {target} cannot wrap this environment with {kwargs}: {error_text(error)}."
             + _arguments_hint(wrapper, kwargs)
         ) from error
-    if not isinstance(wrapped, gym.Env):
-        raise InputError(f"{key}: {target} gave a {type(wrapped).__name__}. Name a Gymnasium wrapper.")
-    return env if training_only and not training else wrapped
 
 
 def error_text(error: Exception) -> str:

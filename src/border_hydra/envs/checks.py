@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from border_hydra.config.run import EnvConfig
+from border_hydra.config.run import BatchedConfig, EnvConfig
 from border_hydra.envs.copies.batch import EnvBatch
 from border_hydra.envs.copies.instance import Instance
 from border_hydra.envs.registry import is_known
@@ -37,7 +37,7 @@ def exclusive_if_shared(config: EnvConfig, spaces: Spaces, several: bool) -> Env
 
 
 def _find_problem(config: EnvConfig, spaces: Spaces, several: bool) -> Literal["unseeded", "shared"] | None:
-    if is_known(config) or config.exclusive:
+    if isinstance(config, BatchedConfig) or is_known(config) or config.exclusive:
         return None
     with suppress(Exception), ExitStack() as stack:  # the run will meet any fault too, and report it
         first = stack.enter_context(closing(Instance(config, spaces, training=False)))

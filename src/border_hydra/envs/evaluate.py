@@ -16,7 +16,7 @@ from border_hydra.envs.wrapper_statistics import Statistics
 from border_hydra.errors import InputError, NonFiniteError
 
 WIDEST_BATCH = 16  # the most episodes that are played side by side
-_SAMPLING_SEEDS = 2**32  # added to a reset's seed, so that the actions' noise is another stream
+SAMPLING_SEEDS = 2**32  # added to a reset's seed, so that the actions' noise is another stream
 VIDEO_EPISODES = 3
 VIDEO_STEPS = 3_000  # of each episode
 
@@ -24,7 +24,7 @@ VIDEO_STEPS = 3_000  # of each episode
 class Player(Protocol):
     """A policy that plays several episodes side by side, one in each row."""
 
-    def reset(self, seed: int | None = None) -> None: ...
+    def reset(self, seed: int | None = None, *, rows: Any = None) -> None: ...
 
     def act(
         self, encoded: np.ndarray, deterministic: bool = True, *, masks: np.ndarray | None = None
@@ -126,7 +126,7 @@ class Evaluator:
             instances, self._spaces, min(limit, VIDEO_STEPS) if self._camera in instances else limit
         )
         obs, masks = batch.reset(dict(enumerate(seeds)))
-        player.reset(None if deterministic else seeds[0] + _SAMPLING_SEEDS)
+        player.reset(None if deterministic else seeds[0] + SAMPLING_SEEDS)
         watch()
         playing, epsilon = list(range(len(instances))), self._evaluation.epsilon
         finished: dict[int, dict[str, float]] = {}

@@ -9,7 +9,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from border_hydra.config.run import AtariConfig, EnvConfig
+from border_hydra.config.run import AtariConfig, BatchedConfig, EnvConfig
+from border_hydra.envs.batched.build import opened
+from border_hydra.envs.batched.conventions import is_batched
+from border_hydra.envs.batched.identify import identified
+from border_hydra.envs.batched.probe import batched_spaces
 from border_hydra.envs.build import BAD_ARGUMENT, check_limit_is_reached, error_text, make_env
 from border_hydra.envs.copies.batch import EnvBatch, as_reward
 from border_hydra.envs.copies.generators import OwnGenerators
@@ -29,14 +33,18 @@ log = logging.getLogger("border_hydra")
 
 def env_spaces(config: EnvConfig, masks: bool = False, check_limit: bool = False) -> Spaces:
     """Build and check the environment, and return its spaces. With `masks`, also look for masks."""
+    if isinstance(config, BatchedConfig):
+        return batched_spaces(config, masks)
     with OwnGenerators(0), make_env(replace(config, action_repeat=1)) as env:
+        if is_batched(env):
+            raise InputError(f"env.id={config.id} steps many copies in one call. Set env.vector=native.")
         try:
             spaces = Spaces(env.observation_space, _bounded_actions(env))
         except InputError as error:
             raise InputError(f"env.id={config.id}: {error}") from error
         if keys := text_keys(env.observation_space):
             log.info(f"{config.id}: the policy is not shown observation{', '.join(keys)}, which is text.")
-        if config.atari != AtariConfig() and extra_for(find_spec(config.id)) != "atari":
+        if config.atari != AtariConfig() and extra_for(find_spec(config)) != "atari":
             log.info(f"env.atari has no effect: {config.id} is not an Atari game.")
         if not is_known(config):
             _check_api(env, config, spaces)
@@ -47,6 +55,19 @@ def env_spaces(config: EnvConfig, masks: bool = False, check_limit: bool = False
         if masks:
             spaces = spaces.replace(masks=_mask_source(env, config, spaces))
     return spaces
+
+
+def registered_time_limit(config: EnvConfig) -> int | None:
+    """Return the time limit in the environment's spec, if it has one."""
+    with identified(config) as found:
+        if isinstance(found, BatchedConfig):
+            with opened(found, 1) as batched:
+                spec = getattr(batched, "spec", None)
+                return getattr(
+                    getattr(spec, "config", spec), "max_episode_steps", None
+                )  # EnvPool has a config
+    with closing(make_env(config)) as env:
+        return env.spec.max_episode_steps if env.spec else None
 
 
 def _bounded_actions(env: gym.Env) -> gym.Space:

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from border_hydra import supplied
 from border_hydra.config.run import EnvConfig
+from border_hydra.config.trust import locate
 from border_hydra.envs.copies.exclusive import KeptOpen
 from border_hydra.errors import InputError, did_you_mean, require
 
@@ -26,10 +27,15 @@ EXTRA_BY_PACKAGE = {
 }
 
 
-def find_spec(env_id: str | None) -> EnvSpec:
-    """Return the id's spec, importing the package that registers it if it is not registered yet."""
-    if not env_id:
+def find_spec(config: EnvConfig) -> EnvSpec:
+    """Return the environment's spec, importing the package that registers it if it is not registered yet."""
+    if not (env_id := config.id):
         raise InputError("env.id is not set. Name a Gymnasium environment, such as env.id=CartPole-v1.")
+    if config._target_:
+        function = locate(config._target_, "env._target_")
+        if not callable(function):
+            raise InputError(f"env._target_={config._target_} is no function or class. Name one.")
+        return EnvSpec(supplied.name_for(env_id), function)
     if supplied.is_supplied(env_id) and env_id not in gym.registry:  # a worker registers what it was sent
         given = supplied.find("env", env_id)
         creator: Any = given if callable(given) else lambda: KeptOpen(given)
@@ -60,8 +66,10 @@ def is_known(config: EnvConfig) -> bool:
 
     Those need no checks before training, and leave the global random generators alone.
     """
-    names = [find_spec(config.id).entry_point, *(entry.get("_target_") for entry in config.wrappers)]
-    known = ("gymnasium.", "ale_py.", "gymnasium_robotics.")
+    spec = None if config.vector == "envpool" else find_spec(config)
+    source = spec and (spec.vector_entry_point if config.vector == "native" else spec.entry_point)
+    names = [source if spec else "envpool.", *(entry.get("_target_") for entry in config.wrappers)]
+    known = ("gymnasium.", "ale_py.", "gymnasium_robotics.", "envpool.")
     takes_code = "'_target_'" in str([list(entry.values()) for entry in config.wrappers])
     return not takes_code and all(isinstance(name, str) and name.startswith(known) for name in names)
 
@@ -91,6 +99,9 @@ def _register_family(name: str) -> None:
             require("gymnasium_robotics", "robotics", f"env.id={name}")
     elif name.startswith("ALE/") or "NoFrameskip" in name:
         require("ale_py", "atari", f"env.id={name}")
+    elif name.startswith("dm_control/"):
+        for module in ("dm_control", "shimmy"):
+            require(module, "dmc", f"env.id={name}")
     elif name.startswith(("MiniGrid-", "BabyAI-")):
         require("minigrid", "tasks", f"env.id={name}")
     elif name.startswith("popgym-"):

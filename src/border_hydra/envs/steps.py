@@ -23,7 +23,8 @@ class Steps(NamedTuple):
     extras: dict[str, np.ndarray]  # the masks, and the fields that the agent declared
     episodes: dict[int, dict[str, float]]  # the summaries of those that ended, by copy
     goals: list[GoalStep]  # empty unless the run relabels goals
-    # False for a row that only resets, or whose agent has left. Such a row is terminated, and pays 0.
+    # False for a row that only resets, whose agent has left, or whose successor is unknown. Such a row is
+    # terminated and pays 0, and no later row follows from those before it.
     valid: np.ndarray | None = None  # None: all are
 
     def part(self, rows: slice) -> "Steps":

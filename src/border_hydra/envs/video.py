@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -38,7 +39,7 @@ def cannot_render(env_id: str | None) -> InputError:
     return InputError(f"{env_id} does not render RGB frames (render_mode rgb_array). Leave the video out.")
 
 
-def check_recordable(env: gym.Env, env_id: str | None) -> None:
+def check_recordable(env: Any, env_id: str | None) -> None:
     """Raise InputError unless the environment, already reset, gives frames that can be written."""
     require("imageio_ffmpeg", "video", "Recording a video")
     frame = None
@@ -56,7 +57,7 @@ def check_recordable(env: gym.Env, env_id: str | None) -> None:
 
 
 @contextmanager
-def recording(env: gym.Env, path: Path) -> Iterator[Callable[[], None]]:
+def recording(env: Any, path: Path) -> Iterator[Callable[[], None]]:
     """Yield a function that appends the current frame. `path` appears only once the video is whole."""
     ffmpeg = require("imageio_ffmpeg", "video", "Recording a video")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -68,6 +68,7 @@ def _load_arguments(policy: Policy, source: str | None) -> tuple[DatasetConfig, 
         raise InputError("The run has no dataset on disk. Name one with --dataset SOURCE.")
     spaces = policy.spaces.unscaled().replace(held=())
     # The environment tells the time limit alone.
-    env = replace(env, id=None if is_supplied(env.id) else env.id, n_envs=1, vector="sync", info_keys=())
+    vector = "sync" if env.vector == "subprocess" else env.vector
+    env = replace(env, id=None if is_supplied(env.id) else env.id, n_envs=1, vector=vector, info_keys=())
     env = replace(env, normalize_obs=False, normalize_reward=False, clip_normalized=False)
     return DatasetConfig(source or own.source, own.columns), spaces, env

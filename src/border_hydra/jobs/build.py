@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytorch_lightning as pl
 
 from border_hydra.engine import Engine
+from border_hydra.envs.batched.evaluate import BatchedEvaluator, make_evaluator
 from border_hydra.envs.evaluate import Evaluator
 from border_hydra.errors import InputError
 from border_hydra.jobs.folders import PackFolders
@@ -33,7 +34,9 @@ from border_hydra.training.task import Task
 class BuiltRun:
     """What `border_hydra.build` yields: fit `module` on `loader`, with `callbacks` among the Trainer's."""
 
-    def __init__(self, plan: Plan, run: Run, folders: PackFolders, evaluator: Evaluator | None) -> None:
+    def __init__(
+        self, plan: Plan, run: Run, folders: PackFolders, evaluator: Evaluator | BatchedEvaluator | None
+    ) -> None:
         users = user_callbacks(run.config.callbacks)
         evaluate, cost, flush = Evaluate(run, evaluator), RecordComputeCost(run), FlushRecords(run)
         save = Save(run, {"compute_cost": cost, **users}, folders.paths)
@@ -127,6 +130,8 @@ def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
         run = Run(members, Engine([member.agent for member in members], device, compile), task, clock)
         evaluator = None
         if config.env.id is not None and config.evaluation.episodes > 0:
-            evaluator = stack.enter_context(closing(Evaluator(config.env, config.evaluation, task.spaces)))
+            evaluator = stack.enter_context(
+                closing(make_evaluator(config.env, config.evaluation, task.spaces))
+            )
             evaluator.open()
         yield stack.enter_context(closing(BuiltRun(plan, run, folders, evaluator)))

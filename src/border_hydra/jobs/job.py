@@ -9,7 +9,7 @@ from typing import Any
 
 from border_hydra.config.parts import ActionLimit
 from border_hydra.config.resolve import resolve
-from border_hydra.config.run import RunConfig
+from border_hydra.config.run import EnvConfig, RunConfig
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class Job:
     def config(self) -> RunConfig:
         """Return the checked config, which is resolved at most once."""
         return self.resolved or resolve(self.raw)
+
+    def with_env(self, env: EnvConfig) -> "Job":
+        """Return the job for an environment that has been identified, whose rows other values may follow."""
+        return dataclasses.replace(self, resolved=resolve(self.raw, env=env))
 
     def seeds(self) -> list["Job"]:
         """Return one job for each of the `n_seeds` seeds, in seed-N/ folders."""

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from border_hydra.agents.core.compatibility import check_dataset_actions, report_unused_keys, spaces_for_agent
-from border_hydra.config.checks import check_trainable
-from border_hydra.config.run import RunConfig
+from border_hydra.config.checks import check_instances, check_trainable
+from border_hydra.config.run import BatchedConfig, RunConfig, TeamConfig
 from border_hydra.datasets.formats.minari_env import with_user_settings
 from border_hydra.datasets.load import (
     describe_dataset,
@@ -47,6 +47,8 @@ def describe(
 def prepare(config: RunConfig, trust: bool, resumed: RunFolder | None, members: int = 1) -> Task:
     """Settle the spaces, load the dataset and check the environment, for a new or a resumed run."""
     fresh = not (resumed and resumed.holds_run() and (resumed.path / "spaces.json").exists())
+    if isinstance(config.env, TeamConfig) or not isinstance(config.env, BatchedConfig):
+        check_instances(config)
     config, spaces, reference = describe(config, trust, fresh)
     # Weights expect observations, actions and rewards scaled as in the run that they come from.
     if resumed and not fresh:
@@ -71,7 +73,10 @@ def prepare(config: RunConfig, trust: bool, resumed: RunFolder | None, members: 
         spaces = scaling.with_scaling(config, spaces, dataset.train if dataset else None)
     scaling.report_missing_bounds(config, spaces, dataset is not None)
     report_unused_keys(config, spaces)
-    if config.env.id is not None:
+    if isinstance(config.env, BatchedConfig):
+        if config.env.exclusive and members > 1:
+            raise _needs_instances(config, members)
+    elif config.env.id is not None:
         config = _with_instances_that_work(config, spaces, members)
         if config.buffer.her_config or (spaces.masks and fresh):
             try_steps(config.env, spaces, goals=config.buffer.her_config is not None)
@@ -114,10 +119,14 @@ def _with_instances_that_work(config: RunConfig, spaces: Spaces, members: int) -
     if env is config.env:
         return config
     if members > 1:
-        raise InputError(
-            f"A pack of {members} runs needs an instance of {env.id} for each. Sweep over seed with -m in "
-            "place of n_seeds, and not with hydra/launcher=packed."
-        )
+        raise _needs_instances(config, members)
     config = dataclasses.replace(config, env=env)
     check_trainable(config)
     return config
+
+
+def _needs_instances(config: RunConfig, members: int) -> InputError:
+    return InputError(
+        f"A pack of {members} runs needs an instance of {config.env.id} for each. Sweep over seed with -m in "
+        "place of n_seeds, and not with hydra/launcher=packed."
+    )

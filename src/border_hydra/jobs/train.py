@@ -1,7 +1,7 @@
 """Starts and resumes jobs. Importing this imports no torch, so a config is checked before that wait."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from border_hydra import supplied
 from border_hydra.config.resolve import resolve
 from border_hydra.config.resuming import apply_resume_overrides
+from border_hydra.config.run import BatchedConfig
 from border_hydra.config.secrets import check_variables
 from border_hydra.console import configure_logging, ignoring_output_errors, log
 from border_hydra.errors import InputError
@@ -76,9 +77,11 @@ def resume_run(
 
 def member_bytes(raw: dict[str, Any]) -> int:
     """Estimate the memory that one more member with this config adds to a pack."""
+    from border_hydra.envs.batched.identify import identified
     from border_hydra.jobs import memory, prepare
 
-    config, spaces, _ = prepare.describe(resolve(raw), trust=False)
+    with identified(resolve(raw).env) as env:
+        config, spaces, _ = prepare.describe(resolve(raw, env=env), trust=False)
     return 0 if spaces is None else sum(memory.bytes_needed(config, spaces))
 
 
@@ -98,16 +101,19 @@ def new_job(raw: dict[str, Any], run_dir: Path | None, trust: bool) -> Iterator[
 @contextmanager
 def open_run(plan: Plan) -> Iterator["BuiltRun"]:
     """Build the plan's run, ready to be fitted. The checks that need no torch come before its import."""
+    from border_hydra.envs.batched.identify import identified
     from border_hydra.jobs import memory, prepare
 
     configure_logging()
-    with signals.graceful_stop(), ignoring_output_errors():
+    with signals.graceful_stop(), ignoring_output_errors(), ExitStack() as stack:
         for job in plan.jobs:
             if not plan.resume:
                 RunFolder(job.run_dir).check_unused()
                 check_no_leftovers(job.run_dir)
             check_tracker(job.config.logger)
             check_variables(job.config.variables)
+        if isinstance(env := stack.enter_context(identified(plan.jobs[0].config.env)), BatchedConfig):
+            plan = replace(plan, jobs=[job.with_env(env) for job in plan.jobs])
         first = plan.jobs[0]
         resumed = RunFolder(first.run_dir) if plan.resume else None
         shared = prepare.prepare(first.config, first.trust, resumed, len(plan.jobs))

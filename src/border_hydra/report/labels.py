@@ -22,7 +22,11 @@ _LISTED = 12
 def settings_of(config: Settings) -> Settings:
     """Return the keys of a config that affect learning, other than the task and the seeds."""
     apart = (*TASK_KEYS, *SEED_KEYS)
-    return {key: value for key, value in config.items() if key not in apart and affects_learning(key)}
+    return {
+        key: "sync" if (key, value) == ("env.vector", "subprocess") else value  # they give the same steps
+        for key, value in config.items()
+        if key not in apart and affects_learning(key)
+    }
 
 
 def identity(settings: Settings) -> str:

@@ -4,7 +4,7 @@ import copy
 import math
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -18,12 +18,15 @@ from border_hydra.agents.core.weights import file_names, save_weights
 from border_hydra.buffers.buffer import make_buffer
 from border_hydra.buffers.hindsight import Hindsight
 from border_hydra.buffers.spec import Arrays, Derived
-from border_hydra.config.run import RunConfig
+from border_hydra.config.run import BatchedConfig, RunConfig
 from border_hydra.config.secrets import redact
 from border_hydra.console import log
 from border_hydra.envs import wrapper_statistics
+from border_hydra.envs.batched.probe import make_simulator
+from border_hydra.envs.batched.simulator import Simulator
 from border_hydra.envs.copies.copies import EnvCopies
 from border_hydra.envs.goals import GoalQuery, GoalRewards
+from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError, NonFiniteError, machine_cause
 from border_hydra.runs.folder import RunFolder
@@ -31,12 +34,14 @@ from border_hydra.runs.policy import load_run_weights
 from border_hydra.runs.state_file import State
 from border_hydra.training.clock import Clock
 from border_hydra.training.optimizers import Optimizers
-from border_hydra.training.recorder import MOST_EPISODE_RECORDS, Recorder, mean_episode
+from border_hydra.training.recorder import Recorder
 from border_hydra.training.statistics import Statistics
 from border_hydra.training.task import Task
 
 _INIT, _ENV, _EXPLORE, _UPDATE, _REPLAY = range(5)  # each use of randomness has a stream of its own
 _HELD_STEPS = 32  # for which `trainer.warmup_actions=held` repeats an action
+FEW_COPIES = 16  # with more, the episodes that end within so many steps of each copy are one record
+POOLED_STEPS = 32
 
 Status = Literal["running", "stopped", "pruned", "failed"]  # a running one ends as the run does
 
@@ -66,12 +71,22 @@ class Member:
         self.buffer = make_buffer(config, self.spec, task.spaces, rng, data, self._derive, self._goal_rewards)
         self._largest_reward = None if data is None or config.online else float(np.abs(data.reward).max())
         self._hindsight = self.buffer if isinstance(self.buffer, Hindsight) else None
-        goals = self._hindsight is not None
-        self.envs = EnvCopies(config.env, task.spaces, self._stream(_ENV), goals) if config.online else None
+        self.envs = self._open_envs(task.spaces) if config.online else None
         self.pending: Steps | None = None  # the latest block of steps, until all of it has been stored
 
     def _stream(self, *key: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=key))
+
+    def _open_envs(self, spaces: Spaces) -> EnvCopies | Simulator:
+        config, rng = self.config.env, self._stream(_ENV)
+        if not isinstance(config, BatchedConfig):
+            return EnvCopies(config, spaces, rng, goals=self._hindsight is not None)
+        with ExitStack() as stack:
+            simulator = make_simulator(config, spaces, rng, config.n_envs, training=True)
+            stack.enter_context(closing(simulator))
+            simulator.restart()
+            stack.pop_all()
+        return simulator
 
     def _derive(self, derived: Derived, rollout: Arrays) -> np.ndarray:
         """Compute one of the agent's `Derived` fields, such as advantages, from a rollout."""
@@ -82,7 +97,7 @@ class Member:
         return np.asarray(values.cpu())
 
     def _goal_rewards(self, query: GoalQuery) -> GoalRewards:
-        assert self.envs
+        assert isinstance(self.envs, EnvCopies)
         answer, dataset = self.envs.goal_rewards(query), self.config.dataset
         self.statistics.add_relabelled_rewards(answer.rewards * dataset.reward_scale + dataset.reward_shift)
         return answer
@@ -122,10 +137,6 @@ class Member:
             self.acting_state = {name: chosen[name] for name in spec.state}
             for values in self.acting_state.values():
                 values[steps.ended] = 0
-        if len(steps.episodes) > MOST_EPISODE_RECORDS:
-            steps = steps._replace(
-                episodes={max(steps.episodes): mean_episode(list(steps.episodes.values()))}
-            )
         self.pending = steps
 
     def store(self, start: int, stop: int) -> None:
@@ -139,8 +150,14 @@ class Member:
         self.statistics.add(
             steps if self._hindsight is None else self._hindsight.with_relabelled_goals(steps)
         )
-        for index, episode in steps.episodes.items():
-            self.recorder.episode(episode, self._clock.env_steps + index - start + 1)
+        env, now = self.config.env, self._clock.env_steps + stop - start
+        if env.n_envs > FEW_COPIES:
+            self.recorder.pool_episodes(steps.episodes.values())
+            if now % (POOLED_STEPS * env.n_rows) == 0:
+                self.recorder.write_pooled_episodes(now)
+        else:
+            for index, episode in steps.episodes.items():
+                self.recorder.episode(episode, now + index + 1 - stop)
         if stop > self.pending.copies[-1]:
             self.pending = None
 
@@ -259,7 +276,7 @@ class Member:
             full = min(now + trainer.warmup_period, trainer.max_env_steps or math.inf)
             self._clock.refill_until = max(int(full), now + 1)
         if self.envs and not self.envs.load_state_dict(state["envs"]):
-            reasons.append("the environment did not repeat its episode, so a new one begins")
+            reasons.append(self.envs.why_not_resumed)
             self._cut_episodes()
         return reasons
 

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Collection
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,6 @@ from border_hydra.runs.trackers import Tracker
 from border_hydra.training.clock import Clock
 
 _AGGREGATES: dict[str, Any] = {"min": min, "max": max, "mean": np.mean, "median": statistics.median}
-MOST_EPISODE_RECORDS = 16  # more episodes than this that end in one block are recorded as their mean
-
-
-def mean_episode(episodes: list[dict[str, float]]) -> dict[str, float]:
-    """Average each figure over the episodes that have it, and add their `count`."""
-    names = dict.fromkeys(name for episode in episodes for name in episode)
-    means = {name: statistics.fmean([each[name] for each in episodes if name in each]) for name in names}
-    return means | {"count": float(len(episodes))}
 
 
 class Recorder:
@@ -49,6 +42,8 @@ class Recorder:
         state = state or {}
         self._metrics = MetricsFile(folder.path, state.get("metrics_bytes", 0))
         self._gathered: dict[str, list[float]] = state.get("gathered", {})
+        # For each figure of the episodes that await one record: their count, sum, least and greatest value.
+        self._pooled: dict[str, list[float]] = state.get("pooled", {})
         self._over_epoch: dict[str, tuple[float, float, bool]] = state.get("over_epoch", {})
         self.latest: dict[str, float] = state.get("latest", {})  # of all that was recorded or logged
         self.evaluation: dict[str, float] = state.get("evaluation", {})
@@ -99,7 +94,10 @@ class Recorder:
         """Write and return the min, max, mean and median of each gathered value.
 
         The values `beside` join that row. If nothing was gathered, they are written only with `always`.
+        Without it, this is the last flush, and any pooled episodes are written too.
         """
+        if not always:
+            self.write_pooled_episodes(self._clock.env_steps)
         gathered, self._gathered = self._gathered, {}
         row = {
             f"{name}/{how}": aggregate(values)
@@ -116,6 +114,26 @@ class Recorder:
         self.episode_return = episode["return"]
         values = {f"episode/{name}": value for name, value in episode.items()}
         self._write_row(self._clock.stamp() | {"env_steps": env_steps} | values)
+
+    def pool_episodes(self, episodes: Collection[dict[str, float]]) -> None:
+        """Keep training episodes for one record of them all."""
+        for name in dict.fromkeys(chain.from_iterable(episodes)):
+            values = [episode[name] for episode in episodes if name in episode]
+            count, total, least, most = self._pooled.get(name, (0, 0.0, values[0], values[0]))
+            self._pooled[name] = [
+                count + len(values),
+                sum(values, total),
+                min(least, *values),
+                max(most, *values),
+            ]
+
+    def write_pooled_episodes(self, env_steps: int) -> None:
+        """Record the mean of each of their figures, their count and the range of their returns."""
+        pooled, self._pooled = self._pooled, {}
+        if pooled:
+            count, _, least, most = pooled["return"]
+            means = {name: total / size for name, (size, total, *_) in pooled.items()}
+            self.episode(means | {"count": float(count), "return_min": least, "return_max": most}, env_steps)
 
     def evaluated(self, values: dict[str, float], save_weights: Callable[[str], None]) -> None:
         """Record an evaluation, and keep the weights if they are the best so far."""
@@ -166,6 +184,7 @@ class Recorder:
         return {
             "metrics_bytes": self._metrics.size,
             "gathered": self._gathered,
+            "pooled": self._pooled,
             "latest": self.latest,
             "over_epoch": self._over_epoch,
             "evaluation": self.evaluation,

@@ -137,7 +137,9 @@ class Statistics:
             self._returns.start_from(dataset.return_moments(self._gamma))
 
     def add(self, steps: Steps) -> None:
-        steps = steps.only_valid()
+        if steps.valid is not None:
+            self._so_far[steps.copies[0] + np.flatnonzero(~steps.valid)] = 0.0
+            steps = steps.only_valid()
         if not len(copies := steps.copies):
             return
         if self._obs:

@@ -25,6 +25,9 @@ def clear_replaced_values(cfg: DictConfig, given: Collection[str], written: Coll
         for name, other in (pair for both in ALTERNATIVES for pair in (both, both[::-1])):
             if f"trainer.{name}" in given and f"trainer.{other}" not in given and trainer.get(name):
                 cfg.trainer[other] = None
+        for name, other in (("id", "_target_"), ("_target_", "id")):
+            if f"env.{name}" in given and f"env.{other}" not in given and env.get(name) and env.get(other):
+                cfg.env[other] = None
         exclusive = "env.exclusive" in given and env.get("exclusive") is True
         user_set_n_envs = "env.n_envs" in given or "env.n_envs" in written
         if exclusive and not user_set_n_envs and env.get("n_envs") in _built_in_values("agent", "env.n_envs"):
@@ -45,11 +48,12 @@ def clear_replaced_values(cfg: DictConfig, given: Collection[str], written: Coll
 
 
 def set_default_env(cfg: DictConfig) -> None:
-    """Set `env.id` to the default if the config names neither an environment nor a dataset."""
-    unset = _section(cfg, "env").get("id") is None and _section(cfg, "dataset").get("source") is None
-    if unset and isinstance(cfg.get("env"), DictConfig):
+    """Give an unset `env.id` the name of `env._target_`, or else the default if there is no dataset."""
+    env, has_dataset = _section(cfg, "env"), _section(cfg, "dataset").get("source") is not None
+    name = env.get("_target_") or (None if has_dataset else DEFAULT_ENV)
+    if name and env.get("id") is None and isinstance(cfg.get("env"), DictConfig):
         with open_dict(cfg):
-            cfg.env.id = DEFAULT_ENV
+            cfg.env.id = name
 
 
 def _built_in_values(group: str, key: str) -> list[Any]:

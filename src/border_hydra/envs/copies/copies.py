@@ -23,6 +23,8 @@ class EnvCopies:
     `obs` and `masks` have a row for each copy. They are replaced at each step, and never changed in place.
     """
 
+    why_not_resumed = "the environment did not repeat its episode, so a new one begins"
+
     def __init__(
         self, config: EnvConfig, spaces: Spaces, rng: np.random.Generator, goals: bool = False
     ) -> None:

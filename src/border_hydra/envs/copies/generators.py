@@ -27,6 +27,13 @@ class OwnGenerators:
     def __exit__(self, *exception: object) -> None:
         self._exchange(leaving=True)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"numpy": self._numpy.state, "with_normal": self._with_normal, "python": self._python}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._numpy.state, self._python = state["numpy"], state["python"]
+        self._with_normal, self._unused = state["with_normal"], {}
+
     def _exchange(self, leaving: bool) -> None:
         """Swap the global generators with the ones kept here, which are the other side's."""
         numpy, python = _NUMPY.get_bit_generator(), random.getstate()
@@ -42,6 +49,32 @@ class OwnGenerators:
         self._with_normal = state
         random.setstate(self._python)
         self._numpy, self._python = numpy, python
+
+
+class OwnGeneratorsWithTorch(OwnGenerators):
+    """Also swaps torch's generators, which simulators of tensors draw from and seed."""
+
+    def seed(self, seed: int) -> None:
+        import torch
+
+        super().seed(seed)
+        on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+        self._shared = [torch.default_generator, *on_gpus]
+        self._states = [torch.Generator(each.device).manual_seed(seed).get_state() for each in self._shared]
+
+    def _exchange(self, leaving: bool) -> None:
+        super()._exchange(leaving)
+        for number, generator in enumerate(self._shared):
+            theirs = generator.get_state()
+            generator.set_state(self._states[number])
+            self._states[number] = theirs
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"torch": self._states}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._states[: len(state["torch"])] = state["torch"][: len(self._states)]
 
 
 def _raw_state(generator: Any) -> bytes | None:

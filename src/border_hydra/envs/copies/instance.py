@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -86,7 +87,7 @@ class Instance:
             return self._spaces.allowed(self._read_mask(obs, info, terminated, truncated))
 
     def note_success(self, info: dict[str, Any]) -> None:
-        if (success := _success(info)) is not None:
+        if (success := success_in(info)) is not None:
             self._succeeded = max(success, self._succeeded or 0.0)
 
     def close(self) -> None:
@@ -107,13 +108,13 @@ class Instance:
         """Describe the episode that has ended with this info and this sum of rewards."""
         summary = {}
         for key in self.config.info_keys:
-            if (value := _number(info.get(key))) is not None:
+            if (value := as_number(info.get(key))) is not None:
                 summary[key] = value
             elif key not in self._missing_keys:
                 self._missing_keys.add(key)
                 hint = "" if key in info else did_you_mean(key, map(str, info))
                 log.info(f"env.info_keys: an episode's last info has no finite number at {key!r}.{hint}")
-        if (success := _success(info)) is not None:
+        if (success := success_in(info)) is not None:
             summary["is_success"] = success
         if self._succeeded is not None:
             summary["success_once"] = self._succeeded
@@ -128,12 +129,12 @@ def _copied(info: Any) -> Any:
     return {key: value.copy() if isinstance(value, np.ndarray) else value for key, value in info.items()}
 
 
-def _success(info: dict[str, Any]) -> float | None:
+def success_in(info: Mapping[str, Any]) -> float | None:
     value = info.get("is_success", info.get("success"))  # the mazes and the Adroit tasks use the second
-    return None if value is None else _number(value)
+    return None if value is None else as_number(value)
 
 
-def _number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
     try:
         number = float(np.asarray(value).item())
     except (TypeError, ValueError):

@@ -115,7 +115,7 @@ class _Worker:
     """One worker process. `send` calls a method of its `LocalCopies`, and `receive` awaits the result."""
 
     def __init__(self, config: EnvConfig, spaces: Spaces, seeds: Sequence[int], goals: bool) -> None:
-        setup = (config, spaces.to_json(), seeds, goals, cloudpickle.dumps(_portable(find_spec(config.id))))
+        setup = (config, spaces.to_json(), seeds, goals, cloudpickle.dumps(_portable(find_spec(config))))
         self._id = config.id
         self._connection, theirs = Pipe()
         with theirs:
@@ -163,11 +163,11 @@ def _start(
     config: EnvConfig, spaces: dict[str, Any], seeds: list[int], goals: bool, pickled_spec: bytes
 ) -> LocalCopies:
     try:
-        find_spec(config.id)
+        find_spec(config)
     except InputError:  # registered by a call in the parent, which sent these bytes
         spec = pickle.loads(pickled_spec)
         gym.registry[spec.id] = spec
-        config = dataclasses.replace(config, id=spec.id)
+        config = dataclasses.replace(config, id=spec.id, _target_=None)
     return LocalCopies(config, Spaces.from_json(spaces), seeds, goals)
 
 

@@ -11,6 +11,7 @@ from border_hydra.agents.core.policy import Policy
 from border_hydra.buffers.replay import dataset_batch
 from border_hydra.config.score import ESTIMATE, RETURN, normalized_score
 from border_hydra.datasets.transitions import Transitions, concatenate
+from border_hydra.envs.batched.evaluate import BatchedEvaluator
 from border_hydra.envs.evaluate import Evaluator
 from border_hydra.errors import InputError, did_you_mean
 from border_hydra.fqe.estimator import Estimator, check_estimable
@@ -26,7 +27,7 @@ _HELD_OUT_ROWS, _CHUNK = 16_384, 512
 class Evaluate(RunCallback):
     """Scores the members by playing episodes, by fitted Q evaluation, and by losses on held-out data."""
 
-    def __init__(self, run: Run, evaluator: Evaluator | None) -> None:
+    def __init__(self, run: Run, evaluator: Evaluator | BatchedEvaluator | None) -> None:
         super().__init__(run)
         self._evaluator = evaluator
         self._estimator = _make_estimator(run.task, bool(run.members[0].spec.state))
@@ -82,7 +83,7 @@ class Evaluate(RunCallback):
         policies = [Policy(member.agent, self.run.task.spaces, member.config) for member in members]
         return [estimate.metrics() for estimate in self._estimator(policies)]
 
-    def _play(self, member: Member, evaluator: Evaluator) -> dict[str, float]:
+    def _play(self, member: Member, evaluator: Evaluator | BatchedEvaluator) -> dict[str, float]:
         run, video = self.run, None
         if member.config.evaluation.video:
             video = member.recorder.folder.path / "videos" / f"opt-{run.opt_steps}_env-{run.env_steps}.mp4"

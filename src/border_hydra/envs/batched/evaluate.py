@@ -1,0 +1,120 @@
+"""Playing a policy's evaluation episodes in a batched environment or a team."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+
+from border_hydra.config.run import BatchedConfig, EnvConfig, EvaluationConfig, TeamConfig
+from border_hydra.envs.batched.probe import make_simulator
+from border_hydra.envs.batched.simulator import Simulator
+from border_hydra.envs.evaluate import (
+    SAMPLING_SEEDS,
+    VIDEO_EPISODES,
+    VIDEO_STEPS,
+    WIDEST_BATCH,
+    Evaluator,
+    Player,
+)
+from border_hydra.envs.spaces import Spaces
+from border_hydra.envs.video import check_recordable, recording
+from border_hydra.envs.wrapper_statistics import Statistics
+
+WIDEST_SIMULATOR = 1_024  # the most copies that are asked of a batched environment
+
+
+def make_evaluator(
+    env: EnvConfig, evaluation: EvaluationConfig, spaces: Spaces
+) -> "Evaluator | BatchedEvaluator":
+    if isinstance(env, BatchedConfig):
+        return BatchedEvaluator(env, evaluation, spaces)
+    return Evaluator(env, evaluation, spaces)
+
+
+class BatchedEvaluator:
+    """Has the methods of `Evaluator`. Each round resets all copies, and counts the first episode of each.
+
+    Counting the first episodes to end would favour short ones.
+    """
+
+    def __init__(self, env: BatchedConfig, evaluation: EvaluationConfig, spaces: Spaces) -> None:
+        self._env, self._evaluation, self._spaces = env, evaluation, spaces
+        self._stack = ExitStack()
+        self.close = self._stack.close
+        self._simulators: dict[bool, Simulator] = {}  # by whether they render
+        self.statistics: Statistics = {}
+        self.distinct = 0  # how many of the latest episodes differed in their start, return or length
+        self._seen: set[object] = set()
+
+    def open(self) -> None:
+        """Build the environments. A run calls this at its start, so that a failure shows early."""
+        self._simulator(render=False)
+        if self._evaluation.video:
+            self._simulator(render=True)
+
+    def run(
+        self, player: Player, video: Path | None = None, deterministic: bool = True
+    ) -> list[dict[str, float]]:
+        """Play the episodes, and return a summary of each."""
+        total, simulator = self._evaluation.episodes, self._simulator(render=False)
+        self._seen, episodes = set(), []
+        for first in range(0, total, simulator.n_copies):
+            episodes += self._play(
+                player, simulator, first, min(simulator.n_copies, total - first), deterministic
+            )
+        self.distinct = len(self._seen)
+        if video is not None:
+            with recording(camera := self._simulator(render=True), video) as append_frame:
+                for number in range(min(total, VIDEO_EPISODES)):
+                    self._play(player, camera, number, 1, deterministic, append_frame)
+        return episodes
+
+    def _simulator(self, render: bool) -> Simulator:
+        if render not in self._simulators:
+            widest = WIDEST_BATCH if isinstance(self._env, TeamConfig) else WIDEST_SIMULATOR
+            count, rng = 1 if render else min(self._evaluation.episodes, widest), np.random.default_rng(0)
+            simulator = make_simulator(self._env, self._spaces, rng, count, render=render)
+            self._simulators[render] = self._stack.enter_context(closing(simulator))
+            if render:
+                simulator.reset(self._evaluation.seed)
+                check_recordable(simulator, self._env.id)
+        return self._simulators[render]
+
+    def _play(
+        self,
+        player: Player,
+        simulator: Simulator,
+        first: int,
+        count: int,
+        deterministic: bool,
+        watch: Callable[[], None] | None = None,
+    ) -> list[dict[str, float]]:
+        """Play an episode in each of the first `count` copies. `watch` is called before every step."""
+        seed, limit = self._evaluation.seed + first, self._evaluation.max_episode_steps
+        simulator.reset(seed)
+        player.reset(None if deterministic else seed + SAMPLING_SEEDS)
+        rng, starts = np.random.default_rng([seed, 1]), np.split(simulator.obs, simulator.n_copies)
+        rows_each = len(starts[0])
+        finished: dict[int, dict[str, float]] = {}
+        for _ in range(min(limit, VIDEO_STEPS) if watch else limit):
+            if watch:
+                watch()
+            masks = simulator.masks
+            actions = np.array(player.act(simulator.obs, deterministic, masks=masks))
+            for row in np.flatnonzero(rng.random(len(actions)) < self._evaluation.epsilon).tolist():
+                valid = self._spaces.within_data(None if masks is None else masks[row])
+                actions[row] = self._spaces.random_action(rng, valid)
+            steps = simulator.step(actions)
+            for row, episode in steps.episodes.items():
+                if (copy := row // rows_each) < count:
+                    finished.setdefault(copy, episode)
+            if len(finished) == count:
+                break
+            if steps.ended.any():  # a team's agent may come back, with a new memory
+                player.reset(rows=steps.ended)
+        episodes = [finished.get(copy) or simulator.summary(copy) for copy in range(count)]
+        self._seen.update(
+            (starts[i].tobytes(), each["return"], each["length"]) for i, each in enumerate(episodes)
+        )
+        return episodes

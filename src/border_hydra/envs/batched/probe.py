@@ -1,0 +1,85 @@
+"""Learning a batched environment's or a team's spaces, and refusing what would fail in training."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from border_hydra.config.run import BatchedConfig, TeamConfig
+from border_hydra.envs.batched import build, conventions
+from border_hydra.envs.batched.masks import mask_method
+from border_hydra.envs.batched.simulator import Simulator
+from border_hydra.envs.batched.team import Teams
+from border_hydra.envs.batched.vector import VectorSimulator
+from border_hydra.envs.copies.generators import OwnGeneratorsWithTorch
+from border_hydra.envs.spaces.actions import Options
+from border_hydra.envs.spaces.observations import MASK_KEY
+from border_hydra.envs.spaces.spaces import MaskSource, Spaces
+from border_hydra.errors import InputError
+
+LONGEST_PROBE = 2_000  # steps to wait for an episode's end, which shows how the environment resets
+
+
+def make_simulator(
+    config: BatchedConfig,
+    spaces: Spaces,
+    rng: np.random.Generator,
+    n_copies: int,
+    training: bool = False,
+    render: bool = False,
+) -> Simulator:
+    """Build the simulator, which has yet to be reset. It has `n_copies` if that can be chosen."""
+    kind = Teams if isinstance(config, TeamConfig) else VectorSimulator
+    return kind(config, spaces, rng, n_copies, training, render)
+
+
+def batched_spaces(config: BatchedConfig, masks: bool) -> Spaces:
+    """Return the spaces of one row. With `masks`, also look for masks."""
+    with OwnGeneratorsWithTorch(0), build.opened(config, 2) as env:
+        try:
+            spaces = _team_spaces(env) if isinstance(config, TeamConfig) else _vector_spaces(env)
+        except InputError as error:
+            raise InputError(f"env.id={config.id}: {error}") from error
+        if masks and isinstance(spaces.actions, Options):
+            spaces = spaces.replace(masks=_mask_source(env, spaces))
+        is_declared = conventions.declared_mode(env, config.id)
+    rng = np.random.default_rng(0)
+    with closing(make_simulator(config, spaces, rng, 2)) as simulator:
+        simulator.reset(0)
+        if isinstance(simulator, VectorSimulator) and not is_declared:
+            _check_is_same_step(simulator, config, rng)
+        else:
+            simulator.step(simulator.random_actions(rng))
+    return spaces
+
+
+def _vector_spaces(env: Any) -> Spaces:
+    return Spaces(*(conventions.attribute(env, f"single_{part}_space") for part in ("observation", "action")))
+
+
+def _team_spaces(env: Any) -> Spaces:
+    first = env.possible_agents[0]
+    return Spaces(env.observation_space(first), env.action_space(first))
+
+
+def _reset(env: Any) -> Any:
+    *_, simulator = conventions.layers(env)
+    return env.reset() if conventions.is_envpool(simulator) else env.reset(seed=0)
+
+
+def _mask_source(env: Any, spaces: Spaces) -> MaskSource | None:
+    if spaces.mask_columns:
+        return "observation"
+    info = _reset(env)[1] or {}
+    if conventions.is_team(env):
+        return "info" if any(MASK_KEY in (info.get(agent) or ()) for agent in env.agents) else None
+    return "method" if mask_method(env) else "info" if MASK_KEY in info else None
+
+
+def _check_is_same_step(simulator: VectorSimulator, config: BatchedConfig, rng: np.random.Generator) -> None:
+    """Refuse an environment that declares no autoreset mode, unless its first end shows it is same-step."""
+    for _ in range(LONGEST_PROBE):
+        if simulator.step(simulator.random_actions(rng)).episodes:
+            break
+    if not simulator.reported_last_observations:
+        raise InputError(f"{config.id} does not tell how it starts its next episodes. {conventions.DECLARE}")
