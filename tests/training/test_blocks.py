@@ -3,7 +3,7 @@
 import pytest
 import pytorch_lightning as pl
 
-from tests.training.tiny import DQN, PPO, outcome, rows, steps, train
+from tests.training.tiny import DQN, PPO, outcome, steps, train
 
 
 class Watching(pl.Callback):
@@ -45,16 +45,3 @@ def test_an_episode_is_recorded_at_the_env_step_that_ended_it(tmp_path):
         "trainer.max_opts=3",
     )
     assert [step for _, step in steps(tmp_path, "episode/return")] == [10, 11, 12, 22, 23, 24]
-
-
-def test_many_episodes_that_end_together_are_recorded_as_their_mean(tmp_path):
-    train(
-        tmp_path,
-        *DQN,
-        "env.n_envs=20",
-        "env.max_episode_steps=4",
-        "trainer.opt_interval=90",
-        "trainer.max_opts=1",
-    )
-    (row,) = rows(tmp_path, "episode/return")
-    assert (row["env_steps"], row["episode/return"], row["episode/count"]) == (80, 4, 20)

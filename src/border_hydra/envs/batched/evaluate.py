@@ -20,6 +20,7 @@ from border_hydra.envs.evaluate import (
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.video import check_recordable, recording
 from border_hydra.envs.wrapper_statistics import Statistics
+from border_hydra.errors import InputError
 
 WIDEST_SIMULATOR = 1_024  # the most copies that are asked of a batched environment
 
@@ -35,51 +36,56 @@ def make_evaluator(
 class BatchedEvaluator:
     """Has the methods of `Evaluator`. Each round resets all copies, and counts the first episode of each.
 
-    Counting the first episodes to end would favour short ones.
+    Counting the first episodes to end would favour short ones. The simulator is built anew each time, so
+    that what it carries across resets cannot make a score depend on earlier evaluations.
     """
 
     def __init__(self, env: BatchedConfig, evaluation: EvaluationConfig, spaces: Spaces) -> None:
         self._env, self._evaluation, self._spaces = env, evaluation, spaces
-        self._stack = ExitStack()
-        self.close = self._stack.close
-        self._simulators: dict[bool, Simulator] = {}  # by whether they render
         self.statistics: Statistics = {}
         self.distinct = 0  # how many of the latest episodes differed in their start, return or length
         self._seen: set[object] = set()
 
     def open(self) -> None:
-        """Build the environments. A run calls this at its start, so that a failure shows early."""
-        self._simulator(render=False)
+        """Refuse a video that cannot be made. A run calls this at its start, so that it fails early."""
         if self._evaluation.video:
-            self._simulator(render=True)
+            self._camera().close()
 
     def run(
         self, player: Player, video: Path | None = None, deterministic: bool = True
     ) -> list[dict[str, float]]:
         """Play the episodes, and return a summary of each."""
-        total, simulator = self._evaluation.episodes, self._simulator(render=False)
+        total, widest = (
+            self._evaluation.episodes,
+            WIDEST_BATCH if isinstance(self._env, TeamConfig) else WIDEST_SIMULATOR,
+        )
         self._seen, episodes = set(), []
-        for first in range(0, total, simulator.n_copies):
-            episodes += self._play(
-                player, simulator, first, min(simulator.n_copies, total - first), deterministic
-            )
+        with closing(self._build(min(total, widest))) as simulator:
+            for first in range(0, total, simulator.n_copies):
+                count = min(simulator.n_copies, total - first)
+                episodes += self._play(player, simulator, first, count, deterministic)
         self.distinct = len(self._seen)
         if video is not None:
-            with recording(camera := self._simulator(render=True), video) as append_frame:
+            with closing(self._camera()) as camera, recording(camera, video) as append_frame:
                 for number in range(min(total, VIDEO_EPISODES)):
                     self._play(player, camera, number, 1, deterministic, append_frame)
         return episodes
 
-    def _simulator(self, render: bool) -> Simulator:
-        if render not in self._simulators:
-            widest = WIDEST_BATCH if isinstance(self._env, TeamConfig) else WIDEST_SIMULATOR
-            count, rng = 1 if render else min(self._evaluation.episodes, widest), np.random.default_rng(0)
-            simulator = make_simulator(self._env, self._spaces, rng, count, render=render)
-            self._simulators[render] = self._stack.enter_context(closing(simulator))
-            if render:
-                simulator.reset(self._evaluation.seed)
-                check_recordable(simulator, self._env.id)
-        return self._simulators[render]
+    def close(self) -> None:
+        """Do nothing, since no simulator outlives an evaluation."""
+
+    def _build(self, n_copies: int, render: bool = False) -> Simulator:
+        return make_simulator(self._env, self._spaces, np.random.default_rng(0), n_copies, render=render)
+
+    def _camera(self) -> Simulator:
+        if self._env.exclusive:
+            raise InputError(f"A video needs a second instance of {self._env.id}. Leave the video out.")
+        with ExitStack() as stack:
+            camera = stack.enter_context(closing(self._build(1, render=True)))
+            camera.reset(self._evaluation.seed)
+            check_recordable(camera, self._env.id)
+            stack.pop_all()
+        return camera
 
     def _play(
         self,

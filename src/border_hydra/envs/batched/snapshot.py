@@ -5,7 +5,7 @@ import functools
 import logging
 import pathlib
 import types
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -19,87 +19,98 @@ from border_hydra.envs.wrapper_state import saves_itself
 _FIXED = (
     *(type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType),
     *(functools.partial, enum.Enum, pathlib.PurePath, logging.Logger, np.dtype, gym.Space, EnvSpec, range),
+    str,  # reached only by a secret, which is not saved
 )
-Place = tuple[str, Any, Any]  # a value's path, its container, and its key there
-
-
-class _SavesItself:
-    """Stands for an object with `state_dict` and `load_state_dict`, as a container of that one value."""
-
-    def __init__(self, owner: Any) -> None:
-        self._owner = owner
-
-    def __getitem__(self, key: None) -> Any:
-        return self._owner.state_dict()
-
-    def __setitem__(self, key: None, state: Any) -> None:
-        self._owner.load_state_dict(state)
+Arrays = dict[str, Any]  # a simulator's arrays and tensors, by path
 
 
 def capture(env: Any) -> dict[str, Any] | None:
     """Return the simulator's state, or None if some of it is out of reach, as in a C library or a process."""
+    arrays: Arrays = {}
     try:
-        values = {path: container[key] for path, container, key in _places(env, "", set())}
-        return {"values": [[path, encode(values[path])] for path in sorted(values)], "views": _views(values)}
+        return {"tree": _read(env, "", set(), arrays), "views": _views(arrays)}
     except NotData:
         return None
 
 
 def restore(env: Any, state: dict[str, Any]) -> bool:
     """Write the state into a simulator that has been reset and stepped. Returns whether all of it fitted."""
-    saved = dict(state["values"])
     try:
-        for path, container, key in list(_places(env, "", set())):
-            if path in saved:
-                _write(container, key, saved[path])
-    except (NotData, RuntimeError, TypeError, ValueError):
+        _write(env, state["tree"])
+    except (NotData, LookupError, RuntimeError, TypeError, ValueError):
         return False
     return _equal(capture(env), state)
 
 
-def _write(container: Any, key: Any, state: Any) -> None:
-    """Arrays change in place where they can, since other attributes may be views of them."""
-    current = container[key]
-    new = decode(state, current)
-    is_array = isinstance(new, np.ndarray) or is_torch(new)
-    if is_array and type(current) is type(new) and (current.shape, current.dtype) == (new.shape, new.dtype):
-        current[...] = new
-    elif not _equal(encode(current), state):
-        container[key] = new
-
-
-def _places(value: Any, path: str, seen: set[int]) -> Iterator[Place]:
-    """Yield where each piece of plain data within an object, a list or a dictionary is kept."""
-    if id(value) in seen:
-        return
+def _read(value: Any, path: str, seen: set[int], arrays: Arrays) -> dict[str, Any]:
+    """Describe a value as `data`, or by its `items` and its `own` state, or as nothing if it is fixed."""
+    if not isinstance(value, dict):  # which is opened, so that its arrays can keep their views
+        with suppress(NotData):
+            data = encode(value)
+            if _is_array(value):
+                arrays[path] = value
+            return {"data": data}
+    if (
+        id(value) in seen
+        or isinstance(value, _FIXED)
+        or is_torch(value, "dtype")
+        or is_torch(value, "device")
+    ):
+        return {}
     seen.add(id(value))
-    if saves_itself(value):
-        yield path, _SavesItself(value), None
-        if not isinstance(value, gym.Wrapper | gym.vector.VectorWrapper):
-            return
-    container: Any = value if isinstance(value, dict | list | tuple) else _attributes(value)
-    for key in list(container) if isinstance(container, dict) else range(len(container)):
-        item, own = container[key], f"{path}/{key}"
-        if isinstance(item, _FIXED) or is_torch(item, "dtype") or is_torch(item, "device"):
-            continue
-        if _is_one_value(item):
-            yield own, container, key
+    node = {"own": encode(value.state_dict())} if saves_itself(value) else {}
+    if node and not isinstance(value, gym.Wrapper | gym.vector.VectorWrapper):
+        return node
+    container = _container(value)
+    keys = sorted(container, key=str) if isinstance(container, dict) else range(len(container))
+    items = [[encode(key), _read(container[key], f"{path}/{key}", seen, arrays)] for key in keys]
+    return node | {"items": items, "is_dict": type(value) is dict}
+
+
+def _write(value: Any, node: dict[str, Any]) -> None:
+    if "own" in node:
+        value.load_state_dict(decode(node["own"]))
+    if "items" not in node:
+        return
+    container, items = _container(value), {decode(key): item for key, item in node["items"]}
+    if isinstance(container, dict):
+        for key in container.keys() - items.keys():
+            del container[key]
+    for key, item in items.items():
+        current = container.get(key) if isinstance(container, dict) else container[key]
+        if "data" in item:
+            if (new := _replacement(current, item["data"])) is not current or isinstance(container, dict):
+                container[key] = new
         else:
-            yield from _places(item, own, seen)
+            if current is None and item.get("is_dict"):
+                current = container[key] = {}
+            _write(current, item)
 
 
-def _is_one_value(item: Any) -> bool:
-    """Return whether the item is saved whole. A dictionary is opened, so that its arrays keep their views."""
-    if isinstance(item, dict):
-        return not item
-    try:
-        encode(item)
-    except NotData:
-        return False
-    return True
+def _replacement(current: Any, data: Any) -> Any:
+    """Return the saved value. An array changes in place if it can, since others may be views of it."""
+    with suppress(NotData):
+        if _equal(encode(current), data):
+            return current
+    new = decode(data, current)
+    if (
+        _is_array(new)
+        and type(current) is type(new)
+        and (current.shape, current.dtype) == (new.shape, new.dtype)
+    ):
+        current[...] = new
+        return current
+    return new
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_torch(value)
+
+
+def _container(value: Any) -> Any:
+    """Return a dictionary, a list or a tuple itself, and the attributes of a plain Python object."""
+    if isinstance(value, dict | list | tuple):
+        return value
     cls = type(value)
     has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
     in_python = cls.__new__ is object.__new__ or cls is types.SimpleNamespace
@@ -108,10 +119,10 @@ def _attributes(value: Any) -> dict[str, Any]:
     return vars(value)
 
 
-def _views(values: dict[str, Any]) -> list[list[str]]:
+def _views(arrays: Arrays) -> list[list[str]]:
     """Group the paths of the arrays that share memory."""
     groups: dict[int, list[str]] = {}
-    for path, value in values.items():
+    for path, value in arrays.items():
         if is_torch(value) and value.numel():
             groups.setdefault(value.untyped_storage().data_ptr(), []).append(path)
         elif isinstance(value, np.ndarray):
