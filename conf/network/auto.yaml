@@ -6,3 +6,5 @@ defaults:
 kind: auto
 image_features: 128
 random_shift: 0
+convolutions: null
+conv_norm: false

@@ -6,7 +6,8 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
-from border_hydra.agents import Batch
+from border_hydra.agents import Acted
+from border_hydra.agents.core.batch import batch_type
 from border_hydra.agents.core.weights import load_weights, save_weights
 from border_hydra.engine.members import map_members
 from border_hydra.envs.spaces import Spaces
@@ -80,6 +81,9 @@ CASES = {
         {"actor": LIMITS},
     ),
     "cql-discrete": ({"kind": "cql", "conservative_weight": 2.0, "explorer": EPSILON}, DISCRETE, {}),
+    "pqn": ({"kind": "pqn", "gamma": 0.9, "q_lambda": 0.5, "explorer": EPSILON}, DISCRETE, {}),
+    "pqn-pixels": ({"kind": "pqn", "dueling": True}, PIXELS, {"network": CNN | {"conv_norm": True}}),
+    "ppo": ({"kind": "ppo", "ent_coef": 0.1, "log_std_init": -0.5}, CONTINUOUS, {}),
     "cql-pixels": ({"kind": "cql"}, Spaces(PIXELS.observation, CONTINUOUS.action), {"network": CNN}),
 }
 
@@ -105,17 +109,24 @@ def build(request, monkeypatch):
 def inputs_for(agent, size=16):
     noise = {f"update.{k}": v for k, v in make_noise(agent.update_noise(), size).items()}
     noise |= {f"explore.{k}": v for k, v in make_noise(agent.explore_noise(), size).items()}
-    return make_batch(agent.spaces, size)._asdict() | noise | {"env_steps": torch.tensor(10.0)}
+    spec, generator = agent.data_spec(), torch.Generator().manual_seed(0)
+    declared = {
+        name: torch.rand(size, *spec.fields(agent.spaces)[name].shape, generator=generator)
+        for name in spec.added(agent.spaces)
+    }
+    return make_batch(agent.spaces, size)._asdict() | declared | noise | {"env_steps": torch.tensor(10.0)}
 
 
 def everything(agent, inputs):
     """All that an agent computes, as one flat dict."""
-    batch = Batch(*(inputs[name] for name in Batch._fields))
+    kind = batch_type(agent.data_spec().added(agent.spaces))
+    batch = kind(*(inputs[name] for name in kind._fields))
     update, explore = (
         {name.removeprefix(use): value for name, value in inputs.items() if name.startswith(use)}
         for use in ("update.", "explore.")
     )
     results = {"act": agent.act(batch.obs), "explore": agent.explore(batch.obs, explore, inputs["env_steps"])}
+    results = {name: each.action if isinstance(each, Acted) else each for name, each in results.items()}
     for phase in agent.phases():
         loss = phase.loss(batch, update)
         results |= {f"loss_{phase.name}": loss.value, **loss.metrics}

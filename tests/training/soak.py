@@ -67,6 +67,8 @@ def cases(dataset):
         ),
         "ppo-memory-masks": (*PPO, MASKED, *MEMORY, *NORMALIZED, "env.kwargs.parts=true"),
         "ppo-memory-compiled-packed": (*PPO, *MEMORY, *NORMALIZED, "compile=true", "n_seeds=2"),
+        "pqn-masks": ("agent=pqn", *PPO[1:], MASKED),
+        "pqn-compiled-packed": ("agent=pqn", *PPO[1:], *NORMALIZED, "compile=true", "n_seeds=2"),
         "discrete-sac-masks": ("agent=sac", MASKED, *PRIORITIZED),
         "minatar-shifted": ("agent=dqn", "env.id=MinAtar/Breakout-v1", "network.random_shift=1"),
         "sac-normalized": (*SAC, *NORMALIZED),

@@ -72,6 +72,7 @@ ONLINE = {
     "prioritized": ("agent=dqn", DISCRETE, "buffer=prioritized", "buffer.n_step=3"),
     "ppo": (*PPO, "trainer.max_opts=4"),
     "ppo-memory": (*PPO, DISCRETE, "trainer.max_opts=4", "network.memory=gru", "agent.sequence_length=4"),
+    "pqn": ("agent=pqn", *PPO[1:], DISCRETE, "trainer.max_opts=4"),
     "own": ("agent=sac", "agent._target_=border_hydra.agents.sac.Sac"),
     "compiled-packed": ("agent=sac", "compile=true", "n_seeds=2"),
 }

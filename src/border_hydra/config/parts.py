@@ -59,6 +59,8 @@ class NetworkConfig:
     dropout: BelowOne | None = None
     batch_renorm: bool = False
     renorm_warmup: Natural = 100_000  # batches for which that is plain batch norm
+    conv_norm: bool = False  # a layer norm over the channels after each convolution
+    convolutions: tuple[tuple[Count, Count, Count], ...] | None = None  # (channels, kernel, stride) of each
 
 
 @dataclass(frozen=True)

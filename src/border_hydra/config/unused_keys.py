@@ -131,7 +131,10 @@ def _unused_keys(config: RunConfig) -> Iterator[UnusedKeys]:
     if not any(network.kind == "atari_cnn" for network in networks):
         yield ["network.skip_linear"], "it is for network=atari_cnn"
     if not any(network.kind in ("cnn", "auto") and network._target_ is None for network in networks):
-        yield ["network.image_features", "network.random_shift"], "it is for network=cnn"
+        names = ("image_features", "random_shift", "convolutions")
+        yield [f"network.{name}" for name in names], "it is for network=cnn"
+    if not any(each.kind in ("cnn", "auto", "atari_cnn") and each._target_ is None for each in networks):
+        yield ["network.conv_norm"], "it is for network=cnn or atari_cnn"
     if all(network.memory == "none" for network in networks):
         yield ["network.memory_size", "agent.sequence_length"], "network.memory is not set"
     for limit in parts_of(config.agent, ActionLimit):

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from border_hydra.networks.layers import ChannelNorm
+
 MIN_SIDE = 36  # the smallest picture that the three convolutions leave a pixel of
 
 
@@ -16,7 +18,9 @@ def conv_features(height: int, width: int) -> int:
 class AtariCnn(nn.Module):
     """Maps bytes (B, n_stack, H, W) to (B, out_dim), or to the convolutions' output with `skip_linear`."""
 
-    def __init__(self, shape: tuple[int, ...], out_dim: int, skip_linear: bool = False) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], out_dim: int, skip_linear: bool = False, norm: bool = False
+    ) -> None:
         super().__init__()
         n_stack, height, width = shape
         self.skip_linear = skip_linear
@@ -26,9 +30,12 @@ class AtariCnn(nn.Module):
         if not skip_linear:
             self.l1 = nn.Linear(conv_features(height, width), 512)
             self.l2 = nn.Linear(512, out_dim)
+        self.norms = nn.ModuleList(ChannelNorm(width) if norm else nn.Identity() for width in (32, 64, 64))
+        self.hidden_norm = nn.LayerNorm(512) if norm and not skip_linear else nn.Identity()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        x = torch.relu(self.c1(pixels / 255))
-        x = torch.relu(self.c2(x))
-        x = torch.relu(self.c3(x)).flatten(1)
-        return x if self.skip_linear else self.l2(torch.relu(self.l1(x)))
+        x = pixels / 255
+        for convolution, norm in zip((self.c1, self.c2, self.c3), self.norms, strict=True):
+            x = torch.relu(norm(convolution(x)))
+        x = x.flatten(1)
+        return x if self.skip_linear else self.l2(torch.relu(self.hidden_norm(self.l1(x))))

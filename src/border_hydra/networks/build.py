@@ -93,4 +93,4 @@ def _atari_cnn(config: NetworkConfig, shape: tuple[int, ...], out_dim: int, key:
         raise InputError(
             f"{key}.skip_linear=true gives {features} outputs, but {out_dim} are needed. Set it to false."
         )
-    return AtariCnn(shape, out_dim, config.skip_linear)
+    return AtariCnn(shape, out_dim, config.skip_linear, config.conv_norm)

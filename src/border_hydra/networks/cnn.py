@@ -14,6 +14,7 @@ from border_hydra.envs.spaces.images import Image, images_in
 from border_hydra.errors import InputError
 from border_hydra.networks.atari_cnn import MIN_SIDE
 from border_hydra.networks.files import named_weights
+from border_hydra.networks.layers import ChannelNorm
 from border_hydra.networks.mlp import Mlp
 from border_hydra.networks.training_layer import TrainingLayer
 
@@ -55,10 +56,17 @@ class ImageFeatures(nn.Module):
             values = values.flat[0] if np.ptp(values) == 0 else values
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
         self.shift = RandomShift(config.random_shift) if config.random_shift else nn.Identity()
-        self.convolutions = nn.ModuleList()
+        self.convolutions, self.conv_norms = nn.ModuleList(), nn.ModuleList()
         channels, sides = image.channels, image.sides
-        for width, kernel, stride, padding in _conv_layers(sides):
+        chosen = [(*layer, 0) for layer in config.convolutions or ()]
+        for width, kernel, stride, padding in chosen or _conv_layers(sides):
+            if chosen and kernel > min(sides):
+                raise InputError(
+                    f"network.convolutions has a kernel of {kernel} where only {sides[0]}×{sides[1]} is left "
+                    f"of the image of {image.sides[0]}×{image.sides[1]}. Make it smaller, or set it to null."
+                )
             self.convolutions.append(nn.Conv2d(channels, width, kernel, stride, padding))
+            self.conv_norms.append(ChannelNorm(width) if config.conv_norm else nn.Identity())
             channels, sides = width, _sides_after(sides, kernel, stride, padding)
         self.linear = nn.Linear(channels * math.prod(sides), config.image_features)
         self.norm = nn.LayerNorm(config.image_features)
@@ -71,8 +79,8 @@ class ImageFeatures(nn.Module):
             *leading, height, width, channels = range(x.ndim)
             x = x.permute(*leading, channels, height, width)
         x = self.shift(x.reshape(-1, *self.planes))
-        for convolution in self.convolutions:
-            x = torch.relu(convolution(x))
+        for convolution, norm in zip(self.convolutions, self.conv_norms, strict=True):
+            x = torch.relu(norm(convolution(x)))
         return torch.tanh(self.norm(self.linear(x.flatten(1))))
 
 
@@ -114,11 +122,12 @@ class SharedEncoder(nn.Module):
     def __init__(self, spaces: Spaces, *configs: NetworkConfig) -> None:
         super().__init__()
         shared = spaces.images and all(config.kind == "cnn" and config._target_ is None for config in configs)
-        if shared and len({(config.image_features, config.random_shift) for config in configs}) > 1:
-            raise InputError(
-                "This agent's networks share one encoder, but differ in image_features or random_shift. "
-                "Set those under network alone."
-            )
+        for name in ("image_features", "random_shift", "convolutions", "conv_norm") if shared else ():
+            if len({getattr(config, name) for config in configs}) > 1:
+                raise InputError(
+                    f"This agent's networks share one encoder, but differ in {name}. "
+                    "Set it under network alone."
+                )
         self.net = Encoder(spaces.obs_shape, configs[0]) if shared else None
 
     def output_spaces(self, spaces: Spaces) -> Spaces:

@@ -26,6 +26,11 @@ def masked_argmax(values: Tensor, mask: Tensor | None) -> Tensor:
     return (values if mask is None else torch.where(mask, values.clamp(min=-3e38), -3.4e38)).argmax(dim=-1)
 
 
+def masked_max(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Return the greatest valid value along the last axis."""
+    return (values if mask is None else torch.where(mask, values, -3.4e38)).amax(dim=-1)
+
+
 class Categorical(nn.Module):
     """A categorical distribution for each part of the action. The parts' logits follow one another."""
 

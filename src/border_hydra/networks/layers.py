@@ -78,3 +78,10 @@ class BatchRenorm(TrainingLayer):
     def views(self, i: int) -> dict[str, Tensor]:
         """In a layer for n networks, return network i's tensors, shaped as a single network's."""
         return {name: tensor[i, 0] for name, tensor in self.state_dict().items()}
+
+
+class ChannelNorm(nn.LayerNorm):
+    """A layer norm over the channels of each pixel of (B, C, H, W), as PQN has after a convolution."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

@@ -95,7 +95,7 @@ def report_unused_keys(config: RunConfig, spaces: Spaces) -> None:
     for key in config.agent.unused_with_actions(spaces.actions.kind):
         log.info(f"{key} has no effect: the actions are {spaces.action}.")
     automatic = [network for network in _built_in_networks(config.agent) if network.kind == "auto"]
-    for name in ("image_features", "random_shift"):
+    for name in ("image_features", "random_shift", "convolutions"):
         default = getattr(NetworkConfig, name)
         if not spaces.images and any(getattr(network, name) != default for network in automatic):
             log.info(f"network.{name} has no effect: no part of the observation is taken for an image.")

@@ -1,4 +1,4 @@
-"""Exploration strategies that choose a discrete action from Q-values, for DQN, IQN and discrete CQL."""
+"""Exploration strategies that choose a discrete action from Q-values, for the Q-learning agents."""
 
 from typing import Any
 

@@ -14,6 +14,7 @@ from border_hydra.config.agents.actor_critic import (
 )
 from border_hydra.config.agents.bc import BcConfig, PolicyModelConfig
 from border_hydra.config.agents.ppo import PpoConfig
+from border_hydra.config.agents.pqn import PqnConfig
 from border_hydra.config.agents.q_learning import (
     DqnConfig,
     Explorer,
@@ -53,6 +54,7 @@ __all__ = [
     "Percents",
     "PolicyModelConfig",
     "PpoConfig",
+    "PqnConfig",
     "QLearningConfig",
     "QModelConfig",
     "RebracConfig",
@@ -95,5 +97,6 @@ REGISTRY = {
             CqlConfig, "border_hydra.agents.cql.Cql", "border_hydra.agents.discrete_cql.DiscreteCql"
         ),
         Registration(PpoConfig, "border_hydra.agents.ppo.Ppo"),
+        Registration(PqnConfig, "border_hydra.agents.pqn.Pqn"),
     )
 }
