@@ -16,6 +16,7 @@ from border_hydra.networks.training_layer import Draw, networks_by_layer, updati
 # The other results have these keys.
 PRIORITIES = "/priorities"
 SKIP = "/skip"
+LR_SCALE = "/lr_scale"
 BUFFER = "/buffer/"
 
 
@@ -64,6 +65,8 @@ class Losses:
             results[PRIORITIES] = loss.priorities
         if loss.skip is not None:
             results[SKIP] = loss.skip
+        if phase.lr_scale:
+            results[LR_SCALE] = loss.buffers.get(phase.lr_scale, self._agent.get_buffer(phase.lr_scale))
         if loss.buffers:
             results |= self._buffers(phase, loss.buffers)
         return results

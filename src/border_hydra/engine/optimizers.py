@@ -104,6 +104,14 @@ def skipping(skip: Tensor | None, coefficients: Tensor) -> Tensor:
     return torch.stack([torch.where(skip.view(-1, 1), idle, usual) for idle, usual in rows], dim=1)
 
 
+def at_scaled_rate(lr_scale: Tensor | None, coefficients: Tensor) -> Tensor:
+    """Return the coefficients of a step whose learning rate is each member's `lr_scale` times as large."""
+    if lr_scale is None:
+        return coefficients
+    k, scale = Coefficients(*coefficients.unbind(1)), lr_scale.view(-1, 1)
+    return torch.stack(k._replace(step_size=scale * k.step_size, shrink=1 - scale * (1 - k.shrink)), dim=1)
+
+
 def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     return [param for group in optimizer.param_groups for param in group["params"]]
 

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.core.base import Agent, Tensors
-from border_hydra.engine.losses import SKIP, Losses, write_buffers
+from border_hydra.engine.losses import LR_SCALE, SKIP, Losses, write_buffers
 from border_hydra.engine.members import map_members, only
-from border_hydra.engine.optimizers import PackOptimizer, skipping
+from border_hydra.engine.optimizers import PackOptimizer, at_scaled_rate, skipping
 from border_hydra.engine.weights import Weights
 
 NEVER = torch.iinfo(torch.int64).max
@@ -59,9 +59,9 @@ class Update:
             with torch.enable_grad():
                 results, grads = self._differentiate(index, trained, operands)
             with torch.no_grad():
-                skip = results.pop(SKIP, None)
+                skip, lr_scale = results.pop(SKIP, None), results.pop(LR_SCALE, None)
                 for i, optimizer in stepping:
-                    coefficients = skipping(skip, operands.coefficients[i])
+                    coefficients = skipping(skip, at_scaled_rate(lr_scale, operands.coefficients[i]))
                     optimizer.step(grads, operands.flats, operands.moments[i], coefficients)
                 results = {name: result.detach() for name, result in results.items()}
                 finite = next(iter(results.values())).view(-1).abs() < torch.inf

@@ -52,9 +52,13 @@ class Optimizers:
 
     def rates(self, agent: Agent) -> dict[str, float]:
         """Return the learning rates by phase: lr/PHASE, and lr/PHASE_1 for a second group."""
-        names = [f"{p.name}_{i}" if i else p.name for p in agent.phases() for i in range(len(p.groups))]
-        pairs = zip(names, self.optimizers, strict=True)
-        return {f"lr/{name}": float(each.param_groups[0]["lr"]) for name, each in pairs}
+        groups = [(phase, i) for phase in agent.phases() for i in range(len(phase.groups))]
+        rates = {}
+        for (phase, i), optimizer in zip(groups, self.optimizers, strict=True):
+            scale = agent.get_buffer(phase.lr_scale).item() if phase.lr_scale else 1.0
+            name = f"lr/{phase.name}_{i}" if i else f"lr/{phase.name}"
+            rates[name] = float(optimizer.param_groups[0]["lr"]) * scale
+        return rates
 
     @staticmethod
     def _step_one(config: LRSchedulerConfig, metrics: dict[str, Any]) -> None:

@@ -72,13 +72,15 @@ class Group:
 class Phase:
     """One step of an update: a loss, and the groups of parameters that it trains.
 
-    It runs at updates `every`, 2·`every`, … (counted from 1).
+    It runs at updates `every`, 2·`every`, … (counted from 1). `lr_scale` names a buffer that multiplies its
+    groups' learning rates. If the loss gives that buffer a new value, this very step uses it.
     """
 
     name: str
     loss: Callable[[Batch, Tensors], Loss]
     groups: Sequence[Group]
     every: int = 1
+    lr_scale: str | None = None
 
 
 @dataclass(frozen=True)

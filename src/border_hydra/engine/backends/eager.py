@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.core.base import Agent, Phase, Tensors
-from border_hydra.engine.losses import BUFFER, SKIP, Losses, write_buffers
+from border_hydra.engine.losses import BUFFER, LR_SCALE, SKIP, Losses, write_buffers
 from border_hydra.engine.members import only
-from border_hydra.engine.optimizers import MOMENTS, PackOptimizer
+from border_hydra.engine.optimizers import MOMENTS, PackOptimizer, at_scaled_rate
 from border_hydra.engine.update import Operands
 from border_hydra.optimizer import Coefficients, fused_adam_step
 
@@ -21,26 +21,37 @@ class _Group:
 
     def __init__(self, pack: PackOptimizer, number: int, member: int, operands: Operands) -> None:
         self.optimizer, self.params = pack.per_member[member], pack.trained[member]
-        self.step: Callable[[Sequence[Tensor]], None] = self._step_with_optimizer
+        self._row = row = operands.coefficients[number]
+        self.step: Callable[[Sequence[Tensor], Tensor | None], None] = self._step_with_optimizer
         if pack.stacked and operands.number.is_cpu:
             self._values = [param.detach() for param in self.params]
             self._moments = [[self.optimizer.state[p][name] for p in self.params] for name in MOMENTS]
-            self._coefficients = operands.coefficients[number].view(-1).numpy()
+            self._coefficients = row.view(-1).numpy()
             self.step = self._step_fused
         elif pack.stacked:
-            rows = operands.flats, operands.moments[number], operands.coefficients[number]
-            self.step = lambda grads: pack.step(dict(zip(pack.names, grads, strict=True)), *rows)
+            rows = operands.flats, operands.moments[number]
+            self.step = lambda grads, lr_scale: pack.step(
+                dict(zip(pack.names, grads, strict=True)), *rows, at_scaled_rate(lr_scale, row)
+            )
 
-    def _step_fused(self, grads: Sequence[Tensor]) -> None:
+    def _step_fused(self, grads: Sequence[Tensor], lr_scale: Tensor | None) -> None:
         exp_avgs, exp_avg_sqs = self._moments
-        coefficients = Coefficients(*self._coefficients.tolist())
-        fused_adam_step(self._values, grads, exp_avgs, exp_avg_sqs, coefficients)
+        values = self._coefficients if lr_scale is None else at_scaled_rate(lr_scale, self._row).view(-1)
+        fused_adam_step(self._values, grads, exp_avgs, exp_avg_sqs, Coefficients(*values.tolist()))
 
-    def _step_with_optimizer(self, grads: Sequence[Tensor]) -> None:
+    def _step_with_optimizer(self, grads: Sequence[Tensor], lr_scale: Tensor | None) -> None:
         _set_grads(self.params, grads)
         if max_norm := self.optimizer.param_groups[0].get("clip_norm"):
             torch.nn.utils.clip_grad_norm_(self.params, max_norm)
-        self.optimizer.step()
+        if lr_scale is None:
+            self.optimizer.step()
+        else:
+            rates = [(group, group["lr"]) for group in self.optimizer.param_groups]
+            for group, rate in rates:
+                group["lr"] = rate * lr_scale.item()
+            self.optimizer.step()
+            for group, rate in rates:
+                group["lr"] = rate
         _clear_grads(self.params)
 
 
@@ -78,22 +89,23 @@ class MemberUpdate:
                 results = self._losses.in_update(index, self._phases[index], inputs)
             loss, skip = next(iter(results.values())), results.pop(SKIP, False)
             results = {name: result.detach() for name, result in results.items()}
+            lr_scale = results.pop(LR_SCALE, None)
             if not training:
                 reported |= {name: value for name, value in results.items() if not name.startswith(BUFFER)}
                 continue
             if not skip and (groups := self._groups[index]):
-                self._step(loss, groups)
+                self._step(loss, groups, lr_scale)
             reported |= write_buffers(results, self._buffers)
             if not math.isfinite(loss.item()):
                 self._operands.first_bad[index].clamp_(max=self._operands.number)
         return reported
 
-    def _step(self, loss: Tensor, groups: list[_Group]) -> None:
+    def _step(self, loss: Tensor, groups: list[_Group], lr_scale: Tensor | None) -> None:
         trained = [param for group in groups for param in group.params]
         if self._hook is None:
             grads = torch.autograd.grad(loss, trained, materialize_grads=True)
             for group in groups:
-                group.step(grads[: len(group.params)])
+                group.step(grads[: len(group.params)], lr_scale)
                 grads = grads[len(group.params) :]
             return
         self._hook(self._member, "on_before_backward", loss)
@@ -103,7 +115,7 @@ class MemberUpdate:
             self._hook(self._member, "on_before_optimizer_step", group.optimizer)
             given = [torch.zeros_like(p) if p.grad is None else p.grad for p in group.params]
             with torch.no_grad():
-                group.step(given)
+                group.step(given, lr_scale)
             for param, grad in zip(group.params, given, strict=True):
                 param.grad = grad
             self._hook(self._member, "on_before_zero_grad", group.optimizer)
