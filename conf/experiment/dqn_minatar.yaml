@@ -9,7 +9,7 @@ env:
 
 agent:
   batch_size: 64
-  soft_update_interval: 100
+  soft_update_interval: 50
   double_dqn: false
   explorer:
     eps_final: 0.02
@@ -23,9 +23,9 @@ buffer:
   n_step: 3
 
 optimizer:
-  lr: 1.0e-3
+  lr: 3.0e-3
 
 trainer:
-  opt_interval: 16
-  max_opts: 20000
-  eval_interval: 4000
+  opt_interval: 32
+  max_opts: 9500
+  eval_interval: 1900

@@ -17,11 +17,11 @@ network:
   units: []
 
 optimizer:
-  lr: 2.0e-3
+  lr: 4.0e-3
 
 trainer:
   opt_interval: 512
-  max_opts: 1000
-  eval_interval: 200
+  max_opts: 700
+  eval_interval: 100
   flush_record_interval: 20
   record_compute_cost_interval: 20
