@@ -20,6 +20,8 @@ from benchmarks.results import (
     offline,
     online,
     ppo,
+    pqn,
+    privileged,
     pruning,
     regularized,
 )
@@ -28,6 +30,8 @@ TABLES = {
     "defaults": defaults,
     "online": online,
     "ppo": ppo,
+    "pqn": pqn,
+    "privileged": privileged,
     "off-policy": off_policy,
     "efficient": efficient,
     "goals": goals,

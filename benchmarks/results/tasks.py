@@ -1,10 +1,10 @@
-"""The suite that the defaults are tuned on, with three tasks in real units. The peers import this too."""
+"""The suite that the defaults are tuned on, and our own tasks in real units. The peers import this too."""
 
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
@@ -134,6 +134,38 @@ class Maintenance(gym.Env):
         return np.float32([self.hours, vibration, kelvin])
 
 
+class Irrigation(gym.Env):
+    """Water four beds for 40 days, so that their roots stay at 50 mm of moisture. No sensor measures that.
+
+    `policy` has the mm that each bed will lose to the sun today, and the action is the mm of water for each.
+    With `soil`, `critic` has what only a simulator knows: the water on its way down, and that at the roots.
+    """
+
+    action_space = Box(0, 10, (4,))
+
+    def __init__(self, soil: bool = True) -> None:
+        hidden = {"critic": Box(-np.inf, np.inf, (8,))} if soil else {}
+        self.observation_space = Dict({"policy": Box(1, 9, (4,))} | hidden)
+        self.soil = soil
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.seeping, self.roots = np.zeros(4), self.np_random.normal(50, 8, 4)
+        return self._observe(), {}
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        stress = np.mean((self.roots - 50) ** 2) / 100
+        self.roots += 0.5 * self.seeping - 0.1 * (self.roots - 50) + self.np_random.normal(0, 1, 4)
+        self.seeping = 0.5 * self.seeping + np.clip(action, 0, 10) - self.sun
+        return self._observe(), -float(stress), False, False, {}
+
+    def _observe(self) -> dict[str, np.ndarray]:
+        self.sun = self.np_random.uniform(1, 9, 4)
+        hidden = {"critic": np.append(self.seeping, self.roots).astype(np.float32)} if self.soil else {}
+        return {"policy": self.sun.astype(np.float32)} | hidden
+
+
+gym.register("Irrigation-v0", Irrigation, max_episode_steps=40)
 gym.register("Heating-v0", Heating, max_episode_steps=48)
 gym.register("Infusion-v0", Infusion, max_episode_steps=40)
 gym.register("Maintenance-v0", Maintenance, max_episode_steps=100)

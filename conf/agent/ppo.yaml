@@ -15,6 +15,9 @@ agent:
   vf_coef: 0.5
   ent_coef: 0.0
   target_kl: null # the rest of a rollout's updates are left out from 1.5 times this
+  desired_kl: null # the rate adapts to keep the KL near this, in place of a schedule; RSL-RL has 0.01
+  min_lr: 1.0e-5 # under desired_kl
+  max_lr: 1.0e-2
   ortho_init: true
   log_std_init: 0.0
   sequence_length: 16 # with network.memory

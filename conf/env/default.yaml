@@ -10,3 +10,4 @@ normalize_obs: true # by the statistics of the collected steps, which are saved 
 normalize_reward: true # by the spread of the discounted returns, a dataset's too
 clip_normalized: false # true scales as VecNormalize does, which clips rewards
 exclusive: false # true: only one instance may exist, which training and evaluation share
+privileged: [] # the keys of a Dict observation that only critics see

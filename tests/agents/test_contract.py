@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict, Discrete
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
@@ -28,6 +29,9 @@ RESIDUAL = {"_target_": "residual_mlp.ResidualMlp", "kwargs": {"width": 8, "bloc
 CNN = {"kind": "cnn", "units": [8], "image_features": 4}
 CLIPS = {"double_dqn": True, "clip_reward": 1.0, "clip_td_err": [0.2, 0.7], "critic_loss": "smooth_l1"}
 LIMITS = {"min_log_std": -0.1, "max_log_std": 0.1, "action_limit": {"action_min": -0.5, "action_max": 0.5}}
+SEEN = {"a": Box(-1, 1, (2,)), "critic": Box(-1, 1, (3,)), "grid": Box(0, 1, (5, 5, 2))}
+PRIVILEGED = Spaces(Dict(SEEN), CONTINUOUS.action, privileged=["critic"], image_leaves=[2])
+MIXED = Spaces(DISCRETE.observation, Dict(amount=CONTINUOUS.action, choice=Discrete(3)))
 TANH = {"action_limit": {"kind": "tanh"}}
 CASES = {
     "bc-discrete": ({"kind": "bc"}, DISCRETE, {}),
@@ -84,6 +88,10 @@ CASES = {
     "pqn": ({"kind": "pqn", "gamma": 0.9, "q_lambda": 0.5, "explorer": EPSILON}, DISCRETE, {}),
     "pqn-pixels": ({"kind": "pqn", "dueling": True}, PIXELS, {"network": CNN | {"conv_norm": True}}),
     "ppo": ({"kind": "ppo", "ent_coef": 0.1, "log_std_init": -0.5}, CONTINUOUS, {}),
+    "ppo-mixed-adaptive": ({"kind": "ppo", "desired_kl": 0.02}, MIXED, {}),
+    "bc-mixed": ({"kind": "bc", "action_type": None}, MIXED, {}),
+    "ppo-privileged": ({"kind": "ppo"}, PRIVILEGED, {"network": CNN}),
+    "td3-privileged": ({"kind": "td3"}, PRIVILEGED, {"network": CNN, "actor": TANH}),
     "cql-pixels": ({"kind": "cql"}, Spaces(PIXELS.observation, CONTINUOUS.action), {"network": CNN}),
 }
 

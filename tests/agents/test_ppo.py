@@ -35,7 +35,7 @@ def derived(agent, **columns):
     with torch.no_grad():
         for name, how in spec.derived.items():
             values = how.function(flat(rollout) if how.by_row else rollout)
-            rollout = rollout._replace(**{name: values.view(ones.shape)})
+            rollout = rollout._replace(**{name: values.view(*ones.shape, *how.shape)})
     return rollout
 
 

@@ -18,6 +18,9 @@ MEMORY = ("network.memory=lstm", "network.memory_size=8", "agent.sequence_length
 SHARED = ("dataset.online=true", "dataset.share=0.5")
 ESTIMATED = ("evaluation.score=eval/estimate", "evaluation.updates=500")
 HER = ("agent=dqn", f"env.id={TRAIL}", "buffer=her", "buffer.n_step=3")
+COMPILED_PACK = ("compile=true", "n_seeds=2")
+COURIER = "env.id=tests.agents.tasks:Courier-v0"
+PRIVILEGED = ("env.id=tests.agents.tasks:Sowing-v0", "env.privileged=[critic]")
 LONG_EPISODES = "env.max_episode_steps=90"
 STOCK_CALLBACKS = (
     "callbacks.rate._target_=pytorch_lightning.callbacks.LearningRateMonitor",
@@ -69,6 +72,9 @@ def cases(dataset):
         "ppo-memory-compiled-packed": (*PPO, *MEMORY, *NORMALIZED, "compile=true", "n_seeds=2"),
         "pqn-masks": ("agent=pqn", *PPO[1:], MASKED),
         "pqn-compiled-packed": ("agent=pqn", *PPO[1:], *NORMALIZED, "compile=true", "n_seeds=2"),
+        "ppo-adaptive-mixed-compiled-packed": (*PPO, COURIER, "agent.desired_kl=0.01", *COMPILED_PACK),
+        "ppo-privileged-memory": (*PPO, *PRIVILEGED, *MEMORY),
+        "sac-privileged-compiled-packed": ("agent=sac", *PRIVILEGED, *COMPILED_PACK),
         "discrete-sac-masks": ("agent=sac", MASKED, *PRIORITIZED),
         "minatar-shifted": ("agent=dqn", "env.id=MinAtar/Breakout-v1", "network.random_shift=1"),
         "sac-normalized": (*SAC, *NORMALIZED),

@@ -11,7 +11,7 @@ from border_hydra.agents.core.losses import td_loss
 from border_hydra.agents.parts import critic_group, critic_target, on_features
 from border_hydra.config.agents import SacConfig
 from border_hydra.envs.spaces import Spaces
-from border_hydra.networks import MultiCritic, SharedEncoder, build_network, named_weights
+from border_hydra.networks import MultiCritic, SharedEncoder, build_actor_network, named_weights
 from border_hydra.networks.critic import reduce_critics
 from border_hydra.networks.distributions import Categorical, mask_logits
 
@@ -27,7 +27,7 @@ class DiscreteSac(EntropyCoefficient, Agent):
         super().__init__(config, spaces)
         self.shared_encoder = SharedEncoder(spaces, *config.networks)
         encoded, policy = self.shared_encoder.output_spaces(spaces), config.actor_config.policy_config
-        self.actor = build_network(policy, encoded.obs_shape, spaces.action_dim, "actor.policy_config")
+        self.actor = build_actor_network(policy, encoded, spaces.action_dim, "actor.policy_config")
         self.critic = MultiCritic(config.critic_config, encoded, per_action=True)
         self.pi = Categorical(spaces)
         self.add_alpha()

@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from border_hydra.agents.core.adaptive_rate import AdaptiveRate
 from border_hydra.agents.core.base import Acted, Agent, Group, Loss, Noise, Phase, Tensors
 from border_hydra.agents.core.losses import generalized_advantages
 from border_hydra.buffers.spec import DataSpec, Derived
 from border_hydra.config.agents import PpoConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks.actor_critic import ActorCritic
+from border_hydra.networks.distributions import ChoicesAndAmounts
 
 SCALARS = ("gamma", "gae_lambda", "clip_range", "clip_range_vf", "vf_coef", "ent_coef", "target_kl")
 AVERAGED = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
@@ -21,7 +23,7 @@ class Ppo(Agent):
     """PPO, for which an opt is the learning from one rollout, and an update is one minibatch of it."""
 
     config_class = PpoConfig
-    unsaved = ("tally",)
+    unsaved = ("tally", "rate.scale")
     config: PpoConfig
     gamma: Tensor
     gae_lambda: Tensor
@@ -39,6 +41,9 @@ class Ppo(Agent):
         for name in SCALARS:
             if getattr(config, name) is not None:
                 self.scalar(name, getattr(config, name))
+        self.rate = None
+        if config.desired_kl is not None:
+            self.rate = AdaptiveRate(config.desired_kl, config.opt_config.lr, config.min_lr, config.max_lr)
         # Three counts of this opt's updates: all, those that stepped, and those that began before the KL
         # limit was passed. Then the sums of the AVERAGED metrics over the last kind.
         self.register_buffer("tally", torch.zeros(3 + len(AVERAGED)))
@@ -52,12 +57,17 @@ class Ppo(Agent):
             derived["standard_advantage"] = Derived(
                 lambda rollout: _standardized(rollout.advantage, rollout.weight)
             )
+        if self.rate:
+            derived["old_policy"] = Derived(self.old_policy, (self.net.pi.snapshot_size,), by_row=True)
         return DataSpec("rollout", state=self.net.state, derived=derived, sequence=self.steps)
 
     def old_log_prob(self, rows: Any) -> Tensor:
         """Return log π(a|s) under the policy that acted, which no update has changed yet."""
         out = self.net.policy(self.net.features(rows.obs, rows._asdict()), rows.mask)
         return self.net.pi.log_prob(out, rows.action)
+
+    def old_policy(self, rows: Any) -> Tensor:
+        return self.net.pi.snapshot(self.net.policy(self.net.features(rows.obs, rows._asdict()), rows.mask))
 
     def old_value(self, rows: Any) -> Tensor:
         return self.net.value(self.net.features(rows.obs, rows._asdict()))
@@ -78,7 +88,8 @@ class Ppo(Agent):
 
     def phases(self) -> list[Phase]:
         """Train all parameters as one group, so that the gradient's norm is clipped over them together."""
-        return [Phase("ppo", self.loss, [Group(list(self.parameters()), self.config.opt_config)])]
+        group = Group(list(self.parameters()), self.config.opt_config)
+        return [Phase("ppo", self.loss, [group], lr_scale="rate.scale" if self.rate else None)]
 
     def loss(self, batch: Any, noise: Tensors) -> Loss:
         config, net, advantage = self.config, self.net, batch.advantage
@@ -104,12 +115,21 @@ class Ppo(Agent):
         loss = Loss(policy_loss + self.vf_coef * value_loss - self.ent_coef * entropy)
         with torch.no_grad():
             kl, clip_fraction = mean(ratio - 1 - log_ratio), mean((ratio != clipped).float())
-            self._keep_tally(loss, torch.stack([policy_loss, value_loss, entropy, kl, clip_fraction]), kl)
+            figures = torch.stack([policy_loss, value_loss, entropy, kl, clip_fraction])
+            has_moved = self._keep_tally(loss, figures, kl)
+            if self.rate:
+                loss.metrics["kl"] = exact_kl = mean(net.pi.kl(batch.old_policy, out))
+                loss.buffers["rate.scale"] = self.rate.next_scale(exact_kl, has_moved)
+            if isinstance(net.pi, ChoicesAndAmounts):  # the amounts' entropy is unbounded, and can hide it
+                loss.metrics["choice_entropy"] = mean(net.pi.choices.entropy(net.pi.split(out)[0]))
         loss.metrics["explained_variance"] = batch.explained_variance[0]
         return loss
 
-    def _keep_tally(self, loss: Loss, figures: Tensor, kl: Tensor) -> None:
-        """Average the metrics over the opt, and skip the rest of its steps once the KL limit is passed."""
+    def _keep_tally(self, loss: Loss, figures: Tensor, kl: Tensor) -> Tensor:
+        """Average the metrics over the opt, and skip the rest of its steps once the KL limit is passed.
+
+        Return whether the update before this one was of the same opt, and took a step.
+        """
         tally = torch.where(self.tally[0] < (self.config.n_updates_per_opt or 1), self.tally, 0)
         in_time = steps = tally[1] == tally[0]
         if self.config.target_kl is not None:
@@ -118,13 +138,14 @@ class Ppo(Agent):
         counts = torch.stack([torch.ones_like(steps), steps, in_time]).float()
         loss.buffers["tally"] = tally = tally + torch.cat([counts, figures * in_time])
         loss.metrics = dict(zip(AVERAGED, tally[3:] / tally[2], strict=True)) | {"n_updates": tally[1]}
+        return in_time & (tally[0] > 1)
 
     def act(self, obs: Tensor, state: Tensors | None = None, mask: Tensor | None = None) -> Acted:
         features = self.net.features(obs, state or {})
         return Acted(self.net.pi.mode(self.net.policy(features, mask)), state=features.state)
 
     def explore_noise(self) -> dict[str, Noise]:
-        return {"action": Noise(self.net.pi.noise_kind, self.net.pi.noise_shape)}
+        return {name: Noise(kind, shape) for name, (kind, shape) in self.net.pi.noise.items()}
 
     def explore(
         self,
@@ -135,8 +156,8 @@ class Ppo(Agent):
         mask: Tensor | None = None,
     ) -> Acted:
         features = self.net.features(obs, state or {})
-        action = self.net.pi.sample(self.net.policy(features, mask), noise["action"])
-        return Acted(action, state=features.state)
+        draws = (noise[name] for name in self.net.pi.noise)
+        return Acted(self.net.pi.sample(self.net.policy(features, mask), *draws), state=features.state)
 
     def weight_files(self) -> dict[str, Tensors]:
         return self.net.weight_files()

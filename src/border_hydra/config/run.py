@@ -48,6 +48,7 @@ class AgentConfig:
     actions: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
     offline_only: ClassVar[bool] = False
     recurrent: ClassVar[bool] = False  # whether it reads `network.memory`
+    privileged_critic: ClassVar[bool] = False  # whether its critics can see more than its actor
 
     batch_size: Count = 1
     n_updates_per_opt: Count = 1
@@ -56,6 +57,10 @@ class AgentConfig:
     def discount(self) -> float:
         """Return the discount factor that n-step returns are summed with."""
         return float(getattr(self, "gamma", getattr(self, "discount_factor", 1.0)))
+
+    def has_privileged_critic(self, discrete: bool) -> bool:
+        """Return whether its critics would use privileged keys, given whether the actions are discrete."""
+        return self.privileged_critic
 
     def with_run_defaults(self, run: "RunConfig") -> Self:
         """Return this config with the fields that follow from the run's other settings filled in."""
@@ -135,6 +140,7 @@ class EnvConfig:
     normalize_reward: bool = True  # of a dataset too
     clip_normalized: bool = False  # as VecNormalize: divide by the deviation alone, and clip rewards too
     action_repeat: Count = 1
+    privileged: tuple[str, ...] = ()  # the keys of a Dict observation that only critics see
     atari: AtariConfig = field(default_factory=AtariConfig)  # read for ALE games alone
 
     @property

@@ -115,7 +115,8 @@ def _unused_keys(config: RunConfig) -> Iterator[UnusedKeys]:
         yield ["logger.tracking_uri"], "it is for logger=mlflow"
 
     optimizers, networks = parts_of(config.agent, OptimizerConfig), parts_of(config.agent, NetworkConfig)
-    if all(optimizer.schedule == "constant" for optimizer in optimizers):
+    adapts = getattr(config.agent, "desired_kl", None)  # then the agent gives the reason
+    if not adapts and all(optimizer.schedule == "constant" for optimizer in optimizers):
         fix = "optimizer.schedule is constant. Set it to linear or cosine"
         yield ["optimizer.schedule_opts", "optimizer.final_lr_scale"], fix
     if not any(network.kind != "atari_cnn" and network._target_ is None for network in networks):

@@ -26,6 +26,8 @@ _MOST_LABELS = 1_000  # each is an input or an output of the networks
 def infer_spaces(sources: Sequence[Path | InMemory], config: ColumnsConfig, compact: bool) -> Spaces:
     """Infer the spaces. An action of one integer or text is discrete, and any other a Box of its range.
 
+    A group of actions is a Dict, with each part inferred in that way.
+
     With `compact`, action ids that lie far apart become labels, so that the networks have no output for a
     gap.
     """
@@ -105,6 +107,7 @@ class _ActionSpaceBuilder:
     """Collects the action columns of several sources and infers one space. The first decides its kind."""
 
     def __init__(self) -> None:
+        self._parts: dict[str, _ActionSpaceBuilder] = {}
         self._shape: tuple[int, ...] = ()
         self._labels: Labels | None = None
         self._ids: set[int] | None = None
@@ -112,8 +115,9 @@ class _ActionSpaceBuilder:
         self._integral = self._one_hot = True
 
     def add(self, column: Column) -> None:
-        if column.parts() and not column.listed:
-            raise column.error("is a group. Save the actions as one array.")
+        if self._parts or (column.parts() and not column.listed):
+            self._add_group(column)
+            return
         if column.listed and (texts := [leaf for leaf in column.leaves() if isinstance(leaf.values, Text)]):
             raise texts[0].error(
                 "holds text, but an action of several columns is numbers. Join them into one."
@@ -135,7 +139,19 @@ class _ActionSpaceBuilder:
             self._integral = self._integral and bool((actions == np.rint(actions)).all())
             self._one_hot = self._one_hot and bool((np.count_nonzero(actions, 1) == 1).all())
 
+    def _add_group(self, column: Column) -> None:
+        parts = column.parts()
+        if self._shape or (self._parts and parts.keys() != self._parts.keys()):
+            raise column.error("has other parts than the actions before it. Save all actions alike.")
+        for key, part in parts.items():
+            if isinstance(part.values, Text):
+                raise part.error("holds text, but a part of an action is numbers. Number its options from 0.")
+            self._parts.setdefault(key, _ActionSpaceBuilder()).add(part)
+
     def space(self, where: str, compact: bool) -> gym.Space:
+        if self._parts:  # a part has no labels, so its ids stay as far apart as they are
+            parts = sorted(self._parts.items(), key=lambda each: natural_key(each[0]))
+            return gym.spaces.Dict([(key, part.space(f"{where}, {key}", False)) for key, part in parts])
         if self._labels is not None:
             return self._labels
         if self._ids is not None:

@@ -203,7 +203,7 @@ def _read(source: Source, columns: ColumnsConfig, spaces: Spaces, env: EnvConfig
                 check_frame_skip(source.metadata, env, path)
     else:
         path, data = str(source), read_table(source, columns, spaces, lambda: _time_limit(env))
-    if spaces.actions.kind == "continuous":
+    if spaces.actions.kind in ("continuous", "mixed"):
         outside = (data.action < spaces.action_low) | (data.action > spaces.action_high)
         if outside.any():
             count = np.count_nonzero(outside.any(axis=1))

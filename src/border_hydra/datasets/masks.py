@@ -10,6 +10,7 @@ import numpy as np
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import Options, Vector
+from border_hydra.envs.spaces.nested_actions import Mixed
 from border_hydra.envs.spaces.observations import MASK_KEY
 
 log = logging.getLogger("border_hydra")
@@ -73,4 +74,7 @@ def narrow_masks(data: Transitions, spaces: Spaces) -> Transitions:
 
 def _mask_indices(data: Transitions, actions: Options) -> np.ndarray:
     """Return the mask indices of each row's action, (N, parts of the action)."""
-    return data.action.reshape(len(data), -1) + np.cumsum((0, *actions.sizes[:-1]))
+    options = data.action.reshape(len(data), -1)
+    if isinstance(actions, Mixed):  # an amount counts as a part with one option
+        options = np.where(np.arange(len(actions.sizes)) < actions.n_choices, options, 0).astype(np.int64)
+    return options + np.cumsum((0, *actions.sizes[:-1]))

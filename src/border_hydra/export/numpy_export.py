@@ -1,9 +1,11 @@
 """Exporting a policy as a list of NumPy operations, with a copy of the module that runs them."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor, fx
@@ -15,7 +17,7 @@ from border_hydra.envs.wrapper_statistics import Statistics
 from border_hydra.errors import InputError
 from border_hydra.export import numpy_policy
 from border_hydra.export.output import new_files, new_folder
-from border_hydra.export.traced_policy import TracedPolicy, quietly, trace_policy
+from border_hydra.export.traced_policy import TracedPolicy, action_parts, quietly, trace_policy
 
 _SAME_AS = {
     **dict.fromkeys(["view", "_unsafe_view"], "reshape"),
@@ -31,14 +33,14 @@ def export_numpy(policy: Policy, out: Path, statistics: Statistics | None = None
     module, weights = ((out if paired else out / "policy").with_suffix(end) for end in (".py", ".npz"))
     with new_files(module, weights) if paired else new_folder(out) as staging:
         traced = trace_policy(policy)
-        arrays, program = _translate(traced)
+        arrays, program = _translate(traced, policy.spaces)
         arrays |= {f"normalize_observation.{name}": values for name, values in (statistics or {}).items()}
         np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program)))
         try:
             actions = numpy_policy.Policy(staging / weights.name)(**_nested_example(traced))
         except (TypeError, ValueError) as error:  # a known operator with an option that ours lacks
             raise InputError(f"The policy has no NumPy form: {error}. {_USE_ONNX}") from error
-        traced.check(actions, "NumPy")
+        traced.check([part.follow(actions) for part in action_parts(policy.spaces)], "NumPy")
         if names := _names_and_labels(traced, policy.spaces):
             np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program | names)))
         (staging / module.name).write_bytes(Path(numpy_policy.__file__).read_bytes())
@@ -47,9 +49,10 @@ def export_numpy(policy: Policy, out: Path, statistics: Statistics | None = None
 
 def _names_and_labels(traced: TracedPolicy, spaces: Spaces) -> dict[str, Any]:
     """Return the names of the observation's columns, and the labels of any categories, to be stored."""
+    columns = spaces.for_actor.columns
     named = {"action": spaces.action} | {part.name: part.space for part in traced.inputs}
     labels = {name: space.labels for name, space in named.items() if isinstance(space, Labels)}
-    return {"labels": labels, "columns": spaces.columns} if labels or spaces.columns else {}
+    return {"labels": labels, "columns": columns} if labels or columns else {}
 
 
 def _nested_example(traced: TracedPolicy) -> Any:
@@ -64,7 +67,16 @@ def _nested_example(traced: TracedPolicy) -> Any:
     return root
 
 
-def _translate(traced: TracedPolicy) -> tuple[dict[str, Any], dict[str, Any]]:
+def _outline(space: gym.Space, values: Iterator[str]) -> Any:
+    """Arrange the names of the action's arrays as the space nests them, in a form that JSON keeps."""
+    if isinstance(space, gym.spaces.Dict):
+        return {"dict": [[key, _outline(part, values)] for key, part in space.spaces.items()]}
+    if isinstance(space, gym.spaces.Tuple):
+        return {"tuple": [_outline(part, values) for part in space.spaces]}
+    return next(values)
+
+
+def _translate(traced: TracedPolicy, spaces: Spaces) -> tuple[dict[str, Any], dict[str, Any]]:
     """Translate the graph into arrays and a program. Whatever is constant is stored as its result."""
     with quietly():  # with no decompositions, this only rewrites in-place operators as pure ones
         module = traced.program.run_decompositions({}).module()
@@ -124,10 +136,12 @@ def _translate(traced: TracedPolicy) -> tuple[dict[str, Any], dict[str, Any]]:
         }
         for node, part in zip(sources, traced.inputs, strict=False)
     ]
-    action, *renewed = (output["value"] for output in encode(outputs))
+    results = iter([output["value"] for output in encode(outputs)])
+    action, renewed = _outline(spaces.action, results), list(results)
     blanks = traced.example[len(inputs) :]
     state = [
         {"value": f"_{node.name}", "next": value, "shape": blank.shape[1:], "dtype": blank.dtype.name}
         for node, value, blank in zip(sources[len(inputs) :], renewed, blanks, strict=True)
     ]
-    return arrays, {"inputs": inputs, "state": state, "steps": steps, "output": action}
+    program = {"inputs": inputs, "state": state, "steps": steps, "output": action}
+    return arrays, program | {"policy_key": spaces.policy_key, "whole_keys": spaces.keys_of_whole}

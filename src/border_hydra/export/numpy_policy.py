@@ -38,6 +38,8 @@ class Policy:
     def __call__(self, obs: Any, mask: Any = None) -> Any:
         values, single, rows = dict(self.arrays), False, 0
         labels = self.program.get("labels", {})
+        if hasattr(obs, "keys") and any(key in obs for key in self.program.get("whole_keys", ())):
+            obs = obs[self.program["policy_key"]]
         if columns := self.program.get("columns"):
             obs = from_columns(obs, columns, self.program["inputs"][0])
         for part in self.program["inputs"]:
@@ -74,10 +76,19 @@ class Policy:
             # NumPy promotes mixed types further than PyTorch does.
             values[step["value"]] = np.asarray(result, step["dtype"]) if step["dtype"] else result
         self.state = {part["value"]: values[part["next"]] for part in memory}
-        actions = values[self.program["output"]]
+        output = self.program["output"]
         if "action" in labels:
-            actions = np.array(labels["action"])[actions]
-        return actions[0] if single else actions
+            values[output] = np.array(labels["action"])[values[output]]
+        return nested(output, lambda name: values[name][0] if single else values[name])
+
+
+def nested(outline: Any, value: Callable[[str], Any]) -> Any:
+    """Return the action, whose `outline` is the name of its array, or a dictionary or tuple of outlines."""
+    if isinstance(outline, str):
+        return value(outline)
+    if "tuple" in outline:
+        return tuple(nested(part, value) for part in outline["tuple"])
+    return {key: nested(part, value) for key, part in outline["dict"]}
 
 
 def check_input(part: dict[str, Any], given: ndarray, array: ndarray) -> None:

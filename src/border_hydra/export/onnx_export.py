@@ -32,7 +32,7 @@ def export_onnx(policy: Policy, out: Path, statistics: Statistics | None = None)
                 exported = torch.onnx.export(
                     traced.program,
                     input_names=names,
-                    output_names=["action", *(f"next_state.{name}" for name in traced.state)],
+                    output_names=[*traced.outputs, *(f"next_state.{name}" for name in traced.state)],
                     opset_version=OPSET,
                     dynamo=True,
                     verbose=False,
@@ -52,7 +52,7 @@ def export_onnx(policy: Policy, out: Path, statistics: Statistics | None = None)
         for name, values in (statistics or {}).items():
             proto.metadata_props.add(key=f"normalize_observation.{name}", value=json.dumps(values.tolist()))
         session = runtime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
-        traced.check(session.run(None, dict(zip(names, traced.example, strict=True)))[0], "ONNX")
+        traced.check(session.run(traced.outputs, dict(zip(names, traced.example, strict=True))), "ONNX")
         (staging / out.name).write_bytes(_labelled(proto, traced, spaces).SerializeToString())
     return [out]
 

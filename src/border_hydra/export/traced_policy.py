@@ -4,7 +4,7 @@ import copy
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from border_hydra.agents.core import acting
 from border_hydra.agents.core.policy import Policy
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import Choices, Combination
+from border_hydra.envs.spaces.nested_actions import Mixed, Nested, Part
 from border_hydra.envs.spaces.observations import MASK_KEY
 from border_hydra.envs.wrapper_statistics import Normalizer
 from border_hydra.errors import InputError
@@ -56,14 +57,16 @@ class TracedPolicy(NamedTuple):
 
     program: torch.export.ExportedProgram
     inputs: list[Input]
+    outputs: list[str]  # the names of the action's arrays: the graph's first outputs
     state: list[str]  # the names of the memory's arrays: the graph's last inputs, and its last outputs
     example: list[np.ndarray]  # a few observations, one array per input, and then a blank state
-    expected: np.ndarray  # the untraced policy's actions for them
+    expected: list[np.ndarray]  # the untraced policy's actions for them, one array per output
 
-    def check(self, actions: np.ndarray, what: str) -> None:
+    def check(self, actions: Sequence[np.ndarray], what: str) -> None:
         """Refuse an export that acts differently on the example, as one of an impure `act` would."""
         # Loose: this looks for a wrong graph, and samples of a wide space magnify rounding.
-        if actions.shape != self.expected.shape or not np.allclose(actions, self.expected, 1e-3, 1e-3):
+        pairs = zip(actions, self.expected, strict=True)
+        if any(found.shape != own.shape or not np.allclose(found, own, 1e-3, 1e-3) for found, own in pairs):
             raise InputError(
                 f"The {what} export does not act as the agent does, so it was not written. "
                 "The weights must be finite, and `act` must depend on them and the observation alone."
@@ -75,11 +78,12 @@ def trace_policy(deployed: Policy, marks_invalid: bool = False) -> TracedPolicy:
     agent, inputs = deployed.agent, list(_inputs(deployed.spaces))
     policy = _WholePolicy(deployed, inputs, marks_invalid).eval()
     state = agent.data_spec().state
+    outputs = [".".join(map(str, ("action", *part.path))) for part in action_parts(deployed.spaces)]
     example = [*map(_samples, inputs), *(field.zeros(EXAMPLE_ROWS) for field in state.values())]
     tensors = [torch.from_numpy(array) for array in example]
     batch = torch.export.Dim.DYNAMIC
     with torch.no_grad(), quietly():
-        expected = policy(tensors)[0].numpy()
+        expected = [part.numpy() for part in policy(tensors)[: len(outputs)]]
         try:
             program = torch.export.export(policy, (tensors,), dynamic_shapes=([{0: batch}] * len(tensors),))
         except Exception as error:  # the user's code runs here, so anything can be raised
@@ -89,7 +93,13 @@ def trace_policy(deployed: Policy, marks_invalid: bool = False) -> TracedPolicy:
                 "It and its networks must work at any batch size, and must not branch on a tensor's value "
                 "or call .item() or .numpy()."
             ) from error
-    return TracedPolicy(program, inputs, list(state), example, expected)
+    return TracedPolicy(program, inputs, outputs, list(state), example, expected)
+
+
+def action_parts(spaces: Spaces) -> list[Part]:
+    """Return the arrays of an action: those of a `Dict` or `Tuple`, or else the action itself."""
+    actions = spaces.actions.parts if isinstance(spaces.actions, Combination) else spaces.actions
+    return actions.parts if isinstance(actions, Nested) else [Part((), spaces.action, actions, slice(None))]
 
 
 @contextmanager
@@ -105,9 +115,9 @@ def quietly() -> Iterator[None]:
 
 
 def _inputs(spaces: Spaces) -> Iterator[Input]:
-    for leaf in spaces.leaves:
+    for leaf in spaces.for_actor.leaves:
         dtype = "int64" if leaf.categories else "uint8" if spaces.pixels else "float32"
-        yield Input(("obs", *leaf.path), leaf.space, dtype)
+        yield Input(("obs", *leaf.path[spaces.policy_key is not None :]), leaf.space, dtype)
     if spaces.masks not in (None, "observation"):
         yield Input(("mask",), MultiBinary(sum(spaces.options.sizes)), "bool")
 
@@ -131,7 +141,7 @@ class _WholePolicy(nn.Module):
         self.agent = agent = policy.agent
         self.spaces = spaces = policy.spaces
         self.normalizer, self.marks_invalid = policy.normalizer, marks_invalid
-        self.inputs = inputs[: len(spaces.leaves)]
+        self.inputs = inputs[: len(spaces.for_actor.leaves)]
         self.state_from = len(inputs)
         self.spec = agent.data_spec()
 
@@ -142,11 +152,11 @@ class _WholePolicy(nn.Module):
         if self.normalizer:
             obs = Normalizer(*(torch.tensor(each.tolist()) for each in self.normalizer))(obs)
         acted = acting.act(self.agent, self.spec, obs, state, self._mask(arrays))
-        action = self._decode(acted.action)
+        parts = self._decode(acted.action)
         if self.marks_invalid:
-            invalid = self._invalid(arrays).reshape(-1, *[1] * (action.ndim - 1))
-            action = action.masked_fill(invalid, torch.nan if action.is_floating_point() else NO_ACTION)
-        return [action, *(acted.state[name] for name in names)]
+            invalid = self._invalid(arrays)
+            parts = [_marked(part, invalid) for part in parts]
+        return [*parts, *(acted.state[name] for name in names)]
 
     def _invalid(self, arrays: list[Tensor]) -> Tensor:
         """Flag each row that has a NaN, an infinity, an unknown category or an empty mask."""
@@ -179,6 +189,8 @@ class _WholePolicy(nn.Module):
         if isinstance(actions, Combination):
             places = torch.tensor(actions.flags.ravel().tolist())
             flags = flags.index_select(1, places).unflatten(1, actions.flags.shape).amin(dim=2)
+        if isinstance(actions, Mixed):
+            flags = torch.cat([flags, torch.ones(actions.amounts.dim).expand(flags.shape[0], -1)], 1)
         return flags > 0.5
 
     def _image(self, images: Tensor) -> Tensor:
@@ -196,21 +208,43 @@ class _WholePolicy(nn.Module):
                 continue
             for i, (start, stop) in enumerate(zip(*part.categories, strict=True)):
                 columns.append((flat[:, i : i + 1] == torch.arange(start, stop)).float())
-        return torch.cat(columns, 1) if len(columns) > 1 else columns[0]
+        seen = torch.cat(columns, 1) if len(columns) > 1 else columns[0]
+        return self._widened(seen) if self.spaces.privileged else seen
 
-    def _decode(self, action: Tensor) -> Tensor:
-        space, actions = self.spaces.action, self.spaces.actions
-        if isinstance(actions, Combination):
-            action, actions = torch.tensor(actions.options.tolist()).index_select(0, action), actions.parts
-        if isinstance(actions, Choices):
-            return (action + torch.tensor(actions.start)).reshape(-1, *space.shape or ())
-        if not isinstance(space, Box):
-            assert isinstance(space, Discrete)
-            return action + int(space.start)
-        action = action.reshape(-1, *space.shape)
-        if space.low.dtype.kind != "f":
-            action = action.round().long()
-        elif space.dtype == np.float64:  # a bound rounded to float32 can lie outside the space
-            action = action.double()
-        low, high = (torch.tensor(bound.tolist(), dtype=action.dtype) for bound in (space.low, space.high))
-        return torch.minimum(torch.maximum(action, low), high)
+    def _widened(self, seen: Tensor) -> Tensor:
+        """Return the actor's columns within whole observations, whose privileged columns are 0."""
+        own = self.spaces.obs_columns(privileged=False)
+        parts = seen.split([each.stop - each.start for each in own], dim=1)
+        by_start = {each.start: part for each, part in zip(own, parts, strict=True)}
+        for each in self.spaces.obs_columns(privileged=True):
+            by_start[each.start] = torch.zeros(each.stop - each.start).expand(seen.shape[0], -1)
+        return torch.cat([by_start[start] for start in sorted(by_start)], 1)
+
+    def _decode(self, action: Tensor) -> list[Tensor]:
+        if isinstance(actions := self.spaces.actions, Combination):
+            action = torch.tensor(actions.options.tolist()).index_select(0, action)
+        parts = action_parts(self.spaces)
+        return [_decoded(part, action[:, part.columns] if part.path else action) for part in parts]
+
+
+def _decoded(part: Part, action: Tensor) -> Tensor:
+    """Return one array of the action as the environment takes it."""
+    space = part.space
+    if isinstance(part.actions, Choices):
+        return (action.long() + torch.tensor(part.actions.start)).reshape(-1, *space.shape or ())
+    if not isinstance(space, Box):
+        assert isinstance(space, Discrete)
+        return action.long().reshape(-1) + int(space.start)
+    action = action.reshape(-1, *space.shape)
+    if space.low.dtype.kind != "f":
+        action = action.round().long()
+    elif space.dtype == np.float64:  # a bound rounded to float32 can lie outside the space
+        action = action.double()
+    low, high = (torch.tensor(bound.tolist(), dtype=action.dtype) for bound in (space.low, space.high))
+    return torch.minimum(torch.maximum(action, low), high)
+
+
+def _marked(action: Tensor, invalid: Tensor) -> Tensor:
+    """Return the actions with NaN, or `NO_ACTION` for integers, in each `invalid` row."""
+    rows = invalid.reshape(-1, *[1] * (action.ndim - 1))
+    return action.masked_fill(rows, torch.nan if action.is_floating_point() else NO_ACTION)

@@ -64,7 +64,11 @@ class Estimate:
 
 
 def check_estimable(spaces: Spaces, remembers: bool) -> None:
-    """Refuse a policy that fitted Q evaluation cannot handle: one that has a memory or takes pictures."""
+    """Refuse a policy that fitted Q evaluation cannot handle: one with memory, pictures or mixed actions."""
+    if spaces.actions.kind == "mixed":
+        raise InputError(
+            f"An estimate needs choices alone or amounts alone, but the actions are {spaces.action}."
+        )
     if spaces.pixels or remembers:
         what = "has a memory" if remembers else "takes pictures"
         raise InputError(

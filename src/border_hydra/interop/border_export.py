@@ -80,6 +80,10 @@ def _check_expressible(config: RunConfig, spaces: Spaces) -> None:
     squashing = {net.activation_out for net in _value_networks(config.agent)} & {"tanh", "sigmoid"}
     if spaces.scaled_rewards and squashing:
         raise _refusal(f"scaled values from activation_out={squashing.pop()}", "it has no scale of rewards")
+    if spaces.privileged:
+        raise _refusal(f"env.privileged=[{','.join(spaces.privileged)}]", "its networks all see the same")
+    if spaces.action.shape is None:
+        raise _refusal(f"the action space {spaces.action}", "its actions are one array")
     if isinstance(spaces.action, MultiDiscrete | MultiBinary):
         raise _refusal(f"the action space {spaces.action}", "its discrete actions have one part")
     if isinstance(spaces.action, Discrete) and spaces.action.start != 0:

@@ -90,7 +90,7 @@ def _check_action_bounds(run: RunFolder, stored: Spaces, now: Spaces) -> None:
 
     They could be taken to mean the same actions, or the same shares of the range.
     """
-    if stored.actions.kind != "continuous" or all(
+    if stored.actions.kind not in ("continuous", "mixed") or all(
         np.allclose(old, new, rtol=1e-6, atol=0)
         for old, new in ((stored.action_low, now.action_low), (stored.action_high, now.action_high))
     ):

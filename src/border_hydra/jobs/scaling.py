@@ -8,6 +8,7 @@ from border_hydra.console import log
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import UNBOUNDED, Vector
+from border_hydra.envs.spaces.nested_actions import Mixed
 
 _NARROW_RATIO = 10  # if the bounds are this many times as wide as the data, the data sets the range
 
@@ -15,13 +16,14 @@ _NARROW_RATIO = 10  # if the bounds are this many times as wide as the data, the
 def with_scaling(config: RunConfig, spaces: Spaces, data: Transitions | None) -> Spaces:
     """Return the spaces with the scaling that the config asks for."""
     standardized = config.normalizes_obs and not spaces.pixels
-    continuous = isinstance(spaces.actions, Vector)
+    has_amounts = isinstance(spaces.actions, Vector | Mixed)
+    actions = None if data is None else data.action
     return spaces.replace(
         standardized=standardized,
         scaled_bytes=config.rescale and not standardized and bool((spaces.byte_divisors() != 1).any()),
         scaled_rewards=config.env.normalize_reward,
         clipped=config.env.clip_normalized,
-        action_range=_action_range(config, spaces, data) if config.rescale and continuous else None,
+        action_range=_action_range(config, spaces, actions) if config.rescale and has_amounts else None,
     )
 
 
@@ -38,6 +40,8 @@ def report_inherited(config: RunConfig, spaces: Spaces) -> None:
             log.info(f"The {name} are {'' if scaled else 'not '}scaled, as in init.run={config.init.run}.")
     if asked.scaled_rewards and not spaces.scaled_rewards:
         log.info("So give any entropy coefficient, inv_lambda or temperature in the task's rewards.")
+    if spaces.privileged and not config.env.privileged and spaces.policy_key is None:
+        log.info(f"Only critics see {', '.join(spaces.privileged)}, as in init.run={config.init.run}.")
     if spaces.clipped and not asked.clipped:
         log.info(f"env.clip_normalized=true holds, as in init.run={config.init.run}.")
 
@@ -54,12 +58,16 @@ def report_missing_bounds(config: RunConfig, spaces: Spaces, has_data: bool) -> 
         )
 
 
-def _action_range(config: RunConfig, spaces: Spaces, data: Transitions | None) -> np.ndarray:
+def _action_range(config: RunConfig, spaces: Spaces, data: np.ndarray | None) -> np.ndarray:
     """Return the lows and highs that continuous actions are scaled by.
 
     They are the space's bounds, narrowed to the actor's limits, and to the data's range where the bounds are
-    missing or far wider.
+    missing or far wider. The choices of a mixed action get -1 and 1, which scale nothing.
     """
+    if isinstance(spaces.actions, Mixed):
+        count, amounts = spaces.actions.n_choices, spaces.choices_and_amounts[1]
+        own = _action_range(config, amounts, None if data is None else data[:, count:])
+        return np.hstack([np.tile([[-1.0], [1.0]], count), own])
     assert isinstance(spaces.actions, Vector)
     ends, bounded = np.array(spaces.actions.unit_range()), spaces.actions.has_low & spaces.actions.has_high
     limits = parts_of(config.agent, ActionLimit)
@@ -70,7 +78,7 @@ def _action_range(config: RunConfig, spaces: Spaces, data: Transitions | None) -
         ends, bounded = np.where(usable, (start, end), ends), bounded | usable
     if data is None:
         return ends
-    start, end = data.action.min(0).astype(np.float64), data.action.max(0).astype(np.float64)
+    start, end = data.min(0).astype(np.float64), data.max(0).astype(np.float64)
     slim = np.where(bounded, (ends[1] - ends[0]) / _NARROW_RATIO, np.inf)
     width = end - start
     narrow = (width > 0) & (width < slim)

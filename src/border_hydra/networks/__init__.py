@@ -7,6 +7,7 @@ from border_hydra.networks.cnn import SharedEncoder
 from border_hydra.networks.critic import MultiCritic
 from border_hydra.networks.files import named_weights
 from border_hydra.networks.mlp import Mlp
+from border_hydra.networks.privileged import build_actor_network
 from border_hydra.networks.training_layer import TrainingLayer
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "MultiCritic",
     "SharedEncoder",
     "TrainingLayer",
+    "build_actor_network",
     "build_network",
     "frozen_copy",
     "named_weights",

@@ -10,9 +10,10 @@ from border_hydra.config.parts import ActorConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.networks.action_limit import ActionBounds
-from border_hydra.networks.build import build_network, check_size
+from border_hydra.networks.build import check_size
 from border_hydra.networks.files import named_weights
 from border_hydra.networks.mlp import Mlp
+from border_hydra.networks.privileged import build_actor_network
 
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
@@ -69,7 +70,7 @@ class GaussianActor(nn.Module):
         # The two heads of Border's Mlp2 are one layer here, split in `weight_files`.
         network = replace(config.policy_config, activation_out="none", out_dim=None)
         out_dim = size if self.free_std else 2 * size
-        self.net = build_network(network, spaces.obs_shape, out_dim, "actor.policy_config")
+        self.net = build_actor_network(network, spaces, out_dim, "actor.policy_config")
         if self.free_std:
             self.head2 = nn.Parameter(torch.zeros(1, size))
         self.limit = ActionBounds(config.action_limit, spaces, "actor.action_limit")
@@ -106,7 +107,7 @@ class DeterministicActor(nn.Module):
         super().__init__()
         self.config, self.action_dim = config, spaces.action_dim
         network = replace(config.policy_config, activation_out="none")
-        self.net = build_network(network, spaces.obs_shape, self.action_dim, "actor.policy_config")
+        self.net = build_actor_network(network, spaces, self.action_dim, "actor.policy_config")
         self.limit = limit = ActionBounds(config.action_limit, spaces, "actor.action_limit")
         unit = torch.ones(()) if limit.units.identity else limit.units.scale
         self.register_buffer(

@@ -117,11 +117,15 @@ class Cnn(nn.Module):
 
 
 class SharedEncoder(nn.Module):
-    """One `Encoder` in front of several networks, if all are `network=cnn`. Otherwise it is the identity."""
+    """One `Encoder` in front of several networks, if all are `network=cnn`. Otherwise it is the identity.
+
+    It is the identity with privileged keys too: critics that have those may learn nothing of the images.
+    """
 
     def __init__(self, spaces: Spaces, *configs: NetworkConfig) -> None:
         super().__init__()
-        shared = spaces.images and all(config.kind == "cnn" and config._target_ is None for config in configs)
+        all_cnn = all(config.kind == "cnn" and config._target_ is None for config in configs)
+        shared = spaces.images and all_cnn and not spaces.privileged
         for name in ("image_features", "random_shift", "convolutions", "conv_norm") if shared else ():
             if len({getattr(config, name) for config in configs}) > 1:
                 raise InputError(
@@ -135,7 +139,7 @@ class SharedEncoder(nn.Module):
         if self.net is None:
             return spaces
         features = Box(-np.inf, np.inf, (self.net.out_dim,))
-        return spaces.replace(observation=features, image_leaves=())
+        return spaces.replace(observation=features, image_leaves=(), policy_key=None)
 
     def forward(self, obs: Tensor) -> Tensor:
         return obs if self.net is None else self.net(obs)

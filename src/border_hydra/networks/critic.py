@@ -12,6 +12,7 @@ from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.networks.action_units import ActionUnits
 from border_hydra.networks.build import build_network, check_size, dense_network, frozen_copy, zero_batch
+from border_hydra.networks.cnn import Encoder
 from border_hydra.networks.custom import check_forward, instantiate, takes_two_inputs
 from border_hydra.networks.files import load_tensors, named_weights, save_tensors
 from border_hydra.networks.mlp import Mlp, StackedMlp
@@ -26,6 +27,17 @@ class MlpCritics(StackedMlp):
 
     def outputs(self, obs: Tensor, action: Tensor) -> Tensor:
         return self(torch.cat([obs, action], dim=-1))
+
+
+class EncodingCritics(MlpCritics):
+    """Built-in Q-networks behind an image encoder of their own, which no actor shares."""
+
+    def __init__(self, encoder: Encoder, nets: Sequence[Mlp]) -> None:
+        super().__init__(nets)
+        self.encoder = encoder
+
+    def outputs(self, obs: Tensor, action: Tensor) -> Tensor:
+        return super().outputs(self.encoder(obs), action)
 
 
 class CustomCritics(nn.Module):
@@ -159,7 +171,9 @@ class MultiCritic(nn.Module):
 
         def views(nets: MlpCritics | CustomCritics, stem: str) -> dict[str, Tensor]:
             indices = range(self.config.n_nets)
-            return {f"{stem}{i}.{name}": view for i in indices for name, view in nets.views(i).items()}
+            own = {f"{stem}{i}.{name}": view for i in indices for name, view in nets.views(i).items()}
+            shared = isinstance(nets, EncodingCritics)
+            return own | (named_weights(nets.get_submodule("encoder"), f"{stem}.encoder.") if shared else {})
 
         files = {f"{prefix}.pt": views(self.online, "critic")}
         if self.has_targets:
@@ -206,6 +220,10 @@ def _build_continuous_critics(
     )
 
     if config._target_ is None:
+        if spaces.privileged and spaces.images and config.kind == "cnn":
+            encoder = Encoder(spaces.obs_shape, config)
+            width = encoder.out_dim + spaces.action_dim
+            return EncodingCritics(encoder, [dense_network(width, out_dim, config) for _ in range(n_nets)])
         if spaces.pixels or (spaces.images and config.kind == "cnn"):
             raise pixel_error
         if config.kind == "atari_cnn":

@@ -1,11 +1,12 @@
-"""Calls an agent's `act` and `explore` with scaled observations, and with any state and mask."""
+"""Calls an agent's `act` and `explore` with what its actor may see, scaled, and with any state and mask."""
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from border_hydra.agents.core.base import Acted, Agent, Tensors
 from border_hydra.buffers.spec import DataSpec, Field
@@ -22,7 +23,7 @@ def takes_masks(cls: type[Agent]) -> bool:
 def act(agent: Agent, spec: DataSpec, obs: Tensor, state: Tensors, mask: Tensor | None = None) -> Acted:
     """Return the agent's deterministic actions for a batch of unscaled observations."""
     mask = _within_data(agent, obs, mask)
-    acted = _call(agent.act, spec, state, mask, agent.scaling.obs(obs))
+    acted = _call(agent.act, spec, state, mask, _as_seen(agent, obs))
     _check_shapes(agent, "act", "state", acted.state, spec.state)
     return acted
 
@@ -37,7 +38,7 @@ def explore(
     mask: Tensor | None = None,
 ) -> Acted:
     """Return the agent's training actions for a batch of unscaled observations."""
-    obs, mask = agent.scaling.obs(obs), _within_data(agent, obs, mask)
+    obs, mask = _as_seen(agent, obs), _within_data(agent, obs, mask)
     # The default `explore` takes neither state nor a mask, and would only call `act`.
     if type(agent).explore is Agent.explore and (spec.state or mask is not None):
         acted = _call(agent.act, spec, state, mask, obs)
@@ -46,6 +47,29 @@ def explore(
     _check_shapes(agent, "explore", "state", acted.state, spec.state)
     _check_shapes(agent, "explore", "extras", acted.extras, spec.stored)
     return acted
+
+
+def reads_privileged(agent: Agent) -> bool:
+    """Return whether `act` feeds privileged keys to any layer, which a NaN in their place shows."""
+    spaces, spec, tainted = agent.spaces, agent.data_spec(), []
+
+    def note(layer: nn.Module, inputs: Any, output: Any) -> None:
+        tainted.append(isinstance(output, Tensor) and bool(output.isnan().any()))
+
+    obs = torch.zeros(2, *spaces.obs_shape)
+    for columns in spaces.obs_columns(privileged=True):
+        obs[:, columns] = torch.nan
+    state = {name: torch.from_numpy(field.zeros(2)) for name, field in spec.state.items()}
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in (each for each in agent.modules() if list(each.parameters(recurse=False))):
+            hooks.enter_context(layer.register_forward_hook(note))
+        action = _call(agent.act, spec, state, None, obs).action
+    return any(tainted) or bool(action.isnan().any())
+
+
+def _as_seen(agent: Agent, obs: Tensor) -> Tensor:
+    """Scale the observations, and put 0 in the place of their privileged keys."""
+    return agent.scaling.without_privileged(agent.scaling.obs(obs))
 
 
 def _within_data(agent: Agent, obs: Tensor, mask: Tensor | None) -> Tensor | None:

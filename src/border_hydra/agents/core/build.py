@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from border_hydra.agents.core.acting import reads_privileged
 from border_hydra.agents.core.base import Agent
 from border_hydra.agents.core.compatibility import agent_class, config_for_spaces
 from border_hydra.config.agents import REGISTRY
@@ -11,6 +12,7 @@ from border_hydra.config.run import AgentConfig, RunConfig
 from border_hydra.config.secrets import reveal
 from border_hydra.config.trust import locate
 from border_hydra.envs.spaces import Spaces
+from border_hydra.errors import InputError
 
 AGENTS: dict[str, type[Agent]] = {kind: locate(entry.agent, "agent") for kind, entry in REGISTRY.items()}
 
@@ -24,7 +26,13 @@ def build_agent(config: RunConfig, spaces: Spaces, seed: int) -> Agent:
     # torch's layers initialise from the global generator, so seed it here and restore it afterwards.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed % 2**64)
-        return cls(agent_config, spaces)
+        agent = cls(agent_config, spaces)
+        if spaces.privileged and config.agent_target and reads_privileged(agent):
+            raise InputError(
+                f"agent._target_={config.agent_target} acts on {', '.join(spaces.privileged)}, which "
+                "env.privileged keeps for critics. Build its actor with networks.build_actor_network."
+            )
+    return agent
 
 
 def _with_secrets(config: AgentConfig) -> AgentConfig:

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from border_hydra.agents.core.acting import takes_masks
 from border_hydra.agents.core.base import Agent
-from border_hydra.config.agents import REGISTRY
+from border_hydra.config.agents import REGISTRY, BcConfig
 from border_hydra.config.parts import NetworkConfig, parts_of, with_parts
 from border_hydra.config.run import AgentConfig, RunConfig
 from border_hydra.config.trust import locate
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import Choices
 from border_hydra.envs.spaces.images import find_images
+from border_hydra.envs.spaces.observations import MASK_KEY
 from border_hydra.errors import InputError
 
 log = logging.getLogger("border_hydra")
@@ -39,10 +40,12 @@ def agent_class(config: RunConfig, spaces: Spaces) -> type[Agent]:
 def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
     """Return the spaces with the choices made that depend on the agent.
 
-    These are whether a multi-discrete action becomes one choice, which parts of the observation are images,
-    and where action masks come from.
+    These are whether a multi-discrete action becomes one choice, which parts of the observation are images
+    and which are privileged, and where action masks come from.
     """
-    spaces = spaces.replace(combined=_needs_combined_actions(config, spaces))
+    privileged = dict.fromkeys((*spaces.privileged, *_privileged_keys(config, spaces)))
+    spaces = spaces.replace(combined=_needs_combined_actions(config, spaces), privileged=tuple(privileged))
+    _check_privileged(config, spaces)
     kinds = {network.kind for network in _built_in_networks(config.agent)}
     # An agent or a network of the user's own may count on the flat vector that an Mlp takes.
     networks = parts_of(config.agent, NetworkConfig)
@@ -50,6 +53,11 @@ def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
     if not spaces.pixels and ("cnn" in kinds or all_auto):
         spaces = spaces.replace(image_leaves=find_images(spaces.leaves, insist="cnn" in kinds))
     masks = spaces.masks or ("observation" if config.action_masks and spaces.mask_columns else None)
+    if masks == "observation" and not spaces.for_actor.mask_columns:
+        raise InputError(
+            f"env.privileged hides {MASK_KEY}, which the policy needs to take valid actions. Take it out, or "
+            "set action_masks=false."
+        )
     if masks and not takes_masks(agent_class(config, spaces)):
         raise InputError(
             f"The task has action masks, but {_name(config)} would take invalid actions: {_NO_MASK}"
@@ -80,6 +88,7 @@ def config_for_spaces(config: RunConfig, spaces: Spaces) -> AgentConfig:
             f"{_name(config)} needs {' or '.join(takes)} actions, but {config.env.id or 'the dataset'} has "
             f"{spaces.action}. Try agent={_suggested_agent(config, kind)}."
         )
+    _check_privileged(config, spaces)
     if not spaces.images and any(network.kind == "cnn" for network in _built_in_networks(config.agent)):
         raise InputError(f"network=cnn finds no image or grid in {spaces.observation}. Try network=mlp.")
 
@@ -99,6 +108,31 @@ def report_unused_keys(config: RunConfig, spaces: Spaces) -> None:
         default = getattr(NetworkConfig, name)
         if not spaces.images and any(getattr(network, name) != default for network in automatic):
             log.info(f"network.{name} has no effect: no part of the observation is taken for an image.")
+
+
+def _privileged_keys(config: RunConfig, spaces: Spaces) -> list[str]:
+    """Return the keys of `env.privileged`, which are those of the observation that the policy is given."""
+    return [f"{spaces.policy_key}.{key}" if spaces.policy_key else key for key in config.env.privileged]
+
+
+def _check_privileged(config: RunConfig, spaces: Spaces) -> None:
+    """Refuse privileged keys that this agent has no critic for, or that its actor's weights already take."""
+    if shown := [key for key in _privileged_keys(config, spaces) if key not in spaces.privileged]:
+        raise InputError(
+            f"env.privileged names {shown[0]}, but the actor of init.run={config.init.run} sees it. "
+            "Leave out one of the two."
+        )
+    agent = config.agent
+    discrete = spaces.actions.kind in ("discrete", "multi_discrete")
+    if not spaces.privileged or agent.has_privileged_critic(discrete) or isinstance(agent, BcConfig):
+        return
+    fix = f"Try agent={'ppo or agent=sac' if config.online else 'bc'}"
+    if config.agent_target:
+        fix = "If it has one, set privileged_critic = True in its config class"
+    raise InputError(
+        f"env.privileged=[{','.join(spaces.privileged)}] is for a critic, but {_name(config)} has none apart "
+        f"from the network that it acts by. {fix}, or set env.privileged=[] to show the policy everything."
+    )
 
 
 def _built_in_networks(config: AgentConfig) -> list[NetworkConfig]:
@@ -125,7 +159,7 @@ def _name(config: RunConfig) -> str:
 
 def _suggested_agent(config: RunConfig, kind: str) -> str:
     """Name a built-in agent for this kind of actions, for the advice in an error message."""
-    if kind == "multi_discrete":
+    if kind in ("multi_discrete", "mixed"):
         return "ppo" if config.dataset.source is None else "bc"
     if kind == "discrete":
         if config.dataset.source is None:

@@ -20,7 +20,8 @@ from border_hydra.errors import InputError
 class Policy:
     """Acts with an agent. It takes and returns the environment's own observations and actions.
 
-    The exception is `act`, which works on arrays that `Spaces` has encoded.
+    It needs no privileged keys, and ignores any that it is given. `act` alone works on arrays that `Spaces`
+    has encoded.
     """
 
     def __init__(self, agent: Agent, spaces: Spaces, config: RunConfig, env_steps: int = 0) -> None:
@@ -45,12 +46,17 @@ class Policy:
         space, action = self.spaces.action, self.act(encoded, deterministic, masks=masks)[0]
         return space.labels[int(action)] if isinstance(space, Labels) else self.spaces.decode_action(action)
 
-    def batch(self, observations: Any, deterministic: bool | None = None, mask: Any = None) -> np.ndarray:
-        """Return the actions for a list of observations, or for those that a vector environment stacked."""
+    def batch(self, observations: Any, deterministic: bool | None = None, mask: Any = None) -> Any:
+        """Return the actions for a list of observations, or for those that a vector environment stacked.
+
+        A `Dict` or `Tuple` of actions comes as a vector environment takes it, with an array for each part.
+        """
         encoded = self._check_and_normalize(self._encode_many(observations))
         actions = self.act(encoded, deterministic, masks=self._encode_masks(mask, encoded))
         if isinstance(space := self.spaces.action, Labels):
             return np.array(space.labels)[actions]
+        if space.shape is None:
+            return self.spaces.actions.decode_batch(actions)
         decoded = np.array([self.spaces.decode_action(action) for action in actions], space.dtype)
         return decoded.reshape(len(actions), *(space.shape or ()))
 
@@ -64,7 +70,7 @@ class Policy:
             action = self.spaces.action.places(action, "The action")
         if discrete and action is not None and not self.spaces.action.contains(action):
             raise InputError(f"The action {action!r} is not in {self.spaces.action}.")
-        encoded = self._tensor(self._check_and_normalize(self._encode(obs)[None]))
+        encoded = self._tensor(self._check_and_normalize(self._encode_for_critics(obs)[None]))
         chosen = None if action is None else actions.encode([action])
         with torch.no_grad():
             given = () if discrete or chosen is None else (self._tensor(chosen),)
@@ -149,18 +155,46 @@ class Policy:
         return self.normalizer(encoded) if self.normalizer else encoded
 
     def _encode(self, obs: Any) -> np.ndarray:
-        return self.spaces.encode_obs(numbered(obs, self.spaces.observation, self.spaces.columns))
+        seen = self.spaces.for_actor
+        return self._widened(seen.encode_obs(numbered(self._keyed(obs), seen.observation, seen.columns)))
+
+    def _encode_for_critics(self, obs: Any) -> np.ndarray:
+        spaces = self.spaces
+        try:
+            return spaces.encode_obs(numbered(obs, spaces.observation, spaces.columns))
+        except InputError as error:
+            if not spaces.privileged:
+                raise
+            keys = ", ".join(spaces.privileged)
+            raise InputError(f"{error} Q-values come from the critics, which also see {keys}.") from error
+
+    def _keyed(self, obs: Any) -> Any:
+        """Put a bare observation under the spaces' `policy_key`, if they have one. A whole one is left."""
+        spaces = self.spaces
+        is_whole = isinstance(obs, Mapping) and any(key in obs for key in spaces.keys_of_whole)
+        return obs if spaces.policy_key is None or is_whole else {spaces.policy_key: obs}
+
+    def _widened(self, seen: np.ndarray) -> np.ndarray:
+        """Return the actor's columns within whole observations, whose privileged columns are 0."""
+        if not self.spaces.privileged:
+            return seen
+        whole = np.zeros((*seen.shape[:-1], *self.spaces.obs_shape), np.float32)
+        whole[..., np.r_[*self.spaces.obs_columns(privileged=False)]] = seen
+        return whole
 
     def _encode_many(self, observations: Any) -> np.ndarray:
-        spaces = self.spaces
+        spaces = self.spaces.for_actor
+        if spaces.policy_key is not None and not isinstance(observations, list):
+            observations = self._keyed(observations)
         if hasattr(observations, "columns") and spaces.columns:  # a DataFrame
             observations = {name: np.asarray(observations[name]) for name in observations.columns}
         # A vector environment stacks each part of a Dict or Tuple space on its own.
         has_parts = spaces.observation.shape is None and not spaces.columns
         if isinstance(observations, Mapping) or (isinstance(observations, tuple) and has_parts):
-            return spaces.encode_obs_batch(numbered(observations, spaces.observation, spaces.columns))
+            stacked = numbered(observations, spaces.observation, spaces.columns)
+            return self._widened(spaces.encode_obs_batch(stacked))
         rows = [self._encode(obs) for obs in observations]
-        return np.array(rows, spaces.obs_dtype).reshape(len(rows), *spaces.obs_shape)
+        return np.array(rows, spaces.obs_dtype).reshape(len(rows), *self.spaces.obs_shape)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self._device)

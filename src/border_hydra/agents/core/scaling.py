@@ -29,6 +29,7 @@ class Scaling(nn.Module):
     return_mean: Tensor
     return_scale: Tensor
     return_count: Tensor
+    actor_sees: Tensor | None
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
@@ -44,10 +45,19 @@ class Scaling(nn.Module):
                 self.register_buffer(f"obs_{name}", torch.as_tensor(value), persistent=False)
         if spaces.scaled_rewards:
             self._add_statistics("return", ())
+        sees = torch.ones(tuple(spaces.obs_shape), dtype=torch.bool) if spaces.privileged else None
+        if sees is not None:
+            for columns in spaces.obs_columns(privileged=True):
+                sees[columns] = False
+        self.register_buffer("actor_sees", sees, persistent=False)
 
     def obs(self, obs: Tensor) -> Tensor:
         """Standardise and clip a batch of observations."""
         return self._standardized(obs)[0]
+
+    def without_privileged(self, obs: Tensor) -> Tensor:
+        """Return the observations with 0 in each column that only critics see."""
+        return obs if self.actor_sees is None else torch.where(self.actor_sees, obs, 0.0)
 
     def obs_divisor(self) -> Tensor:
         """Return each column's scale. It is infinite for one that has not varied, which then becomes 0."""

@@ -23,6 +23,7 @@ class ActorCriticConfig(AgentConfig):
     """Holds the fields of every agent with an actor and a `MultiCritic`."""
 
     actions: ClassVar[tuple[str, ...]] = ("continuous",)
+    privileged_critic = True
 
     actor_config: ActorConfig = field(default_factory=ActorConfig)
     critic_config: MultiCriticConfig = field(default_factory=MultiCriticConfig)

@@ -18,7 +18,7 @@ class PolicyModelConfig:
 @dataclass(frozen=True)
 class BcConfig(AgentConfig):
     kind = "bc"
-    actions = ("discrete", "multi_discrete", "continuous")
+    actions = ("discrete", "multi_discrete", "continuous", "mixed")
     offline_only = True
 
     policy_model_config: PolicyModelConfig = field(default_factory=PolicyModelConfig)

@@ -116,6 +116,9 @@ class CqlConfig(SacConfig):
     calibrated: bool = False
     explorer: Explorer = field(default_factory=_cql_explorer)
 
+    def has_privileged_critic(self, discrete: bool) -> bool:
+        return not discrete  # with discrete actions it has no actor, and acts by its critics
+
     def weight_for(self, actions: str) -> float:
         """Return the weight of the conservative loss for this kind of action."""
         usual = 5.0 if actions == "continuous" else 1.0

@@ -149,12 +149,12 @@ class Column:
         parts = self.parts()
         if isinstance(space, gym.spaces.Dict):
             self._check_keys([str(key) for key in space.spaces])
-            return {key: parts[str(key)]._read(block, subspace) for key, subspace in space.spaces.items()}
+            return {key: parts[str(key)]._read(block, own, action) for key, own in space.spaces.items()}
         if self.listed:
             return self._side_by_side(block, space, action)
         if isinstance(space, gym.spaces.Tuple):
             self._check_keys([str(index) for index in range(len(space))])
-            return tuple(parts[str(i)]._read(block, subspace) for i, subspace in enumerate(space.spaces))
+            return tuple(parts[str(i)]._read(block, own, action) for i, own in enumerate(space.spaces))
         if parts:
             raise self.error(f"has the keys {sorted(parts)}, but the environment has {space}. {_WRONG_ENV}")
 
@@ -169,7 +169,7 @@ class Column:
         """Read a block of rows from listed columns, joined into one value of the space."""
         leaves = list(self.leaves())
         if isinstance(space, gym.spaces.Tuple) and len(space) == len(leaves):
-            return tuple(leaf._read(block, part) for leaf, part in zip(leaves, space.spaces, strict=True))
+            return tuple(leaf._read(block, own, action) for leaf, own in zip(leaves, space, strict=True))
         width = sum(math.prod(leaf.values.shape[1:]) for leaf in leaves)
         if space.shape is None or width != math.prod(space.shape):
             raise self.error(f"has {width} numbers in each row, but the run needs {space}. {_WRONG_COLUMNS}")

@@ -71,6 +71,10 @@ class Choice(Options):
     def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
         return (actions + self._start if self._start else actions).tolist()
 
+    def decode_batch(self, actions: np.ndarray) -> Any:
+        """Return the actions as a batched environment takes them, in fresh arrays."""
+        return actions + self._start
+
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         return np.asarray(rng.integers(self.dim))
 
@@ -96,6 +100,9 @@ class Choices(Options):
     def decode(self, action: Any) -> Any:
         return (action + self.start).astype(self._space.dtype).reshape(self._space.shape)
 
+    def decode_batch(self, actions: np.ndarray) -> Any:
+        return (actions + self.start).astype(self._space.dtype).reshape(len(actions), *self._space.shape)
+
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         return rng.integers(self.sizes)
 
@@ -118,6 +125,9 @@ class Combination(Choice):
 
     def decode_each(self, actions: np.ndarray) -> Iterable[Any]:
         return self.parts.decode_each(self.options[actions])
+
+    def decode_batch(self, actions: np.ndarray) -> Any:
+        return self.parts.decode_batch(self.options[actions])
 
 
 class Vector:
@@ -163,6 +173,9 @@ class Vector:
         clipped = np.asarray(np.minimum(np.maximum(values, space.low), space.high), space.dtype)
         return clipped if space.shape else list(map(np.asarray, clipped))  # or they would be scalars
 
+    def decode_batch(self, actions: np.ndarray) -> Any:
+        return np.asarray(self.decode_each(actions))
+
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         """Draw an action: uniform between bounds, exponential from a single one, normal without any."""
         (low, high), has_low, has_high = self._finite_bounds(), self.has_low, self.has_high
@@ -190,6 +203,6 @@ def actions_of(space: gym.Space, combined: bool = False) -> Choice | Choices | V
     if isinstance(space, Box):
         return Vector(space)
     raise InputError(
-        f"Actions must be Box, Discrete, MultiDiscrete or MultiBinary, but the action space is {space}. "
-        "Convert it with a wrapper in env.wrappers."
+        "Actions must be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those, but the "
+        f"action space is {space}. Convert it with a wrapper in env.wrappers."
     )

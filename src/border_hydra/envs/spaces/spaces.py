@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Tuple
 
 from border_hydra.envs.spaces.actions import Combination, Options, Vector, actions_of
 from border_hydra.envs.spaces.images import Image, WithImages, bounds, grid_layout, picture_layout
+from border_hydra.envs.spaces.nested_actions import Mixed, nested_actions_of
 from border_hydra.envs.spaces.observations import (
     MASK_KEY,
     Leaf,
@@ -18,13 +20,14 @@ from border_hydra.envs.spaces.observations import (
     outline,
     without_text,
 )
+from border_hydra.envs.spaces.privileged import check_keys, is_privileged, part_of
 from border_hydra.envs.spaces.space_json import space_from_json, space_to_json
 from border_hydra.errors import InputError
 
 MaskSource = Literal["observation", "method", "info"]
 
 _SCALING = ("standardized", "scaled_bytes", "scaled_rewards", "clipped")
-_CHOICES = ("combined", "image_leaves", "masks", "held", "columns", *_SCALING)
+_CHOICES = ("combined", "image_leaves", "masks", "held", "columns", "privileged", "policy_key", *_SCALING)
 
 
 class Spaces:
@@ -45,6 +48,8 @@ class Spaces:
         masks: MaskSource | None = None,
         held: Sequence[int] = (),
         columns: Sequence[str] = (),
+        privileged: Sequence[str] = (),
+        policy_key: str | None = None,
         standardized: bool = False,
         scaled_bytes: bool = False,
         scaled_rewards: bool = False,
@@ -59,11 +64,18 @@ class Spaces:
         self.masks = masks  # where the environment says which actions are valid, if the run uses masks
         self.held = tuple(held)  # the places in a mask of the options that offline data has, if it lacks any
         self.columns = tuple(columns)  # the table's columns that an observation is made of, in their order
+        self.privileged = tuple(privileged)  # the keys of a Dict observation that only critics see
+        self.policy_key = policy_key  # the policy is given this key's value alone; all others are privileged
         if has_numbers(observation):  # one of text alone is left whole, to be refused by name
             observation = without_text(observation)
         self.observation = observation
         self.action = action
         self.leaves = find_leaves(observation)
+        if self.privileged:
+            check_keys(observation, self.privileged)
+        seen = [leaf for leaf in self.leaves if not is_privileged(leaf.path, self.privileged)]
+        if policy_key is not None and any(leaf.path[:1] != (policy_key,) for leaf in seen):
+            raise ValueError(f"With policy_key={policy_key!r}, every other key must be privileged.")
         self._layout = picture_layout(observation)
         self._plain = isinstance(observation, Box)
         self._flat = self._plain and len(self.leaves[0].shape) == 1
@@ -73,7 +85,8 @@ class Spaces:
         if self.pixels:
             self.obs_shape = self._channels_first(np.empty((1, *self.leaves[0].shape), np.uint8)).shape[1:]
 
-        self.actions = actions = actions_of(action, combined)
+        encoding = nested_actions_of if isinstance(action, Dict | Tuple) else actions_of
+        self.actions = actions = encoding(action, combined)
         self.discrete = actions.kind == "discrete"
         self.action_dim, self.action_low, self.action_high = actions.dim, actions.low, actions.high
         # The low and high ends of the actions that networks see as -1 and 1. None: they are not scaled.
@@ -98,6 +111,45 @@ class Spaces:
         if layout == "HW" or (layout == "CHW" and shape[0] != 3):  # stacked grey frames, unless it is RGB
             return 1
         return shape[layout.index("C")]
+
+    @cached_property
+    def for_actor(self) -> "Spaces":
+        """The spaces with only what the actor sees of the observation."""
+        return self._with_only(privileged=False) if self.privileged else self
+
+    @cached_property
+    def critics_only(self) -> "Spaces":
+        """The spaces with only the privileged keys of the observation, of which there must be some."""
+        return self._with_only(privileged=True)
+
+    @cached_property
+    def keys_of_whole(self) -> list[Any]:
+        """The keys that tell a whole observation from the bare one under `policy_key`, which lacks them."""
+        if self.policy_key is None:
+            return []
+        paths = [leaf.path for leaf in self.leaves]
+        inner = {path[1] for path in paths if path[0] == self.policy_key and len(path) > 1}
+        return sorted({path[0] for path in paths} - inner, key=str)
+
+    def obs_columns(self, privileged: bool) -> list[slice]:
+        """Return the ranges of an encoded observation that are privileged, or those that the actor sees."""
+        ranges: list[slice] = []
+        for leaf in self.leaves:
+            if is_privileged(leaf.path, self.privileged) == privileged:
+                adjoins = ranges and ranges[-1].stop == leaf.columns.start
+                ranges.append(slice(ranges.pop().start, leaf.columns.stop) if adjoins else leaf.columns)
+        return ranges
+
+    @cached_property
+    def choices_and_amounts(self) -> tuple["Spaces", "Spaces"]:
+        """The spaces with only a mixed action's choices, and those with only its amounts."""
+        actions = self.actions
+        assert isinstance(actions, Mixed)
+        ends = None if self.action_range is None else self.action_range[:, actions.n_choices :]
+        return (
+            self.replace(action=actions.choice_space, action_range=None),
+            self.replace(action=actions.amount_space, action_range=ends),
+        )
 
     def encode_obs(self, obs: Any) -> np.ndarray:
         """Encode one observation, always as a fresh array, since an environment may reuse its own."""
@@ -151,6 +203,8 @@ class Spaces:
     def options(self) -> Options:
         """A discrete action's parts as the environment has them, and its masks."""
         assert not isinstance(self.actions, Vector)
+        if isinstance(self.actions, Mixed):
+            return self.actions.choices
         return self.actions.parts if isinstance(self.actions, Combination) else self.actions
 
     def allowed(self, masks: np.ndarray) -> np.ndarray:
@@ -158,6 +212,8 @@ class Spaces:
         masks = self.options.fill_empty_parts(masks)
         if isinstance(self.actions, Combination):
             return np.ascontiguousarray(masks[..., self.actions.flags].all(axis=-1))
+        if isinstance(self.actions, Mixed):
+            return np.concatenate([masks, np.ones((*masks.shape[:-1], self.actions.amounts.dim), bool)], -1)
         return masks
 
     def within_data(self, masks: np.ndarray | None) -> np.ndarray | None:
@@ -220,6 +276,17 @@ class Spaces:
     def __repr__(self) -> str:
         return f"Spaces({outline(self.observation)}, {outline(self.action)})"
 
+    def _with_only(self, privileged: bool) -> "Spaces":
+        keys = self.privileged
+        kept = [n for n, leaf in enumerate(self.leaves) if is_privileged(leaf.path, keys) == privileged]
+        return self.replace(
+            observation=part_of(self.observation, keys, privileged),
+            image_leaves=[kept.index(number) for number in self.image_leaves if number in kept],
+            columns=[name for name in self.columns if (name in keys) == privileged],
+            privileged=(),
+            policy_key=None if privileged else self.policy_key,
+        )
+
     def _image(self, leaf: Leaf) -> Image:
         low, high = bounds(leaf)
         if self.pixels:
@@ -233,7 +300,8 @@ class Spaces:
 
     def _mask_columns(self) -> slice | None:
         """Return the columns of the observation's `action_mask`, if it has a flag for each option."""
-        own = [leaf for leaf in self.leaves if leaf.path[:1] == (MASK_KEY,)]
+        path = (MASK_KEY,) if self.policy_key is None else (self.policy_key, MASK_KEY)
+        own = [leaf for leaf in self.leaves if leaf.path[: len(path)] == path]
         if not own or isinstance(self.actions, Vector) or any(leaf.categories for leaf in own):
             return None
         start, stop = own[0].columns.start, own[-1].columns.stop
