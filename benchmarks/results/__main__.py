@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.markdown import hardware
 from benchmarks.results import (
+    batched,
     beside_sb3,
     defaults,
     demonstrations,
@@ -32,6 +33,7 @@ TABLES = {
     "ppo": ppo,
     "pqn": pqn,
     "privileged": privileged,
+    "batched": batched,
     "off-policy": off_policy,
     "efficient": efficient,
     "goals": goals,

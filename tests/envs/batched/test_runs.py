@@ -210,3 +210,36 @@ def test_deepmind_control_trains_and_resumes_exactly(tmp_path):
     train(tmp_path / "parts", *given, "trainer.max_opts=22")
     resume_run(tmp_path / "parts", ["trainer.max_opts=40"])
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
+
+
+class Groups(corridors.IsaacLike):
+    single_observation_space = gym.spaces.Dict(policy=corridors.CELLS, critic=gym.spaces.Box(0, 9, (1,)))
+
+    def _observe(self):
+        return {"policy": super()._observe(), "critic": self.steps[:, None].float()}
+
+
+def test_isaac_labs_critic_group_is_privileged_with_no_key_set(tmp_path):
+    train(tmp_path, *on((f"{__name__}.Groups", {"final_obs": False}), PPO), "trainer.max_opts=2")
+    policy = border_hydra.load_policy(tmp_path)
+    assert policy.spaces.privileged == ("critic",) and policy({"policy": corridors.ONE_HOT[0]}) in (0, 1)
+
+
+class Mixed(gym.Env):
+    observation_space = gym.spaces.Discrete(2)
+    action_space = gym.spaces.Dict(gear=gym.spaces.Discrete(3, start=1), push=gym.spaces.Box(2, 4, (2,)))
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 1, float(self.action_space.contains(action)), True, False, {}
+
+
+def mixed(num_envs):
+    return gym.vector.SyncVectorEnv([Mixed] * num_envs)
+
+
+def test_mixed_actions_reach_a_batched_environment_in_its_own_form(tmp_path):
+    train(tmp_path, *on((f"{__name__}.mixed", {}), PPO), "trainer.max_opts=2")
+    assert {row["episode/return"] for row in rows(tmp_path, "episode/return")} == {1}

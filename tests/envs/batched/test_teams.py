@@ -2,10 +2,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import border_hydra
 from border_hydra.errors import InputError
 from tests.envs.batched import corridors
 from tests.envs.batched.corridors import TEAM
 from tests.envs.batched.playing import config_of, started
+from tests.training.tiny import DQN, PPO, train
 
 
 def cells(obs):
@@ -90,3 +92,30 @@ class Unlike(corridors.Walkers):
 def test_a_team_that_cannot_share_a_policy_is_refused(target, kwargs, message):
     with pytest.raises(InputError, match=message), started(config_of(target, kwargs)):
         pass
+
+
+class Watched(corridors.Walkers):
+    def state(self):
+        return np.array([[corridor.cell for corridor in self.corridors.values()]])
+
+
+def test_every_row_has_the_state_beside_its_own_observation():
+    with started(config_of(f"{__name__}.Watched", {})) as (envs, _):
+        envs.reset(0)
+        steps = envs.step(np.array([1, 1]))
+    assert steps.obs.tolist() == [[1, 0, 0, 0, 0, 1], [0, 1, 0, 0, 0, 1]]
+    assert steps.next_obs.tolist() == [[0, 1, 0, 0, 1, 2], [0, 0, 1, 0, 1, 2]]
+
+
+@pytest.mark.parametrize("masked", [None, "observation"])
+@pytest.mark.parametrize(("agent", "privileged"), [(PPO, ("state",)), (DQN, ())])
+def test_a_critic_gets_the_state_and_the_policy_takes_an_agents_own_observation(
+    agent, privileged, masked, tmp_path
+):
+    given = f"env._target_={__name__}.Watched", f"env.kwargs.masked={masked or 'null'}"
+    train(tmp_path, *agent, *given, "trainer.max_opts=2")
+    policy, team = border_hydra.load_policy(tmp_path), border_hydra.make_env(tmp_path, trust=True)
+    assert policy.spaces.privileged == privileged
+    observations, _ = team.reset(seed=0)
+    actions = {name: policy(obs) for name, obs in observations.items()}
+    assert set(actions.values()) <= {0, 1} and (actions["walker_1"] == 1 or not masked)

@@ -4,11 +4,13 @@ import logging
 import math
 from dataclasses import replace
 
+from gymnasium.spaces import Dict
+
 from border_hydra.agents.core.acting import takes_masks
 from border_hydra.agents.core.base import Agent
 from border_hydra.config.agents import REGISTRY, BcConfig
 from border_hydra.config.parts import NetworkConfig, parts_of, with_parts
-from border_hydra.config.run import AgentConfig, RunConfig
+from border_hydra.config.run import AgentConfig, BatchedConfig, RunConfig
 from border_hydra.config.trust import locate
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import Choices
@@ -43,6 +45,8 @@ def spaces_for_agent(config: RunConfig, spaces: Spaces) -> Spaces:
     These are whether a multi-discrete action becomes one choice, which parts of the observation are images
     and which are privileged, and where action masks come from.
     """
+    if isinstance(config.env, BatchedConfig):
+        spaces = _with_simulators_state(config, spaces)
     privileged = dict.fromkeys((*spaces.privileged, *_privileged_keys(config, spaces)))
     spaces = spaces.replace(combined=_needs_combined_actions(config, spaces), privileged=tuple(privileged))
     _check_privileged(config, spaces)
@@ -110,6 +114,23 @@ def report_unused_keys(config: RunConfig, spaces: Spaces) -> None:
             log.info(f"network.{name} has no effect: no part of the observation is taken for an image.")
 
 
+def _with_simulators_state(config: RunConfig, spaces: Spaces) -> Spaces:
+    """Settle what a simulator offers to critics: a team's `state()`, or Isaac Lab's `critic` group."""
+    whole, has_critic = spaces.observation, _has_privileged_critic(config, spaces)
+    if not isinstance(whole, Dict):
+        return spaces
+    if spaces.policy_key and not (has_critic and config.dataset.source is None):
+        return spaces.replace(observation=whole[spaces.policy_key], privileged=(), policy_key=None)
+    if has_critic and not config.env.privileged and {"policy", "critic"} <= whole.keys():
+        log.info("Only the critic sees observation['critic']: env.privileged=[critic].")
+        return spaces.replace(privileged=("critic",))
+    return spaces
+
+
+def _has_privileged_critic(config: RunConfig, spaces: Spaces) -> bool:
+    return config.agent.has_privileged_critic(spaces.actions.kind in ("discrete", "multi_discrete"))
+
+
 def _privileged_keys(config: RunConfig, spaces: Spaces) -> list[str]:
     """Return the keys of `env.privileged`, which are those of the observation that the policy is given."""
     return [f"{spaces.policy_key}.{key}" if spaces.policy_key else key for key in config.env.privileged]
@@ -122,9 +143,7 @@ def _check_privileged(config: RunConfig, spaces: Spaces) -> None:
             f"env.privileged names {shown[0]}, but the actor of init.run={config.init.run} sees it. "
             "Leave out one of the two."
         )
-    agent = config.agent
-    discrete = spaces.actions.kind in ("discrete", "multi_discrete")
-    if not spaces.privileged or agent.has_privileged_critic(discrete) or isinstance(agent, BcConfig):
+    if not spaces.privileged or _has_privileged_critic(config, spaces) or isinstance(config.agent, BcConfig):
         return
     fix = f"Try agent={'ppo or agent=sac' if config.online else 'bc'}"
     if config.agent_target:

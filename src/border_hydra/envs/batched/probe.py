@@ -4,19 +4,21 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box, Dict
 
 from border_hydra.config.run import BatchedConfig, TeamConfig
 from border_hydra.envs.batched import build, conventions
 from border_hydra.envs.batched.masks import mask_method
 from border_hydra.envs.batched.simulator import Simulator
-from border_hydra.envs.batched.team import Teams
+from border_hydra.envs.batched.team import OBSERVATION, STATE, Teams
 from border_hydra.envs.batched.vector import VectorSimulator
 from border_hydra.envs.copies.generators import OwnGeneratorsWithTorch
-from border_hydra.envs.spaces.actions import Options
+from border_hydra.envs.spaces.actions import Vector
 from border_hydra.envs.spaces.observations import MASK_KEY
 from border_hydra.envs.spaces.spaces import MaskSource, Spaces
 from border_hydra.errors import InputError
 
+LARGEST_STATE = 10_000  # numbers; a larger one is a picture, which every row would have to hold
 LONGEST_PROBE = 2_000  # steps to wait for an episode's end, which shows how the environment resets
 
 
@@ -40,7 +42,7 @@ def batched_spaces(config: BatchedConfig, masks: bool) -> Spaces:
             spaces = _team_spaces(env) if isinstance(config, TeamConfig) else _vector_spaces(env)
         except InputError as error:
             raise InputError(f"env.id={config.id}: {error}") from error
-        if masks and isinstance(spaces.actions, Options):
+        if masks and not isinstance(spaces.actions, Vector):
             spaces = spaces.replace(masks=_mask_source(env, spaces))
         is_declared = conventions.declared_mode(env, config.id)
     rng = np.random.default_rng(0)
@@ -58,8 +60,18 @@ def _vector_spaces(env: Any) -> Spaces:
 
 
 def _team_spaces(env: Any) -> Spaces:
+    """Return an agent's spaces, with any `state()` beside its observation as a privileged key."""
     first = env.possible_agents[0]
-    return Spaces(env.observation_space(first), env.action_space(first))
+    spaces = Spaces(env.observation_space(first), env.action_space(first))
+    env.reset(seed=0)
+    try:
+        size = np.asarray(env.state(), np.float32).size
+    except (NotImplementedError, AttributeError, TypeError, ValueError):  # it has none, or not one array
+        return spaces
+    if spaces.pixels or not 0 < size <= LARGEST_STATE:
+        return spaces
+    both = Dict({OBSERVATION: spaces.observation, STATE: Box(-np.inf, np.inf, (size,))})
+    return spaces.replace(observation=both, privileged=(STATE,), policy_key=OBSERVATION)
 
 
 def _reset(env: Any) -> Any:

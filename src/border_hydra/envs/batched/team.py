@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -20,6 +21,8 @@ from border_hydra.envs.spaces.actions import all_finite
 from border_hydra.envs.spaces.observations import MASK_KEY
 from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError, NonFiniteError
+
+OBSERVATION, STATE = "observation", "state"  # the keys of a row, where critics see the team's `state()`
 
 
 class _Outcome(NamedTuple):
@@ -115,7 +118,7 @@ class _Team:
         if not agents:
             return
         rows = [self._rows[agent] for agent in agents]
-        encoded = self._spaces.encode_each([observations[agent] for agent in agents])
+        encoded = self._spaces.encode_each(self._with_state([observations[agent] for agent in agents]))
         if not all_finite(encoded):
             row, index = np.argwhere(~np.isfinite(encoded))[0]
             raise self._non_finite(f"an observation with {encoded[row, index]} at index {index}", agents[row])
@@ -128,6 +131,14 @@ class _Team:
             self.masks[rows] = masks.checked(
                 self._spaces, masks.given_masks(self._spaces, encoded, given, None), over
             )
+
+    def _with_state(self, observations: list[Any]) -> list[Any]:
+        if self._spaces.policy_key is None:
+            return observations
+        # Once every agent has terminated, a team need not have a state, and no value is taken of it.
+        with suppress(Exception) if self.over else nullcontext(), self._generators:
+            self._state = np.ravel(self.env.state()).astype(np.float32)
+        return [{OBSERVATION: each, STATE: self._state} for each in observations]
 
     def _non_finite(self, what: str, agent: Any) -> NonFiniteError:
         return NonFiniteError(
