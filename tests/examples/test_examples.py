@@ -55,7 +55,7 @@ def test_a_pack_of_td3_learns_to_steer_towards_the_goal(tmp_path):
 
 
 def test_ppo_learns_to_hold_the_pucks_of_the_torch_simulator(tmp_path):
-    """A puck that is left alone pays about 10, and one that is at the centre throughout would pay 100."""
+    """A puck that is left alone pays about 14, and one that is at the centre throughout would pay 100."""
     given = ["agent=ppo", "env=torch_simulator", "env.n_envs=256", "agent.n_epochs=4", *QUICK[:3]]
     train(tmp_path, *given, "trainer.max_opts=5")
     assert json.loads((tmp_path / "summary.json").read_text())["eval_return"] > 50

@@ -74,7 +74,7 @@ def main(argv: list[str]) -> int:
     with (
         stdout_to_stderr(),
         repeatable_torch(config.threads),
-        identified(config.env) as found,
+        identified(config.env, config.seed) as found,
         closing(
             make_evaluator(exclusive_if_shared(found, policy.spaces, several=True), evaluation, policy.spaces)
         ) as evaluator,

@@ -131,7 +131,8 @@ class EnvConfig:
     """Says which environment is made, how it is wrapped, and how many copies collect."""
 
     id: str | None = None
-    _target_: str | None = None  # a function that makes the environment; `id` is then only its name
+    # A function that makes the environment. `id` is then only its name.
+    _target_: str | None = field(default=None, kw_only=True)
     kwargs: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: Count | None = None
     wrappers: tuple[dict[str, Any], ...] = ()  # each a `_target_` and its keyword arguments

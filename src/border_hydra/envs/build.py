@@ -70,9 +70,19 @@ def with_wrappers(env: Any, config: EnvConfig, wrap: Callable[[Any, dict[str, An
         for position, entry in enumerate(config.wrappers):
             env = wrap(env, entry, f"env.wrappers[{position}]")
     except BaseException:
-        env.close()
+        if hasattr(env, "close"):  # a batched simulator need not have it
+            env.close()
         raise
     return env
+
+
+def takes(function: Any, name: str) -> bool:
+    """Return whether the function has a parameter of this name, which no `partial` has filled."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
+    return name in parameters and not (isinstance(function, partial) and name in function.keywords)
 
 
 def exit_error(config: EnvConfig, stop: SystemExit) -> RuntimeError:
@@ -108,6 +118,8 @@ def _construct(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any]) -> gym.
 
 def _from_python(creator: Any, max_episode_steps: int | None = None, **kwargs: Any) -> gym.Env:
     """Build an environment given as `env=` or `env._target_`. `gym.make` would put a spec of ours into it."""
+    if max_episode_steps is not None and takes(creator, "max_episode_steps"):
+        kwargs["max_episode_steps"] = max_episode_steps
     env = creator(**kwargs)
     if not isinstance(env, gym.Env):
         raise InputError(f"A function for an environment made a {type(env).__name__}. {KINDS}")

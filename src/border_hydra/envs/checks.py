@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from border_hydra.config.run import BatchedConfig, EnvConfig
+from border_hydra.config.run import BatchedConfig, EnvConfig, TeamConfig
+from border_hydra.envs.batched.probe import instances_disturb_each_other
 from border_hydra.envs.copies.batch import EnvBatch
 from border_hydra.envs.copies.instance import Instance
 from border_hydra.envs.registry import is_known
@@ -32,14 +33,20 @@ def exclusive_if_shared(config: EnvConfig, spaces: Spaces, several: bool) -> Env
         )
     if problem != "shared":
         return config
+    if isinstance(config, TeamConfig) and config.n_envs > 1:
+        raise InputError(f"Two instances of {config.id} cannot run side by side. Set env.n_envs=1.")
     log.info(f"Two instances of {config.id} cannot run side by side, so one is used: env.exclusive=true.")
+    if isinstance(config, BatchedConfig):
+        return replace(config, exclusive=True)
     return replace(config, exclusive=True, n_envs=1, vector="sync")
 
 
 def _find_problem(config: EnvConfig, spaces: Spaces, several: bool) -> Literal["unseeded", "shared"] | None:
-    if isinstance(config, BatchedConfig) or is_known(config) or config.exclusive:
+    if is_known(config) or config.exclusive:
         return None
     with suppress(Exception), ExitStack() as stack:  # the run will meet any fault too, and report it
+        if isinstance(config, BatchedConfig):
+            return "shared" if instances_disturb_each_other(config, spaces) else None
         first = stack.enter_context(closing(Instance(config, spaces, training=False)))
         alone = _checksum_of_first_steps([first], spaces)
         if _checksum_of_first_steps([first], spaces) != alone:

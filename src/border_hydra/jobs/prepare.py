@@ -73,12 +73,11 @@ def prepare(config: RunConfig, trust: bool, resumed: RunFolder | None, members: 
         spaces = scaling.with_scaling(config, spaces, dataset.train if dataset else None)
     scaling.report_missing_bounds(config, spaces, dataset is not None)
     report_unused_keys(config, spaces)
-    if isinstance(config.env, BatchedConfig):
-        if config.env.exclusive and members > 1:
-            raise _needs_instances(config, members)
-    elif config.env.id is not None:
+    if config.env.id is not None:
         config = _with_instances_that_work(config, spaces, members)
-        if config.buffer.her_config or (spaces.masks and fresh):
+        if not isinstance(config.env, BatchedConfig) and (
+            config.buffer.her_config or (spaces.masks and fresh)
+        ):
             try_steps(config.env, spaces, goals=config.buffer.her_config is not None)
     return Task(config, spaces, dataset, reference)
 
@@ -116,17 +115,13 @@ def _with_instances_that_work(config: RunConfig, spaces: Spaces, members: int) -
     copies = config.env.n_envs * members if config.online and config.env.vector == "sync" else 0
     share_workers = config.online and config.env.n_envs > worker_count(config.env.n_envs)
     env = exclusive_if_shared(config.env, spaces, share_workers or copies + config.evaluation.episodes > 1)
+    if env.exclusive and members > 1:
+        raise InputError(
+            f"A pack of {members} runs needs an instance of {env.id} for each. Sweep over seed with -m in "
+            "place of n_seeds, and not with hydra/launcher=packed."
+        )
     if env is config.env:
         return config
-    if members > 1:
-        raise _needs_instances(config, members)
     config = dataclasses.replace(config, env=env)
     check_trainable(config)
     return config
-
-
-def _needs_instances(config: RunConfig, members: int) -> InputError:
-    return InputError(
-        f"A pack of {members} runs needs an instance of {config.env.id} for each. Sweep over seed with -m in "
-        "place of n_seeds, and not with hydra/launcher=packed."
-    )

@@ -112,7 +112,8 @@ def open_run(plan: Plan) -> Iterator["BuiltRun"]:
                 check_no_leftovers(job.run_dir)
             check_tracker(job.config.logger)
             check_variables(job.config.variables)
-        if isinstance(env := stack.enter_context(identified(plan.jobs[0].config.env)), BatchedConfig):
+        asked = plan.jobs[0].config
+        if isinstance(env := stack.enter_context(identified(asked.env, asked.seed)), BatchedConfig):
             plan = replace(plan, jobs=[job.with_env(env) for job in plan.jobs])
         first = plan.jobs[0]
         resumed = RunFolder(first.run_dir) if plan.resume else None

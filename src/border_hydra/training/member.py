@@ -40,8 +40,8 @@ from border_hydra.training.task import Task
 
 _INIT, _ENV, _EXPLORE, _UPDATE, _REPLAY = range(5)  # each use of randomness has a stream of its own
 _HELD_STEPS = 32  # for which `trainer.warmup_actions=held` repeats an action
-FEW_COPIES = 16  # with more, the episodes that end within so many steps of each copy are one record
-POOLED_STEPS = 32
+_MOST_COPIES_APART = 16  # the episodes of more copies are pooled into records
+_POOLED_STEPS = 32  # of each copy, for one such record
 
 Status = Literal["running", "stopped", "pruned", "failed"]  # a running one ends as the run does
 
@@ -151,9 +151,9 @@ class Member:
             steps if self._hindsight is None else self._hindsight.with_relabelled_goals(steps)
         )
         env, now = self.config.env, self._clock.env_steps + stop - start
-        if env.n_envs > FEW_COPIES:
+        if env.n_envs > _MOST_COPIES_APART:
             self.recorder.pool_episodes(steps.episodes.values())
-            if now % (POOLED_STEPS * env.n_rows) == 0:
+            if now % (_POOLED_STEPS * env.n_rows) == 0:
                 self.recorder.write_pooled_episodes(now)
         else:
             for index, episode in steps.episodes.items():
@@ -190,7 +190,7 @@ class Member:
 
     def finish_early(self, status: Status) -> None:
         """End this member now, and save its weights as they are. The rest of its pack goes on."""
-        self.recorder.flush(self.rates())
+        self.recorder.flush(self.rates(), closing=True)
         self.save_weights("last")
         self._leave_pack(status)
 

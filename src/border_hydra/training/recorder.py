@@ -90,13 +90,13 @@ class Recorder:
             self.write(row)
         return values
 
-    def flush(self, beside: dict[str, float], always: bool = False) -> dict[str, float]:
+    def flush(self, beside: dict[str, float], closing: bool) -> dict[str, float]:
         """Write and return the min, max, mean and median of each gathered value.
 
-        The values `beside` join that row. If nothing was gathered, they are written only with `always`.
-        Without it, this is the last flush, and any pooled episodes are written too.
+        The values `beside` join that row. A `closing` flush never writes those alone, and writes any pooled
+        episodes too.
         """
-        if not always:
+        if closing:
             self.write_pooled_episodes(self._clock.env_steps)
         gathered, self._gathered = self._gathered, {}
         row = {
@@ -104,7 +104,7 @@ class Recorder:
             for name, values in gathered.items()
             for how, aggregate in _AGGREGATES.items()
         }
-        row |= beside if row or always else {}
+        row |= beside if row or not closing else {}
         if row:
             self.write(row)
         return row

@@ -73,19 +73,8 @@ def single(masked=None):
     return Corridor(masked)
 
 
-class _FreshArrays(gym.ObservationWrapper):
-    """Gymnasium keeps a last observation as it was given, so the reset must not overwrite it."""
-
-    def observation(self, observation):
-        return (
-            {k: v.copy() for k, v in observation.items()}
-            if isinstance(observation, dict)
-            else observation.copy()
-        )
-
-
 def gymnasium(num_envs, mode="NextStep", masked=None, kind="SyncVectorEnv"):
-    makers = [lambda: _FreshArrays(Corridor(masked))] * num_envs
+    makers = [lambda: Corridor(masked)] * num_envs
     return getattr(gym.vector, kind)(makers, copy=False, autoreset_mode=mode)
 
 

@@ -34,9 +34,7 @@ def test_replay_holds_what_it_would_of_single_copies(name):
 
 @pytest.mark.slow
 def test_so_it_does_of_copies_in_other_processes():
-    assert_same_as_single_copies(
-        config_of(GYMNASIUM, {"kind": "AsyncVectorEnv", "mode": "SameStep"}, n_envs=3)
-    )
+    assert_same_as_single_copies(config_of(GYMNASIUM, {"kind": "AsyncVectorEnv"}, n_envs=3))
 
 
 def test_a_time_limit_with_no_last_observation_is_left_out_and_links_to_nothing():
@@ -183,12 +181,27 @@ class Broken(Declared):
         return obs, reward, *rest
 
 
+class Seedless(Declared):
+    def reset(self):
+        return super().reset()
+
+
+class Overwriting(Declared):
+    def _end(self, ended):
+        self.extras["final_obs"] = self._observe()
+        self._restart(ended)
+
+
+gym.register("LimitedCorridor-v0", corridors.IsaacLike, max_episode_steps=2)
+
+
 def normalized(num_envs, where):
     if where == "copies":
         return gym.make_vec("CartPole-v1", num_envs, "sync", wrappers=[gym.wrappers.NormalizeReward])
     return gym.wrappers.vector.NormalizeObservation(gym.make_vec("CartPole-v1", num_envs))
 
 
+CLIP_ACTION = {"_target_": "gymnasium.wrappers.vector.ClipAction"}
 NATIVE = partial(EnvConfig, "CartPole-v1", vector="native")
 
 
@@ -201,6 +214,11 @@ NATIVE = partial(EnvConfig, "CartPole-v1", vector="native")
         (config_of(f"{__name__}.normalized", {"where": "batch"}), "has a NormalizeObservation"),
         (config_of(*CONVENTIONS["isaac"], max_episode_steps=2), "cannot end the episodes"),
         (config_of(*CONVENTIONS["isaac"], vector="subprocess"), "env.vector=subprocess is not for"),
+        (EnvConfig("LimitedCorridor-v0"), "max_episode_steps=2 cannot end the episodes"),
+        (config_of(f"{__name__}.Seedless", {}), "reset must take the keyword seed"),
+        (config_of(f"{__name__}.Overwriting", {}, n_envs=16), "are the next episodes' first ones"),
+        (config_of(f"{__name__}.Declared", {}, wrappers=(CLIP_ACTION,)), "cannot wrap this environment"),
+        (NATIVE(wrappers=({"_target_": "gymnasium.wrappers.vector.DictInfoToList"},)), "one dictionary"),
         (config_of("builtins.dict", {}), "made a dict"),
         (NATIVE(action_repeat=2), "env.action_repeat=2 is not for"),
         (NATIVE(kwargs={"sutton_barto_rewards": True}), "Did you mean sutton_barto_reward"),
@@ -214,7 +232,7 @@ NATIVE = partial(EnvConfig, "CartPole-v1", vector="native")
 )
 def test_what_would_give_a_wrong_result_is_refused(config, message):
     with pytest.raises(InputError, match=message), started(config) as (envs, _):
-        for _ in range(4):
+        for _ in range(6):
             envs.step(np.zeros(len(envs.obs), int))
 
 

@@ -1,7 +1,9 @@
 """Whole runs on batched environments and teams."""
 
+import enum
 import json
 import logging
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -41,6 +43,30 @@ class Noisy(corridors.IsaacLike):
         return obs, reward + self.noise, *rest
 
 
+class Weather(enum.Enum):
+    CALM, STORMY = 0, 5
+
+
+class Roundabout(corridors.IsaacLike):
+    """Keeps its state in a space's generator, in an enum and in a list of views."""
+
+    def __init__(self, num_envs):
+        super().__init__(num_envs)
+        self.gusts, self.wind = gym.spaces.Box(-1, 1, (num_envs, 2)), torch.zeros(num_envs, 2)
+        self.weather, self.axes = Weather.CALM, list(self.wind.unbind(1))
+
+    def reset(self, *, seed=None, options=None):
+        self.gusts.seed(seed)
+        return super().reset()
+
+    def step(self, actions):
+        obs, reward, *rest = super().step(actions)
+        self.wind += torch.from_numpy(self.gusts.sample())
+        if self.episodes.min() == 2:
+            self.weather = Weather.STORMY
+        return obs, reward + self.axes[1] + self.weather.value, *rest
+
+
 def on(task, agent=("agent=dqn", "env.n_envs=3")):
     return [*(each for each in agent if not each.startswith("env.id")), *as_overrides(*task), UNLIMITED]
 
@@ -51,6 +77,7 @@ EXACT = {
     "many": [*DQN, NATIVE, "env.n_envs=17", "trainer.opt_interval=30"],
     "disabled-masks": on((CONVENTIONS["disabled"][0], {"mode": "Disabled", "masked": "info"})),
     "global-generators": on((f"{__name__}.Noisy", {})),
+    "roundabout": on((f"{__name__}.Roundabout", {})),
     "team": on(TEAM, PPO),
     "spread": ["agent=dqn", SPREAD],
 }
@@ -154,6 +181,45 @@ def test_a_simulator_of_which_only_one_can_exist_is_built_once(tmp_path, monkeyp
     assert "env.exclusive=true" in caplog.text
 
 
+class OneBackend(corridors.IsaacLike):
+    """All its instances count their steps in the same tensor."""
+
+    counts = torch.zeros(3, dtype=torch.int64)
+
+    def __init__(self):
+        super().__init__(3)
+        self.steps, self.drawn = self.counts, torch.rand(())
+
+    def reset(self, **kwargs):
+        self.episodes.zero_()
+        return super().reset()
+
+    def step(self, actions):
+        obs, reward, *rest = super().step(torch.zeros_like(actions))
+        return obs, reward + self.drawn, *rest
+
+
+@pytest.mark.parametrize("given", [(), ("env.exclusive=true",)])
+def test_instances_that_disturb_each_other_become_one_which_draws_from_the_seed(given, tmp_path):
+    returns = []
+    for number, seed in enumerate((0, 0, 1)):
+        train(run := tmp_path / str(number), *on((f"{__name__}.OneBackend", {})), *given, f"seed={seed}")
+        assert {row["episode/length"] for row in rows(run, "episode/length")} == {3}
+        returns.append(rows(run, "episode/return")[0]["episode/return"])
+    assert returns[0] == returns[1] != returns[2]
+
+
+def limited(max_episode_steps=5):
+    return gym.make("Pendulum-v1", max_episode_steps=max_episode_steps)
+
+
+def test_a_rerun_takes_a_function_which_gets_the_time_limit(tmp_path):
+    train(tmp_path / "first", *SAC, "trainer.max_opts=20")
+    given = f"env._target_={__name__}.limited", f"hydra.run.dir={tmp_path}/second"
+    assert main(["rerun", str(tmp_path / "first"), *given]) == 0
+    assert {row["episode/length"] for row in rows(tmp_path / "second", "episode/length")} == {25}
+
+
 gym.register("BatchedCorridor-v0", vector_entry_point=corridors.gymnasium)
 gym.register("IsaacCorridor-v0", corridors.IsaacLike, disable_env_checker=True)
 
@@ -204,6 +270,7 @@ def test_hindsight_and_a_resume_on_another_simulator_are_refused(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="dm_control does not install there")
 def test_deepmind_control_trains_and_resumes_exactly(tmp_path):
     given = "agent=sac", "env.id=dm_control/cartpole-swingup-v0"
     train(tmp_path / "whole", *given)

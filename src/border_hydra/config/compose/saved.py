@@ -72,7 +72,9 @@ class SavedLoader(ProjectLoader):
 
     def postprocess(self, cfg: DictConfig, given: set[str]) -> None:
         clear_replaced_values(cfg, given)
-        if "env" in given and "env.id" not in given:  # an imported run may have no environment
+        if {"env", "env._target_"} & set(
+            given
+        ) and "env.id" not in given:  # an imported run may have no environment
             set_default_env(cfg)
 
     def _is_choice(self, override: Override) -> bool:

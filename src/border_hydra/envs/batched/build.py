@@ -1,41 +1,42 @@
 """Building a batched environment or a team from its config."""
 
-import functools
-import inspect
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from border_hydra import supplied
 from border_hydra.config.run import EnvConfig
 from border_hydra.config.secrets import reveal
-from border_hydra.envs.batched.conventions import is_batched, is_team
-from border_hydra.envs.build import apply_wrapper, building, with_wrappers, wrapper_class
+from border_hydra.envs.batched.conventions import is_batched, is_team, layers
+from border_hydra.envs.build import apply_wrapper, building, takes, with_wrappers, wrapper_class
 from border_hydra.envs.registry import extra_for, find_spec
 from border_hydra.envs.video import prepare_rendering
 from border_hydra.errors import InputError, did_you_mean, require
 
-_exclusive: dict[str | None, Any] = {}  # the only instance of each id, for as long as a run holds it
+_exclusive: dict[str | None, Any] = {}  # the only instance of each id, until it is released
 
 
-@contextmanager
-def holding(config: EnvConfig, env: Any) -> Iterator[None]:
-    """Make this the instance that `opened` yields for the config."""
+def hold(config: EnvConfig, env: Any) -> None:
+    """Make this the instance that `opened` yields for an exclusive config."""
     _exclusive[config.id] = env
-    try:
-        yield
-    finally:
-        del _exclusive[config.id]
+
+
+def release(config: EnvConfig) -> None:
+    if config.id in _exclusive:
+        close(_exclusive.pop(config.id), config)
 
 
 @contextmanager
 def opened(config: EnvConfig, n_envs: int, render: bool = False) -> Iterator[Any]:
     """Yield the environment with its wrappers. It has `n_envs` copies if that can be chosen."""
     if config.exclusive:
+        if config.id not in _exclusive:
+            hold(config, wrapped(build(config, n_envs), config))
         yield _exclusive[config.id]
         return
     env = wrapped(build(config, n_envs, render), config)
@@ -68,21 +69,30 @@ def build(config: EnvConfig, n_envs: int, render: bool = False) -> Any:
     if config.vector == "envpool" and not config.from_python:
         return _make_envpool(config, n_envs, kwargs)
     spec = find_spec(config)
-    if spec.vector_entry_point:
+    if spec.vector_entry_point:  # whatever `env.vector` says, since the id may have nothing else
         return _make_native(config, spec, n_envs, kwargs)
     with building(config, spec.entry_point, extra_for(spec)) as creator:
-        offered = {"num_envs": n_envs, "max_episode_steps": config.max_episode_steps}
+        offered = {
+            "num_envs": n_envs,
+            "max_episode_steps": config.max_episode_steps or spec.max_episode_steps,
+        }
         asked = {name: value for name, value in offered.items() if value and takes(creator, name)}
         return creator(**spec.kwargs | asked | kwargs)
 
 
-def takes(function: Any, name: str) -> bool:
-    """Return whether the function has a parameter of this name, which no `partial` has filled."""
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return False
-    return name in parameters and not (isinstance(function, functools.partial) and name in function.keywords)
+def unmet_time_limit(config: EnvConfig) -> int | None:
+    """Return the time limit that the config or the id asks for, if `build` cannot pass it on."""
+    if config.vector == "envpool" and not config.from_python:
+        return None
+    spec = find_spec(config)
+    if spec.vector_entry_point:
+        return None
+    with building(config, spec.entry_point) as creator:
+        return (
+            None
+            if takes(creator, "max_episode_steps")
+            else config.max_episode_steps or spec.max_episode_steps
+        )
 
 
 def is_atari(config: EnvConfig) -> bool:
@@ -90,12 +100,23 @@ def is_atari(config: EnvConfig) -> bool:
     if config.from_python:
         return False
     if config.vector == "envpool":
-        return "episodic_life" in _envpool(config).make_spec(config.id).config._fields
+        return "noop_max" in _envpool(config).make_spec(config.id).config._fields
     return extra_for(find_spec(config)) == "atari"
 
 
 def wrapped(env: Any, config: EnvConfig) -> Any:
+    *_, simulator = layers(env)
+    if isinstance(simulator, SyncVectorEnv) and simulator.autoreset_mode is AutoresetMode.SAME_STEP:
+        simulator.envs = [each if isinstance(each, _KeepLast) else _KeepLast(each) for each in simulator.envs]
     return with_wrappers(env, config, _wrap)
+
+
+class _KeepLast(gym.Wrapper):
+    """Copies an episode's last observation and info, which Gymnasium keeps while the reset may reuse them."""
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        return copy.deepcopy(result) if result[2] or result[3] else result
 
 
 def _wrap(env: Any, entry: dict[str, Any], key: str) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from border_hydra.config.run import BatchedConfig, EnvConfig, EvaluationConfig, TeamConfig
+from border_hydra.config.run import BatchedConfig, EnvConfig, EvaluationConfig
 from border_hydra.envs.batched.probe import make_simulator
 from border_hydra.envs.batched.simulator import Simulator
 from border_hydra.envs.evaluate import (
@@ -21,8 +21,6 @@ from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.video import check_recordable, recording
 from border_hydra.envs.wrapper_statistics import Statistics
 from border_hydra.errors import InputError
-
-WIDEST_SIMULATOR = 1_024  # the most copies that are asked of a batched environment
 
 
 def make_evaluator(
@@ -55,10 +53,7 @@ class BatchedEvaluator:
         self, player: Player, video: Path | None = None, deterministic: bool = True
     ) -> list[dict[str, float]]:
         """Play the episodes, and return a summary of each."""
-        total, widest = (
-            self._evaluation.episodes,
-            WIDEST_BATCH if isinstance(self._env, TeamConfig) else WIDEST_SIMULATOR,
-        )
+        total, widest = self._evaluation.episodes, max(self._env.n_envs, WIDEST_BATCH)
         self._seen, episodes = set(), []
         with closing(self._build(min(total, widest))) as simulator:
             for first in range(0, total, simulator.n_copies):

@@ -6,13 +6,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from border_hydra.config.run import BATCHED, BatchedConfig, EnvConfig, TeamConfig
 from border_hydra.envs.batched import build
 from border_hydra.envs.batched.conventions import attribute, is_batched, is_envpool, is_team, layers
-from border_hydra.envs.copies.generators import OwnGenerators
+from border_hydra.envs.build import takes
+from border_hydra.envs.copies.generators import OwnGeneratorsWithTorch
 from border_hydra.envs.registry import find_spec, is_known
 from border_hydra.errors import InputError, machine_cause
 
@@ -20,10 +22,11 @@ log = logging.getLogger("border_hydra")
 
 
 @contextmanager
-def identified(config: EnvConfig) -> Iterator[EnvConfig]:
+def identified(config: EnvConfig, seed: int = 0) -> Iterator[EnvConfig]:
     """Yield a `BatchedConfig` or a `TeamConfig` where the environment is one, and else the config itself.
 
-    A simulator of which only one can exist is built here, and stays open for as long as the context does.
+    A simulator of which only one can exist is built here, with `seed` for what its constructor draws. It
+    stays open for as long as the context does.
     """
     if config.id is None and config.vector in BATCHED:
         raise InputError(f"env.vector={config.vector} needs a simulator's name. Set env.id.")
@@ -31,7 +34,7 @@ def identified(config: EnvConfig) -> Iterator[EnvConfig]:
         yield config
         return
     with ExitStack() as stack:
-        with OwnGenerators(0):
+        with OwnGeneratorsWithTorch(int(np.random.default_rng(seed).integers(2**31))):
             env = build.build(config, config.n_envs)
             stack.callback(lambda: build.close(env, config))
             found = config
@@ -45,10 +48,12 @@ def identified(config: EnvConfig) -> Iterator[EnvConfig]:
                     "env.vector=sync, or env.vector=envpool if the id is one of EnvPool's."
                 )
         if isinstance(found, BatchedConfig) and found.exclusive:
-            stack.enter_context(build.holding(found, env))
-        else:
-            stack.close()
+            build.hold(found, env)
+            stack.pop_all()
+    try:
         yield found
+    finally:
+        build.release(found)
 
 
 def _may_be_batched(config: EnvConfig) -> bool:
@@ -58,11 +63,7 @@ def _may_be_batched(config: EnvConfig) -> bool:
     if isinstance(creator, str) and not is_known(config):
         with suppress(Exception):  # building it will say why it cannot be loaded
             creator = load_env_creator(creator)
-    return (
-        creator is None
-        or getattr(creator, "is_vector_env", False) is True
-        or build.takes(creator, "num_envs")
-    )
+    return creator is None or getattr(creator, "is_vector_env", False) is True or takes(creator, "num_envs")
 
 
 def _allows_a_second(env: Any, config: EnvConfig) -> bool:
@@ -126,10 +127,10 @@ def _check_batched(env: Any, config: EnvConfig) -> None:
         )
     if is_ale and config.from_python:
         log.info("AtariVectorEnv clips its rewards, and so the scores, unless it has reward_clipping=False.")
-    if config.max_episode_steps and config.from_python and not _takes_time_limit(config):
+    if limit := build.unmet_time_limit(config):
         raise InputError(
-            f"env.max_episode_steps={config.max_episode_steps} cannot end the episodes of {config.id}, which "
-            "resets itself. Give its function a parameter of that name, or set the limit within it."
+            f"max_episode_steps={limit} cannot end the episodes of {config.id}, which resets itself. Give "
+            "its function a parameter of that name, or set the limit within it."
         )
     for name, wrapper in (("obs_rms", "NormalizeObservation"), ("return_rms", "NormalizeReward")):
         of_copies = isinstance(simulator, SyncVectorEnv | AsyncVectorEnv)
@@ -138,7 +139,3 @@ def _check_batched(env: Any, config: EnvConfig) -> None:
                 f"{config.id} has a {wrapper}, whose statistics would be neither saved with the policy nor "
                 "left out of its scores. Remove it: the agent scales observations and rewards itself."
             )
-
-
-def _takes_time_limit(config: EnvConfig) -> bool:
-    return build.takes(find_spec(config).entry_point, "max_episode_steps")

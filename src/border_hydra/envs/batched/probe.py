@@ -1,5 +1,7 @@
 """Learning a batched environment's or a team's spaces, and refusing what would fail in training."""
 
+import inspect
+from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
@@ -18,6 +20,7 @@ from border_hydra.envs.spaces.observations import MASK_KEY
 from border_hydra.envs.spaces.spaces import MaskSource, Spaces
 from border_hydra.errors import InputError
 
+_COMPARED_STEPS = 4
 LARGEST_STATE = 10_000  # numbers; a larger one is a picture, which every row would have to hold
 LONGEST_PROBE = 2_000  # steps to wait for an episode's end, which shows how the environment resets
 
@@ -38,6 +41,7 @@ def make_simulator(
 def batched_spaces(config: BatchedConfig, masks: bool) -> Spaces:
     """Return the spaces of one row. With `masks`, also look for masks."""
     with OwnGeneratorsWithTorch(0), build.opened(config, 2) as env:
+        _check_reset(env, config)
         try:
             spaces = _team_spaces(env) if isinstance(config, TeamConfig) else _vector_spaces(env)
         except InputError as error:
@@ -53,6 +57,37 @@ def batched_spaces(config: BatchedConfig, masks: bool) -> Spaces:
         else:
             simulator.step(simulator.random_actions(rng))
     return spaces
+
+
+def instances_disturb_each_other(config: BatchedConfig, spaces: Spaces) -> bool:
+    """Return whether an instance's first steps, which repeat when it is alone, change beside a second."""
+
+    def first_steps(simulator: Simulator, other: Simulator | None = None) -> list[bytes]:
+        rng, seen = np.random.default_rng(0), []
+        simulator.reset(0)
+        for step in range(_COMPARED_STEPS):
+            if other:
+                other.reset(step + 1)
+            steps = simulator.step(simulator.random_actions(rng))
+            seen += [each.tobytes() for each in (steps.next_obs, steps.reward, steps.ended)]
+            if steps.episodes:  # a team's next seed is another each time
+                break
+        return seen
+
+    with closing(make_simulator(config, spaces, np.random.default_rng(0), 2)) as first:
+        if (alone := first_steps(first)) != first_steps(first):
+            return False
+        with closing(make_simulator(config, spaces, np.random.default_rng(1), 2)) as second:
+            return first_steps(first, second) != alone
+
+
+def _check_reset(env: Any, config: BatchedConfig) -> None:
+    parameters = inspect.signature(env.reset).parameters
+    if "seed" not in parameters and not any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
+        raise InputError(f"{config.id}: reset must take the keyword seed.")
+    first = _reset(env)
+    if not (isinstance(first, tuple | list) and len(first) == 2 and isinstance(first[1], Mapping)):
+        raise InputError(f"{config.id}: reset must return (obs, info), with one dictionary as the info.")
 
 
 def _vector_spaces(env: Any) -> Spaces:
@@ -82,7 +117,7 @@ def _reset(env: Any) -> Any:
 def _mask_source(env: Any, spaces: Spaces) -> MaskSource | None:
     if spaces.mask_columns:
         return "observation"
-    info = _reset(env)[1] or {}
+    info = _reset(env)[1]
     if conventions.is_team(env):
         return "info" if any(MASK_KEY in (info.get(agent) or ()) for agent in env.agents) else None
     return "method" if mask_method(env) else "info" if MASK_KEY in info else None

@@ -5,6 +5,8 @@ import functools
 import logging
 import pathlib
 import types
+from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +20,7 @@ from border_hydra.envs.wrapper_state import saves_itself
 # What a rebuild provides, and steps do not change.
 _FIXED = (
     *(type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType),
-    *(functools.partial, enum.Enum, pathlib.PurePath, logging.Logger, np.dtype, gym.Space, EnvSpec, range),
+    *(functools.partial, pathlib.PurePath, logging.Logger, np.dtype, EnvSpec, range),
     str,  # reached only by a secret, which is not saved
 )
 Arrays = dict[str, Any]  # a simulator's arrays and tensors, by path
@@ -43,20 +45,21 @@ def restore(env: Any, state: dict[str, Any]) -> bool:
 
 
 def _read(value: Any, path: str, seen: set[int], arrays: Arrays) -> dict[str, Any]:
-    """Describe a value as `data`, or by its `items` and its `own` state, or as nothing if it is fixed."""
+    """Describe a value as `data`, or by its `items` and its `own` state, or by its name if it is fixed."""
     if not isinstance(value, dict):  # which is opened, so that its arrays can keep their views
         with suppress(NotData):
             data = encode(value)
-            if _is_array(value):
-                arrays[path] = value
+            arrays.update(_arrays_in(value, path))
             return {"data": data}
+    if isinstance(value, enum.Enum):
+        return {"member": value.name}
     if (
         id(value) in seen
         or isinstance(value, _FIXED)
         or is_torch(value, "dtype")
         or is_torch(value, "device")
     ):
-        return {}
+        return {"name": getattr(value, "__qualname__", None)}  # it must not have become another function
     seen.add(id(value))
     node = {"own": encode(value.state_dict())} if saves_itself(value) else {}
     if node and not isinstance(value, gym.Wrapper | gym.vector.VectorWrapper):
@@ -77,10 +80,13 @@ def _write(value: Any, node: dict[str, Any]) -> None:
         for key in container.keys() - items.keys():
             del container[key]
     for key, item in items.items():
-        current = container.get(key) if isinstance(container, dict) else container[key]
+        current: Any = container.get(key) if isinstance(container, dict) else container[key]
         if "data" in item:
             if (new := _replacement(current, item["data"])) is not current or isinstance(container, dict):
                 container[key] = new
+        elif "member" in item:
+            if current is not (member := type(current)[item["member"]]):
+                container[key] = member
         else:
             if current is None and item.get("is_dict"):
                 current = container[key] = {}
@@ -92,6 +98,13 @@ def _replacement(current: Any, data: Any) -> Any:
     with suppress(NotData):
         if _equal(encode(current), data):
             return current
+    is_alike = isinstance(data, dict) and data["kind"] == type(current).__name__
+    if is_alike and type(current) in (list, tuple) and len(current) == len(data["value"]):
+        items = list(map(_replacement, current, data["value"]))
+        if isinstance(current, tuple):
+            return tuple(items)
+        current[:] = items
+        return current
     new = decode(data, current)
     if (
         _is_array(new)
@@ -105,6 +118,14 @@ def _replacement(current: Any, data: Any) -> Any:
 
 def _is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or is_torch(value)
+
+
+def _arrays_in(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if _is_array(value):
+        yield path, value
+    elif isinstance(value, dict | list | tuple | deque):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _arrays_in(item, f"{path}/{key}")
 
 
 def _container(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Stepping a batched environment, whichever way it starts its next episodes."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from border_hydra.envs.steps import Steps
 from border_hydra.errors import InputError, NonFiniteError
 
 log = logging.getLogger("border_hydra")
+
+_MOST_DOUBTS = 16  # more than chance gives, even in a task with a few states
 
 
 class VectorSimulator(Simulator):
@@ -51,6 +54,7 @@ class VectorSimulator(Simulator):
             is_atari and on for on in (config.atari.clip_reward, config.atari.episodic_life)
         )
         self._tells_of_lost_steps, self.reported_last_observations = training, False
+        self._doubts: int | None = 0  # None once a last observation has differed from the next first one
 
     def reset(self, seed: int) -> None:
         *wrappers, simulator = conventions.layers(self._env)
@@ -84,15 +88,16 @@ class VectorSimulator(Simulator):
         decoded = self._spaces.actions.decode_batch(actions)
         with within(self._generators):
             answer = self._env.step(decoded if self._device is None else as_tensors(decoded, self._device))
-        if len(answer) != 5:
+        if len(answer) != 5 or not isinstance(answer[4], Mapping):
             raise InputError(
-                f"{self._config.id}: step must return (obs, reward, terminated, truncated, info)."
+                f"{self._config.id}: step must return (obs, reward, terminated, truncated, info), with one "
+                "dictionary as the info."
             )
         obs, reward = self._encoded(answer[0]), self._column(answer[1], "reward", np.float64)
         terminated, truncated = (
             self._column(answer[i], n, bool) for i, n in ((2, "terminated"), (3, "truncated"))
         )
-        info, skipped = answer[4] or {}, self._resetting
+        info, skipped = dict(answer[4]), self._resetting
         if skipped is not None:
             reward[skipped], terminated[skipped], truncated[skipped] = 0.0, False, False
         if not np.abs(reward).max() <= LARGEST_REWARD:
@@ -144,6 +149,8 @@ class VectorSimulator(Simulator):
             last = masks.given_masks(self._spaces, next_obs, final_info or {}, None)
             known = known & last.any(axis=1)
             steps.extras["next_mask"] = np.where(ended[:, None], self._spaces.allowed(last), self.masks)
+        if final is not None and self._doubts is not None:
+            self._check_last_observations(steps, next_obs, ended & ~steps.terminated)
         lost = ended & ~steps.terminated & ~known
         if lost.any() and self._tells_of_lost_steps:
             self._tells_of_lost_steps = False
@@ -152,6 +159,20 @@ class VectorSimulator(Simulator):
                 'meets its time limit is not learned from. It can, in info["final_obs"] and "final_info".'
             )
         return steps._replace(next_obs=next_obs, valid=~lost if lost.any() else None)
+
+    def _check_last_observations(self, steps: Steps, last: np.ndarray, cut_off: np.ndarray) -> None:
+        """Refuse last observations that always equal the next first ones: the reset has overwritten them."""
+        assert self._doubts is not None
+        for row in np.flatnonzero(cut_off).tolist():
+            if not np.array_equal(last[row], self.obs[row]):
+                self._doubts = None
+                return
+            self._doubts += not np.array_equal(last[row], steps.obs[row])
+        if self._doubts >= _MOST_DOUBTS:
+            raise InputError(
+                f"The last observations that {self._config.id} reports are the next episodes' first ones. "
+                "Copy them before it resets, or return a new array from each step."
+            )
 
     def _for_learning(self, steps: Steps, ended: np.ndarray, info: dict[str, Any]) -> Steps:
         """Apply Atari's conventions for training, and close off the rows that are not valid."""

@@ -73,6 +73,4 @@ class FlushRecords(RunCallback):
 
     def flush(self, closing: bool = False) -> None:
         """Write what was gathered, with the learning rates. A closing flush never writes those alone."""
-        self.run.logs.publish(
-            [member.recorder.flush(member.rates(), not closing) for member in self.run.live]
-        )
+        self.run.logs.publish([member.recorder.flush(member.rates(), closing) for member in self.run.live])
