@@ -14,7 +14,7 @@ from benchmarks.results.summary import Estimate, each
 ONE_THREAD = "env.kwargs.num_threads=1"
 RUNS = {  # the overrides, the number of seeds and the episodes that score each
     "hopper": (("experiment=ppo_hopper", "env.vector=envpool", ONE_THREAD), 5, FINAL_EPISODES),
-    "spread": (("agent=ppo", "env._target_=mpe2.simple_spread_v4.parallel_env"), 5, FINAL_EPISODES),
+    "spread": (("experiment=ppo_spread",), 5, FINAL_EPISODES),
     "pong": (("experiment=pqn_pong", ONE_THREAD), 1, 16),
 }
 ROWS = tuple(RUNS)
