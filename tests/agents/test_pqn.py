@@ -15,7 +15,7 @@ from border_hydra.errors import InputError
 from border_hydra.networks import build_network
 from tests.agents.helpers import DISCRETE, make_agent, make_noise, shaken
 from tests.envs.masked_task import ENV as MASKED
-from tests.training.tiny import PPO, interrupted_and_resumed, train
+from tests.training.tiny import PPO, interrupted_and_resumed, rows, train
 
 PQN = ("agent=pqn", *PPO[1:])
 
@@ -110,12 +110,19 @@ def test_it_resumes_exactly_within_a_rollout_and_within_an_epoch(way, tmp_path):
     assert cut == whole
 
 
+def test_it_is_evaluated_by_its_greedy_policy_alone(tmp_path):
+    train(tmp_path, *PQN, "trainer.max_opts=1")
+    assert rows(tmp_path, "eval/return") and not rows(tmp_path, "eval/sampled_return")
+
+
 def test_continuous_actions_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"agent=pqn needs discrete actions.*Try agent=sac"):
         train(tmp_path, *PQN, "env.id=Pendulum-v1")
 
 
-@pytest.mark.parametrize("ends", [False, True], ids=["time limit", "termination"])
+@pytest.mark.parametrize(
+    "ends", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["time limit", "termination"]
+)
 def test_it_learns_the_best_actions_and_their_values(ends, tmp_path):
     task = "env.id=tests.agents.tasks:ValueRing-v0", f"+env.kwargs={{ends:{ends},discrete:true}}"
     settings = """agent=pqn agent.gamma=0.5 agent.q_lambda=0.1 env.n_envs=4 trainer.opt_interval=128

@@ -120,6 +120,6 @@ def test_what_cannot_be_encoded_is_refused():
     with pytest.raises(InputError, match=r"observation\['mission'\] is Text"):
         Spaces(Dict(mission=Text(5)), TWO)
     with pytest.raises(InputError, match="MultiDiscrete"):
-        Spaces(TWO, Tuple([TWO, TWO]))
+        Spaces(TWO, Text(5))
     with pytest.raises(InputError, match="-1 is outside"):
         Spaces(TWO, TWO).encode_obs(-1)

@@ -70,6 +70,11 @@ MORE_CASES = {
         "bc",
         {"network": {"kind": "atari_cnn"}},
     ),
+    "pqn": (
+        Spaces(Box(0, 255, (2, 40, 40), np.uint8), Discrete(9)),
+        "pqn",
+        {"network": {"kind": "cnn", "conv_norm": True, "convolutions": [[8, 8, 4]]}},
+    ),
     "discrete_bc": (Spaces(VECTOR, Discrete(6, start=1)), "bc", {}),
 }
 

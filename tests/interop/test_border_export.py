@@ -192,6 +192,7 @@ def test_unbounded_actions_get_the_widest_clamp(tmp_path):
         (CARTPOLE, "dqn", {"network": {"activation": "silu"}}, "q_config.activation=silu"),
         (CARTPOLE, "dqn", {"network": {"units": []}}, "q_config.units=[]"),
         (PENDULUM, "sac", {"critic": {"q_config": {"layer_norm": True}}}, "critic.q_config.layer_norm"),
+        (FRAMES, "dqn", {"network": {"kind": "atari_cnn", "conv_norm": True}}, "q_config.conv_norm"),
         (PENDULUM, "bc", {"network": {"_target_": "tests.interop.own_code.Cumulative"}}, "_target_=tests"),
         (PENDULUM, {"_target_": "tests.interop.own_code.Deterministic"}, {}, "agent._target_"),
         (Spaces(VECTOR, Discrete(3, start=1)), "dqn", {}, "start=1"),

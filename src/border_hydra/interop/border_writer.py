@@ -92,6 +92,8 @@ def _refuse_inexpressible(config: Any, key: str, tch: bool) -> None:
             name, reason = "layer_norm", "its Mlp has no normalisation"
         case NetworkConfig(kind="mlp", batch_renorm=True):
             name, reason = "batch_renorm", "its Mlp has no normalisation"
+        case NetworkConfig(kind="atari_cnn", conv_norm=True):
+            name, reason = "conv_norm", "its AtariCnn has no normalisation"
         case DqnConfig(dueling=True) | IqnConfig(dueling=True):
             name, reason = "dueling", "its networks put out the values themselves"
         case NetworkConfig(kind="mlp") if config.activation != "relu":
