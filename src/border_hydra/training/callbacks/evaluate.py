@@ -9,6 +9,8 @@ import numpy as np
 
 from border_hydra.agents.core.policy import Policy
 from border_hydra.buffers.replay import dataset_batch
+from border_hydra.config.agents import Explorer
+from border_hydra.config.parts import parts_of
 from border_hydra.config.score import ESTIMATE, RETURN, normalized_score
 from border_hydra.datasets.transitions import Transitions, concatenate
 from border_hydra.envs.batched.evaluate import BatchedEvaluator
@@ -91,8 +93,10 @@ class Evaluate(RunCallback):
         evaluator.statistics = member.wrapper_statistics()
         policy = Policy(member.agent, run.task.spaces, member.config, run.env_steps)
         deterministic, values = member.config.evaluation.deterministic, {}
+        # A policy gradient optimises the random policy. A Q-learner's draws only explore.
+        is_random = member.spec.source == "rollout" and not parts_of(member.config.agent, Explorer)
         with member.lending_env():
-            if deterministic and member.spec.source == "rollout":  # the policy that it optimises is random
+            if deterministic and is_random:
                 sampled = evaluator.run(policy, deterministic=False)
                 values["eval/sampled_return"] = float(np.mean([episode["return"] for episode in sampled]))
             episodes = evaluator.run(policy, video, deterministic)
@@ -100,7 +104,7 @@ class Evaluate(RunCallback):
             member.recorder.tracker.log_video(video, run.clock.stamp())
         names = dict.fromkeys(name for episode in episodes for name in episode)
         values |= {f"eval/{n}": float(np.mean([e[n] for e in episodes if n in e])) for n in names}
-        if member.spec.source == "rollout":
+        if is_random:
             values.setdefault("eval/sampled_return", values[RETURN])
         if evaluator.distinct > 1:  # one episode, however often it is played, says nothing of the spread
             values["eval/return_std"] = float(np.std([episode["return"] for episode in episodes]))
