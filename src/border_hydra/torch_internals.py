@@ -1,5 +1,7 @@
 """Holds every use of PyTorch's private interface. tests/test_internals.py fails when one of them moves."""
 
+import ctypes
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from operator import attrgetter
@@ -75,6 +77,13 @@ def modified_arguments(operator: Any, args: Sequence[Any], kwargs: dict[str, Any
 def decompositions(names: Sequence[str]) -> dict[Any, Callable[..., Any]]:
     """Return PyTorch's own definitions of these operators in terms of others."""
     return get_decompositions([getattr(torch.ops.aten, name).default for name in names])
+
+
+@functools.cache
+def openmp_parallel() -> int | None:
+    """Return the address of `GOMP_parallel` in the OpenMP runtime that PyTorch has loaded, if it has one."""
+    function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return function and ctypes.cast(function, ctypes.c_void_p).value
 
 
 def one_dnn(enabled: bool) -> AbstractContextManager[None]:

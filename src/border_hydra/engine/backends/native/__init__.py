@@ -1,15 +1,14 @@
-"""Compiles a function of one member's tensors to C++ for one thread of a CPU.
+"""Compiles a function of one member's tensors to C++ for a CPU.
 
 `key.py` computes the program's key, and `cache.py` finds the program or calls `build.py`. That traces the
-function into steps (`trace.py`), fuses them into passes (`fusion.py`) and writes those as C++ (`cpp.py`,
-`kernels.h`). `program.py` runs the result.
+function into steps (`trace.py`), splits a large batch into tiles (`tiling.py`), fuses the steps into passes
+(`fusion.py`) and writes those as C++ (`source.py`, `cpp.py` and the headers). `program.py` runs the result.
 """
 
 import logging
 from collections.abc import Callable, Collection
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from border_hydra.engine.backends.native import cache
@@ -35,8 +34,8 @@ def compile_members(
     members, which has length 1 within the function.
     """
     leaves, structure = pytree.tree_flatten(operands)
-    if not leaves[0].is_cpu or torch.get_num_threads() > 1:
-        raise Unsupported("it runs on a GPU" if leaves[0].is_cuda else "it runs on several threads")
+    if not leaves[0].is_cpu:
+        raise Unsupported("it runs on a GPU")
     members = [[leaf[member : member + 1] for leaf in leaves] for member in range(len(leaves[0]))]
     if not all(row.is_contiguous() for row in members[0]):
         raise Unsupported("a member's tensor is not contiguous")

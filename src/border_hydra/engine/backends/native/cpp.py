@@ -9,8 +9,10 @@ from border_hydra.engine.backends.native.fusion import Pass, squeezed
 from border_hydra.engine.backends.native.operators import C_TYPES
 from border_hydra.engine.backends.native.steps import Buffer, Loop, Product, View
 
-LANES = 16  # in the widest vector; kernels.h has the processor's own number
+LANES = 16  # in the widest vector; products.h has the processor's own number
+ROWS = 6  # that a product takes at a time
 PANEL = 4 * LANES  # the most columns that a product takes at a time
+_RUN = 8
 _SIMD = "#pragma omp simd\n"
 
 
@@ -75,6 +77,11 @@ class PassCode:
         if loop.fold == "add":
             step = f"{total} {'|=' if out.buffer.dtype == torch.bool else '+='} {value};"
         if total == target:
+            outer = order[0] if order else None
+            if outer in folded and shape[outer] % _RUN == 0:  # several terms for each visit to the totals
+                start, shape = f"(i{outer} * {_RUN} + r)", (*shape[:outer], shape[outer] // _RUN, *shape[outer + 1 :])
+                step = step.replace(target, "total").replace(f"i{outer} ", f"{start} ")
+                step = f"{kind} total = {target};\nUNROLL for (int r = 0; r < {_RUN}; r++) {step}\n{target} = total;"
             return _nest(kept, shape, f"{target} = {first};", _SIMD) + _nest(order, shape, step, _SIMD)
         simd = "#pragma omp simd reduction(+ : total)\n" if "+=" in step else ""
         body = f"{kind} total = {first};\n{_nest(folded, shape, step, simd)}{target} = total;"
@@ -105,6 +112,8 @@ def _estimated_cycles(a: View, b: View, out: View) -> float:
     rows, inner, columns = *a.shape[1:], b.shape[2]
     vectors = math.ceil(columns / LANES)
     per_vector = 1 if b.strides[2] == 1 else 5 if b.strides[1] == 1 and inner >= LANES else LANES
+    if rows <= ROWS and a.strides[2] == b.strides[1] == 1 and inner % LANES == 0 and columns >= LANES:
+        per_vector = 0  # sums along the rows of both need no packing
     stores = vectors if out.strides[2] == 1 and columns >= LANES else columns
     return rows * inner * vectors / 2 + inner * vectors * per_vector + rows * stores
 

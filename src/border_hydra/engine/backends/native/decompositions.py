@@ -15,10 +15,10 @@ aten = torch.ops.aten
 LONGEST_SEARCH = 64  # an index is compared with every place along its axis, which pays only on a short one
 
 _DECOMPOSED_BY_PYTORCH = """
-    _log_softmax _log_softmax_backward_data _softmax _softmax_backward_data elu elu_backward gelu
-    gelu_backward hardtanh hardtanh_backward huber_loss huber_loss_backward leaky_relu leaky_relu_backward
-    mse_loss mse_loss_backward native_layer_norm_backward nll_loss_backward nll_loss_forward sigmoid_backward
-    silu silu_backward smooth_l1_loss smooth_l1_loss_backward softplus softplus_backward tanh_backward
+    _log_softmax _log_softmax_backward_data _softmax _softmax_backward_data gelu gelu_backward hardtanh
+    hardtanh_backward huber_loss huber_loss_backward leaky_relu leaky_relu_backward mse_loss mse_loss_backward
+    native_layer_norm_backward nll_loss_backward nll_loss_forward silu silu_backward smooth_l1_loss
+    smooth_l1_loss_backward softplus softplus_backward
 """
 
 
@@ -54,6 +54,13 @@ def _logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
     top = top.masked_fill(top.abs() == math.inf, 0)
     total = (x - top).exp().sum(dim, keepdim).log()
     return total + top.view(total.shape)
+
+
+def _elu_backward(grad: Tensor, alpha: float, scale: float, inner: float, is_result: bool, x: Tensor) -> Any:
+    """Take ELU's slope from its result, which the forward pass has computed and kept already."""
+    if is_result or min(alpha, scale) <= 0 or inner <= 0:
+        return NotImplemented
+    return aten.elu_backward(grad, alpha, scale, inner, True, aten.elu(x, alpha, scale, inner))
 
 
 def _positions(x: Tensor, dim: int) -> Tensor:
@@ -145,6 +152,7 @@ _RULES: dict[Any, Callable[..., Any]] = {
     aten.baddbmm.default: _affine,
     aten.convolution.default: partial(_channels_last, aten.convolution.default, 2),
     aten.convolution_backward.default: partial(_channels_last, aten.convolution_backward.default, 3),
+    aten.elu_backward.default: _elu_backward,
     aten.mean.default: _mean,
     aten.mean.dim: _mean,
     aten.logsumexp.default: _logsumexp,

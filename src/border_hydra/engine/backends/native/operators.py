@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 
-from border_hydra.engine.backends.native.steps import Buffer, Loop, Product, Step, View
+from border_hydra.engine.backends.native.steps import Buffer, Loop, Product, Step, TorchCall, View
 
 C_TYPES = {
     torch.float32: "float",
@@ -16,11 +19,10 @@ C_TYPES = {
     torch.uint8: "unsigned char",
     torch.bool: "unsigned char",
 }
-# Multiply-adds of one product, and the length of its sums. BLAS is faster beyond, as it works in blocks.
-LARGEST_PRODUCT, LONGEST_PRODUCT = 2**27, 2048
+SHORT_FOLD = 8  # terms; as when a softmax is over a few actions
 LONGEST_SUM = 2**18  # a running total loses precision beyond, and PyTorch adds in pairs
 
-# C++ for one element, in the names of the operator's arguments. The functions are in kernels.h.
+# C++ for one element, in the names of the operator's arguments. The functions are in functions.h.
 _ELEMENTWISE = {
     **dict.fromkeys(("clone", "_to_copy"), "{self}"),
     "copy": "{src}",
@@ -51,6 +53,12 @@ _ELEMENTWISE = {
     "masked_fill": "pick({mask}, {value}, {self})",
     "relu": "pick({self} < 0, {zero}, {self})",
     "threshold_backward": "pick({self} <= {threshold}, {zero}, {grad_output})",
+    # As single loops, these slopes need no array beside the activation's own.
+    "tanh_backward": "{grad_output} * (1 - {output} * {output})",
+    "sigmoid_backward": "{grad_output} * (1 - {output}) * {output}",
+    "elu": "{scale} * pick({self} > 0, {self}, {alpha} * expm1_({self} * {input_scale}))",
+    "elu_backward": "{grad_output} * pick({self_or_result} <= 0, "
+    "{input_scale} * ({self_or_result} + {alpha} * {scale}), {scale})",
     "sqrt": "__builtin_sqrtf({self})",
     "rsqrt": "1 / __builtin_sqrtf({self})",
     **{name: f"{name}_({{self}})" for name in ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf")},
@@ -123,6 +131,8 @@ def _expression(name: str, given: Mapping[str, Any], dtype: torch.dtype) -> str 
         name = "logical_not"
     if given.get("rounding_mode") or (name == "pow" and dtype != torch.float32):
         return None
+    if name == "elu_backward" and not given["is_result"]:
+        return None
     if name == "pow" and given["exponent"] in _POWERS:
         return _POWERS[given["exponent"]]
     return _ELEMENTWISE.get(name)
@@ -163,12 +173,30 @@ def _fold(fold: str, code: str, given: Mapping[str, Any], out: View) -> list[Ste
     folded = {axis % max(rank, 1) for axis in given.get("dim") or range(rank)}
     kept = iter(s for i, s in enumerate(out.strides) if len(out.shape) < rank or i not in folded)
     strides = tuple(0 if axis in folded else next(kept) for axis in range(rank))
-    return [Loop(View(out.buffer, out.offset, source.shape, strides), code, (source,), fold).simplified()]
+    loop = Loop(View(out.buffer, out.offset, source.shape, strides), code, (source,), fold)
+    length = math.prod(n for axis, n in enumerate(source.shape) if axis in folded)
+    return [(_written_out(loop) if length <= SHORT_FOLD else loop).simplified()]
+
+
+def _written_out(loop: Loop) -> Loop:
+    """Turn a fold into one expression of all its terms, which can then join other loops."""
+    (source,), out = loop.inputs, loop.out
+    kept = [axis for axis, stride in enumerate(out.strides) if stride]
+    moves = [[i * s for i in range(n)] for n, s, own in zip(source.shape, source.strides, out.strides, strict=True) if not own]
+    inputs = [replace(source.axes(kept), offset=source.offset + sum(each)) for each in product(*moves)]
+    terms = [loop.code.format(f"({C_TYPES[out.buffer.dtype]}){{{i}}}") for i in range(len(inputs))]
+    pair = f"{loop.fold}({{}}, {{}})" if loop.fold != "add" else "{} | {}" if out.buffer.dtype == torch.bool else "{} + {}"
+    return Loop(out.axes(kept), reduce(pair.format, terms), tuple(inputs))
 
 
 def _product(a: View, b: View, out: View) -> list[Step] | None:
     if len(out.shape) == 2:
         a, b, out = (view.expand((1, *view.shape)) for view in (a, b, out))
-    rows, inner, columns = *a.shape[1:], b.shape[2]
-    too_large = rows * inner * columns > LARGEST_PRODUCT or inner > LONGEST_PRODUCT
-    return None if too_large or out.buffer.dtype != torch.float32 else [Product(out, a, b)]
+    return [Product(out, a, b)] if out.buffer.dtype == torch.float32 else None
+
+
+def large_product_by_blas(step: Step) -> Step:
+    """Leave a product to PyTorch if it is large, and return any other step as it is."""
+    if isinstance(step, Product) and step.is_large:
+        return TorchCall("aten.bmm.default", (step.a, step.b), (), (step.out,), ())
+    return step

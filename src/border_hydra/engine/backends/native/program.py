@@ -12,6 +12,7 @@ from torch import Tensor
 from border_hydra.engine.backends.huge_pages import HugePages
 from border_hydra.engine.backends.native import toolchain
 from border_hydra.engine.backends.native.steps import Buffer, TorchCall, View
+from border_hydra.torch_internals import openmp_parallel
 
 
 class BuiltProgram(NamedTuple):
@@ -21,8 +22,23 @@ class BuiltProgram(NamedTuple):
     parts: list[str | TorchCall]  # in running order: names of the library's functions, and calls of PyTorch
     starts: dict[Buffer, int]  # each intermediate result's first byte in the scratch memory
     scratch_bytes: int
+    private_bytes: int  # what each thread needs for the tile that it works on
     constants: list[Tensor]  # the first is a flag, which turns false when an assertion fails
     results: dict[str, tuple[tuple[int, ...], torch.dtype]]
+    used: list[bool]  # for each operand, whether the program reads or writes it
+
+
+class _Memory(ctypes.Structure):
+    """Mirrors `Memory` in threads.h."""
+
+    _fields_ = (
+        ("scratch", ctypes.c_void_p),
+        ("slots", ctypes.POINTER(ctypes.c_void_p)),
+        ("private", ctypes.c_void_p),
+        ("private_bytes", ctypes.c_long),
+        ("threads", ctypes.c_long),
+        ("parallel", ctypes.c_void_p),
+    )
 
 
 class NativeProgram:
@@ -40,7 +56,11 @@ class NativeProgram:
     ) -> None:
         self._built, self._retired = built, retired
         self._library = toolchain.load(built.library)
-        self._scratch = HugePages().take(built.scratch_bytes)
+        self.used = built.used
+        self._threads = torch.get_num_threads() if openmp_parallel() else 1
+        pages = HugePages()
+        self._scratch = pages.take(built.scratch_bytes)
+        self._private = pages.take(built.private_bytes * self._threads)
         self._valid = built.constants[0].numpy()
         self._results = {
             name: torch.zeros(len(members), *shape[1:], dtype=dtype)
@@ -73,7 +93,9 @@ class NativeProgram:
             function = self._library[part]
             function.restype = None
             addresses = (ctypes.c_void_p * len(slots))(*(tensor.data_ptr() for tensor in slots))
-            return partial(function, ctypes.c_void_p(self._scratch.data_ptr()), addresses)
+            private = self._private.data_ptr(), self._built.private_bytes
+            memory = _Memory(self._scratch.data_ptr(), addresses, *private, self._threads, openmp_parallel())
+            return partial(function, ctypes.byref(memory))
 
         def tensor(view: View) -> Tensor:
             buffer = view.buffer

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 
 from border_hydra.torch_internals import pytree
 
 Shape = tuple[int, ...]
+
+LARGEST_PRODUCT, LONGEST_PRODUCT = 2**27, 2048  # multiply-adds of one product, and the length of its sums
 
 
 class Unsupported(Exception):
@@ -111,6 +113,14 @@ class Product:
     out: View
     a: View
     b: View
+
+    NARROW: ClassVar[int] = 8  # fewer columns than this do not fill a vector
+
+    @property
+    def is_large(self) -> bool:
+        """Tell whether BLAS would be faster, as it works in blocks."""
+        rows, inner, columns = *self.a.shape[1:], self.b.shape[2]
+        return rows * inner * columns > LARGEST_PRODUCT or inner > LONGEST_PRODUCT
 
     @property
     def reads(self) -> tuple[View, ...]:
