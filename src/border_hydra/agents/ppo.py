@@ -44,9 +44,8 @@ class Ppo(Agent):
         self.register_buffer("tally", torch.zeros(3 + len(AVERAGED)))
 
     def data_spec(self) -> DataSpec:
-        derived = {
-            f.__name__: Derived(f, by_row=True) for f in (self.old_log_prob, self.old_value, self.next_value)
-        }
+        by_row = self.old_log_prob, self.old_value, self.next_value
+        derived = {f.__name__: Derived(f, by_row=True, pure=True) for f in by_row}
         derived |= {f.__name__: Derived(f) for f in (self.advantage, self.explained_variance)}
         if self.config.normalize_advantage is True:
             derived["standard_advantage"] = Derived(

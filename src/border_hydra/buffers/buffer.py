@@ -8,8 +8,8 @@ import numpy as np
 
 from border_hydra.buffers.hindsight import Hindsight
 from border_hydra.buffers.replay import make_replay
-from border_hydra.buffers.rollout import Rollout
-from border_hydra.buffers.spec import Arrays, DataSpec, Derived
+from border_hydra.buffers.rollout import Derive, Rollout
+from border_hydra.buffers.spec import Arrays, DataSpec
 from border_hydra.config.run import RunConfig
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.goals import GoalQuery, GoalRewards
@@ -44,7 +44,7 @@ def make_buffer(
     spaces: Spaces,
     rng: np.random.Generator,
     dataset: Transitions | None,
-    derive: Callable[[Derived, Arrays], np.ndarray],
+    derive: Derive,
     goal_rewards: Callable[[GoalQuery], GoalRewards],
 ) -> Buffer:
     """Build the buffer that an agent declared, or refuse a config that does not suit it."""
@@ -90,7 +90,7 @@ def _check_fit(config: RunConfig, spec: DataSpec, spaces: Spaces) -> None:
 
 
 def _check_replay(config: RunConfig, spec: DataSpec, agent: str) -> None:
-    if name := next((name for name, how in spec.derived.items() if isinstance(how, Derived)), None):
+    if name := next(iter(spec.computed), None):
         raise InputError(f"{agent} derives {name} from a whole rollout. Declare source='rollout'.")
     if spec.sequence > 1:
         raise InputError(f"{agent} learns from sequences, which need a rollout. Declare source='rollout'.")

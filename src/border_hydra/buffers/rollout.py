@@ -1,15 +1,17 @@
 """The rollout buffer of on-policy agents, which holds the steps taken since the last opt."""
 
 from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from border_hydra.buffers.spec import HAS_NEXT, Arrays, DataSpec, Derived, Next, ReturnToGo
-from border_hydra.datasets.transitions import row_slices
+from border_hydra.buffers.spec import HAS_NEXT, Arrays, DataSpec
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.steps import Steps
-from border_hydra.errors import InputError
+
+# Fills the named `Derived` fields among arrays that lead with (steps, environments).
+Derive = Callable[[tuple[str, ...], Arrays], None]
 
 
 class Rollout:
@@ -27,7 +29,7 @@ class Rollout:
         rows: int,
         n_envs: int,
         rng: np.random.Generator,
-        derive: Callable[[Derived, Arrays], np.ndarray],
+        derive: Derive,
     ) -> None:
         self._spec, self._rows, self._n_envs, self._rng, self._derive = spec, rows, n_envs, rng, derive
         self._columns = {name: field.zeros(rows) for name, field in spec.fields(spaces).items()}
@@ -59,7 +61,7 @@ class Rollout:
     def sample_into(self, out: Arrays, opt_steps: int) -> None:
         if self._unused is None:
             self._fill_derived()
-        size = len(out["reward"])
+        size = max(map(len, out.values()), default=0)  # `out` may have only some of the fields
         if self._unused is None or not len(self._unused):
             self._unused = self._shuffled(size)
         rows, self._unused = self._unused[:size], self._unused[size:]
@@ -82,9 +84,10 @@ class Rollout:
 
     def _shuffled(self, batch_size: int) -> np.ndarray:
         """Return all rows in the order of one pass's batches, with each sequence kept whole."""
-        length, valid = self._spec.sequence, np.flatnonzero(self._columns["weight"])
+        length, valid = self._spec.sequence, np.flatnonzero(self._columns["weight"] != 0)
         if length == 1 and len(valid):  # the first come again in the place of those that are not valid
-            return np.resize(valid[self._rng.permutation(len(valid))], self._rows)
+            self._rng.shuffle(valid)
+            return np.resize(valid, self._rows)
         runs = np.arange(self._rows).reshape(-1, length, self._n_envs).swapaxes(1, 2).reshape(-1, length)
         batches = runs[self._rng.permutation(len(runs))].reshape(-1, batch_size // length, length)
         return batches.swapaxes(1, 2).ravel()  # in each batch, all first steps, then all second steps, ...
@@ -95,21 +98,11 @@ class Rollout:
         goes_on[-1] = False
         if HAS_NEXT in by_step:
             by_step[HAS_NEXT][...] = goes_on
-        for name, how in self._spec.derived.items():
-            column = by_step[name]
-            if isinstance(how, Next):
-                column[...] = by_step[how.of]
-                column[goes_on] = np.roll(by_step[how.of], -1, axis=0)[goes_on]
-            elif isinstance(how, ReturnToGo):
-                column.fill(-np.inf)
-            elif how.by_row:
-                for rows in row_slices(self._columns["obs"]):
-                    self._fill(name, how, {each: values[rows] for each, values in self._columns.items()})
-            else:
-                self._fill(name, how, by_step)
-
-    def _fill(self, name: str, how: Derived, part: Arrays) -> None:
-        values = self._derive(how, part)
-        if values.shape != part[name].shape:
-            raise InputError(f"The derived field {name} has shape {values.shape}, not {part[name].shape}.")
-        part[name][...] = values
+        for computed, names in groupby(self._spec.derived, self._spec.computed.__contains__):
+            if computed:
+                self._derive(tuple(names), by_step)
+                continue
+            for name in names:
+                column, source = by_step[name], by_step[self._spec.following[name]]
+                column[...] = source
+                column[goes_on] = np.roll(source, -1, axis=0)[goes_on]

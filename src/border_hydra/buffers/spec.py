@@ -37,12 +37,14 @@ class Derived:
     """Declares a field that is computed from a whole rollout before it is learned from.
 
     `function` takes a batch whose fields lead with (steps, environments), and returns floats that do too. If
-    it is `by_row`, it takes ordinary batches, a part of the rollout at a time, which spares memory.
+    it is `by_row`, it takes ordinary batches, a part of the rollout at a time, which spares memory. One
+    that is also `pure` follows the rules of a loss, and is compiled as that is.
     """
 
     function: Callable[[Any], Any]
     shape: tuple[int, ...] = ()
     by_row: bool = False
+    pure: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,11 @@ class DataSpec:
     def following(self) -> dict[str, str]:
         """The `Next` fields, each with the name of the field that it is the next value of."""
         return {name: how.of for name, how in self.derived.items() if isinstance(how, Next)}
+
+    @property
+    def computed(self) -> dict[str, Derived]:
+        """The fields that the agent's own functions compute."""
+        return {name: how for name, how in self.derived.items() if isinstance(how, Derived)}
 
     @property
     def returns(self) -> dict[str, float]:

@@ -14,6 +14,7 @@ from border_hydra.buffers.spec import Arrays
 from border_hydra.engine.acting import Exploration
 from border_hydra.engine.backends.compilers import Compiler, CompileSetting
 from border_hydra.engine.backends.eager import GradientHook
+from border_hydra.engine.derived import Derivation
 from border_hydra.engine.guards.dry_run import BUFFER_ADVICE, shared_state_error, why_not_traceable
 from border_hydra.engine.guards.guards import Guards
 from border_hydra.engine.guards.rebinding import Bindings
@@ -73,6 +74,7 @@ class Engine:
         self._coefficients = [arrays[f"step/{i}"].reshape(-1) for i in range(n_groups)]
         self.stacked_batches = {name: arrays[name] for name in fields}
         self.batches = [{name: arrays[name][member] for name in fields} for member in range(size)]
+        self.batches_read = list(self.batches)  # without the fields that a compiled update never reads
 
         self._metrics = Metrics([phase.name for phase in self._phases], size, self.device)
         self.shared_names = self._metrics.shared_names
@@ -174,6 +176,10 @@ class Engine:
         self.compiler = self._program.compiler
         self.compiled = self.compiler is not None
         self._explorations.clear()
+        self._derivation = Derivation(self.agents, self._weights, self.compiler == "native")
+        # The user's code may read any field, or make the update eager after its batch was sampled.
+        read = [name for name in self.stacked_batches if self._has_user_code or self._program.uses(tensors[name])]
+        self.batches_read[:] = [{name: batch[name] for name in read} for batch in self.batches]
         for soft_update in self._soft_updates:
             soft_update.choose_backend(self.compiler == "native", self._retired)
 
@@ -242,6 +248,12 @@ class Engine:
                 self.agents, self._weights, n_obs, self.compiler, self._separately, self._retired
             )
         return self._explorations[n_obs](obs, state, rngs, env_steps, masks)
+
+    def derive(self, member: int, names: tuple[str, ...], rollout: Arrays) -> None:
+        """Fill these `Derived` fields of a member's rollout, whose arrays lead with (steps, environments)."""
+        if self._has_user_code:
+            self.follow_changes()
+        self._derivation(member, names, rollout)
 
     def losses(self, member: int, batch: Arrays, rng: np.random.Generator) -> dict[str, float]:
         """Compute one member's losses and metrics on a batch of any size, without training on it."""

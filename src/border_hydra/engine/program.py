@@ -7,6 +7,8 @@ from functools import partial
 from itertools import combinations
 from operator import itemgetter
 
+from torch import Tensor
+
 from border_hydra.agents.core.base import Agent, Phase, Tensors
 from border_hydra.engine.backends.compilers import (
     Call,
@@ -19,7 +21,7 @@ from border_hydra.engine.backends.compilers import (
 from border_hydra.engine.backends.cpu import DenormalsFlushed, chunk_size
 from border_hydra.engine.backends.eager import GradientHook, MemberUpdate
 from border_hydra.engine.backends.inductor import compile_calls
-from border_hydra.engine.backends.native import compile_members
+from border_hydra.engine.backends.native import NativeProgram, compile_members
 from border_hydra.engine.optimizers import PackOptimizer
 from border_hydra.engine.update import Operands, Update
 from border_hydra.engine.weights import Weights
@@ -75,6 +77,15 @@ class Program:
         self.compiler: Compiler | None = None
         compiled = None if separately else self._compile(compile)
         self._calls = self._eager(phases, separately, hook) if compiled is None else compiled
+        calls = (call for each in self._calls.values() for call in each)
+        self._native_programs = [call for call in calls if isinstance(call, NativeProgram)]
+        self._flushes_itself = self.compiler == "native" and not any(
+            program.calls_torch for program in self._native_programs
+        )
+
+    def uses(self, operand: Tensor) -> bool:
+        """Tell whether any update may read or write this operand."""
+        return self.compiler != "native" or any(program.uses(operand) for program in self._native_programs)
 
     def due(self, number: int) -> Due:
         """Return the phases that run at the update with this number, counted from 1."""
@@ -82,6 +93,8 @@ class Program:
 
     def run(self, due: Due) -> list[Tensors]:
         """Run these phases for all members, and return each chunk's losses and metrics."""
+        if self._flushes_itself:
+            return [call() for call in self._calls.get(due, ())]
         with self._denormals_flushed:
             return [call() for call in self._calls.get(due, ())]
 

@@ -11,13 +11,12 @@ from typing import Literal
 import numpy as np
 import torch
 
-from border_hydra.agents.core.batch import batch_type
 from border_hydra.agents.core.build import build_agent
 from border_hydra.agents.core.scalars import Scalars
 from border_hydra.agents.core.weights import file_names, save_weights
 from border_hydra.buffers.buffer import make_buffer
 from border_hydra.buffers.hindsight import Hindsight
-from border_hydra.buffers.spec import Arrays, Derived
+from border_hydra.buffers.spec import Arrays
 from border_hydra.config.run import RunConfig
 from border_hydra.config.secrets import redact
 from border_hydra.console import log
@@ -73,13 +72,8 @@ class Member:
     def _stream(self, *key: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=key))
 
-    def _derive(self, derived: Derived, rollout: Arrays) -> np.ndarray:
-        """Compute one of the agent's `Derived` fields, such as advantages, from a rollout."""
-        batch, device = batch_type(self.spec.added(self.agent.spaces)), next(self.agent.parameters()).device
-        given = batch(*(torch.tensor(rollout[name], device=device) for name in batch._fields))
-        with torch.no_grad():
-            values = derived.function(self.agent.scaling.batch(given, self.spec.in_rewards))
-        return np.asarray(values.cpu())
+    def _derive(self, names: tuple[str, ...], rollout: Arrays) -> None:
+        self.agent.loop.engine.derive(self.index, names, rollout)
 
     def _goal_rewards(self, query: GoalQuery) -> GoalRewards:
         assert self.envs

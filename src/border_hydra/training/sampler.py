@@ -14,6 +14,8 @@ class Sampler:
         self._on_device = keep_on_device(engine, buffers)
         self._sample_pack = None if self._on_device else pack_sampler(buffers, engine.stacked_batches)
         self._batches = (self._on_device or engine).batches
+        if members[0].spec.source == "rollout":
+            self._batches = engine.batches_read
 
     def sample(self, live: list[Member], opt_steps: int) -> None:
         if self._sample_pack:

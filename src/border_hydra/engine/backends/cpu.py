@@ -1,7 +1,8 @@
 """Keeps updates fast on a CPU, by limiting how many members are stacked and by flushing denormals."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 
@@ -21,6 +22,19 @@ def chunk_size(agents: Sequence[Agent], compiled: bool) -> int:
     if compiled:  # one graph has to fit every chunk
         return max(n for n in range(1, most + 1) if len(agents) % n == 0)
     return most if most >= FEWEST_STACKED_EAGERLY else 1
+
+
+@contextmanager
+def one_thread(wanted: bool) -> Iterator[None]:
+    """Run PyTorch's kernels on one thread within this context, if that is `wanted`."""
+    before = torch.get_num_threads()
+    if changed := wanted and before > 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if changed:
+            torch.set_num_threads(before)
 
 
 class DenormalsFlushed:

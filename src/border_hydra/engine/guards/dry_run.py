@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 from border_hydra.agents.core import acting
 from border_hydra.agents.core.base import Agent, Tensors
 from border_hydra.engine.backends.compilers import explain
+from border_hydra.engine.derived import derive
 from border_hydra.engine.guards.guards import Guards, Unguardable
 from border_hydra.engine.inputs import explore_layout, noise_of, placeholder_inputs
 from border_hydra.engine.losses import Losses
@@ -95,18 +96,21 @@ def _refusing_global_draws() -> Iterator[None]:
 
 
 def _run_once(agent: Agent, inputs: Tensors, guards: Guards | None) -> list[Any]:
-    """Run every loss and `explore`, and return a record of their calls of PyTorch."""
+    """Run every loss, `explore` and the pure derived fields, and return a record of their calls of PyTorch."""
     spec, losses = agent.data_spec(), Losses(agent)
     tensors = [*agent.parameters(), *agent.buffers()]
     kept = [tensor.detach().clone() for tensor in tensors]
     seen = placeholder_inputs(explore_layout(agent, 2), inputs["obs"].device)
     state = {name: seen[f"state/{name}"] for name in spec.state}
     mode, phases = _CallRecorder([*tensors, *inputs.values(), *seen.values()]), agent.phases()
+    pure = {name: how.function for name, how in spec.computed.items() if how.pure and how.by_row}
+    functions = [*((phase.name, phase.loss) for phase in phases), *pure.items()]
     try:
-        with guards.recording(phases) if guards else nullcontext(), torch.enable_grad():
+        with guards.recording(functions) if guards else nullcontext(), torch.enable_grad():
             with mode:
                 scaled = losses.scaled(inputs)
                 results = [losses.in_update(index, phase, scaled) for index, phase in enumerate(phases)]
+                derived = derive(spec, tuple(pure), agent, inputs) if pure else {}
                 acted = acting.explore(
                     agent, spec, seen["obs"], noise_of(seen), seen["env_steps"], state, seen.get("mask")
                 )
@@ -115,7 +119,8 @@ def _run_once(agent: Agent, inputs: Tensors, guards: Guards | None) -> list[Any]
     finally:
         for tensor, value in zip(tensors, kept, strict=True):
             tensor.detach().copy_(value)
-    mode.note(results, vars(acted), [each.every for each in phases], [each.every for each in agent.targets()])
+    mode.note(results, derived, vars(acted))
+    mode.note([each.every for each in phases], [each.every for each in agent.targets()])
     return mode.notes
 
 

@@ -32,7 +32,7 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 
-from border_hydra.agents.core.base import Agent, Phase
+from border_hydra.agents.core.base import Agent
 from border_hydra.engine.guards.snapshot import SCALARS, Namespace, Snapshot
 from border_hydra.torch_internals import registries
 
@@ -71,12 +71,12 @@ class Guards:
         self._namespaces: list[tuple[Any, Namespace, set[str], Snapshot]] = []
 
     @contextmanager
-    def recording(self, phases: list[Phase]) -> Iterator[None]:
+    def recording(self, functions: list[tuple[str, Any]]) -> Iterator[None]:
         """Add to the snapshots all that the code run in this context can read, or raise `Unguardable`."""
         for agent in self._agents:
             self._visit("the agent", agent, self.per_agent)
-        for phase in phases:
-            self._visit(phase.name, phase.loss, self.per_agent)
+        for name, function in functions:
+            self._visit(name, function, self.per_agent)
         before = sys.gettrace()
         sys.settrace(self._enter)
         try:

@@ -17,7 +17,7 @@ from border_hydra.engine.backends.native.program import BuiltProgram, NativeProg
 from border_hydra.engine.backends.native.steps import Unsupported
 from border_hydra.torch_internals import one_dnn, pytree
 
-__all__ = ["Unsupported", "compile_members"]
+__all__ = ["NativeProgram", "Unsupported", "compile_members"]
 
 log = logging.getLogger("border_hydra")
 

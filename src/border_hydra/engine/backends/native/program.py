@@ -56,37 +56,49 @@ class NativeProgram:
     ) -> None:
         self._built, self._retired = built, retired
         self._library = toolchain.load(built.library)
-        self.used = built.used
+        self._used = {row.data_ptr() for row, used in zip(members[0], built.used, strict=True) if used}
+        self.calls_torch = any(isinstance(part, TorchCall) for part in built.parts)
         self._threads = torch.get_num_threads() if openmp_parallel() else 1
         pages = HugePages()
         self._scratch = pages.take(built.scratch_bytes)
         self._private = pages.take(built.private_bytes * self._threads)
-        self._valid = built.constants[0].numpy()
-        self._results = {
+        self._valid = built.constants[0].numpy().data
+        self.results = {
             name: torch.zeros(len(members), *shape[1:], dtype=dtype)
             for name, (shape, dtype) in built.results.items()
         }
         self._slots = [
-            [*operands, *outside, *built.constants, *(each[member] for each in self._results.values())]
+            [*operands, *outside, *built.constants, *(each[member] for each in self.results.values())]
             for member, operands in enumerate(members)
         ]
-        self._parts = [
-            (member, self._bind(part, slots))
-            for member, slots in enumerate(self._slots)
-            for part in built.parts
-        ]
+        self._parts = [[self._bind(part, slots) for part in built.parts] for slots in self._slots]
 
     def __call__(self) -> dict[str, Tensor]:
-        for member, part in self._parts:
+        for member, parts in enumerate(self._parts):
             if member not in self._retired:
-                part()
+                for part in parts:
+                    part()
         if not self._valid[0]:
-            self._valid[0] = True
-            raise RuntimeError(
-                "In the agent's compiled code, an index of a gather or a scatter is out of bounds, or an "
-                "assertion failed. Set compile=false to see where."
-            )
-        return self._results
+            self._fail()
+        return self.results
+
+    def run_member(self, member: int) -> None:
+        """Run the program for one member, which fills that member's row of the `results`."""
+        for part in self._parts[member]:
+            part()
+        if not self._valid[0]:
+            self._fail()
+
+    def uses(self, operand: Tensor) -> bool:
+        """Tell whether the program reads or writes this operand."""
+        return operand.data_ptr() in self._used
+
+    def _fail(self) -> None:
+        self._valid[0] = True
+        raise RuntimeError(
+            "In the agent's compiled code, an index of a gather or a scatter is out of bounds, or an "
+            "assertion failed. Set compile=false to see where."
+        )
 
     def _bind(self, part: str | TorchCall, slots: Sequence[Tensor]) -> Callable[[], object]:
         if isinstance(part, str):
