@@ -45,6 +45,7 @@ class Member:
 
     recorder: Recorder  # set once the folder is ours to write
     on_leaving: Callable[["Member"], None]  # set by the run
+    derive: Callable[[int, tuple[str, ...], Arrays], None]  # the engine's; set by the run
     scalars: Scalars  # set by the run
     optimizers: Optimizers  # set once Lightning asks for them
 
@@ -73,7 +74,7 @@ class Member:
         return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=key))
 
     def _derive(self, names: tuple[str, ...], rollout: Arrays) -> None:
-        self.agent.loop.engine.derive(self.index, names, rollout)
+        self.derive(self.index, names, rollout)
 
     def _goal_rewards(self, query: GoalQuery) -> GoalRewards:
         assert self.envs

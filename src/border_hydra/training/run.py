@@ -60,6 +60,7 @@ class Run:
         for member in members:
             member.agent.loop = self
             member.on_leaving, member.scalars = self._remove, engine.scalars[member.index]
+            member.derive = engine.derive
 
     # The loop
 
