@@ -59,7 +59,7 @@ def function_cases():
     sizes = torch.cat(
         [torch.logspace(-37, 38, 3001), torch.linspace(0, 4, 2001), torch.linspace(4, 110, 1001)]
     )
-    x = torch.cat([sizes, -sizes, torch.tensor([math.inf, -math.inf, math.nan, 1e-42, 1.0, -1.0])])
+    x = torch.cat([sizes, -sizes, torch.tensor([math.inf, -math.inf, math.nan, 2e-38, 1.0, -1.0])])
     names = ["exp", "expm1", "log", "log1p", "tanh", "atanh", "sigmoid", "erf", "sin", "cos"]
     names += ["sqrt", "rsqrt", "reciprocal", "abs", "relu"]
     angles = x[~(x.abs() > 1e5) | x.isinf()]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import torch
 
@@ -12,7 +13,7 @@ from border_hydra.engine.backends.native.steps import Buffer, Loop, Product, Vie
 LANES = 16  # in the widest vector; products.h has the processor's own number
 ROWS = 6  # that a product takes at a time
 PANEL = 4 * LANES  # the most columns that a product takes at a time
-_RUN = 8
+_TERMS = 8
 _SIMD = "#pragma omp simd\n"
 
 
@@ -25,6 +26,7 @@ class PassCode:
     def __init__(self, group: Pass, stored: Collection[Buffer]) -> None:
         self.pointers: dict[tuple[Buffer, int], str] = {}  # by buffer and offset
         self._stored = stored
+        self._before: list[str] = []
         head = group.steps[0]
         loops = [step for step in group.steps if isinstance(step, Loop)]
         if isinstance(head, Product):
@@ -36,13 +38,17 @@ class PassCode:
             order = _loop_order([view for view in group.views if view.buffer in stored] or group.views)
             body = self._elements(loops, names, {})
             self.body = _nest(order, loops[0].out.shape, body, _SIMD if group.shape else "")
+        self.body = "\n".join([*self._before, self.body])
 
     def _pointer(self, view: View) -> str:
         return self.pointers.setdefault((view.buffer, view.offset), f"p{len(self.pointers)}")
 
     def _element(self, view: View, indices: Sequence[str]) -> str:
         terms = [f"{index} * {stride}" for index, stride in zip(indices, view.strides, strict=True) if stride]
-        return f"{self._pointer(view)}[{' + '.join(terms) or 0}]"
+        # Neighbouring columns share a pointer, so that the C++ compiler can load them together.
+        step = min(filter(None, view.strides), default=1)
+        column = view.offset % step if step < LANES else 0
+        return f"{self._pointer(replace(view, offset=view.offset - column))}[{' + '.join([*terms, str(column)])}]"
 
     def _elements(self, loops: Sequence[Loop], indices: Sequence[str], values: dict[View, str]) -> str:
         """Write what the loops do at one index. `values` names the elements that are computed already."""
@@ -50,8 +56,10 @@ class PassCode:
         written = list(values)
 
         def declare(view: View, expression: str) -> None:
-            lines.append(f"{C_TYPES[view.buffer.dtype]} v{len(lines)} = {expression};")
-            values[view] = f"v{len(lines) - 1}"
+            values[view] = name = f"v{len(lines) + len(self._before)}"
+            # What is the same at every index is read before the loops, which may then hoist its arithmetic.
+            place = self._before if view.shape and not any(view.strides) else lines
+            place.append(f"{C_TYPES[view.buffer.dtype]} {name} = {expression};")
 
         for loop in loops:
             for view in loop.inputs:
@@ -67,23 +75,26 @@ class PassCode:
         names, order = [f"i{axis}" for axis in range(len(shape))], _loop_order(loop.inputs)
         kept = [axis for axis in order if out.strides[axis]]
         folded = [axis for axis in order if axis not in kept]
-        target, source = self._element(out, names), self._element(loop.inputs[0], names)
-        value, first = loop.code.format(f"({kind}){source}"), "0"
+        target, first = self._element(out, names), "0"
+        sums = loop.fold == "add" and out.buffer.dtype != torch.bool
+        terms = [names]
+        if sums and folded and shape[axis := folded[0]] % _TERMS == 0 and math.prod(shape) > _TERMS * LANES:
+            # Several terms are added up before they join the total, which each would otherwise wait for.
+            length = shape[axis] // _TERMS
+            index = f"i{axis} + {length} * {{}}" if axis == order[-1] else f"i{axis} * {_TERMS} + {{}}"
+            terms = [[*names[:axis], f"({index.format(n)})", *names[axis + 1 :]] for n in range(_TERMS)]
+            shape = (*shape[:axis], length, *shape[axis + 1 :])
+        value = " + ".join(loop.code.format(f"({kind}){self._element(loop.inputs[0], at)}") for at in terms)
         if loop.fold != "add":
             at_start = ["0" if axis in folded else name for axis, name in enumerate(names)]
             first = self._element(loop.inputs[0], at_start)
         total = "total" if order and order[-1] in folded else target
         step = f"{total} = {loop.fold}({total}, {value});"
         if loop.fold == "add":
-            step = f"{total} {'|=' if out.buffer.dtype == torch.bool else '+='} {value};"
+            step = f"{total} {'+=' if sums else '|='} {value};"
         if total == target:
-            outer = order[0] if order else None
-            if outer in folded and shape[outer] % _RUN == 0:  # several terms for each visit to the totals
-                start, shape = f"(i{outer} * {_RUN} + r)", (*shape[:outer], shape[outer] // _RUN, *shape[outer + 1 :])
-                step = step.replace(target, "total").replace(f"i{outer} ", f"{start} ")
-                step = f"{kind} total = {target};\nUNROLL for (int r = 0; r < {_RUN}; r++) {step}\n{target} = total;"
             return _nest(kept, shape, f"{target} = {first};", _SIMD) + _nest(order, shape, step, _SIMD)
-        simd = "#pragma omp simd reduction(+ : total)\n" if "+=" in step else ""
+        simd = "#pragma omp simd reduction(+ : total)\n" if sums else ""
         body = f"{kind} total = {first};\n{_nest(folded, shape, step, simd)}{target} = total;"
         return _nest(kept, shape, body, "")
 

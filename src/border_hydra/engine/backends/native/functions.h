@@ -28,7 +28,8 @@ INLINE float size_up_to(float x, float limit) {  // min(|x|, limit), and `limit`
 }
 INLINE float or_nan(float y, float x) { return bits<float>(bits<int>(y) | -int(x != x)); }  // NaN where x is
 INLINE float between(float a, float b, float w) {  // exact at both ends
-  return pick(__builtin_fabsf(w) < 0.5f, a + w * (b - a), b - (b - a) * (1 - w));
+  bool from_a = __builtin_fabsf(w) < 0.5f;
+  return pick(from_a, a, b) + pick(from_a, w, w - 1) * (b - a);
 }
 
 INLINE float horner(float, float c) { return c; }
