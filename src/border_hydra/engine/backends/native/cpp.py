@@ -59,7 +59,9 @@ class PassCode:
             values[view] = name = f"v{len(lines) + len(self._before)}"
             # What is the same at every index is read before the loops, which may then hoist its arithmetic.
             place = self._before if view.shape and not any(view.strides) else lines
-            place.append(f"{C_TYPES[view.buffer.dtype]} {name} = {expression};")
+            # A flag as wide as a float keeps the loop to one width, without which it may not become vector code.
+            kind = "int" if view.buffer.dtype == torch.bool else C_TYPES[view.buffer.dtype]
+            place.append(f"{kind} {name} = {expression};")
 
         for loop in loops:
             for view in loop.inputs:
