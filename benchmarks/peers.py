@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENTS = {"sb3": "sb3", "sbx": "sb3", "d3rlpy": "d3rlpy", "rltools": "rltools", "rejax": "rejax"}
+ENVIRONMENTS |= {"rslrl": "rslrl", "rslrl-compiled": "rslrl"}
 
 
 def install(peer: str) -> Path:

@@ -10,13 +10,15 @@ import numpy as np
 
 from benchmarks.markdown import hardware
 from benchmarks.speed.contender import CACHING, Figures, launch
+from benchmarks.speed.copies import time_copies
 from benchmarks.speed.first_job import time_first_jobs
 from benchmarks.speed.flatness import time_flatness
 from benchmarks.speed.launches import time_launches
+from benchmarks.speed.learning import check_learning
 from benchmarks.speed.scaling import time_scaling
 from benchmarks.speed.sweep import time_sweep
 from benchmarks.speed.tables import TITLES, Results, render
-from benchmarks.speed.workloads import CAPACITY, PACK_SIZE, WAYS, WORKLOADS
+from benchmarks.speed.workloads import CAPACITY, PACK_SIZE, WORKLOADS
 
 START_UPS = ("launch", "first-job")
 
@@ -49,11 +51,16 @@ def parse_options(words: list[str]) -> argparse.Namespace:
         "--flatness", action="store_true", help="also compare a run with one ten times longer"
     )
     parser.add_argument("--scaling", action="store_true", help="also compare a run with an unscaled one")
+    parser.add_argument("--copies", action="store_true", help="also compare 1,024 CartPoles with 10,240")
+    parser.add_argument("--learning", action="store_true", help="also check that the batched workloads learn")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="border-hydra overrides")
     parser.add_argument("--out", type=Path, help="also write the tables here, after each workload")
     options = parser.parse_args(words)
+    everything = options.workloads is None and options.contenders is None
     if options.start_up is None:
-        options.start_up = START_UPS if options.workloads is None and options.contenders is None else ()
+        options.start_up = START_UPS if everything else ()
+    options.copies |= everything
+    options.learning |= everything
     options.workloads = list(WORKLOADS) if options.workloads is None else options.workloads
     options.contenders = options.contenders or list(TITLES)
     return options
@@ -117,6 +124,12 @@ def main() -> None:
         for name in options.workloads:
             results[name] = time_workload(name, options, scratch)
             text = page()
+        if options.copies:
+            more.append(time_copies(scratch))
+            text = page()
+        if options.learning:
+            more.append(check_learning(scratch))
+            text = page()
         if "launch" in options.start_up:
             more.append(time_launches(options.launches, not options.no_cold, scratch))
             text = page()
@@ -124,7 +137,11 @@ def main() -> None:
             more.append(time_first_jobs(scratch))
             text = page()
         if options.flatness:
-            more.append(time_flatness([way for way in WAYS if way in options.contenders], scratch))
+            more.append(
+                time_flatness(
+                    [way for way in ("eager", "compiled", "packed") if way in options.contenders], scratch
+                )
+            )
             text = page()
         if options.scaling:
             singly = [way for way in ("eager", "compiled") if way in options.contenders]

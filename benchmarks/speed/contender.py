@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from benchmarks.peers import ENVIRONMENTS, ROOT, install
@@ -85,7 +86,7 @@ def launch(
             stdout=subprocess.PIPE,
             stderr=stderr,
             text=True,
-            preexec_fn=pin_to_one_core,
+            preexec_fn=partial(pin_to_cores, 2 if name == "threads" else 1),
         ) as process,
     ):
         contender = Contender(process, log)
@@ -96,7 +97,7 @@ def launch(
         raise SystemExit(f"{name} failed on {workload}:\n{log.read_text()[-3000:]}")
 
 
-def pin_to_one_core() -> None:
+def pin_to_cores(count: int) -> None:
     """JAX has no switch that limits all of its threads."""
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-count:])

@@ -6,7 +6,7 @@ from statistics import median
 from benchmarks.markdown import spread, table
 from benchmarks.peers import ENVIRONMENTS
 from benchmarks.speed.contender import Figures
-from benchmarks.speed.workloads import PACK_SIZE, WAYS
+from benchmarks.speed.workloads import PACK_SIZE, WAYS, WORKLOADS
 
 Row = dict[str, Figures]  # by contender
 Results = dict[str, Row]  # by workload
@@ -17,16 +17,22 @@ TITLES = {
     "d3rlpy": "d3rlpy",
     "rltools": "RLtools",
     "rejax": "rejax",
+    "rslrl": "RSL-RL",
+    "rslrl-compiled": "RSL-RL, compiled",
     "products": "products alone",
     "eager": "eager",
     "compiled": "compiled",
     "packed": f"{PACK_SIZE} packed",
+    "threads": "two threads",
 }
 
 
 def render(results: Results) -> str:
     def step(own: Figures, _: Row) -> str:
         return spread(own.step_ms, 3 if median(own.step_ms) < 1 else 2)
+
+    def rate(own: Figures, _: Row) -> str:
+        return spread([1 / ms for ms in own.step_ms], 0)
 
     def over_products(own: Figures, row: Row) -> str:
         return f"{median(own.step_ms) / median(row['products'].step_ms):.2f}"
@@ -36,9 +42,13 @@ def render(results: Results) -> str:
 
     trainers = tuple(name for name in TITLES if name != "products")
     with_products = {workload: row for workload, row in results.items() if "products" in row}
+    batched = {name: row for name, row in results.items() if name in WORKLOADS and WORKLOADS[name].batched}
+    single = {name: row for name, row in results.items() if name not in batched}
     tables = [
-        _table("Milliseconds per step and run: median (least–most)", results, tuple(TITLES), step),
-        _speed_ups(results),
+        _table("Thousands of env steps a second: median (least–most)", batched, tuple(TITLES), rate),
+        _speed_ups(batched),
+        _table("Milliseconds per step and run: median (least–most)", single, tuple(TITLES), step),
+        _speed_ups(single),
         _table("Time per step and run, over that of the products alone", with_products, WAYS, over_products),
         _table("Seconds to the first update (with a cold cache)", results, trainers, start),
         _table("Peak memory of the process, MB", results, trainers, lambda own, _: f"{own.peak_mb:.0f}"),

@@ -25,6 +25,7 @@ def main(way: str, name: str, steps: str, windows: str, folder: str, *more: str)
             *overrides(WORKLOADS[name], stopwatch.total, Path(folder).parent),
             f"compile={way != 'eager'}",
             f"n_seeds={PACK_SIZE if way == 'packed' else 1}",
+            f"threads={2 if way == 'threads' else 1}",
             f"hydra.run.dir='{folder}'",
             *more,
         ]

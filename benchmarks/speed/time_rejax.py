@@ -27,9 +27,19 @@ class UniformBuffer(ReplayBuffer):
 
 def build(workload: Workload) -> Any:
     units = (workload.width,) * 2
+    if rollout := workload.rollout:
+        return rejax.PPO.create(
+            env=workload.env,
+            learning_rate=workload.lr,
+            num_envs=rollout.n_envs,
+            num_steps=rollout.steps,
+            num_epochs=rollout.epochs,
+            num_minibatches=rollout.size // workload.batch_size,
+            agent_kwargs={"hidden_layer_sizes": units, "activation": rollout.activation},
+        )
     shared = {
         "env": workload.env,
-        "learning_rate": 3e-4,
+        "learning_rate": workload.lr,
         "buffer_size": CAPACITY,
         "batch_size": workload.batch_size,
         "agent_kwargs": {"activation": "relu"},
@@ -44,7 +54,7 @@ def build(workload: Workload) -> Any:
 
 
 def main(peer: str, name: str, steps: str, windows: str, folder: str) -> None:
-    algorithm = build(WORKLOADS[name])
+    algorithm, replays = build(WORKLOADS[name]), WORKLOADS[name].rollout is None
 
     # The loop of `algorithm.train` without its evaluations. The count is traced, so it compiles once.
     @partial(jax.jit, donate_argnums=0)
@@ -54,14 +64,16 @@ def main(peer: str, name: str, steps: str, windows: str, folder: str) -> None:
     @jax.jit
     def begin(key: jax.Array) -> Any:
         state = algorithm.init_state(key)
-        buffer = UniformBuffer.empty(CAPACITY, algorithm.obs_space, algorithm.action_space)
+        if replays:
+            buffer = UniformBuffer.empty(CAPACITY, algorithm.obs_space, algorithm.action_space)
+            state = state.replace(replay_buffer=buffer)
         # Weak types would change in the first call, and the second would compile again.
-        return jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), state.replace(replay_buffer=buffer))
+        return jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), state)
 
     state = begin(jax.random.PRNGKey(0))
     stopwatch = Stopwatch(1, int(windows))  # nothing can tick inside the compiled loop
     for tick in range(stopwatch.total):
-        state = jax.block_until_ready(advance(state, int(steps) if tick else WARMUP + 1))
+        state = jax.block_until_ready(advance(state, int(steps) if tick else WARMUP * replays + 1))
         stopwatch.tick()
 
 

@@ -97,9 +97,9 @@ def test_a_refused_sweep_gives_no_figure(tmp_path):
 @pytest.mark.parametrize(
     ("words", "workloads", "start_up"),
     [
-        ("", 7, ["launch", "first-job"]),
+        ("", 9, ["launch", "first-job"]),
         ("--workloads sac-small", 1, []),
-        ("--contenders compiled", 7, []),
+        ("--contenders compiled", 9, []),
         ("--workloads --start-up launch", 0, ["launch"]),
     ],
 )

@@ -178,7 +178,9 @@ class Engine:
         self._explorations.clear()
         self._derivation = Derivation(self.agents, self._weights, self.compiler == "native")
         # The user's code may read any field, or make the update eager after its batch was sampled.
-        read = [name for name in self.stacked_batches if self._has_user_code or self._program.uses(tensors[name])]
+        read = [
+            name for name in self.stacked_batches if self._has_user_code or self._program.uses(tensors[name])
+        ]
         self.batches_read[:] = [{name: batch[name] for name in read} for batch in self.batches]
         for soft_update in self._soft_updates:
             soft_update.choose_backend(self.compiler == "native", self._retired)

@@ -182,10 +182,20 @@ def _written_out(loop: Loop) -> Loop:
     """Turn a fold into one expression of all its terms, which can then join other loops."""
     (source,), out = loop.inputs, loop.out
     kept = [axis for axis, stride in enumerate(out.strides) if stride]
-    moves = [[i * s for i in range(n)] for n, s, own in zip(source.shape, source.strides, out.strides, strict=True) if not own]
+    moves = [
+        [i * s for i in range(n)]
+        for n, s, own in zip(source.shape, source.strides, out.strides, strict=True)
+        if not own
+    ]
     inputs = [replace(source.axes(kept), offset=source.offset + sum(each)) for each in product(*moves)]
     terms = [loop.code.format(f"({C_TYPES[out.buffer.dtype]}){{{i}}}") for i in range(len(inputs))]
-    pair = f"{loop.fold}({{}}, {{}})" if loop.fold != "add" else "{} | {}" if out.buffer.dtype == torch.bool else "{} + {}"
+    pair = (
+        f"{loop.fold}({{}}, {{}})"
+        if loop.fold != "add"
+        else "{} | {}"
+        if out.buffer.dtype == torch.bool
+        else "{} + {}"
+    )
     return Loop(out.axes(kept), reduce(pair.format, terms), tuple(inputs))
 
 

@@ -184,7 +184,9 @@ def _summed_by_share(step: Product, shares: int, accumulators: dict[Buffer, int]
 def _folded_by_tile(step: Loop, count: int, periods: dict[Buffer, int]) -> list[tuple[Step, bool]]:
     """Fold each tile into a place of its own, and then fold those."""
     assert step.fold
-    out = replace(step.out, shape=tuple(n if s else 1 for n, s in zip(step.out.shape, step.out.strides, strict=True)))
+    out = replace(
+        step.out, shape=tuple(n if s else 1 for n, s in zip(step.out.shape, step.out.strides, strict=True))
+    )
     partial = _new_like(out, count)
     size = periods[partial.buffer] = math.prod(out.shape)
     return [
@@ -247,5 +249,7 @@ def _tiles(
         return view
 
     tiles.steps = [step.map_views(place) for step in steps]
-    tiles.before_share = [Loop(View(total, 0, (n,), (1,)), "0", ()).simplified() for total, n in tiles.per_share.items()]
+    tiles.before_share = [
+        Loop(View(total, 0, (n,), (1,)), "0", ()).simplified() for total, n in tiles.per_share.items()
+    ]
     return tiles
