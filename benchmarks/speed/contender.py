@@ -97,7 +97,7 @@ def launch(
         raise SystemExit(f"{name} failed on {workload}:\n{log.read_text()[-3000:]}")
 
 
-def pin_to_cores(count: int) -> None:
+def pin_to_cores(count: int = 1) -> None:
     """JAX has no switch that limits all of its threads."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-count:])

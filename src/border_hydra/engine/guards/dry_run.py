@@ -96,7 +96,7 @@ def _refusing_global_draws() -> Iterator[None]:
 
 
 def _run_once(agent: Agent, inputs: Tensors, guards: Guards | None) -> list[Any]:
-    """Run every loss, `explore` and the pure derived fields, and return a record of their calls of PyTorch."""
+    """Run every loss, `explore` and the pure derived fields, and record their calls of PyTorch."""
     spec, losses = agent.data_spec(), Losses(agent)
     tensors = [*agent.parameters(), *agent.buffers()]
     kept = [tensor.detach().clone() for tensor in tensors]

@@ -48,7 +48,8 @@ class PassCode:
         # Neighbouring columns share a pointer, so that the C++ compiler can load them together.
         step = min(filter(None, view.strides), default=1)
         column = view.offset % step if step < LANES else 0
-        return f"{self._pointer(replace(view, offset=view.offset - column))}[{' + '.join([*terms, str(column)])}]"
+        pointer = self._pointer(replace(view, offset=view.offset - column))
+        return f"{pointer}[{' + '.join([*terms, str(column)])}]"
 
     def _elements(self, loops: Sequence[Loop], indices: Sequence[str], values: dict[View, str]) -> str:
         """Write what the loops do at one index. `values` names the elements that are computed already."""
@@ -59,7 +60,7 @@ class PassCode:
             values[view] = name = f"v{len(lines) + len(self._before)}"
             # What is the same at every index is read before the loops, which may then hoist its arithmetic.
             place = self._before if view.shape and not any(view.strides) else lines
-            # A flag as wide as a float keeps the loop to one width, without which it may not become vector code.
+            # With flags narrower than its floats, a loop may not become vector code.
             kind = "int" if view.buffer.dtype == torch.bool else C_TYPES[view.buffer.dtype]
             place.append(f"{kind} {name} = {expression};")
 
