@@ -22,11 +22,10 @@ INLINE float pick(bool first, float a, float b) {
 
 template <class A, class B> INLINE auto greater(A a, B b) { return pick((a > b) | (a != a), a, b); }  // NaN wins
 template <class A, class B> INLINE auto lesser(A a, B b) { return pick((a < b) | (a != a), a, b); }
-INLINE float size_up_to(float x, float limit) {  // min(|x|, limit), and `limit` for a NaN; quickest in integers
-  int size = bits<int>(x) & 0x7fffffff, most = bits<int>(limit);
-  return bits<float>(size < most ? size : most);
+// Limits the size of an x that has the limit's sign. It is one instruction, but may replace a NaN.
+INLINE float up_to(float x, float limit) {
+  return bits<float>(bits<unsigned>(x) < bits<unsigned>(limit) ? bits<unsigned>(x) : bits<unsigned>(limit));
 }
-INLINE float or_nan(float y, float x) { return bits<float>(bits<int>(y) | -int(x != x)); }  // NaN where x is
 INLINE float between(float a, float b, float w) {  // exact at both ends
   bool from_a = __builtin_fabsf(w) < 0.5f;
   return pick(from_a, a, b) + pick(from_a, w, w - 1) * (b - a);
@@ -49,11 +48,15 @@ INLINE float exp_(float x) {  // e^x = 2^n e^r
   return y * bits<float>((half + 127u) << 23) * bits<float>((power - half + 127u) << 23);  // 2^n may not fit
 }
 
-INLINE float expm1_(float x) {  // e^x - 1 = 2^n (e^r - 1) + 2^n - 1, in halves since 2^n may not fit
-  float near = __builtin_copysignf(size_up_to(x, pick(x < 0, 20.f, 89.f)), x);
-  float shifted = near * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
-  float half = bits<float>((bits<unsigned>(shifted) + 126u) << 23);
-  return or_nan(2 * (half * expm1_near_zero(near - n * LN2_HEAD - n * LN2_TAIL) + (half - 0.5f)), x);
+INLINE float expm1_(float x) {
+  return pick(__builtin_fabsf(x) < 0.35f, expm1_near_zero(x), exp_(x) - 1);
+}
+
+INLINE float expm1_of_negative(float x) {  // all that ELU needs: e^x - 1 = 2^n (e^r - 1) + 2^n - 1
+  x = up_to(x, -20);
+  float shifted = x * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
+  float power = bits<float>((bits<unsigned>(shifted) + 127u) << 23);
+  return power * expm1_near_zero(x - n * LN2_HEAD - n * LN2_TAIL) + (power - 1);
 }
 
 INLINE float log_(float x) {  // x = 2^n m with m near 1, and ln(m) = 2 atanh((m - 1) / (m + 1))
@@ -71,10 +74,11 @@ INLINE float log1p_(float x) {  // the quotient makes up for what the sum lost
 }
 
 INLINE float tanh_(float x) {  // the rational function of this degree with the least relative error up to 9
-  float size = size_up_to(x, 10), s = size * size;  // it passes 1 before 10
-  float y = size * horner(s, 1.f, 0.133839801f, 0.00349899614f, 2.0661264e-05f, 1.34198253e-08f) /
-            horner(s, 1.f, 0.46717301f, 0.0258902069f, 0.000329103845f, 7.80473044e-07f);
-  return or_nan(__builtin_copysignf(size_up_to(y, 1), x), x);
+  float s = up_to(x * x, 100);
+  float top = x * horner(s, 1.f, 0.133839801f, 0.00349899614f, 2.0661264e-05f, 1.34198253e-08f);
+  float bottom = horner(s, 1.f, 0.46717301f, 0.0258902069f, 0.000329103845f, 7.80473044e-07f);
+  top = bottom < top ? bottom : top;  // the quotient passes 1 before x reaches 10
+  return (top < -bottom ? -bottom : top) / bottom;
 }
 
 INLINE float sin_of_half_turns(double t) {  // sin(pi t) = (-1)^n sin(pi (t - n))

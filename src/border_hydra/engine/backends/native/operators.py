@@ -56,7 +56,7 @@ _ELEMENTWISE = {
     # As single loops, these slopes need no array beside the activation's own.
     "tanh_backward": "{grad_output} * (1 - {output} * {output})",
     "sigmoid_backward": "{grad_output} * (1 - {output}) * {output}",
-    "elu": "{scale} * pick({self} > 0, {self}, {alpha} * expm1_({self} * {input_scale}))",
+    "elu": "{scale} * pick({self} <= 0, {alpha} * expm1_of_negative({self} * {input_scale}), {self})",
     "elu_backward": "{grad_output} * pick({self_or_result} <= 0, "
     "{input_scale} * ({self_or_result} + {alpha} * {scale}), {scale})",
     "sqrt": "__builtin_sqrtf({self})",
@@ -131,7 +131,7 @@ def _expression(name: str, given: Mapping[str, Any], dtype: torch.dtype) -> str 
         name = "logical_not"
     if given.get("rounding_mode") or (name == "pow" and dtype != torch.float32):
         return None
-    if name == "elu_backward" and not given["is_result"]:
+    if name in ("elu", "elu_backward") and not (given["input_scale"] > 0 and given.get("is_result", True)):
         return None
     if name == "pow" and given["exponent"] in _POWERS:
         return _POWERS[given["exponent"]]

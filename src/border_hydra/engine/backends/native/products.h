@@ -93,7 +93,7 @@ template <long M, int W, long K, long AM, long AK, long BK, long BN, class Finis
 INLINE void columns(const float* a, const float* b, float* panel, long n, Finish finish) {
   constexpr int C = (W + LANES - 1) / LANES;
   // Rows that are far apart would evict each other from the cache, which matters if they are read again.
-  constexpr bool PACKED = BN != 1 || W % LANES || (BK > PANEL && M > ROWS);
+  constexpr bool PACKED = BN != 1 || W % LANES || (BK > PANEL && BK * K > 4096 && M > ROWS);
   constexpr long STRIDE = PACKED ? PANEL : BK;
   alignas(64) float tile[ROWS * PANEL];
   if constexpr (M <= ROWS && AK == 1 && BK == 1 && K % LANES == 0 && W % LANES == 0) {
