@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.markdown import hardware
 from benchmarks.results import (
+    batched,
     beside_sb3,
     defaults,
     demonstrations,
@@ -20,6 +21,8 @@ from benchmarks.results import (
     offline,
     online,
     ppo,
+    pqn,
+    privileged,
     pruning,
     regularized,
 )
@@ -28,6 +31,9 @@ TABLES = {
     "defaults": defaults,
     "online": online,
     "ppo": ppo,
+    "pqn": pqn,
+    "privileged": privileged,
+    "batched": batched,
     "off-policy": off_policy,
     "efficient": efficient,
     "goals": goals,

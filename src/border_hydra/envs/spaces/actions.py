@@ -203,6 +203,6 @@ def actions_of(space: gym.Space, combined: bool = False) -> Choice | Choices | V
     if isinstance(space, Box):
         return Vector(space)
     raise InputError(
-        f"Actions must be Box, Discrete, MultiDiscrete or MultiBinary, but the action space is {space}. "
-        "Convert it with a wrapper in env.wrappers."
+        "Actions must be Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those, but the "
+        f"action space is {space}. Convert it with a wrapper in env.wrappers."
     )
