@@ -49,9 +49,11 @@ class Ppo(Agent):
         self.register_buffer("tally", torch.zeros(3 + len(AVERAGED)))
 
     def data_spec(self) -> DataSpec:
-        by_row = self.old_log_prob, self.old_value, self.next_value
+        by_row = self.old_log_prob, self.old_value
         derived = {f.__name__: Derived(f, by_row=True, pure=True) for f in by_row}
-        derived |= {f.__name__: Derived(f) for f in (self.advantage, self.explained_variance)}
+        derived |= {
+            f.__name__: Derived(f) for f in (self.next_value, self.advantage, self.explained_variance)
+        }
         if self.config.normalize_advantage is True:
             derived["standard_advantage"] = Derived(
                 lambda rollout: _standardized(rollout.advantage, rollout.weight)
@@ -71,10 +73,17 @@ class Ppo(Agent):
     def old_value(self, rows: Any) -> Tensor:
         return self.net.value(self.net.features(rows.obs, rows._asdict()))
 
-    def next_value(self, rows: Any) -> Tensor:
-        """Return V(s′), also after an episode's last step, so that a time limit bootstraps."""
-        state = self.net.features(rows.obs, rows._asdict()).state if self.net.memory else {}
-        return self.net.value(self.net.features(rows.next_obs, state))
+    def next_value(self, rollout: Any) -> Tensor:
+        """Return V(s′). That is the next step's `old_value`, but for a time limit and the rollout's end."""
+        values, unseen = rollout.old_value.roll(-1, dims=0), rollout.ends > 0
+        unseen[-1] = True
+        places = (unseen & (rollout.continues > 0)).nonzero()
+        for start in range(0, len(places), size := max(self.config.batch_size, len(unseen[0]))):
+            steps, envs = places[start : start + size].unbind(1)
+            rows = type(rollout)(*(field[steps, envs] for field in rollout))
+            state = self.net.features(rows.obs, rows._asdict()).state if self.net.memory else {}
+            values[steps, envs] = self.net.value(self.net.features(rows.next_obs, state))
+        return values * rollout.continues
 
     def advantage(self, rollout: Any) -> Tensor:
         errors = rollout.reward + self.gamma * rollout.continues * rollout.next_value - rollout.old_value

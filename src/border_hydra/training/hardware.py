@@ -17,6 +17,7 @@ from border_hydra.runs import gpu_assignment
 
 # A first compile costs seconds, or tens with Inductor, and saves milliseconds per update and member.
 _UPDATES_WORTH_COMPILING = 2_000
+_USUAL_BATCH = 256
 _UPDATES_WORTH_INDUCTOR = 15_000
 # Batch size × trained parameters × members, from which `device=auto` takes a GPU. Below, launching its
 # kernels and waiting for each action would take about as long as a core's whole update. An eager update
@@ -76,7 +77,8 @@ def choose_compile(config: RunConfig, members: int, earlier: Mapping[str, Any]) 
     updates = opts * config.agent.n_updates_per_opt * members
     if updates >= _UPDATES_WORTH_INDUCTOR:
         return "auto"
-    return "native" if updates >= _UPDATES_WORTH_COMPILING else False
+    share = max(1.0, config.agent.batch_size / _USUAL_BATCH)  # a larger batch saves more in each update
+    return "native" if updates * share >= _UPDATES_WORTH_COMPILING else False
 
 
 def how_compiled(compiler: Compiler | None) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from border_hydra.runs.state_file import State
 LARGEST_RETURN = 5.0  # in the networks' units
 # Statistics are handed to the agent once they have grown by this share, or by this many steps.
 _STALE_SHARE, _STALE_STEPS = 1 / 64, 128
+_MERGED_BLOCKS = 8  # a merge has a fixed cost, which several blocks share
 
 MeanAndScale = tuple[np.ndarray, np.ndarray]
 
@@ -55,7 +56,7 @@ class _RunningMoments:
         self._total: Moments | None = None
         self._waiting: list[Any] = []  # blocks of values
         # They are merged at fixed counts, so that rounding does not depend on how the steps were split.
-        self._room = self._merge_every = max(_STALE_STEPS, n_rows)
+        self._room = self._merge_every = max(_STALE_STEPS, _MERGED_BLOCKS * n_rows)
         self._unpublished = 0
 
     @property
