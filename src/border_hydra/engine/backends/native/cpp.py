@@ -13,6 +13,7 @@ from border_hydra.engine.backends.native.steps import Buffer, Loop, Product, Vie
 LANES = 16  # in the widest vector; products.h has the processor's own number
 ROWS = 6  # that a product takes at a time
 PANEL = 4 * LANES  # the most columns that a product takes at a time
+WORTH_SHARING = 2**21  # multiply-adds of a product, from which waking other threads pays
 _TERMS = 8
 _SIMD = "#pragma omp simd\n"
 
@@ -20,17 +21,20 @@ _SIMD = "#pragma omp simd\n"
 class PassCode:
     """Generates a pass's `body`, and the `pointers` that it takes as parameters.
 
-    `stored` are the buffers that outlive the pass. The elements of the others stay in registers.
+    `stored` are the buffers that outlive the pass. The elements of the others stay in registers. A
+    large product that `may_share` its work has several `shares`, and its body computes the one called `share`.
     """
 
-    def __init__(self, group: Pass, stored: Collection[Buffer]) -> None:
+    def __init__(self, group: Pass, stored: Collection[Buffer], may_share: bool) -> None:
+        self.shares = 1
+        self.panel: Buffer | None = None  # where a product packs its columns
         self.pointers: dict[tuple[Buffer, int], str] = {}  # by buffer and offset
         self._stored = stored
         self._before: list[str] = []
         head = group.steps[0]
         loops = [step for step in group.steps if isinstance(step, Loop)]
         if isinstance(head, Product):
-            self.body = self._product(head, loops)
+            self.body = self._product(head, loops, may_share)
         elif loops[0].fold:
             self.body = self._fold(loops[0])
         else:
@@ -101,7 +105,7 @@ class PassCode:
         body = f"{kind} total = {first};\n{_nest(folded, shape, step, simd)}{target} = total;"
         return _nest(kept, shape, body, "")
 
-    def _product(self, product: Product, loops: Sequence[Loop]) -> str:
+    def _product(self, product: Product, loops: Sequence[Loop], may_share: bool) -> str:
         """Write a matrix product, whose loops finish each tile while it is in the first-level cache."""
         a, b, out = product.a, product.b, product.out
         indices = ["g", "(m + i)", "(n + j)"]
@@ -112,9 +116,16 @@ class PassCode:
         body = self._elements(loops, indices, {squeezed(out): "tile[i * PANEL + j]"})
         sizes = ", ".join(map(str, (a.shape[1], b.shape[2], a.shape[2], *a.strides[1:], *b.strides[1:])))
         factors = ", ".join(f"{self._pointer(view)} + g * {view.strides[0]}" for view in (a, b))
-        panel = self._pointer(View(Buffer(torch.float32, a.shape[2] * PANEL), 0, (), ()))
+        self.panel = Buffer(torch.float32, a.shape[2] * PANEL)
+        panel = self._pointer(View(self.panel, 0, (), ()))
+        groups, columns = f"g = 0; g < {out.shape[0]}", f"0, {b.shape[2]}"
+        panels = math.ceil(b.shape[2] / PANEL)
+        if may_share and math.prod(out.shape) * a.shape[2] >= WORTH_SHARING and out.shape[0] * panels > 1:
+            self.shares = out.shape[0] * panels
+            groups = f"g = share / {panels}; g <= share / {panels}"
+            columns = f"share % {panels} * {PANEL}, (share % {panels} + 1) * {PANEL}"
         return (
-            f"for (long g = 0; g < {out.shape[0]}; g++) product<{sizes}>({factors}, {panel},\n"
+            f"for (long {groups}; g++) product<{sizes}>({factors}, {panel}, {columns},\n"
             "[=](float* tile, long m, long n, long rows, auto width) {\n"
             f"for (long i = 0; i < rows; i++) {{\n{_SIMD}"
             f"for (long j = 0; j < decltype(width)::value; j++) {{\n{body}\n}}\n}}\n}});\n"

@@ -110,11 +110,14 @@ INLINE void columns(const float* a, const float* b, float* panel, long n, Finish
   }
 }
 
-// a (M, K) times b (K, N), with strides AM, AK, BK and BN. `finish` is given each tile of the result.
+// a (M, K) times b (K, N), with strides AM, AK, BK and BN. `finish` is given each tile of the result. Only the columns
+// from `first` to `stop` are computed, and both are multiples of PANEL unless `stop` is past the last.
 template <long M, long N, long K, long AM, long AK, long BK, long BN, class Finish>
-INLINE void product(const float* a, const float* b, float* panel, Finish finish) {
+INLINE void product(const float* a, const float* b, float* panel, long first, long stop, Finish finish) {
   constexpr long WHOLE = N / PANEL * PANEL;
   if constexpr (WHOLE > 0)
-    for (long n = 0; n < WHOLE; n += PANEL) columns<M, PANEL, K, AM, AK, BK, BN>(a, b + n * BN, panel, n, finish);
-  if constexpr (WHOLE < N) columns<M, N - WHOLE, K, AM, AK, BK, BN>(a, b + WHOLE * BN, panel, WHOLE, finish);
+    for (long n = first; n < WHOLE && n < stop; n += PANEL)
+      columns<M, PANEL, K, AM, AK, BK, BN>(a, b + n * BN, panel, n, finish);
+  if constexpr (WHOLE < N)
+    if (stop > WHOLE) columns<M, N - WHOLE, K, AM, AK, BK, BN>(a, b + WHOLE * BN, panel, WHOLE, finish);
 }

@@ -34,7 +34,12 @@ class Source:
         passes = [each for piece in pieces for each in _passes(piece)]
         users = Counter(buffer for each in passes for buffer in {view.buffer for view in each.views})
         stored = {buffer for buffer, count in users.items() if count > 1 or buffer.slot is not None}
-        self._code = {each: PassCode(each, stored) for each in passes if not _torch_call(each)}
+        self._code = {
+            each: PassCode(each, stored, may_share=each is piece)
+            for piece in pieces
+            for each in _passes(piece)
+            if not _torch_call(each)
+        }
         self.starts, self.scratch_bytes = lay_out(list(map(self._shared_use, pieces)))
         self.private_bytes = 0
         self.parts: list[str | TorchCall] = []
@@ -46,7 +51,7 @@ class Source:
                 continue
             if not self.parts or isinstance(self.parts[-1], TorchCall):
                 self.parts.append(f"part{len(self.parts)}")
-            text = self._call(piece) if isinstance(piece, Pass) else self._loop_over_tiles(piece)
+            text = self._run_once(piece) if isinstance(piece, Pass) else self._loop_over_tiles(piece)
             bodies[str(self.parts[-1])] = bodies.get(str(self.parts[-1]), "") + text
         start = "DenormalsFlushed flushed;\nchar *scratch = memory->scratch, **slots = memory->slots;\n"
         self.text = "\n".join(
@@ -65,14 +70,22 @@ class Source:
         used = (buffer for each in piece.passes for buffer, _ in self._code[each].pointers)
         return Use([buffer for buffer in used if buffer in shared], {})
 
-    def _call(self, group: Pass, addresses: dict[Buffer, str] | None = None) -> str:
+    def _run_once(self, group: Pass) -> str:
         code = self._code[group]
-        parameters = (f"{C_TYPES[buffer.dtype]}* {name}" for (buffer, _), name in code.pointers.items())
+        addresses = {buffer: self._address(buffer) for buffer, _ in code.pointers}
+        if code.shares == 1:
+            return self._call(group, addresses)
+        assert code.panel
+        self.private_bytes = max(self.private_bytes, code.panel.size * code.panel.dtype.itemsize)
+        return _shared_out(code.shares, self._call(group, addresses | {code.panel: "(float*)own"}))
+
+    def _call(self, group: Pass, addresses: dict[Buffer, str]) -> str:
+        code = self._code[group]
+        parameters = [f"{C_TYPES[buffer.dtype]}* {name}" for (buffer, _), name in code.pointers.items()]
+        arguments = [f"{addresses[buffer]} + {offset}" for buffer, offset in code.pointers]
+        if code.shares > 1:
+            parameters, arguments = [*parameters, "long share"], [*arguments, "share"]
         definition = f"({', '.join(parameters)}) {{\n{code.body}}}"
-        arguments = (
-            f"{addresses[buffer] if addresses else self._address(buffer)} + {offset}"
-            for buffer, offset in code.pointers
-        )
         return f"{self._names.setdefault(definition, f'pass{len(self._names)}')}({', '.join(arguments)});\n"
 
     def _address(self, buffer: Buffer) -> str:
@@ -94,10 +107,12 @@ class Source:
         addresses |= {buffer: f"({C_TYPES[buffer.dtype]}*)(own + {at})" for buffer, at in starts.items()}
         before, body = ("".join(self._call(each, addresses) for each in some) for some in piece[1:])
         first, stop = (f"{share} * {tiles.count} / {tiles.shares}" for share in ("share", "(share + 1)"))
-        return (
-            f"share_out(memory, {tiles.shares}, [=](long share, char* own) {{\n{before}"
-            f"for (long tile = {first}; tile < {stop}; tile++) {{\n{body}}}\n}});\n"
-        )
+        loop = f"for (long tile = {first}; tile < {stop}; tile++) {{\n{body}}}\n"
+        return _shared_out(tiles.shares, before + loop)
+
+
+def _shared_out(shares: int, body: str) -> str:
+    return f"share_out(memory, {shares}, [=](long share, char* own) {{\n{body}}});\n"
 
 
 def _passes(piece: Pass | _TiledPasses) -> list[Pass]:
