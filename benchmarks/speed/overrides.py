@@ -12,6 +12,7 @@ def overrides(workload: Workload, opts: int, data_folder: Path) -> list[str]:
         f"agent.batch_size={workload.batch_size}",
         f"network.units=[{workload.width},{workload.width}]",
         f"optimizer.lr={workload.lr}",
+        "optimizer.schedule=constant",  # as in the peers
         f"trainer.max_opts={opts}",
         "evaluation.episodes=0",
         "logger.mode=offline",

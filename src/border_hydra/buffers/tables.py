@@ -141,8 +141,10 @@ class RingTable:
         rows = slice(start, start + len(copies))
         self.store.write(rows, copies, steps.obs, steps.next_obs)
         self.action[rows] = steps.action
-        self.reward[rows] = steps.reward
-        self.continues[rows] = ~steps.terminated
+        if len(copies) == 1:  # plain numbers are several times quicker to convert than arrays of one
+            self.reward[start], self.continues[start] = steps.reward.item(), not steps.terminated.item()
+        else:
+            self.reward[rows], self.continues[rows] = steps.reward, ~steps.terminated
         for name, values in steps.extras.items():
             self.kept[name][rows] = values
         if self._linked:

@@ -71,7 +71,7 @@ class Engine:
         arrays["weight"].fill(1)
         self._draw_noise = NoiseDraws(noise, self._inputs, self._retired)
         self._draw_for_layers = [NoiseDraws(each, self._inputs, self._retired) for each in layer_noise]
-        self._coefficients = [arrays[f"step/{i}"].reshape(-1) for i in range(n_groups)]
+        self._coefficients = [arrays[f"step/{i}"].data for i in range(n_groups)]
         self.stacked_batches = {name: arrays[name] for name in fields}
         self.batches = [{name: arrays[name][member] for name in fields} for member in range(size)]
         self.batches_read = list(self.batches)  # without the fields that a compiled update never reads

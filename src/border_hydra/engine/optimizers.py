@@ -1,10 +1,10 @@
 """Steps the optimizers of all of a pack's members at once."""
 
 import math
+import struct
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,6 +31,7 @@ class PackOptimizer:
         self.trained = [[p for p in _parameters(each) if p.requires_grad] for each in optimizers]
         self.names = weights.names(self.trained[0])
         self.moments: list[Tensor] = []
+        self._as_floats = struct.Struct(f"{len(optimizers) * len(_NO_STEP)}f")  # quicker than NumPy's
         if self.stacked:
             self._stack(weights)
         else:
@@ -52,14 +53,14 @@ class PackOptimizer:
                 optimizer.state[param] = dict(zip(MOMENTS, views, strict=True))
                 start += padded(param.numel())
 
-    def advance(self, out: np.ndarray, retired: set[int]) -> None:
+    def advance(self, out: memoryview, retired: set[int]) -> None:
         """Count a step, and write the members' coefficients into `out`, one after another."""
         if self.stacked:
             values: list[float] = []
             for member, optimizer in enumerate(self.per_member):
                 coefficients = optimizer.advance()
                 values += _NO_STEP if member in retired else coefficients
-            out[:] = values
+            self._as_floats.pack_into(out, 0, *values)
 
     def state_dict(self, member: int) -> dict[str, Any]:
         """Return the settings that have changed in training, and any state that is not stacked."""

@@ -98,12 +98,13 @@ class BatchLoop(_TrainingEpochLoop):
         state = vars(module)  # `self.log` asks which hook is running, and a Module's __setattr__ is slow
         loader: Any = trainer.train_dataloader
         batches, length, first = iter(loader), trainer.num_training_batches, True
+        total, current = progress.total, progress.current
         limited = self.max_steps != -1
         while not ((limited or trainer.should_stop) and self.done) and not progress.is_last_batch:
             if (batch := next(batches, None)) is None:
                 break
-            index = progress.current.ready
-            progress.increment_ready()
+            index = current.ready
+            total.ready, current.ready = total.ready + 1, index + 1
             progress.is_last_batch = index + 1 == length
             connector._first_loop_iter, first = first, False
             logged.batch, logged.batch_size = batch, None
@@ -111,11 +112,11 @@ class BatchLoop(_TrainingEpochLoop):
             state["_current_fx_name"] = "on_train_batch_start"
             for hook in starts:
                 hook(trainer, module, batch, index)
-            progress.increment_started()
+            total.started, current.started = total.started + 1, current.started + 1
 
             state["_current_fx_name"] = "training_step"
             module.training_step(batch, index)
-            progress.increment_processed()
+            total.processed, current.processed = total.processed + 1, current.processed + 1
 
             state["_current_fx_name"] = "on_train_batch_end"
             outputs: dict[str, Any] = {}
@@ -123,7 +124,7 @@ class BatchLoop(_TrainingEpochLoop):
                 hook(trainer, module, outputs, batch, index)
             module.on_train_batch_end(outputs, batch, index)
             state["_current_fx_name"] = None
-            progress.increment_completed()
+            total.completed, current.completed = total.completed + 1, current.completed + 1
 
             if logged:
                 connector.on_batch_end()
