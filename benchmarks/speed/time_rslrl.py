@@ -4,7 +4,6 @@ import sys
 from typing import Any
 
 import torch
-from examples.torch_simulator import Pucks
 from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from benchmarks.speed.stopwatch import Stopwatch
 from benchmarks.speed.workloads import WORKLOADS, Workload
+from examples.torch_simulator import Pucks
 
 
 class PucksEnv(VecEnv):

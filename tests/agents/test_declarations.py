@@ -27,8 +27,14 @@ from tests.training.tiny import interrupted_and_resumed, rows, summary, train, w
 SPACES = Spaces(declared.Countdown.observation_space, declared.Countdown.action_space)
 SHORT = ("trainer.max_opts=14", "trainer.eval_interval=5", "trainer.record_agent_info_interval=1")
 WAYS = {"eager": (), "packed": ("n_seeds=2",), "compiled-packed": ("n_seeds=2", "compile=true")}
-WAYS["compiled-by-inductor"] = (*WAYS["compiled-packed"], "threads=2")
+WAYS["compiled-by-inductor"] = WAYS["compiled-packed"]
 every_agent = pytest.mark.parametrize("name", declared.AGENTS)
+
+
+def overrides_for(way, monkeypatch):
+    if "inductor" in way:
+        monkeypatch.setattr("border_hydra.engine.program.candidates", lambda setting: ["inductor"])
+    return WAYS[way]
 
 
 def assert_got_its_data(folder):
@@ -41,10 +47,10 @@ def assert_got_its_data(folder):
 @every_agent
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.usefixtures("stacking", "graphs")
-def test_it_gets_its_data_and_resumes_exactly(name, way, tmp_path, caplog):
+def test_it_gets_its_data_and_resumes_exactly(name, way, tmp_path, caplog, monkeypatch):
     # Update 8 is within an opt of the rollout's agent, and leaves another copy's transition pending.
     cut, whole = interrupted_and_resumed(
-        tmp_path, [("update", 8)], *declared.overrides(name), *SHORT, *WAYS[way]
+        tmp_path, [("update", 8)], *declared.overrides(name), *SHORT, *overrides_for(way, monkeypatch)
     )
     assert cut == whole
     assert_got_its_data(tmp_path)
@@ -69,9 +75,10 @@ def test_killed(name, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["renewing", "noisy"])
 @pytest.mark.usefixtures("stacking", "graphs")
-def test_every_way_agrees(name, tmp_path):
+def test_every_way_agrees(name, tmp_path, monkeypatch):
     found = []
-    for way, given in WAYS.items():
+    for way in WAYS:
+        given = overrides_for(way, monkeypatch)
         train(tmp_path / way, *declared.overrides(name), *SHORT, *given)
         policy = border_hydra.load_policy(tmp_path / way / ("seed-0" if given else ""), "last", trust=True)
         found.append(policy.agent.state_dict())

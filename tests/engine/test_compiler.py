@@ -12,7 +12,6 @@ from torch._dynamo.utils import counters
 from border_hydra.agents import Loss
 from border_hydra.config.parts import OptimizerConfig
 from border_hydra.errors import InputError
-from border_hydra.training.hardware import repeatable_torch
 from tests.engine.toy import Toy, assert_same_bits, assert_trains_plainly, bound, run, toy, unequal_toys
 
 
@@ -36,15 +35,10 @@ class Reinterpreting(Toy):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("cls", "threads", "reason"), [(Reinterpreting, 1, "uses a tensor as"), (Toy, 2, "several threads")]
-)
-def test_what_is_not_native_goes_to_inductor(cls, threads, reason, graphs, caplog):
+def test_what_is_not_native_goes_to_inductor(graphs, caplog):
     caplog.set_level("INFO", "border_hydra")
-    with repeatable_torch(threads):
-        engine = assert_trains_plainly(lambda: [toy(cls=cls)], compile=True)
-    assert engine.compiler == "inductor"
-    assert reason in next(line for line in caplog.messages if "with Inductor" in line)
+    assert assert_trains_plainly(lambda: [toy(cls=Reinterpreting)], compile=True).compiler == "inductor"
+    assert "uses a tensor as" in next(line for line in caplog.messages if "with Inductor" in line)
 
 
 class DrawingFromNumpy(Toy):

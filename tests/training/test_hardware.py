@@ -103,6 +103,13 @@ def test_auto_compiles_when_that_pays(opts, members, way):
     assert choose_compile(config, members, {}) == way
 
 
+@pytest.mark.parametrize(("opts", "way"), [(124, False), (125, "native")])
+def test_an_update_of_a_large_batch_counts_as_several(opts, way):
+    agent = {"kind": "dqn", "batch_size": 4096}
+    config = resolve({"agent": agent, "env": {"id": "CartPole-v1"}, "trainer": {"max_opts": opts}})
+    assert choose_compile(config, 1, {}) == way
+
+
 def test_a_compiled_member_ends_as_its_run_alone_does(tmp_path):
     given = (*DQN, "compile=true", "buffer.n_step=3")
     train(tmp_path / "pack", *given, "n_seeds=3")

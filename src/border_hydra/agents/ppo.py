@@ -78,7 +78,8 @@ class Ppo(Agent):
         values, unseen = rollout.old_value.roll(-1, dims=0), rollout.ends > 0
         unseen[-1] = True
         places = (unseen & (rollout.continues > 0)).nonzero()
-        for start in range(0, len(places), size := max(self.config.batch_size, len(unseen[0]))):
+        size = max(self.config.batch_size or 1, unseen.shape[1])  # a part at a time, which spares memory
+        for start in range(0, len(places), size):
             steps, envs = places[start : start + size].unbind(1)
             rows = type(rollout)(*(field[steps, envs] for field in rollout))
             state = self.net.features(rows.obs, rows._asdict()).state if self.net.memory else {}

@@ -55,6 +55,19 @@ def test_products_of_odd_shapes_and_layouts_are_exact():
     assert_as_in_pytorch(product_cases(), rtol=0, atol=0)
 
 
+def test_products_with_few_outputs_are_exact():
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(128, 64, 1), (48, 32, 2), (1, 256, 80), (35, 16, 6), (130, 48, 3)]
+    cases = {
+        f"{m}×{k}×{n}": (
+            lambda x, w: (x @ w.T, (x @ w.T).T @ x),
+            *(torch.randint(-4, 5, (rows, k), generator=generator).float() for rows in (m, n)),
+        )
+        for m, k, n in shapes
+    }
+    assert_as_in_pytorch(cases, rtol=0, atol=0)
+
+
 def function_cases():
     sizes = torch.cat(
         [torch.logspace(-37, 38, 3001), torch.linspace(0, 4, 2001), torch.linspace(4, 110, 1001)]
@@ -63,7 +76,8 @@ def function_cases():
     names = ["exp", "expm1", "log", "log1p", "tanh", "atanh", "sigmoid", "erf", "sin", "cos"]
     names += ["sqrt", "rsqrt", "reciprocal", "abs", "relu"]
     angles = x[~(x.abs() > 1e5) | x.isinf()]
-    return {name: (getattr(torch, name), angles if name in ("sin", "cos") else x) for name in names}
+    cases = {name: (getattr(torch, name), angles if name in ("sin", "cos") else x) for name in names}
+    return cases | {"elu": (torch.nn.functional.elu, x)}
 
 
 def test_functions_are_right_to_a_few_last_places_over_their_whole_range():
@@ -75,3 +89,10 @@ def test_functions_are_right_to_a_few_last_places_over_their_whole_range():
         torch.testing.assert_close(
             found, exact, rtol=1e-6, atol=1e-37, equal_nan=True, msg=lambda m, n=name: n + m
         )
+
+
+def test_tanh_reaches_one_and_never_passes_it():
+    x = torch.cat([torch.linspace(5, 10, 100_001), torch.tensor([1e3, 3e38, math.inf])])
+    found = native_and_eager({"tanh": (torch.tanh, torch.stack([x, -x]))})[0]["tanh: result 0"][0]
+    assert found.abs().max() == 1
+    assert found[:, -4:].tolist() == [[1] * 4, [-1] * 4]

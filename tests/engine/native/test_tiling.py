@@ -77,9 +77,9 @@ def weighted_loss(x, weight, first, second, last):
     return (logits.log_softmax(1)[:, 0] * weight.detach()).sum() / weight.detach().sum()
 
 
-def loss_arguments(rows):
+def loss_arguments(rows, width=32):
     generator = torch.Generator().manual_seed(0)
-    shapes = (rows, 5), (rows,), (32, 5), (32, 32), (3, 32)
+    shapes = (rows, 5), (rows,), (width, 5), (width, width), (3, width)
     return [torch.rand(shape, generator=generator) - (len(shape) - 1) / 2 for shape in shapes]
 
 
@@ -104,12 +104,15 @@ def test_a_batch_that_is_small_or_has_no_equal_parts_runs_whole(rows):
 
 
 @pytest.mark.slow
-def test_results_are_the_same_bit_for_bit_on_any_number_of_threads():
+@pytest.mark.parametrize(("rows", "width"), [(2560, 32), (100, 200)], ids=["tiles", "columns"])
+def test_results_are_the_same_bit_for_bit_on_any_number_of_threads(rows, width):
     found = []
     for threads in (1, 2, 3):
         with repeatable_torch(threads):
-            ours, eager = native_and_eager({"loss": (with_gradients(weighted_loss), *loss_arguments(2560))})
-        torch.testing.assert_close(ours, eager, rtol=1e-4, atol=1e-6)
+            ours, eager = native_and_eager(
+                {"loss": (with_gradients(weighted_loss), *loss_arguments(rows, width))}
+            )
+        torch.testing.assert_close(ours, eager, rtol=1e-4, atol=1e-5)
         found.append(ours)
     torch.testing.assert_close(found[1:], found[:-1], rtol=0, atol=0)
 

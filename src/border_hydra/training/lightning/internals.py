@@ -98,7 +98,8 @@ class BatchLoop(_TrainingEpochLoop):
         state = vars(module)  # `self.log` asks which hook is running, and a Module's __setattr__ is slow
         loader: Any = trainer.train_dataloader
         batches, length, first = iter(loader), trainer.num_training_batches, True
-        total, current = progress.total, progress.current
+        total: Any = progress.total
+        current: Any = progress.current
         limited = self.max_steps != -1
         while not ((limited or trainer.should_stop) and self.done) and not progress.is_last_batch:
             if (batch := next(batches, None)) is None:

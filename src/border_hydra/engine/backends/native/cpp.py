@@ -22,7 +22,7 @@ class PassCode:
     """Generates a pass's `body`, and the `pointers` that it takes as parameters.
 
     `stored` are the buffers that outlive the pass. The elements of the others stay in registers. A
-    large product that `may_share` its work has several `shares`, and its body computes the one called `share`.
+    large product that `may_share` its work has several `shares`, of which the body computes one.
     """
 
     def __init__(self, group: Pass, stored: Collection[Buffer], may_share: bool) -> None:
