@@ -29,13 +29,17 @@ def test_large_batches_learn_as_they_do_eagerly(tmp_path, caplog):
     assert summary(tmp_path / "true")["compiler"] == "native" and "eagerly" not in caplog.text
 
 
-def test_large_batches_give_the_same_bits_on_two_threads_in_a_pack_and_after_a_resume(tmp_path):
-    given = (*LARGE, "compile=true")
-    train(tmp_path / "alone", *given, "seed=1")
-    cut, whole = interrupted_and_resumed(tmp_path, [("update", 11)], *given, "threads=2", "n_seeds=2")
-    assert summary(tmp_path / "cut/seed-1")["compiler"] == "native"
+def test_large_batches_give_the_same_bits_on_two_threads_and_in_a_pack(tmp_path):
+    train(tmp_path / "alone", *LARGE, "compile=true", "seed=1")
+    train(tmp_path / "pack", *LARGE, "compile=true", "threads=2", "n_seeds=2")
+    assert summary(tmp_path / "pack/seed-1")["compiler"] == "native"
+    assert outcome(tmp_path / "pack/seed-1")["last"] == outcome(tmp_path / "alone")["last"]
+
+
+def test_large_batches_resume_exactly_within_an_opt(tmp_path):
+    given = (*LARGE, "trainer.opt_interval=1024", "agent.batch_size=512", "compile=true", "threads=2")
+    cut, whole = interrupted_and_resumed(tmp_path, [("update", 5)], *given)
     assert cut == whole
-    assert cut[1]["last"] == outcome(tmp_path / "alone")["last"]
 
 
 class Shifting(Ppo):

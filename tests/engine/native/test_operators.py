@@ -26,6 +26,8 @@ DIFFERENTIABLE = {
         for f in (F.elu, F.gelu, F.silu, F.softplus, F.leaky_relu, F.hardtanh, torch.abs)
     },
     **{f.__name__: (f, X, Y) for f in (F.mse_loss, F.smooth_l1_loss, F.huber_loss, torch.minimum, torch.div)},
+    "tanh and sigmoid": (lambda x: x.tanh() + x.sigmoid(), 3 * X),
+    "other ELUs": (lambda x: F.selu(x) + F.elu(x * 2, 0.5, inplace=True) + F.elu(x, -1.0), 3 * X),
     "in place": (lambda x: F.silu(x * 2, inplace=True).sigmoid_(), X),
     "softmax": (lambda x: x.softmax(1) + x.log_softmax(0), CUBE),
     "logsumexp": (lambda x: (90 * x).logsumexp(1) + x.logsumexp((0, 1), keepdim=True)[0], CUBE),

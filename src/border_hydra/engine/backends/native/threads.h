@@ -25,7 +25,7 @@ struct DenormalsFlushed {
 };
 
 // Calls work(share, own) for each share, where `own` is the calling thread's private memory. A thread takes the next
-// share whenever it is free, so one that the system holds up delays the others little.
+// share whenever it is free.
 template <class Work> INLINE void share_out(Memory* memory, long shares, Work work) {
   struct Job { Memory* memory; long shares; Work work; long threads, taken; } job{memory, shares, work, 0, 0};
   void (*take_shares)(void*) = [](void* given) {
