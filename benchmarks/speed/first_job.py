@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.markdown import table
 from benchmarks.peers import ROOT
-from benchmarks.speed.contender import environment, pin_to_one_core
+from benchmarks.speed.contender import environment, pin_to_cores
 from benchmarks.speed.overrides import overrides
 from benchmarks.speed.workloads import WORKLOADS
 
@@ -52,7 +52,7 @@ def seconds_to_first_job(grid: list[str], folder: Path) -> float:
     with (
         log.open("w") as output,
         subprocess.Popen(
-            command, cwd=ROOT, env=environment(None), stdout=output, stderr=output, preexec_fn=pin_to_one_core
+            command, cwd=ROOT, env=environment(None), stdout=output, stderr=output, preexec_fn=pin_to_cores
         ) as process,
     ):
         try:

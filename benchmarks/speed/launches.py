@@ -9,7 +9,7 @@ from statistics import median
 
 from benchmarks.markdown import spread, table
 from benchmarks.peers import ROOT
-from benchmarks.speed.contender import environment, pin_to_one_core
+from benchmarks.speed.contender import environment, pin_to_cores
 from benchmarks.speed.overrides import overrides
 from benchmarks.speed.workloads import WORKLOADS
 
@@ -48,7 +48,7 @@ def _launch(compiled: bool, scratch: Path, cache: Path | None) -> float:
     ]
     started = time.perf_counter()
     done = subprocess.run(
-        command, cwd=ROOT, env=environment(cache), capture_output=True, text=True, preexec_fn=pin_to_one_core
+        command, cwd=ROOT, env=environment(cache), capture_output=True, text=True, preexec_fn=pin_to_cores
     )
     if done.returncode:
         raise SystemExit(f"{command} failed:\n{done.stderr[-3000:]}")

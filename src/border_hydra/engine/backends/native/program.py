@@ -12,6 +12,7 @@ from torch import Tensor
 from border_hydra.engine.backends.huge_pages import HugePages
 from border_hydra.engine.backends.native import toolchain
 from border_hydra.engine.backends.native.steps import Buffer, TorchCall, View
+from border_hydra.torch_internals import openmp_parallel
 
 
 class BuiltProgram(NamedTuple):
@@ -21,8 +22,23 @@ class BuiltProgram(NamedTuple):
     parts: list[str | TorchCall]  # in running order: names of the library's functions, and calls of PyTorch
     starts: dict[Buffer, int]  # each intermediate result's first byte in the scratch memory
     scratch_bytes: int
+    private_bytes: int  # what each thread needs for the tile that it works on
     constants: list[Tensor]  # the first is a flag, which turns false when an assertion fails
     results: dict[str, tuple[tuple[int, ...], torch.dtype]]
+    used: list[bool]  # for each operand, whether the program reads or writes it
+
+
+class _Memory(ctypes.Structure):
+    """Mirrors `Memory` in threads.h."""
+
+    _fields_ = (
+        ("scratch", ctypes.c_void_p),
+        ("slots", ctypes.POINTER(ctypes.c_void_p)),
+        ("private", ctypes.c_void_p),
+        ("private_bytes", ctypes.c_long),
+        ("threads", ctypes.c_long),
+        ("parallel", ctypes.c_void_p),
+    )
 
 
 class NativeProgram:
@@ -40,40 +56,58 @@ class NativeProgram:
     ) -> None:
         self._built, self._retired = built, retired
         self._library = toolchain.load(built.library)
-        self._scratch = HugePages().take(built.scratch_bytes)
-        self._valid = built.constants[0].numpy()
-        self._results = {
+        self._used = {row.data_ptr() for row, used in zip(members[0], built.used, strict=True) if used}
+        self.calls_torch = any(isinstance(part, TorchCall) for part in built.parts)
+        self._threads = torch.get_num_threads() if openmp_parallel() else 1
+        pages = HugePages()
+        self._scratch = pages.take(built.scratch_bytes)
+        self._private = pages.take(built.private_bytes * self._threads)
+        self._valid = built.constants[0].numpy().data
+        self.results = {
             name: torch.zeros(len(members), *shape[1:], dtype=dtype)
             for name, (shape, dtype) in built.results.items()
         }
         self._slots = [
-            [*operands, *outside, *built.constants, *(each[member] for each in self._results.values())]
+            [*operands, *outside, *built.constants, *(each[member] for each in self.results.values())]
             for member, operands in enumerate(members)
         ]
-        self._parts = [
-            (member, self._bind(part, slots))
-            for member, slots in enumerate(self._slots)
-            for part in built.parts
-        ]
+        self._parts = [[self._bind(part, slots) for part in built.parts] for slots in self._slots]
 
     def __call__(self) -> dict[str, Tensor]:
-        for member, part in self._parts:
+        for member, parts in enumerate(self._parts):
             if member not in self._retired:
-                part()
+                for part in parts:
+                    part()
         if not self._valid[0]:
-            self._valid[0] = True
-            raise RuntimeError(
-                "In the agent's compiled code, an index of a gather or a scatter is out of bounds, or an "
-                "assertion failed. Set compile=false to see where."
-            )
-        return self._results
+            self._fail()
+        return self.results
+
+    def run_member(self, member: int) -> None:
+        """Run the program for one member, which fills that member's row of the `results`."""
+        for part in self._parts[member]:
+            part()
+        if not self._valid[0]:
+            self._fail()
+
+    def uses(self, operand: Tensor) -> bool:
+        """Tell whether the program reads or writes this operand."""
+        return operand.data_ptr() in self._used
+
+    def _fail(self) -> None:
+        self._valid[0] = True
+        raise RuntimeError(
+            "In the agent's compiled code, an index of a gather or a scatter is out of bounds, or an "
+            "assertion failed. Set compile=false to see where."
+        )
 
     def _bind(self, part: str | TorchCall, slots: Sequence[Tensor]) -> Callable[[], object]:
         if isinstance(part, str):
             function = self._library[part]
             function.restype = None
             addresses = (ctypes.c_void_p * len(slots))(*(tensor.data_ptr() for tensor in slots))
-            return partial(function, ctypes.c_void_p(self._scratch.data_ptr()), addresses)
+            private = self._private.data_ptr(), self._built.private_bytes
+            memory = _Memory(self._scratch.data_ptr(), addresses, *private, self._threads, openmp_parallel())
+            return partial(function, ctypes.byref(memory))
 
         def tensor(view: View) -> Tensor:
             buffer = view.buffer
