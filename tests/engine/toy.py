@@ -119,7 +119,7 @@ def real_agents(kind, size, pixels=False):
         raw["actor"] = {"action_limit": {"kind": "tanh"}}
     if kind == "bc":
         raw["dataset"] = {"source": "unread.npz"}
-    spaces = PIXELS if pixels else DISCRETE if kind in ("bc", "dqn", "iqn") else CONTINUOUS
+    spaces = PIXELS if pixels else DISCRETE if kind in ("bc", "dqn", "iqn", "pqn") else CONTINUOUS
     return [build_agent(resolve(raw | {"optimizer": optimizers[i]}), spaces, i) for i in range(size)]
 
 

@@ -49,6 +49,8 @@ RUNS = {
     "crossq": f"agent=crossq {PENDULUM}",
     "ppo": f"{PPO} {PENDULUM} {SCALED}",
     "ppo-memory": f"{PPO} {POLE} network.memory=gru network.memory_size=4 agent.sequence_length=2",
+    "ppo-batched": f"{PPO} {POLE} env.vector=native agent.desired_kl=0.01",
+    "pqn": f"{PPO} agent=pqn {POLE}",
     "awac-both": f"agent=awac {DATA} dataset.online=true dataset.normalize_obs=true",
     "rlpd-both": f"agent=rlpd {DATA} {ONCE} critic.n_nets=3 dataset.normalize_obs=true {SCALED}",
     "iql": f"agent=iql {DATA} dataset.normalize_obs=true dataset.reward_scale=0.1",
