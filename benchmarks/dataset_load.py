@@ -57,7 +57,7 @@ def read_with_h5py(path: Path) -> object:
 
 def read_as_dataset(path: Path) -> object:
     spaces = Spaces(gym.spaces.Box(-np.inf, np.inf, (OBS_DIM,)), gym.spaces.Box(-1, 1, (ACTION_DIM,)))
-    return load_dataset(DatasetConfig(source=str(path)), spaces)
+    return load_dataset(DatasetConfig(source=str(path), holdout=0), spaces)
 
 
 def resident(field: str) -> int:

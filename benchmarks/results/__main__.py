@@ -12,6 +12,7 @@ from benchmarks.markdown import hardware
 from benchmarks.results import (
     batched,
     beside_sb3,
+    cloning,
     defaults,
     demonstrations,
     efficient,
@@ -41,6 +42,7 @@ TABLES = {
     "sb3": beside_sb3,
     "offline": offline,
     "regularized": regularized,
+    "cloning": cloning,
     "estimates": estimates,
     "pruning": pruning,
 }

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,15 @@ from scipy.stats import spearmanr
 
 import border_hydra
 from benchmarks.markdown import table
-from benchmarks.results import offline, tabular
+from benchmarks.results import offline, simulated_logs, tabular
 from benchmarks.results.protocol import read_result, write_result
 from benchmarks.results.runs import claim, command, run_peer
 from benchmarks.results.summary import number
 from benchmarks.speed.contender import environment
 from border_hydra.config.compose.composer import compose
 
-ROWS = ("small-mdp", "icu-sepsis", "pendulum")
-POLICIES, LOGS, GAMMA = 12, 5, 0.99
+ROWS = (*simulated_logs.KINDS, "icu-sepsis", "pendulum")
+POLICIES, SEPSIS_LOGS, SIMULATED_LOGS, GAMMA = 12, 5, 30, 0.99
 PRESETS = ("bc_pendulum", "iql_pendulum", "td3_bc_pendulum")
 SWEEP = (
     *(f"experiment={','.join(PRESETS)}", "trainer.max_opts=150,400,1000,3000"),
@@ -37,24 +38,18 @@ def cached(path: Path, work: Callable[[], Any]) -> Any:
     return read_result(path)
 
 
-def finite_task(folder: Path, name: str) -> tuple[tabular.Mdp, int]:
-    """With the episodes of each log."""
-    if name == "small-mdp":
-        return tabular.small_mdp(), 1000
+def on_sepsis(folder: Path, seed: int) -> dict[str, Any]:
     if not any(folder.glob("*.whl")):
         download = ["pip", "download", "--quiet", "--no-deps", "--dest", str(folder), "icu-sepsis==2.0.1"]
         subprocess.run([sys.executable, "-m", *download], check=True)
-    return tabular.sepsis(next(folder.glob("*.whl"))), 20_000
+    exact, found = tabular.compare(tabular.sepsis(next(folder.glob("*.whl"))), POLICIES, 20_000, seed)
+    return {"true": exact, "estimates": [vars(each) for each in found]}
 
 
 def on_logs(folder: Path, name: str) -> list[dict[str, Any]]:
-    mdp, episodes = finite_task(folder, name)
-
-    def one(seed: int) -> dict[str, Any]:
-        exact, found = tabular.compare(mdp, POLICIES, episodes, seed)
-        return {"true": exact, "estimates": [vars(each) for each in found]}
-
-    return [cached(folder / f"log-{seed}.json", lambda seed=seed: one(seed)) for seed in range(LOGS)]  # type: ignore[misc]
+    one = simulated_logs.KINDS.get(name, partial(on_sepsis, folder))
+    seeds = range(SIMULATED_LOGS if name in simulated_logs.KINDS else SEPSIS_LOGS)
+    return [cached(folder / f"log-{seed}.json", partial(one, seed)) for seed in seeds]
 
 
 def true_return(run: Path) -> float:
@@ -71,6 +66,8 @@ def true_return(run: Path) -> float:
 def on_pendulum(out: Path, folder: Path) -> dict[str, dict[str, Any]]:
     dataset, sweep = offline.DATASETS["pendulum-mixed"], folder / "sweep"
     data = offline.collect(offline.teacher(out, dataset), dataset, out / "offline" / "pendulum-mixed")
+    again = dataset._replace(options=(*dataset.options, "--seed=1"))  # which no policy has trained on
+    unseen = offline.collect(offline.teacher(out, dataset), again, out / "offline" / "pendulum-mixed-unseen")
     claim(folder, [*(compose([f"experiment={name}"]) for name in PRESETS), *SWEEP])
     if sweep.exists():
         command("resume", sweep)
@@ -87,6 +84,7 @@ def on_pendulum(out: Path, folder: Path) -> dict[str, dict[str, Any]]:
             "border_hydra",
             "estimate",
             *map(str, runs),
+            f"--dataset={unseen}",
             "--weights=last",
             "--json",
         ]
@@ -101,33 +99,42 @@ def on_pendulum(out: Path, folder: Path) -> dict[str, dict[str, Any]]:
                 command("export", run, "--weights", "last", "--format", "numpy", "--out", exported)
         exports, result = [folder / "policies" / run.name for run in runs], folder / f"fqe-{setup}.json"
         if not result.exists():
-            run_peer("d3rlpy", data, result, setup, *exports, module="fqe_d3rlpy")
+            run_peer("d3rlpy", unseen, result, setup, *exports, module="fqe_d3rlpy")
         return read_result(result)
 
     found = {
         "ours": cached(folder / "ours.json", ours),
-        "d3rlpy, our settings": theirs("like-ours"),
         "d3rlpy, its defaults": theirs("defaults"),
+        "d3rlpy, our settings": theirs("like-ours"),
     }
     return {name: each | {"true": true} for name, each in found.items()}
 
 
 def cells(logs: Sequence[dict[str, Any]]) -> list[str]:
+    """Ranks and regrets are among the policies that got an estimate."""
     true = np.array([log["true"] for log in logs])
 
     def column(key: str) -> np.ndarray:
-        return np.array([[each.get(key, np.nan) for each in log["estimates"]] for log in logs])
+        return np.array([[each.get(key) for each in log["estimates"]] for log in logs], float)
+
+    def covering(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> str:
+        given = np.count_nonzero(~np.isnan(values + low))
+        return f"{np.count_nonzero((low <= values) & (values <= high))} of {given}" if given else ""
 
     found, low, high = column("estimate"), column("ci_low"), column("ci_high")
-    ranks = [spearmanr(*pair).statistic for pair in zip(true, found, strict=True)]
-    regret = (true.max(axis=1) - true[np.arange(len(true)), found.argmax(axis=1)]) / np.ptp(true, axis=1)
+    gains = true - np.array([[log.get("logged", np.nan)] for log in logs])
+    ranks = [spearmanr(*pair, nan_policy="omit").statistic for pair in zip(true, found, strict=True)]
+    picked = true[np.arange(len(true)), np.nan_to_num(found, nan=-np.inf).argmax(axis=1)]
     digits = 0 if np.ptp(true) > 100 else 2
     return [
         f"{number(true.min(), digits)} to {number(true.max(), digits)}",
-        ", ".join(number(each, 2) for each in ranks),
-        f"{np.abs(found - true).mean():.3g}",
-        "" if np.isnan(low).all() else f"{np.count_nonzero((low <= true) & (true <= high))} of {true.size}",
-        f"{regret.mean():.1%}",
+        f"{np.count_nonzero(~np.isnan(found))} of {true.size}",
+        number(np.nanmean(ranks), 3),
+        f"{np.nanmean(np.abs(found - true)):.3g}",
+        covering(true, low, high),
+        "" if np.isnan(low).all() else f"{np.nanmedian(high - low):.3g}",
+        covering(gains, column("difference_low"), column("difference_high")),
+        f"{((true.max(axis=1) - picked) / np.ptp(true, axis=1)).mean():.1%}",
         f"{logs[0]['seconds']:.0f}" if "seconds" in logs[0] else "",
     ]
 
@@ -140,5 +147,5 @@ def page(out: Path, names: Sequence[str]) -> str:
             rows += [[f"{name}, {whose}", *cells([each])] for whose, each in on_pendulum(out, folder).items()]
         else:
             rows.append([name, *cells(on_logs(folder, name))])
-    header = ["task", "true values", "Spearman, each log", "mean error", "intervals that cover"]
-    return table([*header, "first pick's regret", "seconds"], rows)
+    header = ["task", "true values", "estimated", "Spearman", "mean error", "intervals that cover"]
+    return table([*header, "median width", "differences that cover", "first pick's regret", "seconds"], rows)

@@ -51,10 +51,11 @@ class Mdp:
 
     def log(self, episodes: int, seed: int) -> Transitions:
         rng, rows = np.random.default_rng(seed), []
+        behaviour, moves = self.behaviour.cumsum(axis=1), self.moves.cumsum(axis=2)
         for state in rng.choice(len(self.first), episodes, p=self.first):
             while not self.final[state]:
-                action = rng.choice(self.behaviour.shape[1], p=self.behaviour[state])
-                after = rng.choice(len(self.first), p=self.moves[state, action])
+                action = behaviour[state].searchsorted(rng.random() * behaviour[state, -1], "right")
+                after = moves[state, action].searchsorted(rng.random() * moves[state, action, -1], "right")
                 rows.append((state, action, after))
                 state = after
         states, actions, afters = np.array(rows).T
@@ -74,9 +75,9 @@ class Lookup:
         return np.array([self._actions[bytes(row)] for row in obs])
 
 
-def small_mdp(states: int = 20, actions: int = 3) -> Mdp:
+def small_mdp(states: int = 20, actions: int = 3, seed: int = 0) -> Mdp:
     """Each action leads to one of three states, or ends the episode one time in twenty. The log is random."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     moves, final = np.zeros((states + 1, actions, states + 1)), np.arange(states + 1) == states
     for row in moves.reshape(-1, states + 1):
         row[rng.choice(states, 3, replace=False)], row[states] = 0.95 * rng.dirichlet(np.ones(3)), 0.05

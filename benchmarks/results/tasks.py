@@ -169,3 +169,32 @@ gym.register("Irrigation-v0", Irrigation, max_episode_steps=40)
 gym.register("Heating-v0", Heating, max_episode_steps=48)
 gym.register("Infusion-v0", Infusion, max_episode_steps=40)
 gym.register("Maintenance-v0", Maintenance, max_episode_steps=100)
+
+
+class Wall(gym.Env):
+    """Walk four steps ahead, and round a wall that stands after the second. Either side will do."""
+
+    observation_space = gym.spaces.Box(-2, 4, (2,))  # sideways and ahead
+    action_space = gym.spaces.Box(-0.45, 0.45, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.place = np.float32([self.np_random.uniform(-0.1, 0.1), 0])
+        return self.place, {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        self.place = self.place + np.float32([action[0], 1])
+        crashed, arrived = self.place[1] == 2 and abs(self.place[0]) < 0.6, self.place[1] == 4
+        return self.place, float(arrived), bool(crashed or arrived), False, {}
+
+    @classmethod
+    def demonstrations(cls, episodes: int) -> dict[str, np.ndarray]:
+        """Half go left and half right, with an unsteady hand."""
+        env, rng, rows = cls(), np.random.default_rng(0), []
+        for episode in range(episodes):
+            obs, side = env.reset(seed=episode)[0], rng.choice([-0.8, 0.8])
+            for aim in (side, side, 0, 0):
+                action = np.clip(aim - obs[:1] + 0.02 * rng.normal(), -0.45, 0.45)
+                rows.append((obs, action, episode))
+                obs = env.step(action)[0]
+        return dict(zip(("obs", "action", "episode"), map(np.array, zip(*rows, strict=True)), strict=True))

@@ -13,8 +13,5 @@ agent:
 optimizer:
   lr: 1.0e-3
 
-dataset:
-  holdout: 0.05
-
 trainer:
   max_opts: 10000

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from border_hydra.errors import InputError
 
 if TYPE_CHECKING:
-    from border_hydra.api import build, load_policy, load_results, make_env, resume, train
+    from border_hydra.api import build, estimate, load_policy, load_results, make_env, resume, train
 
-__all__ = ["InputError", "build", "load_policy", "load_results", "make_env", "resume", "train"]
+__all__ = ["InputError", "build", "estimate", "load_policy", "load_results", "make_env", "resume", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -26,6 +26,7 @@ from border_hydra.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     import gymnasium as gym
+    import pandas as pd
 
     from border_hydra.agents.core.policy import Policy
     from border_hydra.jobs.build import BuiltRun
@@ -116,6 +117,45 @@ def load_results(folder: str | Path | Sequence[str | Path], *more: str | Path) -
 
     first = [folder] if isinstance(folder, str | Path) else folder
     return load([Path(each).expanduser() for each in (*first, *more)])
+
+
+def estimate(
+    folders: str | Path | Sequence[str | Path],
+    dataset: Any = None,
+    gamma: float = 0.99,
+    *,
+    updates: int | None = None,
+    weights: str = "best",
+    trust: bool = False,
+) -> "pd.DataFrame":
+    """Estimate the return of every run in or below the folders, as the command `estimate` does.
+
+    There is a row for each run, and then one for the logged policy. `dataset` is a path, a dictionary of
+    arrays or a DataFrame. If it is what a run trained on, only the episodes that it held out are used.
+    """
+    pandas = require("pandas", "report", "estimate")
+    if not 0 <= gamma <= 1:
+        raise InputError(f"gamma={gamma} is no discount. Give a number from 0 to 1.")
+    from border_hydra.fqe.runs import estimate_runs
+    from border_hydra.training.hardware import repeatable_torch
+
+    paths = [Path(each).expanduser() for each in ([folders] if isinstance(folders, str | Path) else folders)]
+    in_memory = not (dataset is None or isinstance(dataset, str | Path))
+    source = supplied.name_for("data") if in_memory else dataset and str(dataset)
+    with _supplying(None, dataset if in_memory else None), repeatable_torch(1):
+        found = estimate_runs(paths, source, gamma, updates, weights, trust)
+        logged = [each.estimator.logged for each in found.comparisons]
+    rows: list[dict[str, Any]] = [
+        {
+            "run": "the logged policy",
+            "estimate": e.estimate,
+            "ci_low": e.ci_low,
+            "ci_high": e.ci_high,
+            "warnings": [],
+        }
+        for e in logged
+    ]
+    return pandas.DataFrame([*found.records(), *rows])
 
 
 def load_policy(run_dir: str | Path, weights: str = "best", trust: bool = False) -> "Policy":

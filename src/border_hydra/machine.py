@@ -1,9 +1,11 @@
-"""Finds the cores and memory that this process may use, within a container's limits."""
+"""Finds the cores, the memory and the cache folder that this process may use, within a container's limits."""
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 CGROUPS, PROC = Path("/sys/fs/cgroup"), Path("/proc")
 # By whether the control groups are of version 2.
@@ -36,6 +38,11 @@ def available_bytes(cgroups: Path = CGROUPS, proc: Path = PROC) -> int:
             limit, used = (int((folder / name).read_text()) for name in files)
             free = min(free, limit - used + _counters(folder / "memory.stat").get(droppable, 0))
     return free
+
+
+def cache_folder() -> Path:
+    named = os.environ.get("BORDER_HYDRA_CACHE_DIR")
+    return Path(named).expanduser() if named else user_cache_path("border-hydra")
 
 
 def _control_groups(controller: str, root: Path, proc: Path) -> Iterator[tuple[Path, bool]]:

@@ -40,6 +40,10 @@ def supplying(**given: Any) -> Iterator[None]:
         _given.update(before)
 
 
+def has(argument: Literal["env", "dataset"]) -> bool:
+    return argument in _given
+
+
 def find(argument: Literal["env", "dataset"], name: str) -> Any:
     """Return the object that was passed as `argument`. `name` is the config's name for it."""
     if argument not in _given:

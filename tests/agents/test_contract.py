@@ -65,6 +65,8 @@ CASES = {
         CONTINUOUS,
         {"actor": {"action_limit": {"kind": "tanh"}}},
     ),
+    "iql-discrete": ({"kind": "iql", "gamma": 0.9, "tau_iql": 0.8, "inv_lambda": 2.0}, DISCRETE, {}),
+    "flow-bc": ({"kind": "flow_bc", "chunk": 2, "flow_steps": 2}, CONTINUOUS, {}),
     "td3": (
         {"kind": "td3", "gamma": 0.9, "target_std": 0.3, "explore_std": 0.2},
         CONTINUOUS,

@@ -80,8 +80,8 @@ def config(*sources, **fields):
     return DatasetConfig(source=names[0] if len(names) == 1 else names, **fields)
 
 
-def load(*sources, spaces=SPACES, env=None, **fields):
-    return load_dataset(config(*sources, **fields), spaces, env)
+def load(*sources, spaces=SPACES, env=None, agent=None, **fields):
+    return load_dataset(config(*sources, **{"holdout": 0} | fields), spaces, env, agent)
 
 
 def assert_holds(data, columns):
@@ -95,4 +95,4 @@ def assert_holds(data, columns):
         "truncated": columns["terminals"] | columns["timeouts"],
     }
     for name, values in expected.items():
-        np.testing.assert_array_equal(getattr(data, name), values, err_msg=name, strict=True)
+        np.testing.assert_array_equal(getattr(data, name)[:], values, err_msg=name, strict=True)

@@ -44,7 +44,7 @@ def test_rewards_are_scaled_then_shifted(path):
 
 def test_statistics_come_from_the_training_rows(path):
     dataset = load(path, holdout=0.3)
-    obs, seen = dataset.train.obs, dataset.obs_moments
+    obs, seen = dataset.train.obs[:], dataset.obs_moments
     assert seen.size == len(obs) < len(table(TEN)["rewards"])
     np.testing.assert_allclose(seen[1:], [obs.mean(0), obs.var(0), obs.min(0), obs.max(0)], atol=1e-6)
 

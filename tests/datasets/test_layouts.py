@@ -11,6 +11,7 @@ from border_hydra.errors import InputError
 from tests.datasets.samples import assert_holds, episodes, load, table, without, write_table
 
 LENGTHS = (4, 3, 5)
+LIMIT = EnvConfig(max_episode_steps=5)
 
 
 @pytest.fixture(params=["d.hdf5", "d.npz"])
@@ -34,11 +35,12 @@ def test_episode_major_arrays_lose_their_padding(path, caplog, lengths):
     assert ("taken for padding" in caplog.text) == (not lengths)
 
 
-def test_episode_major_arrays_with_no_flags_time_out_together(path, caplog):
+def test_episode_major_arrays_with_no_flags_need_to_be_told_how_they_end(path):
     played = episodes((4, 4, 4), terminal=())
     write_table(path, without(padded(played), "terminations", "truncations"))
-    assert_holds(load(path).train, table(played))
-    assert "3 timed out and 0 terminated" in caplog.text
+    assert_holds(load(path, episode_ends="timeout").train, table(played))
+    with pytest.raises(InputError, match="episode_ends=timeout"):
+        load(path)
 
 
 @pytest.mark.parametrize("above", ["", "data/"])
@@ -47,7 +49,7 @@ def test_a_group_for_each_episode(path, above):
     columns = {f"{above}demo_{n}/{name}": values for n, own in named.items() for name, values in own.items()}
     assert_holds(load(write_table(path, columns)).train, table())
     columns[f"{above}demo_9/rewards"][1] = np.nan
-    with pytest.raises(InputError, match="demo_9: column 'rewards', row 1 holds nan"):
+    with pytest.raises(InputError, match="demo_9: column 'rewards', row 1 is empty or nan"):
         load(write_table(path, columns))
     with pytest.raises(InputError, match="demo_10: column 'actions' is missing"):
         load(write_table(path, without(columns, f"{above}demo_10/actions")))
@@ -60,24 +62,19 @@ def test_the_imitation_librarys_split_points(tmp_path):
         for short, name in (("obs", "observations"), ("acts", "actions"), ("rews", "rewards"))
     }
     columns |= {"indices": [5, 8], "terminal": [True] * 3, "infos": np.array([{}] * 13)}
-    assert_holds(load(write_table(tmp_path / "d.npz", columns)).train, table(played))
+    assert_holds(load(write_table(tmp_path / "d.npz", columns), env=LIMIT).train, table(played))
 
 
 def test_stable_baselines_episode_starts(tmp_path, caplog):
     whole = table(episodes((5, 3, 5)))
     columns = {name: whole[name] for name in ("observations", "actions", "rewards")}
     columns["episode_starts"] = np.isin(np.arange(13), (0, 5, 8))
-    data = load(write_table(tmp_path / "d.npz", columns)).train
+    caplog.set_level("INFO", "border_hydra")
+    data = load(write_table(tmp_path / "d.npz", columns), env=LIMIT).train
     np.testing.assert_array_equal(data.obs, np.delete(whole["observations"], (4, 12), axis=0))
     assert np.flatnonzero(data.terminated).tolist() == [6]
     assert np.flatnonzero(data.truncated).tolist() == [3, 6, 10]
-    assert "2 timed out and 1 terminated" in caplog.text
-
-
-def test_done_alone_is_said_to_be_taken_for_termination(path, caplog):
-    columns = without(table(), "terminals", "timeouts") | {"dones": np.isin(np.arange(12), (3, 6, 11))}
-    assert np.flatnonzero(load(write_table(path, columns)).train.terminated).tolist() == [3, 6, 11]
-    assert "All are assumed to have terminated" in caplog.text
+    assert "2 episodes timed out and 1 terminated" in caplog.text
 
 
 def test_arrays_that_flag_their_ends_are_read_in_their_order(path, caplog):
@@ -98,7 +95,8 @@ def test_arrays_that_flag_their_ends_are_read_in_their_order(path, caplog):
 def test_files_as_their_authors_saved_them(name, limit, count, steps, mean_return, known_limit):
     """PUBLISHED_DATASETS is a folder with these files of HumanCompatibleAI/imitation and stable-baselines."""
     env = EnvConfig(max_episode_steps=limit if known_limit else None)
-    data = load(Path(os.environ["PUBLISHED_DATASETS"], name), spaces=None, env=env).train
+    told = "timeout" if "pendulum" in name and not known_limit else None
+    data = load(Path(os.environ["PUBLISHED_DATASETS"], name), spaces=None, env=env, episode_ends=told).train
     assert data.truncated.sum() == count
     assert data.terminated.any() == ("cartpole" in name)
     assert len(data) == steps - (0 if "imitation" in name else count - data.terminated.sum())
@@ -108,5 +106,5 @@ def test_files_as_their_authors_saved_them(name, limit, count, steps, mean_retur
 def test_arrays_that_may_be_time_major_are_pointed_out(tmp_path, caplog):
     zeros = np.zeros((50, 4))
     np.savez(tmp_path / "d.npz", obs=np.ones((50, 4, 2)), actions=zeros, rewards=zeros, terminals=zeros)
-    load(tmp_path / "d.npz", spaces=None)
+    load(tmp_path / "d.npz", spaces=None, episode_ends="timeout")
     assert "is read as 50 episodes of 4 steps. If its first axis is time" in caplog.text

@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from numpy.testing import assert_array_equal
 
-from border_hydra.config.run import ColumnsConfig, EnvConfig
+from border_hydra.config.run import AgentConfig, ColumnsConfig, DatasetConfig
 from border_hydra.datasets.formats.in_memory import InMemory
 from border_hydra.datasets.inferred_spaces import infer_spaces
 from border_hydra.datasets.load import spaces_without_env
@@ -17,7 +17,6 @@ from tests.datasets import samples
 from tests.training import tiny
 
 pd = pytest.importorskip("pandas")
-pytest.importorskip("duckdb")
 
 CLEAN = """\
 unit,hour,level,flow,valve,gain,failed
@@ -57,8 +56,8 @@ def assert_clean(dataset):
     """Unit a fails. Unit b is cut off, so its last row only gives the row before it a successor."""
     data = dataset.train
     assert dataset.spaces.action == Labels(["half", "open", "shut"])
-    assert data.obs.tolist() == [[1.5, 10], [2.5, 20], [3.5, 30], [4.5, 40], [5.5, 50]]
-    assert data.next_obs.tolist() == [[2.5, 20], [3.5, 30], [3.5, 30], [5.5, 50], [6.5, 60]]
+    assert data.obs[:].tolist() == [[1.5, 10], [2.5, 20], [3.5, 30], [4.5, 40], [5.5, 50]]
+    assert data.next_obs[:].tolist() == [[2.5, 20], [3.5, 30], [3.5, 30], [5.5, 50], [6.5, 60]]
     assert (data.action.tolist(), data.reward.tolist()) == ([1, 2, 1, 0, 2], [0.5, -1, 2.25, 0, 1])
     assert (data.terminated.tolist(), data.truncated.tolist()) == ([0, 0, 1, 0, 0], [0, 0, 1, 0, 1])
 
@@ -74,6 +73,24 @@ EXPORTS = {
     "quoted.csv": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "sh[u]ffled*.csv": "\n".join([HEADER, *(LINES[i] for i in (4, 2, 5, 0, 3, 1))]),
     "zipped.csv.gz": gzip.compress(CLEAN.encode()),
+    "title.csv": "Valve report: gain by hour\n\n" + CLEAN,
+    "padded title.csv": "Plant,North,,,,,\n" + CLEAN,
+    "sep.csv": "sep=;\n" + CLEAN.replace(",", ";"),
+    "decimal commas.csv": CLEAN.replace(",", ";").replace(".", ","),
+    "commas in names.csv": "".join(
+        f"{line};x, y\n" for line in CLEAN.replace(",", ";").replace(".", ",").split()
+    ),
+    "line ends.csv": CLEAN.replace("\n", "\r\n", 2).replace("\nb,1", "\rb,1"),
+    "numpy.csv": "# " + CLEAN,
+    "numpy with spaces.txt": "# " + CLEAN.replace(",", " "),
+    "unicode text.txt": CLEAN.replace(",", "\t").encode("utf-16"),
+    "unused cp1252.csv": "".join(f"{line},°C\n" for line in CLEAN.split()).encode("cp1252"),
+    "units and total.csv": CLEAN.replace("\n", "\n,h,m,m3/h,,EUR,\n", 1) + "Total,,24,210,,5.75,\n",
+    "joined.csv": CLEAN.replace("b,0", f"{HEADER}\nb,0"),
+    "accounts.csv": CLEAN.replace(",-1,", ",($1.00),").replace(",2.25,", ",$2.25,").replace("1.5", "150%"),
+    "inches.csv": "".join(f'{line},5" pipe\n' for line in CLEAN.split()),
+    "notes.csv": "".join(f'{line},"one,\ntwo"\n' for line in CLEAN.split()),
+    "another case.csv": CLEAN.replace("30,open", "30,Open"),
 }
 
 
@@ -86,20 +103,26 @@ def test_an_export_reads_like_the_clean_file(tmp_path, caplog, name):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace(",", ";").replace(".", ","), "'level', row 0 .* '1,5': a decimal comma"),
-        ("Plant report\n" + CLEAN, "title"),
-        ("Plant report,,,,,,\n" + CLEAN, "title"),
+        (
+            CLEAN.replace(",", ";").replace(".5", "").replace("2.25", "2").replace("50", "1,500"),
+            "'1,500': its comma",
+        ),
+        (CLEAN.replace(",-1,", ",€1,").replace(",2.25,", ",$2,"), "'gain', row 1 .* a formatted number"),
+        (
+            CLEAN.replace("shut", '"shut', 1).replace("half", '"half'),
+            "a quote in column 'valve' takes in the rows",
+        ),
+        (CLEAN.replace("shut", '"shut', 1), "close any quote"),
         (CLEAN.replace("half", "halb geöffnet").encode("cp1252"), "UTF-8"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.replace("2.5,", ","), "'level', row 1 .* has no value"),
         (CLEAN.replace("2.25", "#DIV/0!"), "'gain', row 2 .* has no value"),
-        (CLEAN.replace("4.5", "nan"), "'level', row 3 .* holds nan"),
+        (CLEAN.replace("4.5", "nan"), "'level', row 3 .* is empty or nan"),
         (CLEAN.replace("half", ""), "'valve', row 3 .* has no value"),
         (CLEAN.replace("b,2", ",2"), "'unit', row 5 .* has no value"),
         (CLEAN.replace("50", "5O"), "'flow', row 4 .* '5O', which is not a number"),
         (CLEAN.replace("true", "maybe"), "'failed', row 2 .* a flag is"),
         (CLEAN.replace("b,2", "b,1"), "'hour', row 5 .* repeats the step of .* row 4"),
-        (CLEAN.replace(",3,false", ""), "line 7 has fewer cells"),
+        (CLEAN.replace(",3,false", ""), "a line has fewer cells .* It reads: 'b,2,6.5"),
         (CLEAN.replace("gain", "gains"), "'gain' is missing, .*columns.rewards .* Did you mean gains"),
         (CLEAN.replace("flow", "level"), "2 columns are called 'level'"),
         (HEADER, "has no rows"),
@@ -124,11 +147,47 @@ def test_parquet_with_times_categories_and_lists(tmp_path):
     assert_clean(load(tmp_path / "log.csv"))
 
 
-def test_a_date_whose_day_and_month_could_be_swapped_is_refused(tmp_path):
-    log = frame(tmp_path)
-    log.assign(hour=[f"0{hour + 1}/02/2024" for hour in log["hour"]]).to_csv(tmp_path / "log.csv")
-    with pytest.raises(InputError, match=r"'01/02/2024'. Write a number, or a time as in 2024-01-31"):
-        load(tmp_path / "log.csv")
+def test_a_gzip_file_that_fails_its_checksum_is_refused(tmp_path):
+    packed = bytearray(gzip.compress((CLEAN + "\n" * 200_000).encode()))
+    packed[-6] ^= 1
+    with pytest.raises(InputError, match="CRC check failed"):
+        load(write(tmp_path / "log.csv.gz", packed))
+
+
+@pytest.mark.parametrize(
+    ("cells", "others", "numbers"),
+    [
+        (["1.234,5", "1 000", "−0,5"], "1", [1234.5, 1000, -0.5]),
+        (["1,234.5", "1'000", "2.5-"], "1", [1234.5, 1000, -2.5]),
+        (["1.234", "999", "12.000"], "0,5", [1234, 999, 12000]),
+        (["1.234", "999", "12.000"], "1", [1.234, 999, 12]),
+        (["1,234", "999", "12,000"], "0.5", [1234, 999, 12000]),
+        (["1,234", "999", "12,000"], "0,5", [1.234, 999, 12]),
+    ],
+)
+def test_the_column_or_else_the_file_settles_its_decimal_mark(tmp_path, cells, others, numbers):
+    text = "obs;action;reward;terminal\n" + "".join(f"{cell};go;{others};1\n" for cell in cells)
+    assert samples.load(write(tmp_path / "log.csv", text), spaces=None).train.obs[:].ravel() == pytest.approx(
+        numbers
+    )
+
+
+DAYS = pd.to_datetime(["2023-12-13 09:00", "2024-01-02 13:30", "2024-02-01 00:00"] * 2)
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y/%m/%d", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%d/%m/%y"],
+)
+def test_dates_in_any_order_that_the_column_settles(tmp_path, form):
+    log = frame(tmp_path).assign(hour=DAYS.strftime(form)).iloc[[4, 2, 5, 0, 3, 1]]
+    assert_clean(load(write(tmp_path / "log.csv", log.to_csv())))
+
+
+def test_dates_whose_order_has_two_readings_are_refused(tmp_path):
+    log = frame(tmp_path).assign(hour=["01/02/2024", "02/01/2024", "03/03/2024"] * 2)
+    with pytest.raises(InputError, match=r"'01/02/2024', which may be 2024-0.-0. or 2024-0.-0."):
+        load(write(tmp_path / "log.csv", log.to_csv()))
 
 
 @pytest.mark.parametrize("column", ["level", "valve", "unit"])
@@ -137,7 +196,7 @@ def test_a_null_in_parquet_is_refused_with_its_row(tmp_path, monkeypatch, column
     log = frame(tmp_path)
     log.loc[4, column] = None
     log.to_parquet(tmp_path / "log.parquet")
-    with pytest.raises(InputError, match=f"column '{column}', row 4 has no value"):
+    with pytest.raises(InputError, match=f"column '{column}', row 4 .*has no value"):
         load(tmp_path / "log.parquet")
 
 
@@ -191,37 +250,11 @@ def test_ids_stay_as_they_are_written(tmp_path):
     assert_clean(load(write(tmp_path / "log.csv", CLEAN.replace("\na,", "\n007,").replace("\nb,", "\n7,"))))
 
 
-def ids_alone(tmp_path, lengths, rewards=1.0):
-    ids = np.repeat(range(len(lengths)), lengths)
-    log = pd.DataFrame({"episode": ids, "obs": np.arange(len(ids)), "action": 0.5, "reward": rewards})
-    log.to_csv(tmp_path / "ids.csv")
-    return tmp_path / "ids.csv"
-
-
-@pytest.mark.parametrize(
-    ("lengths", "rewards", "limit", "terminal_rows", "said"),
-    [
-        ((2, 4, 3), 1.0, None, [1, 5, 8], "0 timed out and 3 terminated"),
-        ((2, 4, 3), 1.0, 3, [1], "2 timed out and 1 terminated: .* time limit of 3"),
-        ((3, 2, 3), 1.0, None, [4], "2 timed out and 1 terminated: .* 3 steps look like a time limit"),
-        ((2, 2), [0, 1, 0, -1], None, [1, 3], "0 timed out and 2 terminated"),
-    ],
-)
-def test_with_ids_alone_it_says_which_ends_it_took_for_terminations(
-    tmp_path, caplog, lengths, rewards, limit, terminal_rows, said
-):
-    path = ids_alone(tmp_path, lengths, rewards)
-    data = samples.load(path, spaces=None, env=EnvConfig(max_episode_steps=limit)).train
-    assert data.obs[data.terminated, 0].tolist() == terminal_rows
-    assert len(data) == sum(lengths) - (len(lengths) - len(terminal_rows))
-    assert pd.Series(caplog.messages).str.contains(said).sum() == 1
-
-
 def test_a_column_of_text_among_the_observations_is_one_hot(tmp_path):
     dataset = load(write(tmp_path / "log.csv"), observations=("valve", "level"), actions="flow")
     level = Box(-np.inf, np.inf, ())
     assert dataset.spaces.observation == Dict(level=level, valve=Labels(["half", "open", "shut"]))
-    assert dataset.train.obs[[0, 1, 3]].tolist() == [[1.5, 0, 1, 0], [2.5, 0, 0, 1], [4.5, 1, 0, 0]]
+    assert dataset.train.obs[:][[0, 1, 3]].tolist() == [[1.5, 0, 1, 0], [2.5, 0, 0, 1], [4.5, 1, 0, 0]]
 
 
 @pytest.mark.parametrize(
@@ -230,7 +263,7 @@ def test_a_column_of_text_among_the_observations_is_one_hot(tmp_path):
 def test_ids_far_apart_get_no_output_for_their_gaps(tmp_path, ids, space):
     frame(tmp_path).assign(valve=ids * 2).to_csv(tmp_path / "log.csv")
     config = samples.config(tmp_path / "log.csv", columns=ColumnsConfig(**NAMES))
-    assert spaces_without_env(config, compact=True).action == space
+    assert spaces_without_env(config, AgentConfig(), compact=True).action == space
 
 
 def test_a_table_without_names_is_told_which_key_to_set(tmp_path):
@@ -265,7 +298,7 @@ def test_the_same_transitions_give_the_same_training_in_every_format(tmp_path):
 def test_numbers_in_a_csv_file_keep_every_bit(tmp_path):
     values = np.random.default_rng(0).standard_normal(500).astype(np.float32) * np.float32(1e-7)
     pd.DataFrame({"obs": values, "action": 0.5, "reward": 0, "terminal": 1}).to_csv(tmp_path / "log.csv")
-    assert_array_equal(samples.load(tmp_path / "log.csv", spaces=None).train.obs[:, 0], values)
+    assert_array_equal(samples.load(tmp_path / "log.csv", spaces=None).train.obs[:][:, 0], values)
 
 
 def test_a_column_that_may_be_a_measurement_orders_nothing(tmp_path, caplog):
@@ -281,15 +314,15 @@ def test_numbered_observations_come_before_a_column_called_state(tmp_path):
 
 def test_a_frames_categorical_numbers_are_categories(tmp_path):
     log = frame(tmp_path).assign(flow=pd.Categorical([10, 20, 10, 20, 10, 20]))
-    found = infer_spaces([InMemory("log", log)], ColumnsConfig(**NAMES), compact=False)
+    found = infer_spaces(
+        [InMemory("log", log)], DatasetConfig(columns=ColumnsConfig(**NAMES)), AgentConfig(), False
+    )
     assert found.observation["flow"] == Labels(["10", "20"])
 
 
 @pytest.mark.parametrize(
     ("change", "names", "words"),
     [
-        ({"hour": [0, 1, 3, 0, 1, 2]}, {}, "skips a step"),
-        ({"failed": [0, 0, 1, 0, 0, 1], "timeout": [0, 0, 0, 0, 0, 1]}, {}, "is set at every timeout too"),
         ({"step": range(6)}, {"episode": None, "step": None}, "Rows are taken in the file's order"),
         ({"level": [f"EUR {n}" for n in range(6)]}, {}, "'level' is read as 6 categories, such as 'EUR 0'"),
     ],

@@ -77,7 +77,7 @@ def test_images_are_exact_or_come_with_a_warning(tmp_path, caplog, jpeg):
     played = [episodes()[0] | {"observations": frames}]
     space = gym.spaces.Box(0, 255, (32, 40, 3), np.uint8)
     data = load(write_minari(tmp_path / "d", played, space, jpeg_encoding=jpeg), spaces=None).train
-    assert (data.next_obs.shape, data.next_obs.dtype) == ((4, 3, 32, 40), np.uint8)
+    assert (data.next_obs[:].shape, data.next_obs[:].dtype) == ((4, 3, 32, 40), np.uint8)
     assert np.array_equal(data.next_obs, frames[1:].transpose(0, 3, 1, 2)) != jpeg
     assert ("JPEG" in caplog.text) == jpeg
 
@@ -85,7 +85,7 @@ def test_images_are_exact_or_come_with_a_warning(tmp_path, caplog, jpeg):
 def test_refusals_name_the_episode(tmp_path):
     played = episodes()
     played[2]["observations"][3, 1] = np.nan
-    with pytest.raises(InputError, match="episode 2: column 'observations', row 3 holds nan"):
+    with pytest.raises(InputError, match="episode 2: column 'observations', row 3 is empty or nan"):
         load(write_minari(tmp_path / "nan", played))
     played[1]["observations"] = played[1]["observations"][:-1]
     with pytest.raises(InputError, match=r"episode 1: column 'observations' has 3 rows, .* needs 4"):
@@ -236,6 +236,9 @@ def test_keys_that_a_wrapper_drops_are_left_out_and_named(tmp_path, caplog, data
         caplog.clear()
         assert_holds(load(folder, spaces=Spaces(shown, ACTION)).train, table())
         assert caplog.text.count("not shown observations/clock, observations/mission,") == 1
-    assert load(folder, spaces=None).train.obs.shape == (12, 9 + 3)  # with no environment, only the text goes
+    assert load(folder, spaces=None).train.obs[:].shape == (
+        12,
+        9 + 3,
+    )  # with no environment, only the text goes
     with pytest.raises(InputError, match=r"the environment has the keys \['goal', 'state'\]"):
         load(folder, spaces=Spaces(gym.spaces.Dict(state=OBSERVATION, goal=OBSERVATION), ACTION))

@@ -49,7 +49,7 @@ def record(folder, env, **spec_fields):
 def recorded_and_replayed(folder):
     with make_env(describe_dataset(config(folder), trust=False).env) as env:
         data = load(folder, spaces=Spaces(env.observation_space, env.action_space)).train
-        return np.concatenate([data.obs[:1], data.next_obs]).astype(int), play(env).astype(int)
+        return np.concatenate([data.obs[:][:1], data.next_obs]).astype(int), play(env).astype(int)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def formats(monkeypatch):
 def test_a_file_and_a_folder_are_read(tmp_path):
     dataset = samples.load(write(tmp_path / "a.jsonl"), spaces=None)
     assert dataset.spaces.action == Labels(["left", "right"])
-    assert dataset.train.obs.tolist() == [[1, 2], [3, 4]]
+    assert dataset.train.obs[:].tolist() == [[1, 2], [3, 4]]
     assert dataset.train.terminated.tolist() == [False, True]
     write(tmp_path / "b.jsonl", ROWS[1:])
     assert samples.load(tmp_path, spaces=None).train.reward.tolist() == [0.5, 1.5, 1.5]
@@ -54,7 +54,7 @@ def test_the_suffix_decides_between_formats_that_begin_alike(tmp_path):
 
 
 def test_messages_know_the_new_format(tmp_path):
-    with pytest.raises(InputError, match=r"a\.jsonl: column 'reward', row 1 has no value"):
+    with pytest.raises(InputError, match=r"a\.jsonl: column 'reward', row 1 .*has no value"):
         samples.load(write(tmp_path / "a.jsonl", [ROWS[0], ROWS[1] | {"reward": None}]), spaces=None)
     with pytest.raises(InputError, match=r"is not CSV, .*, JSONL or ZIP"):
         samples.load(write(tmp_path / "a.xlsx"), spaces=None)

@@ -45,9 +45,61 @@ def test_the_command_ranks_runs_in_the_logs_own_rewards(logs, tmp_path, capsys):
     words = ("estimate", tmp_path, "--dataset", logs / "0.15.npz", "--updates", 500)
     found = json.loads(printed(capsys, *words, "--json"))
     assert {Path(each["run"]).name: round(each["estimate"], 1) for each in found} == {"0.15": 0, "0.85": 1}
-    assert found[0]["data_return"] == pytest.approx(np.load(logs / "0.15.npz")["rewards"].mean())
-    lines = printed(capsys, *words).splitlines()
-    assert lines[2].endswith("0.85") and "The data's own return is 0.1" in lines[-1]
+    assert found[1]["data_return"] == pytest.approx(np.load(logs / "0.15.npz")["rewards"].mean(), abs=0.01)
+    assert found[1]["difference_low"] < 0.85 < found[1]["difference_high"]
+    own, other = (table.splitlines() for table in printed(capsys, *words).split("\n\n")[::2])
+    assert "on 80 held-out episodes" in own[0] and own[2].endswith("the logged policy")
+    assert "on 400 episodes" in other[0] and other[2].endswith("0.85")
+
+
+def test_a_run_is_estimated_only_on_rows_that_it_never_trained_on(logs, tmp_path):
+    """Its rewards are coins. The function takes data from memory too."""
+    rng = np.random.default_rng(0)
+    log = {
+        "obs": rng.normal(size=(600, 20)),
+        "actions": rng.integers(2, size=600),
+        "rewards": rng.integers(2, size=600),
+    }
+    given = [
+        "agent=dqn",
+        "network.units=[64]",
+        "agent.batch_size=128",
+        "optimizer.lr=0.02",
+        "trainer.max_opts=400",
+    ]
+    given = tiny.overrides(*given, "dataset.episode_ends=every_row")
+    for name, more in (("held", []), ("all", ["dataset.holdout=0"])):
+        border_hydra.train([*given, *more, f"hydra.run.dir={tmp_path / name}"], dataset=log)
+    agrees = border_hydra.load_policy(tmp_path / "held").batch(log["obs"]) == log["actions"]
+    assert log["rewards"][agrees].mean() > 0.75
+    found = border_hydra.estimate(tmp_path, dataset=log).set_index("run")
+    held, whole = (found.loc[str(tmp_path / name)] for name in ("held", "all"))
+    assert (
+        held.ci_low < 0.5 < held.ci_high < 0.75
+        and found.loc["the logged policy"].estimate == held.data_return
+    )
+    assert np.isnan(whole.estimate) and "would flatter" in whole.warnings[0]
+
+
+def test_a_log_that_has_grown_since_is_refused(logs, tmp_path):
+    columns = dict(np.load(logs / "0.85.npz"))
+    np.savez(tmp_path / "log.npz", **{name: values[:300] for name, values in columns.items()})
+    tiny.train(tmp_path / "run", *BC, f"dataset.source={tmp_path}/log.npz")
+    np.savez(tmp_path / "log.npz", **columns)
+    with pytest.raises(InputError, match="the rows that it held out are unknown"):
+        border_hydra.estimate(tmp_path / "run")
+
+
+def test_a_run_with_no_estimate_is_never_ranked_first(tmp_path, capsys):
+    """Only a twentieth of the log takes action 1, which pays more. Too few of those rows are held out."""
+    actions = (np.arange(400) % 20 == 0).astype(int)
+    np.savez(tmp_path / "log.npz", obs=np.ones(400), actions=actions, rewards=actions, terminals=np.ones(400))
+    given = (*BC, *ESTIMATED, f"dataset.source={tmp_path}/log.npz", "agent.batch_size=64")
+    assert tiny.train(tmp_path / "runs/bc", *given).score == pytest.approx(0, abs=0.01)
+    bold = tiny.train(tmp_path / "runs/dqn", *given, "agent=dqn")
+    assert bold.score is None and "held-out rows take the policy's action" in bold.score_doubts[0]
+    groups = json.loads(printed(capsys, "report", tmp_path / "runs", "--json"))
+    assert [group["rank"] for group in groups] == [1, None]
 
 
 def test_an_online_run_needs_a_dataset(tmp_path, capsys):
@@ -143,7 +195,7 @@ def test_scores_that_mean_different_things_are_ranked_apart(score, other, logs, 
     assert [group["rank"] for group in json.loads(printed(capsys, "report", tmp_path, "--json"))] == [1, 1]
 
 
-def test_a_critic_that_runs_away_is_warned_of_and_a_missing_value_gets_no_action(tmp_path, caplog):
+def test_a_critic_that_runs_away_fails_its_run_and_a_missing_value_gets_no_action(tmp_path, caplog):
     rng = np.random.default_rng(0)
     data = {"obs": rng.normal(size=(200, 2)), "actions": rng.integers(2, size=200), "rewards": np.ones(200)}
     np.savez(tmp_path / "log.npz", **data, terminals=np.zeros(200), timeouts=np.arange(200) % 20 == 19)
@@ -156,7 +208,7 @@ def test_a_critic_that_runs_away_is_warned_of_and_a_missing_value_gets_no_action
     given += ["trainer.record_agent_info_interval=1", "critic.tau=1"]
     run = tiny.train(tmp_path / "calm", *given).run_dir
     assert "diverged" not in caplog.text
-    tiny.train(tmp_path / "wild", *given, "optimizer.lr=30")
-    assert caplog.text.count("has diverged") == 1
+    wild = tiny.train(tmp_path / "wild", *given, "optimizer.lr=30")
+    assert wild.diverged and "The critic has diverged" in wild.error
     with pytest.raises(border_hydra.InputError, match="nan at index 0"):
         border_hydra.load_policy(run)(np.array([np.nan, 0.0]))

@@ -10,6 +10,7 @@ from border_hydra.errors import InputError
 from border_hydra.jobs.train import resume_run
 from tests.agents import declared
 from tests.envs.goal_tasks import BITS, TRAIL, Trail, wrapped
+from tests.training import tiny
 from tests.training.tiny import PPO, interrupted_and_resumed, outcome, overrides, rows, train, weights
 
 HER = ("buffer=her", "agent=dqn", f"env.id={TRAIL}")
@@ -112,7 +113,7 @@ def test_a_wrapper_that_changes_rewards_may_say_how(tmp_path, caplog):
         (["env.id=CartPole-v1"], r"achieved_goal and desired_goal, but CartPole-v1 has Box\(4,\)"),
         ([wrapped("gymnasium.wrappers.FlattenObservation")], "without a wrapper that flattens it"),
         (["agent=sac", "env.id=FrankaKitchen-v1"], "to be one array each"),
-        (["dataset.source=demo/data-v0", "dataset.online=true"], "cannot relabel a dataset's rows"),
+        (["dataset.source=demo/data-v0"], "dataset.online=true, or buffer=uniform"),
         (["env.action_repeat=2"], "env.action_repeat=2 sums"),
         ([*PPO, f"env.id={TRAIL}"], "learns from rollouts, not replay"),
         ([wrapped("gymnasium.wrappers.NormalizeReward")], "NormalizeReward changes the rewards"),
@@ -177,3 +178,34 @@ def test_a_reward_that_takes_only_batches_trains_as_one_that_takes_pairs(tmp_pat
     monkeypatch.setitem(globals(), "ForBatches", ForBatches)
     train(tmp_path / "batches", *HER, *SHORT, f"env.wrappers=[{{_target_:{__name__}.ForBatches}}]")
     assert outcome(tmp_path / "batches")["last"] == outcome(tmp_path / "pairs")["last"]
+
+
+@pytest.mark.parametrize("form", ["binary", "number"])
+def test_a_datasets_rows_are_relabelled_from_their_own_future(tmp_path, form):
+    task = ("agent=dqn", f"env.id={BITS}", f"env.kwargs.form={form}")
+    tiny.train(tmp_path / "teacher", *task)
+    assert (
+        main(
+            [
+                "collect",
+                f"{tmp_path}/teacher",
+                f"--out={tmp_path}/data",
+                "--steps=200",
+                "--epsilon=1",
+                "--trust",
+            ]
+        )
+        == 0
+    )
+    given = (*task, "buffer=her", f"dataset.source={tmp_path}/data", "dataset.online=true")
+    with border_hydra.build(tiny.overrides(*given, f"hydra.run.dir={tmp_path}/run")) as run:
+        run.trainer().fit(run.module, run.loader)
+        (member,) = run.module.loop.members
+        batch = {name: field.zeros(400) for name, field in member.spec.fields(run.module.spaces).items()}
+        member.buffer.sample_into(batch, 0)
+    achieved, goal = np.split(batch["next_obs"], 2, axis=1)
+    reached = (achieved == goal).all(axis=1)
+    assert (batch["reward"] == reached - 1).all() and (batch["continues"] == ~reached).all()
+    assert reached.mean() > 0.3  # of the random player's own goals, under a tenth are reached
+    cut, whole = tiny.interrupted_and_resumed(tmp_path, [("update", 20)], *given)
+    assert cut == whole

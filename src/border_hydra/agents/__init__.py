@@ -3,12 +3,13 @@
 from border_hydra.agents.core.base import Acted, Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
 from border_hydra.agents.core.losses import td_loss
 from border_hydra.agents.parts import actor_group, critic_group, critic_target, on_features
-from border_hydra.buffers.spec import DataSpec, Derived, Field, Next
+from border_hydra.buffers.spec import Chunk, DataSpec, Derived, Field, Next
 
 __all__ = [
     "Acted",
     "Agent",
     "Batch",
+    "Chunk",
     "DataSpec",
     "Derived",
     "Field",

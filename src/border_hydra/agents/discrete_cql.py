@@ -6,7 +6,7 @@ from torch import Tensor
 from border_hydra.agents.core.base import Agent, Batch, Loss, Noise, Phase, Target, Tensors
 from border_hydra.agents.core.explorers import build_explorer
 from border_hydra.agents.core.losses import td_loss, with_cql_penalty
-from border_hydra.agents.parts import critic_group, critic_target
+from border_hydra.agents.parts import critic_group, critic_target, of_actions
 from border_hydra.config.agents import CqlConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import MultiCritic
@@ -39,7 +39,7 @@ class DiscreteCql(Agent):
             )
             target = batch.reward + batch.discount(self.gamma) * next_value
         every = self.critic.online(batch.obs)
-        q = every.gather(2, batch.action.view(1, -1, 1).expand(len(every), -1, -1)).squeeze(2)
+        q = of_actions(every, batch.action)
         gap = mask_logits(every / self.temperature, batch.mask).logsumexp(dim=2) - q / self.temperature
         loss = td_loss(q, target, batch.weight, self.config.critic_loss)
         strength = self.conservative_weight * self.temperature**2

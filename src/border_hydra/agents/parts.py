@@ -6,7 +6,17 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.core.base import Batch, Group, Loss, Noise, Phase, Target, Tensors
-from border_hydra.networks import DeterministicActor, GaussianActor, MultiCritic, SharedEncoder
+from border_hydra.config.agents import ActorCriticConfig
+from border_hydra.envs.spaces import Spaces
+from border_hydra.networks import (
+    DeterministicActor,
+    GaussianActor,
+    MultiCritic,
+    SharedEncoder,
+    build_actor_network,
+    named_weights,
+)
+from border_hydra.networks.distributions import Categorical, mask_logits
 
 LossFunction = Callable[[Batch, Tensors], Loss]
 
@@ -49,6 +59,47 @@ class GaussianActing(ActorAndCritics):
 
     def explore(self, obs: Tensor, noise: Tensors, env_steps: Tensor) -> Tensor:
         return self.actor(self.shared_encoder(obs)).sample(noise["action"])
+
+
+class CategoricalActing:
+    """A mixin for actor-critics with discrete actions: an actor of logits, and a value for each action."""
+
+    def add_actor_and_critics(self, config: ActorCriticConfig, spaces: Spaces) -> Spaces:
+        """Build the networks, and return the spaces that they see behind any shared encoder."""
+        self.shared_encoder = SharedEncoder(spaces, *config.networks)
+        encoded, policy = self.shared_encoder.output_spaces(spaces), config.actor_config.policy_config
+        self.actor = build_actor_network(policy, encoded, spaces.action_dim, "actor.policy_config")
+        self.critic = MultiCritic(config.critic_config, encoded, per_action=True)
+        self.pi = Categorical(spaces)
+        return encoded
+
+    def critic_phase(self, loss: LossFunction) -> Phase:
+        encoder = self.shared_encoder
+        return Phase("critic", on_features(encoder, loss, trains=True), [critic_group(self.critic, encoder)])
+
+    def logits(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        return mask_logits(self.actor(features), mask)
+
+    def act(self, obs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.pi.mode(self.logits(self.shared_encoder(obs), mask))
+
+    def explore_noise(self) -> dict[str, Noise]:
+        return {"action": Noise("uniform", self.pi.noise_shape)}
+
+    def explore(self, obs: Tensor, noise: Tensors, env_steps: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.pi.sample(self.logits(self.shared_encoder(obs), mask), noise["action"])
+
+    def q_values(self, obs: Tensor, *action: Tensor) -> Tensor:
+        return self.critic.online(self.shared_encoder(obs)).amin(dim=0)
+
+    def weight_files(self) -> dict[str, Tensors]:
+        files = {"actor.pt": named_weights(self.actor, "actor.")} | self.critic.weight_files()
+        return files | self.shared_encoder.weight_files()
+
+
+def of_actions(values: Tensor, action: Tensor) -> Tensor:
+    """Pick each critic's value of the actions taken: (critics, B, actions) → (critics, B)."""
+    return values.gather(2, action.view(1, -1, 1).expand(len(values), -1, -1)).squeeze(2)
 
 
 def on_features(encoder: SharedEncoder, loss: LossFunction, trains: bool = False) -> LossFunction:

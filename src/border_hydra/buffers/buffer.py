@@ -94,7 +94,7 @@ def _check_replay(config: RunConfig, spec: DataSpec, agent: str) -> None:
         raise InputError(f"{agent} derives {name} from a whole rollout. Declare source='rollout'.")
     if spec.sequence > 1:
         raise InputError(f"{agent} learns from sequences, which need a rollout. Declare source='rollout'.")
-    if config.buffer.her_config and (names := [*spec.kept, *spec.following]):
+    if config.buffer.her_config and (names := [*spec.kept, *spec.linked]):
         raise InputError(
             f"{agent} learns from its own {', '.join(names)}, which buffer=her cannot recompute for "
             "another goal. Set buffer=uniform."
@@ -103,9 +103,9 @@ def _check_replay(config: RunConfig, spec: DataSpec, agent: str) -> None:
 
 def _check_rollout(config: RunConfig, spec: DataSpec, agent: str) -> None:
     trainer = config.trainer
-    if spec.returns:
+    if names := [*spec.returns, *(spec.linked.keys() - spec.following.keys())]:
         raise InputError(
-            f"{agent} derives {', '.join(spec.returns)} from a dataset. Declare source='replay'."
+            f"{agent} derives {', '.join(names)}, which a rollout cannot. Declare source='replay'."
         )
     if config.buffer.n_step > 1 or config.buffer.per_config or config.buffer.her_config:
         raise InputError(f"{agent} learns from rollouts, not replay. Set buffer=uniform buffer.n_step=1.")

@@ -1,14 +1,17 @@
-"""The columns that relabelling needs, row for row beside a `RingTable`."""
+"""The columns that relabelling needs, row for row beside a `RingTable` or a dataset."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from border_hydra.buffers.spec import Arrays
+from border_hydra.datasets.observations import Observations
+from border_hydra.datasets.transitions import Transitions, row_slices
 from border_hydra.envs.goal_info import Kept
-from border_hydra.envs.goals import ACHIEVED, GoalStep
+from border_hydra.envs.goals import ACHIEVED, DESIRED, GoalQuery, GoalRewards, GoalStep
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 
@@ -118,6 +121,56 @@ class GoalTable:
             if not np.can_cast(value.dtype, column.dtype):  # a cost may be 0 at one step and 0.5 at the next
                 column = self._values[key] = column.astype(np.promote_types(value.dtype, column.dtype))
             column[row] = value
+
+
+class DatasetGoals:
+    """Gives a dataset's rows what `GoalTable` keeps of collected ones, from their observations."""
+
+    def __init__(
+        self,
+        data: Transitions,
+        spaces: Spaces,
+        reward_scale: float,
+        goal_rewards: Callable[[GoalQuery], GoalRewards],
+    ) -> None:
+        self.achieved, desired = (
+            _goals_in(data.next_obs, spaces, ACHIEVED),
+            _goals_in(data.obs, spaces, DESIRED),
+        )
+        try:
+            rewards, ended = goal_rewards(GoalQuery(self.achieved, desired, None))
+        except InputError as error:
+            raise InputError(
+                "buffer=her cannot relabel the dataset, whose rows have no `info`, since the environment's "
+                "compute_reward or compute_terminated reads that. Set dataset.source=null, or buffer=uniform."
+            ) from error
+        self.rest, self.fatal = data.reward - reward_scale * rewards, data.terminated & ~ended
+        rows, ends = (
+            np.arange(len(data)),
+            np.append(np.flatnonzero(data.truncated | data.terminated), len(data) - 1),
+        )
+        self._left = ends[ends.searchsorted(rows)] - rows
+
+    def steps_after(self, rows: np.ndarray) -> np.ndarray:
+        return self._left[rows]
+
+    def later(self, rows: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
+        return rows + steps
+
+    def infos(self, rows: np.ndarray) -> None:
+        return None
+
+
+def _goals_in(obs: Observations | np.ndarray, spaces: Spaces, key: str) -> np.ndarray:
+    """Decode one of the goals from encoded observations."""
+    leaf = next(leaf for leaf in spaces.leaves if leaf.path == (key,))
+    goals = np.concatenate([obs[rows][:, leaf.columns] for rows in row_slices(obs)])
+    if leaf.categories:
+        start, count = leaf.categories
+        goals = start + np.stack(
+            [part.argmax(axis=1) for part in np.split(goals, count.cumsum()[:-1], axis=1)], 1
+        )
+    return goals.reshape(len(goals), *leaf.shape).astype(leaf.space.dtype)
 
 
 def goal_bytes(capacity: int, spaces: Spaces) -> int:

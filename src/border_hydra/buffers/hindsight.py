@@ -7,9 +7,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from border_hydra.buffers.goal_table import GoalTable
+from border_hydra.buffers.goal_table import DatasetGoals, GoalTable
 from border_hydra.buffers.replay import Replay
 from border_hydra.buffers.spec import Arrays
+from border_hydra.buffers.tables import RowStore
 from border_hydra.envs.goals import DESIRED, GoalQuery, GoalRewards, GoalStep, goal_space
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.steps import Steps
@@ -51,7 +52,7 @@ class Hindsight:
         self._replay, self._share, self._scale = replay, share, reward_scale
         self._goal_rewards = goal_rewards
         self.prioritized = replay.prioritized
-        (self._ring,) = replay.tables
+        self._dataset_goals: DatasetGoals | None = None
         self._table = GoalTable(replay.capacity, goal_space(spaces.observation, None), n_envs)
         self._endings = _SeenEndings()
         self._discounts = np.concatenate([[1.0], replay.discounts])
@@ -61,6 +62,10 @@ class Hindsight:
 
     def __len__(self) -> int:
         return len(self._replay)
+
+    def relabel_dataset(self, goals: DatasetGoals) -> None:
+        """Take the goals of the replay's dataset, which can be known only once an environment is open."""
+        self._dataset_goals = goals
 
     def add(self, steps: Steps) -> None:
         self._replay.add(steps)
@@ -92,23 +97,55 @@ class Hindsight:
         rows, last_rows = np.empty((2, len(out["reward"])), np.intp)
         self._replay.sample_into(out | {"row": rows, "last_row": last_rows}, opt_steps)
         chances, places = self._replay.rng.random((2, len(rows)))
+        first = self._replay.dataset_rows
+        if self._dataset_goals is None:
+            self._relabel(self._replay.tables[-1], self._table, rows, last_rows, chances, places, out)
+            return
+        for store, own, offset in zip(
+            self._replay.tables, (rows < first, rows >= first), (0, first), strict=True
+        ):
+            table = self._table if offset else self._dataset_goals
+            part = {name: array[own] for name, array in out.items()}
+            self._relabel(
+                store, table, rows[own] - offset, last_rows[own] - offset, chances[own], places[own], part
+            )
+            for name, array in part.items():
+                out[name][own] = array
+
+    def _relabel(
+        self,
+        store: RowStore,
+        table: GoalTable | DatasetGoals,
+        rows: np.ndarray,
+        last_rows: np.ndarray,
+        chances: np.ndarray,
+        places: np.ndarray,
+        out: Arrays,
+    ) -> None:
+        """Read the observations of one table's rows, and give some a goal from that place in their future."""
         (chosen,) = np.nonzero(chances < self._share)
         if not len(chosen):
-            self._ring.read_obs(rows, last_rows, out)
+            store.read_obs(rows, last_rows, out)
             return
-        table, own = self._table, rows[chosen]
-        left = table.steps_after(own)
+        left = table.steps_after(own := rows[chosen])
         goals = table.achieved[table.later(own, (places[chosen] * (left + 1)).astype(np.intp))]
-        last_rows[chosen] = self._write_returns(own, left, goals, chosen, out)
-        self._ring.read_obs(rows, last_rows, out)
+        last_rows[chosen] = last = self._write_returns(table, own, left, goals, chosen, out)
+        if "next_mask" in out:
+            out["next_mask"][chosen] = store.kept["next_mask"][last]
+        store.read_obs(rows, last_rows, out)
         encoded = self._goal.encode_obs_batch({DESIRED: goals})
         out["obs"][chosen, self._columns] = out["next_obs"][chosen, self._columns] = encoded
 
     def _write_returns(
-        self, rows: np.ndarray, left: np.ndarray, goals: np.ndarray, chosen: np.ndarray, out: Arrays
+        self,
+        table: GoalTable | DatasetGoals,
+        rows: np.ndarray,
+        left: np.ndarray,
+        goals: np.ndarray,
+        chosen: np.ndarray,
+        out: Arrays,
     ) -> np.ndarray:
         """Sum each row's n steps under its new goal, which may end them early. Returns the last rows."""
-        table = self._table
         reward, terminal = np.zeros(len(rows)), np.zeros(len(rows), bool)
         last, steps, going = rows.copy(), np.zeros(len(rows)), np.arange(len(rows))
         for k, discount in enumerate(self._discounts):
@@ -123,8 +160,6 @@ class Hindsight:
             terminal[going] = ended | self._endings.ends(rewards) | table.fatal[now]
             steps[going] += 1
         out["reward"][chosen], out["continues"][chosen], out["steps"][chosen] = reward, ~terminal, steps
-        if "next_mask" in out:
-            out["next_mask"][chosen] = self._ring.kept["next_mask"][last]
         return last
 
     def update_priorities(self, errors: np.ndarray) -> None:

@@ -20,7 +20,7 @@ class PackSampler:
         tables = [replay.tables[0] for replay in replays]
         rings = [table for table in tables if isinstance(table, RingTable)]
         self._table: RowStore = JoinedRings(rings) if rings else tables[0]  # a dataset is shared as it is
-        self._replays, self._following = replays, first.following
+        self._replays, self._linked = replays, first.linked
         self._out = {name: array.reshape(-1, *array.shape[2:]) for name, array in batches.items()}
         self._shares, self._sizes = np.zeros(shape), np.zeros((len(replays), 1))
         self._draws: list[Callable[..., Any]] = [replay.rng.random for replay in replays]
@@ -34,7 +34,7 @@ class PackSampler:
             self._draws[member](None, np.float64, self._own_shares[member])
             self._sizes[member] = len(self._replays[member])
         rows = (self._shares * self._sizes).astype(np.intp) + self._firsts
-        gather(self._table, rows.ravel(), self._discounts, self._following, self._out)
+        gather(self._table, rows.ravel(), self._discounts, self._linked, self._out)
 
 
 def pack_sampler(buffers: Sequence[object], batches: Arrays) -> PackSampler | None:

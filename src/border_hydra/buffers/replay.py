@@ -34,7 +34,7 @@ class Replay:
     ) -> None:
         """`from_dataset` rows of each batch are the dataset's, if that is given, and the rest collected."""
         self._from_dataset = from_dataset
-        self.following, self.returns = spec.following, spec.returns
+        self.linked, self.returns = spec.linked, spec.returns
         self.rng = rng
         self.discounts = np.array([float(gamma) ** k for k in range(1, config.n_step)], np.float32)
         self._ring = ring
@@ -81,14 +81,14 @@ class Replay:
         else:
             rows = self._priorities.draw(shares, opt_steps, out["weight"])
         if len(self.tables) == 1:
-            gather(self.tables[0], rows, self.discounts, self.following, out)
+            gather(self.tables[0], rows, self.discounts, self.linked, out)
             return
         collected = rows >= self.dataset_rows
         firsts = 0, self.dataset_rows
         for table, chosen, first in zip(self.tables, (~collected, collected), firsts, strict=True):
             if chosen.any():
                 part = {name: array[chosen] for name, array in out.items()}
-                gather(table, rows[chosen] - first, self.discounts, self.following, part)
+                gather(table, rows[chosen] - first, self.discounts, self.linked, part)
                 for name, array in part.items():
                     out[name][chosen] = array + first if name in ("row", "last_row") else array
 
@@ -100,7 +100,7 @@ class Replay:
         parts = (dataset, self.dataset_rows, slice(split)), (ring, collected, slice(split, None))
         for table, size, part in parts:
             if len(rows := (shares[part] * size).astype(np.intp)):
-                gather(table, rows, self.discounts, self.following, {n: a[part] for n, a in out.items()})
+                gather(table, rows, self.discounts, self.linked, {n: a[part] for n, a in out.items()})
         for name in {"row", "last_row"} & out.keys():
             out[name][split:] += self.dataset_rows
 
@@ -158,7 +158,7 @@ def make_replay(
     from_dataset: int | None = None,
 ) -> Replay:
     spec = spec or DataSpec()
-    kept, linked = spec.kept | mask_fields(spaces), config.n_step > 1 or bool(spec.following)
+    kept, linked = spec.kept | mask_fields(spaces), config.n_step > 1 or bool(spec.linked)
     ring = RingTable(config.capacity, spaces, n_envs, kept, linked) if online else None
     table = None if dataset is None else DatasetTable(dataset, spec.returns)
     return Replay(config, rng, gamma, table, ring, spec, from_dataset)
@@ -169,7 +169,7 @@ def dataset_batch(data: Transitions, rows: np.ndarray, spec: DataSpec, spaces: S
     batch = {name: field.zeros(len(rows)) for name, field in spec.fields(spaces).items()}
     batch["steps"].fill(1)
     batch["weight"].fill(1)
-    gather(DatasetTable(data, spec.returns), rows, np.empty(0), spec.following, batch)
+    gather(DatasetTable(data, spec.returns), rows, np.empty(0), spec.linked, batch)
     return batch
 
 

@@ -33,6 +33,18 @@ class Next:
 
 
 @dataclass(frozen=True)
+class Chunk:
+    """Declares a field with the `action`, `reward` or a stored field of `length` steps in a row.
+
+    It has the shape (length, ...), with the row's own step first. A second field, NAME_valid, is 0 past the
+    episode's end, where the last step's values stand in.
+    """
+
+    of: str
+    length: int
+
+
+@dataclass(frozen=True)
 class Derived:
     """Declares a field that is computed from a whole rollout before it is learned from.
 
@@ -66,18 +78,24 @@ class DataSpec:
     source: Literal["replay", "rollout"] = "replay"
     stored: Mapping[str, Field] = field(default_factory=dict)  # what `explore` returns beside the action
     state: Mapping[str, Field] = field(default_factory=dict)  # carried from step to step; 0 at a reset
-    derived: Mapping[str, Next | Derived | ReturnToGo] = field(default_factory=dict)
+    derived: Mapping[str, Next | Chunk | Derived | ReturnToGo] = field(default_factory=dict)
     sequence: int = 1  # a rollout's batch holds runs of this many steps: all their first steps, and so on
+    keeps_state: bool = True  # whether batches hold the state, as it was before acting
 
     @property
     def kept(self) -> dict[str, Field]:
-        """What a buffer keeps of each step beyond the transition. State is kept as before acting."""
-        return {**self.stored, **self.state}
+        """What a buffer keeps of each step beyond the transition."""
+        return {**self.stored, **(self.state if self.keeps_state else {})}
 
     @property
     def following(self) -> dict[str, str]:
         """The `Next` fields, each with the name of the field that it is the next value of."""
         return {name: how.of for name, how in self.derived.items() if isinstance(how, Next)}
+
+    @property
+    def linked(self) -> dict[str, Next | Chunk]:
+        """The fields that are read from later steps."""
+        return {name: how for name, how in self.derived.items() if isinstance(how, Next | Chunk)}
 
     @property
     def computed(self) -> dict[str, Derived]:
@@ -91,7 +109,7 @@ class DataSpec:
     @property
     def in_rewards(self) -> tuple[str, ...]:
         """The derived fields that hold rewards or returns, and so are scaled as rewards are."""
-        return (*self.returns, *(name for name, of in self.following.items() if of == "reward"))
+        return (*self.returns, *(name for name, how in self.linked.items() if how.of == "reward"))
 
     def added(self, spaces: Spaces) -> tuple[str, ...]:
         """Return the names that a batch has besides the usual ones."""
@@ -109,12 +127,17 @@ class DataSpec:
             taken.append(name)
         fields |= self.kept
         for name, how in self.derived.items():
-            if isinstance(how, Next) and how.of not in ("action", "reward", *self.kept):
+            if isinstance(how, Next | Chunk) and how.of not in ("action", "reward", *self.kept):
                 raise InputError(
                     f"data_spec derives {name} from the next {how.of!r}, which no step keeps. "
                     f"Name one of: {', '.join(['action', 'reward', *self.kept])}."
                 )
-            shape = how.shape if isinstance(how, Derived) else ()
-            fields[name] = fields[how.of] if isinstance(how, Next) else Field(shape)
+            if isinstance(how, Chunk):
+                fields[name] = Field((how.length, *fields[how.of].shape), fields[how.of].dtype)
+                fields[f"{name}_valid"] = Field((how.length,))
+            elif isinstance(how, Next):
+                fields[name] = fields[how.of]
+            else:
+                fields[name] = Field(how.shape if isinstance(how, Derived) else ())
         fields |= {HAS_NEXT: Field()} if self.following else {}
         return fields | mask_fields(spaces) | ({"ends": Field()} if self.source == "rollout" else {})

@@ -5,8 +5,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from border_hydra.buffers.spec import HAS_NEXT, Arrays, Field
+from border_hydra.buffers.spec import HAS_NEXT, Arrays, Chunk, Field, Next
 from border_hydra.buffers.stores import make_store
+from border_hydra.datasets.observations import Observations
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.steps import Steps
@@ -31,7 +32,7 @@ class RowStore(Protocol):
 
 
 def gather(
-    table: RowStore, rows: np.ndarray, discounts: np.ndarray, following: Mapping[str, str], out: Arrays
+    table: RowStore, rows: np.ndarray, discounts: np.ndarray, linked: Mapping[str, Next | Chunk], out: Arrays
 ) -> None:
     """Fill a batch with n-step transitions: reward = Σ γᵏ·rₖ, up to an episode's end or the newest row.
 
@@ -53,26 +54,39 @@ def gather(
     table.continues.take(last, 0, out["continues"], "clip")
     for name, column in table.kept.items():
         column.take(last if name == "next_mask" else rows, 0, out[name], "clip")
-    if following:
-        _gather_following(table, last, following, out)
+    for name, how in linked.items():
+        column = {"action": table.action, "reward": table.reward, **table.kept}[how.of]
+        if isinstance(how, Next):
+            after, out[HAS_NEXT][...] = _advanced(table, last)
+            _take(column, after, out[name])
+        else:
+            steps, out[f"{name}_valid"][...] = consecutive_rows(table, rows, how.length)
+            _take(column, steps, out[name])
     if "row" in out:
         out["row"][...], out["last_row"][...] = rows, last
     else:
         table.read_obs(rows, last, out)
 
 
-def _gather_following(table: RowStore, last: np.ndarray, following: Mapping[str, str], out: Arrays) -> None:
-    """Fill the `Next` fields. Where no step follows, the last one's own values stand in."""
-    after = table.successors(last)
-    out[HAS_NEXT][...] = after != NO_ROW
-    after = np.where(after != NO_ROW, after, last)
-    columns = {"action": table.action, "reward": table.reward, **table.kept}
-    for name, of in following.items():
-        _take(columns[of], after, out[name])
+def _advanced(table: RowStore, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' successors, and which have one. A row with none stands in for it."""
+    after = table.successors(rows)
+    return np.where(after != NO_ROW, after, rows), after != NO_ROW
 
 
-def _take(column: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    if column.flags.c_contiguous and column.dtype == out.dtype:
+def consecutive_rows(table: RowStore, rows: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row with its successors, (rows, length), and flags that are false past an episode's end."""
+    steps, valid = np.empty((length, len(rows)), np.intp), np.ones((length, len(rows)), bool)
+    steps[0] = rows
+    for k in range(1, length):
+        steps[k], valid[k] = _advanced(table, steps[k - 1])
+    return steps.T, valid.T
+
+
+def _take(column: Observations | np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    if isinstance(column, Observations):
+        column.store.read(column.rows[rows], out)
+    elif column.flags.c_contiguous and column.dtype == out.dtype:
         column.take(rows, 0, out, "clip")
     else:  # `take` would copy the whole column first
         out[...] = column[rows]

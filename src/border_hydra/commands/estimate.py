@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +10,10 @@ from border_hydra.commands.options import add_code_options
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.console import log, printable, stdout_to_stderr
 from border_hydra.errors import InputError
-from border_hydra.readable import show_number, show_numbers
+from border_hydra.readable import show_numbers
 
 if TYPE_CHECKING:
-    from border_hydra.fqe.runs import DatasetEstimates
-
-_NO_ESTIMATE = dict.fromkeys(("estimate", "ci_low", "ci_high"))
+    from border_hydra.fqe.runs import Comparison
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -24,7 +22,9 @@ def _parser() -> argparse.ArgumentParser:
         description="Estimate each policy's discounted return from a dataset, with no simulator.",
     )
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="runs, or folders of runs")
-    parser.add_argument("--dataset", metavar="SOURCE", help="default: each run's own")
+    parser.add_argument(
+        "--dataset", metavar="SOURCE", help="data that the runs never saw; default: what each held out"
+    )
     parser.add_argument("--gamma", type=float, default=0.99, metavar="G", help="the discount; default: 0.99")
     parser.add_argument("--updates", type=int, metavar="N", help="of each fit; default: by the horizon")
     parser.add_argument("--weights", choices=["best", "last"], default="best")
@@ -41,58 +41,48 @@ def main(argv: list[str]) -> int:
         raise InputError(f"--updates {args.updates} is too few. Give 1 or more.")
     add_config_dirs(args.config_dir)
 
-    from border_hydra.report.runs import read_runs
-
-    runs, unreadable = read_runs(args.folders)
-    for why in unreadable:
-        log.warning(f"Left out: {why}")
-
     from border_hydra.fqe.runs import estimate_runs
     from border_hydra.training.hardware import repeatable_torch
 
-    paths = [run.path for run in runs]
     with stdout_to_stderr(), repeatable_torch(1):
-        groups, refused = estimate_runs(
-            paths, args.dataset, args.gamma, args.updates, args.weights, args.trust
-        )
-    if not groups:
-        raise InputError(next(f"{path}: {why}" for path, why in refused.items()))
-    entries: dict[Path, dict[str, Any]] = {
-        path: _NO_ESTIMATE | {"warnings": [why]} for path, why in refused.items()
-    }
-    for group in groups:
-        for path, found in group.estimates.items():
-            doubts = found.doubts(f"--updates {4 * group.updates}")
-            entries[path] = asdict(found) | {"data_return": group.data_return, "warnings": doubts}
-    if args.json:
-        print(json.dumps([{"run": str(path), **entries[path]} for path in paths]))
-    else:
-        print("\n\n".join(_table(group, args.gamma) for group in groups), flush=True)
-    for path in paths:
-        for text in entries[path]["warnings"]:
-            log.warning(f"{_shown(path)}{' has no estimate' if path in refused else ''}: {text}")
+        found = estimate_runs(args.folders, args.dataset, args.gamma, args.updates, args.weights, args.trust)
+        records, tables = found.records(), [_table(each, args.gamma) for each in found.comparisons]
+    print(json.dumps(records) if args.json else "\n\n".join(tables), flush=True)
+    for record in records:
+        for why in record["warnings"]:
+            log.warning(f"{_shown(Path(record['run']))} has no estimate: {why}")
     return 0
 
 
-def _table(group: "DatasetEstimates", gamma: float) -> str:
-    rows = [("#", "estimate", "95% interval", "strays", "drift", "run")]
-    ranked = sorted(group.estimates.items(), key=lambda pair: -pair[1].estimate)
-    largest = max(abs(one.estimate) for _, one in ranked)
-    for rank, (path, one) in enumerate(ranked, 1):
-        value, low, high = show_numbers([one.estimate, one.ci_low, one.ci_high], digits=4, beside=largest)
-        figures = value, f"[{low}, {high}]", f"{one.straying:.0%}"
-        rows.append((str(rank), *figures, f"{one.drift:.2f}", _shown(path)))
+def _table(comparison: "Comparison", gamma: float) -> str:
+    """Rank the policies with the logged one among them. Those with no estimate come last."""
+    named = {_shown(path): each for path, each in comparison.estimates.items()}
+    logged = comparison.estimator.logged
+    ranked = sorted(
+        [*named.items(), ("the logged policy", logged)],
+        key=lambda pair: (pair[1].estimate is None, -(pair[1].estimate or 0)),
+    )
+    largest, ranks = max(abs(each.estimate or 0) for _, each in ranked), count(1)
+
+    def with_interval(*figures: Any) -> tuple[str, str]:
+        if figures[0] is None:
+            return "", ""
+        value, low, high = show_numbers(figures, digits=4, beside=largest)
+        return value, f"[{low}, {high}]"
+
+    rows = [("#", "estimate", "95% interval", "over the log", "95% interval", "strays", "run")]
+    for name, each in ranked:
+        rank = "" if each is logged else "-" if each.estimate is None else str(next(ranks))
+        own = with_interval(each.estimate, each.ci_low, each.ci_high)
+        gain = with_interval(each.difference, each.difference_low, each.difference_high)
+        rows.append((rank, *own, *gain, "" if each.straying is None else f"{each.straying:.0%}", name))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    own = f"The data's own return is {show_number(group.data_return, 4)}, over {group.episodes:,} episodes."
-    if group.cut_off:
-        own += (
-            f" It lacks what {group.cut_off:,} would have earned after timing out, which the estimates count."
-        )
-    (_, best), *others = ranked
-    if close := sum(one.ci_high >= best.ci_low for _, one in others):
-        own += f"\nThe interval of #1 overlaps with {close} of the others, so the order is not sure."
     lines = ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
-    return "\n".join([f"{group.source}: estimated return, discounted by {gamma:g}", *lines, "", own])
+    ahead = sum((each.difference_low or 0) > 0 for each in named.values())
+    episodes = f"{comparison.estimator.episodes:,} {'held-out ' * comparison.held_out}episodes"
+    title = f"{printable(comparison.source)}: estimated return on {episodes}, discounted by {gamma:g}"
+    verdict = f"Surely better than the logged policy, by the second interval: {ahead} of {len(named)}."
+    return "\n".join([title, *lines, "", verdict])
 
 
 def _shown(path: Path) -> str:

@@ -37,10 +37,11 @@ def main(argv: list[str]) -> int:
     add_config_dirs(args.config_dir)
     # These refuse before the wait for torch.
     evaluation = run.read_config(args.trust, POLICY).get("evaluation") or {}
-    if evaluation.get("deterministic") is False and not args.deterministic:
+    deterministic = args.deterministic or evaluation.get("deterministic") is not False
+    if args.format == "border" and not deterministic:
         raise InputError(
-            f"{run.path} was scored with its actions sampled, and an export acts deterministically, which "
-            "may score far less. Use load_policy, or add --deterministic."
+            f"{run.path} was scored with its actions sampled, and Border evaluates it deterministically, "
+            "which may score far less. Use another format, or add --deterministic."
         )
     weights = run.weights_dir(args.weights)
     check_free(out, folder=args.format != "onnx")
@@ -66,7 +67,9 @@ def main(argv: list[str]) -> int:
             for name, values in statistics.items()
             if not (policy.normalizer and name.startswith("0."))
         }
-        written = (export_onnx if args.format == "onnx" else export_numpy)(policy, out, carried)
+        written = (export_onnx if args.format == "onnx" else export_numpy)(
+            policy, out, carried, deterministic
+        )
         if carried:
             log.info(
                 "The export takes the wrappers' output, and carries the statistics of their "

@@ -1,6 +1,7 @@
 """Checks the rules that involve more than one field of a config."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -170,8 +171,8 @@ def _check_score(config: RunConfig) -> None:
     if score == ESTIMATE or score.startswith("holdout/"):
         if dataset.source is None:
             raise InputError(f"evaluation.score={score} is measured on a dataset. Set dataset.source.")
-        if score != ESTIMATE and not dataset.holdout:
-            raise InputError(f"evaluation.score={score} needs held-out episodes. Set dataset.holdout=0.1.")
+        if dataset.holdout == 0:
+            raise InputError(f"evaluation.score={score} needs held-out episodes. Set dataset.holdout=0.2.")
     elif score != RETURN and not config.evaluation.episodes:
         raise InputError(f"evaluation.score={score} needs episodes. Set evaluation.episodes to 1 or more.")
 
@@ -192,10 +193,10 @@ def _check_share(config: RunConfig) -> None:
 
 
 def _check_hindsight(config: RunConfig) -> None:
-    if config.dataset.source is not None:
+    if not config.online:
         raise InputError(
-            "buffer=her cannot relabel a dataset's rows, which lack the `info` and the parts of the reward "
-            "that the environment gave. Set dataset.source=null, or buffer=uniform."
+            "buffer=her asks the environment that a run collects from for its rewards. Set env.id and "
+            "dataset.online=true, or buffer=uniform."
         )
     if isinstance(config.env, BatchedConfig):
         raise InputError(
@@ -248,7 +249,7 @@ def _check_dataset(config: DatasetConfig, at: str) -> None:
             raise InputError(
                 f"{at}columns.{key} is empty. Give it a column's name, or null for the usual ones."
             )
-        if twice := [name for name in value or () if isinstance(value, tuple) and value.count(name) > 1]:
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"{at}columns.{key} lists {twice[0]} twice. Remove one.")
 
 

@@ -26,6 +26,8 @@ IN_MEMORY = "in-memory/"  # the prefix of env.id or dataset.source for an object
 
 BATCHED = ("native", "envpool")  # the values of env.vector that step all copies in one call
 
+EpisodeEnds = Literal["terminated", "timeout", "never", "every_row", "guess"]
+
 OFFLINE = "this run is offline, and takes no env steps"
 UnusedKeys = tuple[Sequence[str], str]  # keys or sections that have no effect on a run, and why
 
@@ -49,6 +51,7 @@ class AgentConfig:
     kind: ClassVar[str] = "custom"
     actions: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
     offline_only: ClassVar[bool] = False
+    clones: ClassVar[bool] = False  # it copies the data's actions, and reads neither rewards nor ends
     recurrent: ClassVar[bool] = False  # whether it reads `network.memory`
     privileged_critic: ClassVar[bool] = False  # whether its critics can see more than its actor
 
@@ -193,6 +196,7 @@ class ColumnsConfig:
     terminals: str | None = None
     timeouts: str | None = None
     step: str | None = None
+    propensity: str | None = None  # the probability with which the logged action was taken
 
 
 @dataclass(frozen=True)
@@ -202,12 +206,16 @@ class DatasetConfig:
     # A dataset may move, since its fingerprint is checked.
     source: str | tuple[str, ...] | None = field(default=None, metadata=PATH | RESUMABLE)
     columns: ColumnsConfig = field(default_factory=ColumnsConfig, metadata=RESUMABLE)
+    episode_ends: EpisodeEnds | None = None  # None: as the data shows
+    actions: Literal["amounts", "choices", "as_written"] | None = None  # what whole numbers are
     online: bool = False  # also collect from the environment, with the dataset in the buffer
     share: Fraction | None = None  # of each batch, when online; None: rows of both kinds are equally likely
     normalize_obs: bool = True  # by the statistics of its training rows
     reward_scale: float = 1.0
     reward_shift: float = 0.0
-    holdout: BelowOne = 0.0  # the share of episodes kept out of training
+    holdout: BelowOne | None = (
+        None  # the share of episodes kept out of training; None: by what is judged on them
+    )
     ref_min_score: float | None = field(default=None, metadata=UNLEARNED)
     ref_max_score: float | None = field(default=None, metadata=UNLEARNED)
 

@@ -96,7 +96,7 @@ def _is_among(key: str, names: Iterable[str]) -> bool:
 def _unused_keys(config: RunConfig) -> Iterator[UnusedKeys]:
     """Yield the keys outside the agent that this run ignores, each group with the reason."""
     if config.dataset.source is None:
-        unused = [f"dataset.{name}" for name in (*_DATASET_FIELDS, "normalize_obs", "columns")]
+        unused = [f"dataset.{name}" for name in (*_DATASET_FIELDS, "normalize_obs", "columns", "actions")]
         yield unused, "it is for a dataset, and dataset.source is not set"
     if not config.online:
         yield _ONLINE_KEYS, OFFLINE

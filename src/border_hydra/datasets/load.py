@@ -6,15 +6,16 @@ import math
 import re
 import zlib
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
 
 from border_hydra import supplied
-from border_hydra.config.run import ColumnsConfig, DatasetConfig, EnvConfig
+from border_hydra.config.run import AgentConfig, ColumnsConfig, DatasetConfig, EnvConfig
 from border_hydra.datasets.formats.array_file import check_self_contained
 from border_hydra.datasets.formats.in_memory import InMemory
+from border_hydra.datasets.formats.lerobot import is_lerobot_folder
 from border_hydra.datasets.formats.minari_atari import check_frame_skip
 from border_hydra.datasets.formats.minari_env import dataset_env
 from border_hydra.datasets.formats.minari_reader import HDF5_FILE, MinariFolder, find_local, is_minari_folder
@@ -23,7 +24,7 @@ from border_hydra.datasets.inferred_spaces import infer_spaces
 from border_hydra.datasets.masks import held_actions, narrow_masks, with_masks
 from border_hydra.datasets.moments import Moments
 from border_hydra.datasets.tables.to_transitions import read_table
-from border_hydra.datasets.transitions import Transitions, concatenate
+from border_hydra.datasets.transitions import Transitions, concatenate, row_slices
 from border_hydra.envs.probe import registered_time_limit
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError, did_you_mean
@@ -32,6 +33,8 @@ log = logging.getLogger("border_hydra")
 
 MINARI_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 HOLDOUT_SEED = 0  # not the run's: every seed and every job of a sweep is judged on the same episodes
+_FEWEST_TO_SPLIT = 10  # episodes, below which none is held out for an estimate
+_PICTURES = 4096
 
 Source = MinariFolder | Path | InMemory
 
@@ -53,11 +56,30 @@ class Dataset:
     held_out: Transitions | None
     spaces: Spaces
     fingerprint: str
+    lacks: str | None = None  # why it can support no estimate
     _returns: dict[float, Moments] = field(default_factory=dict)
 
     @cached_property
     def obs_moments(self) -> Moments:
-        return Moments.of(self.train.obs)
+        obs = self.train.obs  # of many pictures, some show the range as well as all
+        return Moments.of(
+            self.train.select(slice(None, None, len(obs) // _PICTURES + 1)).obs if self.spaces.images else obs
+        )
+
+    @cached_property
+    def largest_reward(self) -> float:
+        return float(np.abs(self.train.reward).max())
+
+    def rows_to_estimate_on(self, held_out: bool = True) -> Transitions:
+        """Return the held-out rows, or all of a dataset that is new to the policy, or refuse."""
+        if self.lacks:
+            raise InputError(f"There can be no estimate, as {self.lacks}")
+        if (data := self.held_out if held_out else self.train) is None:
+            raise InputError(
+                "The run holds no episodes out, and an estimate on those that it trains on would flatter it. "
+                "Train with dataset.holdout=0.2, or give `estimate` new data with --dataset SOURCE."
+            )
+        return data
 
     def return_moments(self, gamma: float) -> Moments:
         """Return the moments of the training rows' discounted returns, cached for a pack's members."""
@@ -86,17 +108,29 @@ def check_trusted_files(config: DatasetConfig, trust: bool) -> None:
             check_self_contained(path)
 
 
-def load_dataset(config: DatasetConfig, spaces: Spaces | None, env: EnvConfig | None = None) -> Dataset:
+def load_dataset(
+    config: DatasetConfig,
+    spaces: Spaces | None,
+    env: EnvConfig | None = None,
+    agent: AgentConfig | None = None,
+) -> Dataset:
     """Read, check and split the dataset. `env` gives the time limit for a file that marks no timeouts."""
-    sources = _find_sources(config)
-    spaces = spaces or spaces_without_env(config)
+    sources, agent = _find_sources(config), agent or AgentConfig()
+    spaces = spaces or spaces_without_env(config, agent)
     if config.columns != ColumnsConfig() and all(isinstance(source, MinariFolder) for source in sources):
         log.info("dataset.columns has no effect: a Minari dataset names its own.")
-    whole = concatenate([_read(source, config.columns, spaces, env) for source in sources])
+    parts, lacking = map(
+        list, zip(*(_read(s, config, spaces, env, agent.clones) for s in sources), strict=True)
+    )
+    whole, lacks = concatenate(parts, spaces), next(filter(None, lacking), None)
     fingerprint = _fingerprint(whole)
     _rescale_rewards(whole.reward, config)
-    train, held_out = _hold_out(whole, config.holdout)
-    return _with_narrowed_masks(Dataset(train, held_out, spaces, fingerprint))
+    share = config.holdout
+    if share is None:
+        estimable = not (lacks or spaces.images or (env and env.id)) and len(whole.starts) >= _FEWEST_TO_SPLIT
+        share = 0.2 if estimable else 0.05 if agent.clones and len(whole.starts) > 1 else 0.0
+    train, held_out = _hold_out(whole, share)
+    return _with_narrowed_masks(Dataset(train, held_out, spaces, fingerprint, lacks))
 
 
 def restrict_to_dataset_actions(dataset: Dataset) -> Dataset:
@@ -139,7 +173,7 @@ def _find_source(name: str) -> Source:
         if is_minari_folder(folder):
             return MinariFolder(folder)
     if path.is_dir():
-        if data_files_in(path):
+        if is_lerobot_folder(path) or data_files_in(path):
             return path
         joinable = format_names([each for each in FORMATS if each.in_folders])
         others = format_names([each for each in FORMATS if not each.in_folders])
@@ -168,7 +202,7 @@ def _recorded_spaces(folders: list[MinariFolder]) -> Spaces | None:
     return next((Spaces(*pair) for folder in folders if (pair := folder.gym_spaces())), None)
 
 
-def spaces_without_env(config: DatasetConfig, compact: bool = False) -> Spaces:
+def spaces_without_env(config: DatasetConfig, agent: AgentConfig, compact: bool = False) -> Spaces:
     """Return the spaces that a Minari dataset records, or else infer them from the data."""
     sources = _find_sources(config)
     folders = [source for source in sources if isinstance(source, MinariFolder)]
@@ -177,7 +211,7 @@ def spaces_without_env(config: DatasetConfig, compact: bool = False) -> Spaces:
     if folders:
         raise InputError(f"{folders[0].metadata_path} records no spaces. Give the environment with env.id.")
     tables = [source for source in sources if not isinstance(source, MinariFolder)]
-    return infer_spaces(tables, config.columns, compact)
+    return infer_spaces(tables, config, agent, compact)
 
 
 def _reference(config: DatasetConfig, folders: list[MinariFolder]) -> tuple[float, float] | None:
@@ -195,34 +229,59 @@ def _reference(config: DatasetConfig, folders: list[MinariFolder]) -> tuple[floa
     return low, high
 
 
-def _read(source: Source, columns: ColumnsConfig, spaces: Spaces, env: EnvConfig | None) -> Transitions:
+def _read(
+    source: Source, config: DatasetConfig, spaces: Spaces, env: EnvConfig | None, cloning: bool
+) -> tuple[Transitions, str | None]:
     if isinstance(source, MinariFolder):
-        path, data = str(source.path), source.read(spaces)
+        if config.episode_ends not in (None, "guess"):
+            raise InputError(f"{source.path} records how its episodes end. Remove dataset.episode_ends.")
+        path, data, lacks = str(source.path), source.read(spaces), None
         if env is not None and env.id is not None:
             with source.reporting_damage():
                 check_frame_skip(source.metadata, env, path)
     else:
-        path, data = str(source), read_table(source, columns, spaces, lambda: _time_limit(env))
+        path, (data, lacks) = (
+            str(source),
+            read_table(source, config, spaces, lambda: _time_limit(env), cloning),
+        )
     if spaces.actions.kind in ("continuous", "mixed"):
         outside = (data.action < spaces.action_low) | (data.action > spaces.action_high)
         if outside.any():
             count = np.count_nonzero(outside.any(axis=1))
             log.warning("%s: %d of %d actions are outside %s.", path, count, len(data), spaces.action)
-    return with_masks(data, spaces, path) if spaces.masks else data
+    return with_masks(data, spaces, path) if spaces.masks else data, lacks
 
 
 def _time_limit(config: EnvConfig | None) -> int | None:
     if config is None:
         return None
     limit = config.max_episode_steps
-    if limit is None and config.id is not None:
+    if limit is None and config.id is not None and not _is_absent(config.id):
         limit = registered_time_limit(config)
     return math.ceil(limit / config.action_repeat) if limit else None
 
 
+def _is_absent(env_id: str) -> bool:
+    """Tell whether the environment came from Python, and has not been passed again."""
+    return supplied.is_supplied(env_id) and not supplied.has("env")
+
+
 def _fingerprint(data: Transitions) -> str:
     """Hash the content alone, so that a dataset may move or change format. CRC-32 keeps up with the disk."""
-    sums = [(array.shape, zlib.crc32(array.data)) for array in data.arrays()]
+    sums = []
+    for array in (
+        data.obs,
+        data.action,
+        data.reward,
+        data.next_obs,
+        data.terminated,
+        data.truncated,
+        data.mask,
+        data.next_mask,
+    ):
+        if array is not None:
+            blocks = (np.ascontiguousarray(array[rows]).data for rows in row_slices(array))
+            sums.append((array.shape, reduce(lambda crc, block: zlib.crc32(block, crc), blocks, 0)))
     return hashlib.sha256(repr(sums).encode()).hexdigest()[:32]
 
 
@@ -237,14 +296,14 @@ def _rescale_rewards(reward: np.ndarray, config: DatasetConfig) -> None:
 
 
 def _hold_out(data: Transitions, share: float) -> tuple[Transitions, Transitions | None]:
-    """Split off a share of the episodes, at least one and never all. This consumes `data`."""
+    """Split off a share of the episodes, at least one and never all."""
     if share == 0:
         return data, None
-    lengths = np.diff(np.flatnonzero(data.truncated), prepend=-1)
+    lengths = np.diff(data.starts, append=len(data))
     if len(lengths) == 1:
         log.warning("dataset.holdout=%s holds nothing out: the dataset is a single episode.", share)
         return data, None
     count = min(max(1, round(share * len(lengths))), len(lengths) - 1)
     held = np.repeat(np.random.default_rng(HOLDOUT_SEED).permutation(len(lengths)) < count, lengths)
-    held_out = data.select(held)
-    return data.compact(~held), held_out
+    data.truncated[:-1] |= held[1:] != held[:-1]  # between the stretches of a run with no end
+    return data.select(~held), data.select(held)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from border_hydra.datasets.transitions import Transitions
+from border_hydra.datasets.transitions import Transitions, row_slices
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import Options, Vector
 from border_hydra.envs.spaces.nested_actions import Mixed
@@ -33,7 +33,10 @@ def with_masks(data: Transitions, spaces: Spaces, path: str) -> Transitions:
     assert not isinstance(actions, Vector)
     mask, next_mask = data.mask, data.next_mask
     if spaces.masks == "observation":
-        mask, next_mask = spaces.masks_in(data.obs), spaces.masks_in(data.next_obs)
+        mask, next_mask = (
+            np.concatenate([spaces.masks_in(each[rows]) for rows in row_slices(each)])
+            for each in (data.obs, data.next_obs)
+        )
     elif mask is None or next_mask is None:
         log.warning(
             f"{path} has no action masks, so its rows are learned from as if every action were valid."

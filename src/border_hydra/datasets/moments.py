@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from border_hydra.datasets.observations import Observations
 from border_hydra.datasets.transitions import row_slices
 
 
@@ -16,7 +17,7 @@ class Moments(NamedTuple):
     high: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Moments":
+    def of(cls, values: Observations | np.ndarray) -> "Moments":
         """Compute the moments. A constant float32 column gets a variance of exactly 0: its sum is exact."""
         return functools.reduce(cls.merged, (cls._of_block(values[rows]) for rows in row_slices(values)))
 

@@ -17,7 +17,7 @@ from border_hydra.envs.wrapper_statistics import Statistics
 from border_hydra.errors import InputError
 from border_hydra.export import numpy_policy
 from border_hydra.export.output import new_files, new_folder
-from border_hydra.export.traced_policy import TracedPolicy, action_parts, quietly, trace_policy
+from border_hydra.export.traced_policy import TracedPolicy, action_parts, column_names, quietly, trace_policy
 
 _SAME_AS = {
     **dict.fromkeys(["view", "_unsafe_view"], "reshape"),
@@ -27,32 +27,36 @@ _SAME_AS = {
 _USE_ONNX = "Use --format onnx, which takes any network that can be traced."
 
 
-def export_numpy(policy: Policy, out: Path, statistics: Statistics | None = None) -> list[Path]:
+def export_numpy(
+    policy: Policy, out: Path, statistics: Statistics | None = None, deterministic: bool = True
+) -> list[Path]:
     """Write NAME.py and NAME.npz if `out` is one of the two, else a folder with policy.py and policy.npz."""
     paired = out.suffix in (".py", ".npz")
     module, weights = ((out if paired else out / "policy").with_suffix(end) for end in (".py", ".npz"))
     with new_files(module, weights) if paired else new_folder(out) as staging:
-        traced = trace_policy(policy)
+        traced = trace_policy(policy, deterministic)
         arrays, program = _translate(traced, policy.spaces)
         arrays |= {f"normalize_observation.{name}": values for name, values in (statistics or {}).items()}
         np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program)))
         try:
-            actions = numpy_policy.Policy(staging / weights.name)(**_nested_example(traced))
+            noise = traced.example[len(traced.example) - len(traced.noise) :]
+            actions = numpy_policy.Policy(staging / weights.name)(**_nested_example(traced), noise=noise)
         except (TypeError, ValueError) as error:  # a known operator with an option that ours lacks
             raise InputError(f"The policy has no NumPy form: {error}. {_USE_ONNX}") from error
         traced.check([part.follow(actions) for part in action_parts(policy.spaces)], "NumPy")
-        if names := _names_and_labels(traced, policy.spaces):
+        if names := _names_and_labels(traced, policy.spaces, program["output"]):
             np.savez(staging / weights.name, **arrays, program=np.array(json.dumps(program | names)))
         (staging / module.name).write_bytes(Path(numpy_policy.__file__).read_bytes())
     return [module, weights]
 
 
-def _names_and_labels(traced: TracedPolicy, spaces: Spaces) -> dict[str, Any]:
-    """Return the names of the observation's columns, and the labels of any categories, to be stored."""
-    columns = spaces.for_actor.columns
-    named = {"action": spaces.action} | {part.name: part.space for part in traced.inputs}
+def _names_and_labels(traced: TracedPolicy, spaces: Spaces, output: Any) -> dict[str, Any]:
+    """Return the names of the table's columns, and the labels of any categories, to be stored."""
+    values = numpy_policy.nested(output, str)
+    named = {part.follow(values): part.space for part in action_parts(spaces)}
+    named |= {part.name: part.space for part in traced.inputs}
     labels = {name: space.labels for name, space in named.items() if isinstance(space, Labels)}
-    return {"labels": labels, "columns": columns} if labels or columns else {}
+    return column_names(spaces) | ({"labels": labels} if labels else {})
 
 
 def _nested_example(traced: TracedPolicy) -> Any:
@@ -138,10 +142,14 @@ def _translate(traced: TracedPolicy, spaces: Spaces) -> tuple[dict[str, Any], di
     ]
     results = iter([output["value"] for output in encode(outputs)])
     action, renewed = _outline(spaces.action, results), list(results)
-    blanks = traced.example[len(inputs) :]
+    memory = slice(len(inputs), len(inputs) + len(traced.state))
     state = [
         {"value": f"_{node.name}", "next": value, "shape": blank.shape[1:], "dtype": blank.dtype.name}
-        for node, value, blank in zip(sources[len(inputs) :], renewed, blanks, strict=True)
+        for node, value, blank in zip(sources[memory], renewed, traced.example[memory], strict=True)
     ]
-    program = {"inputs": inputs, "state": state, "steps": steps, "output": action}
+    noise = [
+        {"value": f"_{node.name}", "kind": each.kind, "shape": each.shape}
+        for node, each in zip(sources[memory.stop :], traced.noise.values(), strict=True)
+    ]
+    program = {"inputs": inputs, "state": state, "noise": noise, "steps": steps, "output": action}
     return arrays, program | {"policy_key": spaces.policy_key, "whole_keys": spaces.keys_of_whole}

@@ -4,6 +4,7 @@
     action = policy(obs)  # one observation as the environment gives it, or a batch of them
     action = policy(obs, mask)  # if it was trained with action masks that are no part of the observation
     policy.reset()  # before each episode, if the policy has a memory; rows= for a part of a batch
+    policy.columns, policy.action_columns  # their names and order, if it was trained on a table
 
 The .npz file holds the weights and, as JSON, a list of steps. Each step names one of `OPERATIONS`, which
 take the arguments of PyTorch's operators of those names.
@@ -24,24 +25,28 @@ from numpy import ndarray
 class Policy:
     """Maps an observation, or a batch of them, to actions."""
 
-    def __init__(self, path: str | Path | None = None) -> None:
+    def __init__(self, path: str | Path | None = None, seed: int | None = None) -> None:
+        """`seed` fixes the draws of a policy that samples its actions."""
         with np.load(path or Path(__file__).with_suffix(".npz"), allow_pickle=False) as file:
             self.arrays = {name: file[name] for name in file.files}
         self.program = json.loads(self.arrays.pop("program").item())
         self.state: dict[str, ndarray] = {}
+        self.rng = np.random.default_rng(seed)
+        self.columns: list[str] = self.program.get("columns", [])
+        self.action_columns: list[str] = self.program.get("action_columns", [])
 
     def reset(self, *, rows: Any = None) -> None:
         self.state = {} if rows is None else {name: array.copy() for name, array in self.state.items()}
         for array in self.state.values():
             array[rows] = 0
 
-    def __call__(self, obs: Any, mask: Any = None) -> Any:
+    def __call__(self, obs: Any, mask: Any = None, noise: list[ndarray] | None = None) -> Any:
         values, single, rows = dict(self.arrays), False, 0
         labels = self.program.get("labels", {})
         if hasattr(obs, "keys") and any(key in obs for key in self.program.get("whole_keys", ())):
             obs = obs[self.program["policy_key"]]
-        if columns := self.program.get("columns"):
-            obs = from_columns(obs, columns, self.program["inputs"][0])
+        if self.columns:
+            obs = from_columns(obs, self.columns, self.program["inputs"][0])
         for part in self.program["inputs"]:
             entry: Any = {"obs": obs, "mask": mask}
             for key in part["path"]:
@@ -64,6 +69,9 @@ class Policy:
         for part in memory:
             blank = np.zeros((rows, *part["shape"]), part["dtype"])
             values[part["value"]] = self.state.get(part["value"], blank)
+        for number, part in enumerate(self.program["noise"]):
+            draw = self.rng.standard_normal if part["kind"] == "normal" else self.rng.random
+            values[part["value"]] = noise[number] if noise else draw((rows, *part["shape"]), np.float32)
 
         def look_up(argument: Any) -> Any:
             if isinstance(argument, list):
@@ -76,10 +84,12 @@ class Policy:
             # NumPy promotes mixed types further than PyTorch does.
             values[step["value"]] = np.asarray(result, step["dtype"]) if step["dtype"] else result
         self.state = {part["value"]: values[part["next"]] for part in memory}
-        output = self.program["output"]
-        if "action" in labels:
-            values[output] = np.array(labels["action"])[values[output]]
-        return nested(output, lambda name: values[name][0] if single else values[name])
+
+        def result_of(name: str) -> Any:
+            actions = np.array(labels[name])[values[name]] if name in labels else values[name]
+            return actions[0] if single else actions
+
+        return nested(self.program["output"], result_of)
 
 
 def nested(outline: Any, value: Callable[[str], Any]) -> Any:
@@ -227,6 +237,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "eq": lambda x, y: x == y,
     "gt": lambda x, y: x > y,
     "lt": lambda x, y: x < y,
+    "ge": lambda x, y: x >= y,
     "where": np.where,
     "minimum": np.minimum,
     "maximum": np.maximum,

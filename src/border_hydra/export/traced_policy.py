@@ -1,4 +1,4 @@
-"""Tracing the deterministic policy as one graph, from the environment's observation to its action."""
+"""Tracing a policy as one graph, from the environment's observation to its action."""
 
 import copy
 import io
@@ -15,6 +15,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from torch import Tensor, nn
 
 from border_hydra.agents.core import acting
+from border_hydra.agents.core.base import Noise
 from border_hydra.agents.core.policy import Policy
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import Choices, Combination
@@ -58,8 +59,9 @@ class TracedPolicy(NamedTuple):
     program: torch.export.ExportedProgram
     inputs: list[Input]
     outputs: list[str]  # the names of the action's arrays: the graph's first outputs
-    state: list[str]  # the names of the memory's arrays: the graph's last inputs, and its last outputs
-    example: list[np.ndarray]  # a few observations, one array per input, and then a blank state
+    state: list[str]  # the names of the memory's arrays: the graph's next inputs, and its last outputs
+    noise: dict[str, Noise]  # what a policy that samples draws: the graph's last inputs
+    example: list[np.ndarray]  # a few observations, one array per input, then a blank state, and any noise
     expected: list[np.ndarray]  # the untraced policy's actions for them, one array per output
 
     def check(self, actions: Sequence[np.ndarray], what: str) -> None:
@@ -73,13 +75,17 @@ class TracedPolicy(NamedTuple):
             )
 
 
-def trace_policy(deployed: Policy, marks_invalid: bool = False) -> TracedPolicy:
+def trace_policy(deployed: Policy, deterministic: bool, marks_invalid: bool = False) -> TracedPolicy:
     """Trace the policy. With `marks_invalid`, an invalid input gives NaN, or `NO_ACTION` for integers."""
     agent, inputs = deployed.agent, list(_inputs(deployed.spaces))
-    policy = _WholePolicy(deployed, inputs, marks_invalid).eval()
+    noise = {} if deterministic else agent.explore_noise()
+    if any(each.per != "sample" for each in noise.values()):
+        raise InputError(f"{type(agent).__name__}.explore shares noise among a batch. Add --deterministic.")
+    policy = _WholePolicy(deployed, inputs, None if deterministic else list(noise), marks_invalid).eval()
     state = agent.data_spec().state
     outputs = [".".join(map(str, ("action", *part.path))) for part in action_parts(deployed.spaces)]
     example = [*map(_samples, inputs), *(field.zeros(EXAMPLE_ROWS) for field in state.values())]
+    example += [each.draw(np.random.default_rng(0), EXAMPLE_ROWS) for each in noise.values()]
     tensors = [torch.from_numpy(array) for array in example]
     batch = torch.export.Dim.DYNAMIC
     with torch.no_grad(), quietly():
@@ -93,7 +99,13 @@ def trace_policy(deployed: Policy, marks_invalid: bool = False) -> TracedPolicy:
                 "It and its networks must work at any batch size, and must not branch on a tensor's value "
                 "or call .item() or .numpy()."
             ) from error
-    return TracedPolicy(program, inputs, outputs, list(state), example, expected)
+    return TracedPolicy(program, inputs, outputs, list(state), noise, example, expected)
+
+
+def column_names(spaces: Spaces) -> dict[str, list[str]]:
+    """Return the names of the table's columns that the policy takes and gives, in their order."""
+    names = {"columns": spaces.for_actor.columns, "action_columns": spaces.action_columns}
+    return {key: list(own) for key, own in names.items() if own}
 
 
 def action_parts(spaces: Spaces) -> list[Part]:
@@ -136,8 +148,12 @@ def _samples(part: Input) -> np.ndarray:
 class _WholePolicy(nn.Module):
     """Does `Spaces.encode_obs_batch`, `Agent.act` and `Spaces.decode_action` in torch, to be traced."""
 
-    def __init__(self, policy: Policy, inputs: list[Input], marks_invalid: bool) -> None:
+    def __init__(
+        self, policy: Policy, inputs: list[Input], noise: list[str] | None, marks_invalid: bool
+    ) -> None:
+        """With the names of its `noise`, it does `Agent.explore` in the place of `act`."""
         super().__init__()
+        self.noise, self.env_steps = noise, float(policy.env_steps)
         self.agent = agent = policy.agent
         self.spaces = spaces = policy.spaces
         self.normalizer, self.marks_invalid = policy.normalizer, marks_invalid
@@ -148,10 +164,15 @@ class _WholePolicy(nn.Module):
     def forward(self, arrays: list[Tensor]) -> list[Tensor]:
         count, names = len(self.inputs), self.spec.state
         obs = self._image(arrays[0]) if self.spaces.pixels else self._vector(arrays[:count])
-        state = dict(zip(names, arrays[self.state_from :], strict=True))
+        state = dict(zip(names, arrays[self.state_from :], strict=False))
         if self.normalizer:
             obs = Normalizer(*(torch.tensor(each.tolist()) for each in self.normalizer))(obs)
-        acted = acting.act(self.agent, self.spec, obs, state, self._mask(arrays))
+        if self.noise is None:
+            acted = acting.act(self.agent, self.spec, obs, state, self._mask(arrays))
+        else:
+            noise = dict(zip(self.noise, arrays[self.state_from + len(names) :], strict=True))
+            steps = torch.tensor(self.env_steps)
+            acted = acting.explore(self.agent, self.spec, obs, noise, steps, state, self._mask(arrays))
         parts = self._decode(acted.action)
         if self.marks_invalid:
             invalid = self._invalid(arrays)

@@ -4,32 +4,32 @@ A policy's actions are worked out beforehand, so the fits need none of its code,
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
-from torch import Tensor
+from torch import Tensor, nn
 
 from border_hydra.agents import Agent, Batch, Group, Loss, Phase, Target, Tensors, td_loss
-from border_hydra.config.parts import NetworkConfig, OptimizerConfig
+from border_hydra.config.parts import OptimizerConfig
 from border_hydra.config.run import AgentConfig
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.engine import Engine
 from border_hydra.envs.spaces import Spaces
-from border_hydra.fqe.inputs import Inputs
-from border_hydra.networks import Mlp, frozen_copy
+from border_hydra.fqe.inputs import FOLDS, Inputs, Pairs
+from border_hydra.networks import frozen_copy
 
-FITS = 5  # for each policy, each with its own initial weights and its own weighting of the episodes
 BATCH_SIZE = 128
-NETWORK = NetworkConfig(units=(64, 64), layer_norm=True)
+WIDTH = 64
 LEARNING_RATE = 3e-3
 TAU = 0.1
 _UPDATES_PER_STEP = 100  # for each step of the horizon, as a target reaches one step further in 1/τ updates
-_FEWEST_UPDATES, _MOST_UPDATES = 3_000, 100_000
-_WORTH_COMPILING = 500
-_STAGES = 20  # how often the estimate is recorded during a fit
-_MOST_STARTS = 20_000
+_PASSES = 20  # over a small dataset, after which a fit only memorises
+_USUAL_UPDATES, _MOST_UPDATES = 3_000, 100_000
+_WORTH_COMPILING = 200
+_BLOCK = 4  # updates whose batches are drawn together
 
 
 class Scale(NamedTuple):
@@ -68,7 +68,8 @@ class Fit(Agent):
 
     def __init__(self, width: int, gamma: float, scale: Scale, updates: int) -> None:
         super().__init__(AgentConfig(BATCH_SIZE), Spaces(Box(-np.inf, np.inf, (width,)), Discrete(1)))
-        self.net = Mlp(width, 1, NETWORK)
+        hidden = [(nn.Linear(size, WIDTH), nn.LayerNorm(WIDTH), nn.ReLU()) for size in (width, WIDTH)]
+        self.net = nn.Sequential(*hidden[0], *hidden[1], nn.Linear(WIDTH, 1))
         self.net_tgt = frozen_copy(self.net)
         self.adam = OptimizerConfig("adam", LEARNING_RATE, schedule="linear", schedule_opts=updates)
         self.scalar("gamma", gamma)
@@ -82,8 +83,17 @@ class Fit(Agent):
     def targets(self) -> list[Target]:
         return [Target(list(self.net.parameters()), list(self.net_tgt.parameters()), self.tau)]
 
+    def act(self, obs: Tensor) -> Tensor:
+        return self.value(obs)  # the engine tries every agent's acting before it compiles
+
     def value(self, pairs: Tensor) -> Tensor:
         return (self.net_tgt(pairs).squeeze(1) + self.centre).clamp(self.low, self.high)
+
+    def values_and_features(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values, and the last hidden layer with a constant beside it."""
+        features = self.net_tgt[:-1](torch.from_numpy(pairs))
+        values = (self.net_tgt[-1](features).squeeze(1) + self.centre).clamp(self.low, self.high)
+        return values.double().numpy(), np.hstack([features.numpy(), np.ones((len(pairs), 1))])
 
     def loss(self, batch: Batch, noise: Tensors) -> Loss:
         target = batch.reward + batch.continues * self.gamma * self.value(batch.next_obs)
@@ -95,61 +105,58 @@ def default_updates(inputs: Inputs, gamma: float) -> int:
     horizon = 1 / (1 - gamma) if gamma < 1 else math.inf
     if ending := np.count_nonzero(inputs.data.terminated):
         horizon = min(horizon, 3 * len(inputs.data) / ending)  # a policy's episodes may outlast the data's
-    return round(min(max(_UPDATES_PER_STEP * horizon, _FEWEST_UPDATES), _MOST_UPDATES))
+    fewest = min(_USUAL_UPDATES, _PASSES * len(inputs.data) / BATCH_SIZE)
+    return round(min(max(_UPDATES_PER_STEP * horizon, fewest), _MOST_UPDATES))
 
 
-def fitted_values(
-    inputs: Inputs, own: np.ndarray, following: np.ndarray, gamma: float, scale: Scale, updates: int
-) -> np.ndarray:
-    """Fit the Q-networks, and return the start states' mean value as it evolves: (stages, policies, FITS).
-
-    `own` and `following` are each policy's actions at every `obs` and at every `next_obs`.
-    """
-    data, policies, split, end = inputs.data, len(own), inputs.obs_width, inputs.pair_width
-    fits = [_new_fit(seed, inputs.width, gamma, scale, updates) for _ in own for seed in range(FITS)]
-    engine = Engine(list(fits), "cpu", "native" if updates * policies >= _WORTH_COMPILING else False)
-    engine.bind([fit.configure_optimizers() for fit in fits])
+def fitting(
+    inputs: Inputs, policies: list[Pairs], gamma: float, scale: Scale, updates: int
+) -> Iterator[list[list[Fit]]]:
+    """Fit a network for each policy and fold, on the other folds. Yield them halfway, and at the end."""
+    data = inputs.data
+    fits = [[_new_fit(fold, inputs.width, gamma, scale, updates) for fold in range(FOLDS)] for _ in policies]
+    members: list[Agent] = [fit for own in fits for fit in own]
+    engine = Engine(members, "cpu", "native" if updates >= _WORTH_COMPILING else False)
+    engine.bind([fit.configure_optimizers() for fit in members], has_hooks=False)
     batch = {
-        name: array.reshape(policies, FITS, *array.shape[1:])
+        name: array.reshape(len(fits), FOLDS, *array.shape[1:])
         for name, array in engine.stacked_batches.items()
     }
-    # The Bayesian bootstrap. All policies get the same weights and rows, which makes their order surer.
-    rng = np.random.default_rng(0)
-    weights = rng.exponential(size=(FITS, len(inputs.starts)))
-    weights /= weights.mean(axis=0)  # so that the fits together count each episode once
-    shares = np.cumsum(weights * inputs.lengths, axis=1)
-    shares /= shares[:, -1:]
-    some = np.linspace(0, len(inputs.starts) - 1, min(len(inputs.starts), _MOST_STARTS)).astype(np.intp)
-    first_obs, first = inputs.obs(data.obs[inputs.starts[some]]), own[:, inputs.starts[some]]
-    agreeing = np.ones((len(some), inputs.width - end), np.float32)
-    batch["next_obs"][..., end:] = 1
-
-    def start_values() -> np.ndarray:
-        values = np.empty((policies, FITS))
-        for policy, seed in np.ndindex(values.shape):
-            pairs = torch.tensor(np.hstack([first_obs, inputs.action(first[policy]), agreeing]))
-            each = fits[policy * FITS + seed].value(pairs).numpy()
-            values[policy, seed] = scale.unit * np.average(each, weights=weights[seed, some])
-        return values
-
-    stages = []
-    for update in range(1, updates + 1):
-        which, within = rng.random((2, FITS, BATCH_SIZE))
-        episodes = np.array([each.searchsorted(drawn) for each, drawn in zip(shares, which, strict=True)])
-        rows = inputs.starts[episodes] + (within * inputs.lengths[episodes]).astype(np.intp)
-        batch["obs"][..., :split] = inputs.obs(data.obs[rows])
-        batch["obs"][..., split:end] = inputs.action(data.action[rows])
-        batch["obs"][..., end:] = inputs.agreement(data.action[rows], own[:, rows])
-        batch["next_obs"][..., :split] = inputs.obs(data.next_obs[rows])
-        batch["next_obs"][..., split:end] = inputs.action(following[:, rows])
-        batch["reward"][...], batch["continues"][...] = data.reward[rows] / scale.unit, ~data.terminated[rows]
-        engine.update(update, [])
-        engine.soft_update(update, update)
-        if update * _STAGES % updates < _STAGES:
-            stages.append(start_values())
-        if update % 20 == 0:
-            engine.follow_schedules(update)
-    return np.array(stages)
+    # With a policy's rows sorted by fold, those of the other folds follow a fold's own, round the end.
+    by_fold = [inputs.fold[each.rows].argsort(kind="stable") for each in policies]
+    sizes = [np.bincount(inputs.fold[each.rows], minlength=FOLDS)[:, None] for each in policies]
+    reward, continues, rng = data.reward / scale.unit, ~data.terminated, np.random.default_rng(0)
+    for first in range(0, updates, _BLOCK):
+        shares, blocks = (
+            rng.random((_BLOCK, FOLDS, BATCH_SIZE)),
+            [],
+        )  # the same for all, which makes their order surer
+        for pairs, own, size in zip(policies, by_fold, sizes, strict=True):
+            places = own.take(size.cumsum(axis=0) + (shares * (len(own) - size)).astype(np.intp), mode="wrap")
+            rows = pairs.rows[places]
+            now, after = (
+                inputs.joined(inputs.obs, pairs.logged, rows),
+                inputs.joined(inputs.next_obs, pairs.following, rows),
+            )
+            blocks.append(
+                {
+                    "obs": now,
+                    "next_obs": after,
+                    "reward": reward[rows],
+                    "continues": continues[rows],
+                    "weight": pairs.rarity[places],
+                }
+            )
+        for update in range(first + 1, min(first + _BLOCK, updates) + 1):
+            for policy, block in enumerate(blocks):
+                for name, values in block.items():
+                    batch[name][policy] = values[update - first - 1]
+            engine.update(update, [])
+            engine.soft_update(update, update)
+            if update == (updates + 1) // 2:
+                yield fits
+        engine.follow_schedules(update)
+    yield fits
 
 
 def _new_fit(seed: int, width: int, gamma: float, scale: Scale, updates: int) -> Fit:

@@ -1,4 +1,7 @@
-"""Scaling a dataset's observations and actions to about unit size, as inputs of the Q-networks."""
+"""A dataset as the fits see it: scaled to about unit size, and split into folds by episode."""
+
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,22 +10,34 @@ from border_hydra.datasets.transitions import Transitions, row_slices
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import Vector
 
+FOLDS = 5
+_ROWS_PER_CELL, _MOST_CELLS = 50, 4_000
+
+
+class Pairs(NamedTuple):
+    """The actions with which one policy is valued. None stands for the logged policy, which needs none."""
+
+    logged: np.ndarray | None  # at `obs`, in the data
+    own: np.ndarray | None  # at `obs`, by the policy
+    following: np.ndarray | None  # at `next_obs`, by the policy
+    rows: np.ndarray  # those that tell of the policy. With discrete actions, they are where it agrees
+    rarity: (
+        np.ndarray
+    )  # of each of those: in proportion to 1 / the chance that the log took the policy's action
+
 
 class Inputs:
-    """A dataset, its episodes' starts and lengths, and the scaling of its observations and actions."""
-
-    def __init__(self, data: Transitions, spaces: Spaces) -> None:
-        self.data, self.actions = data, spaces.actions
-        self.starts = np.flatnonzero(np.append(True, (data.terminated | data.truncated)[:-1]))
-        self.lengths = np.diff(self.starts, append=len(data))
-        self.obs_width = data.obs.shape[1]
-        self.pair_width = self.obs_width + spaces.action_dim
-        self.width = self.pair_width + self.agreement(data.action[:1], data.action[:1]).shape[1]
-        self._obs_units = _mean_and_scale(data.obs)
+    def __init__(self, data: Transitions, spaces: Spaces, endless: bool) -> None:
+        """In `endless` data the episodes are stretches of one run, and any state counts as a start."""
+        self.data, self.actions, starts = data, spaces.actions, data.starts
+        self.episodes = len(starts)
+        self.episode = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(data)))
+        self.fold = self.episode % FOLDS
+        self.starts = np.arange(len(data)) if endless else starts
+        mean, scale = _mean_and_scale(obs := np.asarray(data.obs))
+        self.obs, self.next_obs = (obs - mean) / scale, (np.asarray(data.next_obs) - mean) / scale
+        self.width = obs.shape[1] + spaces.action_dim
         self._action_units = _mean_and_scale(data.action) if isinstance(self.actions, Vector) else None
-
-    def obs(self, obs: np.ndarray) -> np.ndarray:
-        return (obs - self._obs_units[0]) / self._obs_units[1]
 
     def action(self, action: np.ndarray) -> np.ndarray:
         """Scale continuous actions, or make each discrete part one-hot. They may have any leading axes."""
@@ -35,16 +50,35 @@ class Inputs:
         ]
         return np.concatenate(hot, axis=-1, dtype=np.float32)
 
-    def agreement(self, action: np.ndarray, own: np.ndarray) -> np.ndarray:
-        """Flag, for each discrete part of the action, whether it equals the policy's `own` choice.
+    def pairs(self, own: np.ndarray | None, following: np.ndarray | None) -> Pairs:
+        data, every = self.data, np.arange(len(self.data))
+        if own is None or isinstance(self.actions, Vector):
+            return Pairs(None if own is None else data.action, own, following, every, np.ones(len(every)))
+        rows = every[(own == data.action).reshape(len(own), -1).all(axis=1)]
+        if data.propensity is not None:
+            rarity = 1 / data.propensity[rows].astype(np.float64)
+        else:  # counted in each cell, with one more agreeing row at the usual rate
+            cells = self._cells
+            counts, agreeing = np.bincount(cells), np.bincount(cells[rows], minlength=cells.max() + 1)
+            rarity = ((counts + len(every) / max(len(rows), 1)) / (agreeing + 1))[cells[rows]]
+        return Pairs(data.action, own, following, rows, rarity * len(rows) / (rarity.sum() or 1))
 
-        With this input, a network too small to learn each action's worth in each state still learns what the
-        policy's choices gain on average. Otherwise all policies' estimates shrink towards the data's return.
-        """
-        same = action == own
-        if isinstance(self.actions, Vector):
-            return same[..., :0]
-        return same if self.actions.shape else same[..., None]
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        """Number each row by the nearest of some rows drawn at random, which groups like states."""
+        count = min(len(self.obs) // _ROWS_PER_CELL + 1, _MOST_CELLS)
+        centres = np.unique(np.random.default_rng(0).choice(self.obs, count, replace=False), axis=0)
+        half_sizes = np.square(centres).sum(axis=1) / 2
+        blocks = np.array_split(self.obs, len(self.obs) // 1024 + 1)
+        return np.concatenate([(block @ centres.T - half_sizes).argmax(axis=1) for block in blocks])
+
+    def joined(self, obs: np.ndarray, actions: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+        """Return a network's inputs for these rows, which may have any shape."""
+        inputs = np.zeros((*rows.shape, self.width), np.float32)
+        inputs[..., : obs.shape[1]] = obs[rows]
+        if actions is not None:
+            inputs[..., obs.shape[1] :] = self.action(actions[rows])
+        return inputs
 
 
 def _mean_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

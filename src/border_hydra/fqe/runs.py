@@ -1,74 +1,124 @@
-"""Estimating the returns of run folders. Runs that read the same data are fitted together."""
+"""Estimating the returns of run folders. Runs that are judged on the same rows are fitted together."""
 
 import json
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from border_hydra.agents.core.policy import Policy
-from border_hydra.config.run import DatasetConfig, EnvConfig
+from border_hydra.config.run import DatasetConfig
 from border_hydra.console import log
-from border_hydra.datasets.load import check_trusted_files, load_dataset
-from border_hydra.envs.spaces import Spaces
+from border_hydra.datasets.load import Dataset, check_trusted_files, load_dataset
 from border_hydra.errors import InputError
 from border_hydra.fqe.estimator import Estimate, Estimator, check_estimable
+from border_hydra.report.runs import read_runs
+from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.policy import load_policy
 from border_hydra.supplied import is_supplied
 
 
-@dataclass(frozen=True)
-class DatasetEstimates:
-    """The estimates of the runs that share a dataset, and facts about that dataset."""
+@dataclass
+class Comparison:
+    """The runs that are estimated on the same rows of a dataset."""
 
     source: str
-    estimates: dict[Path, Estimate]
-    data_return: float
-    episodes: int
-    cut_off: int
-    updates: int
+    estimator: Estimator
+    held_out: bool  # whether those are the rows that the runs held out, or all of a dataset new to them
+    policies: dict[Path, Policy] = field(default_factory=dict)
+    estimates: dict[Path, Estimate] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    paths: list[Path]
+    comparisons: list[Comparison]
+    refused: dict[Path, str]
+
+    def records(self) -> list[dict[str, Any]]:
+        """Return the figures of each run, with those of the logged policy on its data."""
+        found = {path: (Estimate(why_none=why), Estimate()) for path, why in self.refused.items()}
+        for each in self.comparisons:
+            found |= {path: (estimate, each.estimator.logged) for path, estimate in each.estimates.items()}
+        records = []
+        for path in self.paths:
+            own, logged = asdict(found[path][0]), found[path][1]
+            why = own.pop("why_none")
+            data = {"data_return": logged.estimate, "data_low": logged.ci_low, "data_high": logged.ci_high}
+            records.append({"run": str(path), **own, **data, "warnings": [why] if why else []})
+        return records
 
 
 def estimate_runs(
-    paths: Sequence[Path], source: str | None, gamma: float, updates: int | None, weights: str, trust: bool
-) -> tuple[list[DatasetEstimates], dict[Path, str]]:
-    """Return the estimates, grouped by dataset, and the reason for each run that could not get one."""
-    alike: dict[str, dict[Path, Policy]] = defaultdict(dict)
+    folders: Sequence[Path], source: str | None, gamma: float, updates: int | None, weights: str, trust: bool
+) -> Estimates:
+    """Estimate each run in or below the folders, on its held-out episodes or on the data at `source`."""
+    runs, unreadable = read_runs(folders)
+    for why in unreadable:
+        log.warning(f"Left out: {why}")
+    datasets: dict[str, Dataset] = {}
+    comparisons: dict[Any, Comparison] = {}
     refused: dict[Path, str] = {}
-    for path in paths:
+    for run in runs:
         try:
-            policy = load_policy(path, weights, trust)
+            if run.status == "failed" and run.diverged:
+                raise InputError(f"Its training diverged: {run.error}")
+            policy = load_policy(run.path, weights, trust)
             check_estimable(policy.spaces, bool(policy.agent.data_spec().state))
-            dataset, spaces, env = _load_arguments(policy, source)
-            alike[repr((dataset, env)) + json.dumps(spaces.to_json())][path] = policy
+            config = _dataset_config(policy, source)
+            dataset = _load(policy, config, trust, datasets)
+            trained_on = RunFolder(run.path).read_summary().get("dataset_fingerprint")
+            named_own = source is None or _is_among(source, policy.config.dataset.source)
+            if named_own and trained_on not in (None, dataset.fingerprint):
+                raise InputError(
+                    f"{config.source} is not all and only what the run read, so the rows that it held out "
+                    "are unknown. Name a copy of that, or only new data, with --dataset SOURCE."
+                )
+            is_own = named_own or trained_on == dataset.fingerprint
+            if not is_own:
+                dataset = _load(policy, replace(config, holdout=0), trust, datasets)
+            data = dataset.rows_to_estimate_on(held_out=is_own)
+            endless = config.episode_ends == "never"
+            key = dataset.fingerprint, is_own, len(data), endless, json.dumps(dataset.spaces.to_json())
+            if key not in comparisons:
+                name = config.source if isinstance(config.source, str) else ", ".join(config.source or ())
+                comparisons[key] = Comparison(
+                    name, Estimator(data, dataset.spaces, gamma, updates, endless), is_own
+                )
+            comparisons[key].policies[run.path] = policy
         except InputError as error:
-            refused[path] = str(error)
-    groups = []
-    for members in alike.values():
-        policies = list(members.values())
-        dataset, spaces, env = _load_arguments(policies[0], source)
-        try:
-            check_trusted_files(dataset, trust)
-            estimator = Estimator(load_dataset(dataset, spaces, env).train, spaces, gamma, updates)
-        except InputError as error:
-            refused |= dict.fromkeys(members, str(error))
-            continue
-        log.info(f"Fitting the values of {len(policies)} of the runs, in {estimator.updates:,} updates.")
-        found = estimator(policies)
-        name = dataset.source if isinstance(dataset.source, str) else ", ".join(dataset.source or ())
-        facts = estimator.data_return, estimator.episodes, estimator.cut_off, estimator.updates
-        groups.append(DatasetEstimates(name, dict(zip(members, found, strict=True)), *facts))
-    return groups, refused
+            refused[run.path] = str(error)
+    if not comparisons:
+        raise InputError(next(f"{path}: {why}" for path, why in refused.items()))
+    for each in comparisons.values():
+        log.info(
+            f"Fitting the values of {len(each.policies)} of the runs, in {each.estimator.updates:,} updates."
+        )
+        each.estimates = dict(zip(each.policies, each.estimator(list(each.policies.values())), strict=True))
+    return Estimates([run.path for run in runs], list(comparisons.values()), refused)
 
 
-def _load_arguments(policy: Policy, source: str | None) -> tuple[DatasetConfig, Spaces, EnvConfig]:
-    """Return the arguments of `load_dataset` that give all the data, unscaled, in this policy's encoding."""
-    own, env = policy.config.dataset, policy.config.env
+def _is_among(source: str, own: str | tuple[str, ...] | None) -> bool:
+    """Tell whether `source` is on disk, and among the run's own sources."""
+    names = [own] if isinstance(own, str) else own or ()
+    return not is_supplied(source) and Path(source).resolve() in [Path(name).resolve() for name in names]
+
+
+def _dataset_config(policy: Policy, source: str | None) -> DatasetConfig:
+    own = policy.config.dataset
     if source is None and (own.source is None or is_supplied(own.source)):
         raise InputError("The run has no dataset on disk. Name one with --dataset SOURCE.")
-    spaces = policy.spaces.unscaled().replace(held=())
+    return DatasetConfig(source or own.source, own.columns, own.episode_ends, holdout=own.holdout)
+
+
+def _load(policy: Policy, config: DatasetConfig, trust: bool, loaded: dict[str, Dataset]) -> Dataset:
+    """Load the data as the run did, in its encoding but unscaled, unless `loaded` has it."""
+    spaces, env, agent = policy.spaces.unscaled().replace(held=()), policy.config.env, policy.config.agent
     # The environment tells the time limit alone.
-    vector = "sync" if env.vector == "subprocess" else env.vector
-    env = replace(env, id=None if is_supplied(env.id) else env.id, n_envs=1, vector=vector, info_keys=())
+    env = replace(env, n_envs=1, vector="sync" if env.vector == "subprocess" else env.vector, info_keys=())
     env = replace(env, normalize_obs=False, normalize_reward=False, clip_normalized=False)
-    return DatasetConfig(source or own.source, own.columns), spaces, env
+    key = repr((config, env, agent.clones)) + json.dumps(spaces.to_json())
+    if key not in loaded:
+        check_trusted_files(config, trust)
+        loaded[key] = load_dataset(config, spaces, env, agent)
+    return loaded[key]

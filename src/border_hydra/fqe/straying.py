@@ -17,7 +17,7 @@ class Neighbours:
         data, self._inputs = inputs.data, inputs
         among = np.random.default_rng(0).choice(len(data), min(len(data), _CANDIDATES), replace=False)
         self.rows = among[:_STATES]
-        obs, continuous = torch.tensor(inputs.obs(data.obs[among])), isinstance(inputs.actions, Vector)
+        obs, continuous = torch.tensor(inputs.obs[among]), isinstance(inputs.actions, Vector)
         distances = torch.cdist(obs[:_STATES], obs).fill_diagonal_(torch.inf)
         # With many options, more neighbours are needed before a common one is sure to be among them.
         count = min(_NEIGHBOURS if continuous else max(_NEIGHBOURS, 8 * inputs.actions.dim), len(among) - 1)

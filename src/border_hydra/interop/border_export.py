@@ -75,8 +75,9 @@ def _check_expressible(config: RunConfig, spaces: Spaces) -> None:
     if type(config.agent) not in STRUCTS or config.agent.kind == "iqn":
         why = "it has IQN in its tch back end alone" if config.agent.kind == "iqn" else "it has no such agent"
         raise _refusal(f"the weights of agent={config.agent.kind}", why)
-    if isinstance(config.agent, SacConfig) and spaces.discrete:
-        raise _refusal(f"agent=sac on {spaces.action}", "its SAC has continuous actions")
+    if config.agent.kind in ("sac", "iql") and spaces.discrete:
+        kind = config.agent.kind
+        raise _refusal(f"agent={kind} on {spaces.action}", f"its {kind.upper()} has continuous actions")
     squashing = {net.activation_out for net in _value_networks(config.agent)} & {"tanh", "sigmoid"}
     if spaces.scaled_rewards and squashing:
         raise _refusal(f"scaled values from activation_out={squashing.pop()}", "it has no scale of rewards")

@@ -198,6 +198,7 @@ class PackFolders:
                 *earlier.get("inexact_resumes", []),
                 *({"opt_steps": run.opt_steps, "reason": reason} for reason in inexact),
             ],
+            "dataset_fingerprint": run.task.dataset and run.task.dataset.fingerprint,
             "own_env": self._own_env(job, earlier),
             "config_dirs": list(ADDED_DIRS),
             "versions": provenance.versions(),

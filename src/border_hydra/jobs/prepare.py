@@ -59,10 +59,12 @@ def prepare(config: RunConfig, trust: bool, resumed: RunFolder | None, members: 
             _check_action_bounds(RunFolder(config.init.run), stored, spaces)
         spaces = stored.replace(masks=(spaces or stored).masks, held=())
     else:
-        spaces = spaces or spaces_for_agent(config, spaces_without_env(config.dataset, config.action_masks))
+        spaces = spaces or spaces_for_agent(
+            config, spaces_without_env(config.dataset, config.agent, config.action_masks)
+        )
     dataset = None
     if config.dataset.source is not None:
-        dataset = load_dataset(config.dataset, spaces, config.env)
+        dataset = load_dataset(config.dataset, spaces, config.env, config.agent)
         if fresh and config.action_masks and not config.online:
             dataset = restrict_to_dataset_actions(dataset)
             check_dataset_actions(config, dataset.spaces)

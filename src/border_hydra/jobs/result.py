@@ -27,7 +27,7 @@ class RunResult:
     signal: int | None = None
     members: tuple["RunResult", ...] = ()
     score_metric: str = RETURN
-    score_doubts: tuple[str, ...] = ()  # why an estimate may mean little
+    score_doubts: tuple[str, ...] = ()  # why there is no estimate
     diverged: bool = False  # it failed on a NaN or an infinity, or one of its seeds did
 
     @property
@@ -69,7 +69,9 @@ def combine_seeds(run_dir: Path, members: list[RunResult]) -> RunResult:
     return RunResult(
         run_dir,
         worst.status,
-        score=None if diverged else mean([member.score for member in members]),
+        score=None
+        if diverged or any(m.score_doubts and m.score is None for m in members)
+        else mean([member.score for member in members]),
         best_eval_return=mean([member.best_eval_return for member in scored or members]),
         opt_steps=max(member.opt_steps for member in members),
         env_steps=max(member.env_steps for member in members),
@@ -77,6 +79,7 @@ def combine_seeds(run_dir: Path, members: list[RunResult]) -> RunResult:
         signal=worst.signal,
         members=tuple(members),
         score_metric=worst.score_metric,
+        score_doubts=tuple(doubt for member in members for doubt in member.score_doubts),
         diverged=diverged,
     )
 
@@ -85,7 +88,8 @@ def _outcome(result: RunResult) -> str:
     text = f"{result.status} after {result.opt_steps:,} opts and {result.env_steps:,} env steps"
     if result.score is not None and result.score_metric != RETURN:
         text += f"; final {name_of(result.score_metric)} {show_number(result.score, 4)}"
-        text += "".join(f". Beware: {doubt.removesuffix('.')}" for doubt in result.score_doubts)
+    elif result.status == "finished" and result.score_doubts:
+        text += f"; it has no estimate, as {result.score_doubts[0].removesuffix('.')}"
     elif result.score is not None and result.best_eval_return is not None:
         text += f"; final return {show_number(result.score)}, best {show_number(result.best_eval_return)}"
     return f"{text}: {result.error}" if result.error and not result.members else text

@@ -46,9 +46,14 @@ def caveats(ranking: Ranking) -> list[str]:
     if scale.metric == ESTIMATE:
         notes.append(
             f"These are estimates from the data, discounted by {scale.gamma:g}, and no measured returns. The "
-            "intervals cover the seeds, and not the estimates' own error."
+            "intervals cover the seeds, and not the estimates' own error, which `border-hydra estimate` "
+            "gives."
         )
-        if doubted := [g for g in ranking.ranked if any(r.doubted for rs in g.counted.values() for r in rs)]:
+        if doubted := [
+            g
+            for g in ranking.ranked
+            if any(r.doubted and not r.diverged for rs in g.counted.values() for r in rs)
+        ]:
             notes.append(f"Estimates in {_ranks(doubted)} came with warnings: see their summary.json.")
     if scale.sign < 0:
         notes.append(f"The lowest loss ranks first. {LOSS_CAVEAT}")
@@ -62,7 +67,8 @@ def caveats(ranking: Ranking) -> list[str]:
         notes.append(f"Provisional: {counted(count, 'unfinished run')} scored by the latest evaluation.")
     if diverging := [group for group in ranking.ranked if group.n_diverged]:
         notes.append(
-            f"Runs diverged in {_ranks(diverging)}. Each counts as the worst evaluation on its task."
+            f"Runs diverged{' or have no estimate' * (scale.metric == ESTIMATE)} in {_ranks(diverging)}. "
+            "Each counts as the worst evaluation on its task."
         )
     if failing := [g for g in ranking.ranked if any(run.status == "failed" for run, _ in g.left_out)]:
         notes.append(f"Runs failed in {_ranks(failing)} without diverging, and are left out.")

@@ -220,7 +220,7 @@ def _split_counted(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Ru
     left_out = []
     first: dict[str, Run] = {}
     ended = ("finished", "running", "interrupted") if unfinished else ("finished",)
-    has_survivor = any(run.status in ended and run.score is not None for run in runs)
+    has_survivor = any(run.status in ended and run.score is not None and not run.diverged for run in runs)
     for run in runs:
         task = labels.task_of(run.config)
         outcome = repr((task, [run.config.get(key) for key in labels.SEED_KEYS], run.score))
@@ -229,6 +229,8 @@ def _split_counted(runs: list[Run], unfinished: bool) -> tuple[dict[str, list[Ru
             if run.diverged:  # the worst score, which it was given, is another run's
                 run, how = replace(run, eval_return=None, eval_normalized=None, other_score=None), "diverged"
             left_out.append((run, f"{how}: {cause}" if cause else how))
+        elif run.diverged and not has_survivor:
+            left_out.append((replace(run, other_score=None), "the data supports no estimate of it"))
         elif run.score is None:
             left_out.append((run, f"{run.status}, with no evaluation"))
         elif run.status == "pruned" or not (run.status == "finished" or run.diverged or unfinished):

@@ -25,7 +25,10 @@ from border_hydra.runs.folder import RunFolder
 
 AXES = ("env_steps", "opt_steps", "time/wall_s")
 _SEED_LINE = re.compile(r"^seed: ([0-9]{1,20})$", re.MULTILINE)
-_OF_ESTIMATE = tuple(f"dataset.columns.{name}" for name in ("rewards", "terminals", "timeouts"))
+_OF_ESTIMATE = (
+    "dataset.episode_ends",
+    *(f"dataset.columns.{c}" for c in ("rewards", "terminals", "timeouts")),
+)
 _OF_LOSS = ("agent.kind", "agent._target_", "dataset.holdout")
 
 
@@ -50,7 +53,9 @@ class Run:
     metric: str = RETURN  # its `evaluation.score`
     other_score: float | None = None  # that metric's latest value, unless it is the return
     doubted: bool = False  # its estimate came with a warning
-    diverged: bool = False  # it failed on a NaN or an infinity, which is blamed on its settings
+    diverged: bool = (
+        False  # it diverged, or the data supports no estimate of it. Either is blamed on its settings
+    )
     reference: tuple[float, float] | None = None  # the returns of 0 and 100, if the report was given them
 
     @property
@@ -125,6 +130,7 @@ def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
     if status != "finished":  # the summary of a live or killed run lags behind
         for record in evaluation_records(path, metric):
             latest = record
+    unsupported = status == "finished" and latest[metric] is None and summary.get("score_doubts")
     return Run(
         path=path,
         config=config,
@@ -135,7 +141,7 @@ def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
         metric=metric,
         other_score=_number(latest.get(metric)),
         doubted=bool(summary.get("score_doubts")),
-        diverged=status == "failed" and bool(summary.get("diverged")),
+        diverged=bool(summary.get("diverged") if status == "failed" else unsupported),
     )
 
 

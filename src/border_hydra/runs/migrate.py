@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from border_hydra.envs.spaces import Spaces
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 VERSION_KEY = "format_version"
 
 Data = dict[str, Any]
@@ -44,7 +44,11 @@ RETUNED = frozenset(
     | {f"agent.{name}" for name in ("inv_lambda", "exp_adv_max", "critic_beta", "explorer.final_step")}
     | {f"agent.{name}" for name in ("explorer.temperature", "ent_coef_mode.alpha", "ent_coef_mode.initial")}
 )
-_FOLLOW_THE_COPIES = frozenset({"trainer.opt_interval", "agent.batch_size"})  # in PPO, since format 5
+_CHANGED_DEFAULTS = {  # by the format that brought the change
+    2: RETUNED,
+    5: {"trainer.opt_interval", "agent.batch_size"},
+    6: {"dataset.episode_ends", "dataset.actions", "dataset.holdout"},
+}
 
 
 def stamped(data: Data) -> Data:
@@ -69,6 +73,8 @@ def config(stored: Data, file: Path) -> Data:
     if version < 3 and isinstance(env := raw.get("env"), dict) and "TimeLimit" in str(env.get("wrappers")):
         # The registered time limit held beneath the wrapper's, as it does when gym.make is given None.
         raw["env"] = env | {"kwargs": {"max_episode_steps": None} | (env.get("kwargs") or {})}
+    if version < 6 and isinstance(dataset := raw.get("dataset"), dict) and dataset.get("source"):
+        raw["dataset"] = {"episode_ends": "guess", "actions": "as_written", "holdout": 0.0} | dataset
     if version > 1:
         return raw
     raw = {"rescale": False, "action_masks": False, "cudnn_tf32": True} | copy.deepcopy(raw)
@@ -91,7 +97,7 @@ def config(stored: Data, file: Path) -> Data:
 def outdated_defaults(stored_spaces: Data) -> frozenset[str]:
     """The keys that the command which began a run would now compose otherwise. No resume rewrites spaces."""
     version = stored_spaces.get(VERSION_KEY, 1)
-    return (RETUNED if version == 1 else frozenset()) | (_FOLLOW_THE_COPIES if version < 5 else frozenset())
+    return frozenset().union(*(keys for since, keys in _CHANGED_DEFAULTS.items() if version < since))
 
 
 def summary(stored: Data) -> Data:

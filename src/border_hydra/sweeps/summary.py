@@ -54,7 +54,7 @@ def _print_best_trial(folder: SweepFolder, scored: list[tuple[float, JobRecord]]
     print(describe_best(best.number, score, best.params))
     config = resolve(folder.read_config(best))
     if config.evaluation.score == ESTIMATE:
-        log.info("That is an estimate from the data. Its doubts are in the job's summary.json.")
+        log.info("That is an estimate from the data. `border-hydra estimate` gives its interval.")
     elif sign < 0:
         log.info(LOSS_CAVEAT)
     log.info(

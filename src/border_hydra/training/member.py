@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import torch
 
 from border_hydra.agents.core.build import build_agent
 from border_hydra.agents.core.scalars import Scalars
 from border_hydra.agents.core.weights import file_names, save_weights
 from border_hydra.buffers.buffer import make_buffer
+from border_hydra.buffers.goal_table import DatasetGoals
 from border_hydra.buffers.hindsight import Hindsight
 from border_hydra.buffers.spec import Arrays
 from border_hydra.config.run import BatchedConfig, RunConfig
 from border_hydra.config.secrets import redact
 from border_hydra.console import log
+from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs import wrapper_statistics
 from border_hydra.envs.batched.probe import make_simulator
 from border_hydra.envs.batched.simulator import Simulator
@@ -69,9 +70,10 @@ class Member:
         rng = self._stream(_REPLAY, config.buffer.seed)
         data = task.dataset.train if task.dataset else None
         self.buffer = make_buffer(config, self.spec, task.spaces, rng, data, self._derive, self._goal_rewards)
-        self._largest_reward = None if data is None or config.online else float(np.abs(data.reward).max())
         self._hindsight = self.buffer if isinstance(self.buffer, Hindsight) else None
         self.envs = self._open_envs(task.spaces) if config.online else None
+        if self._hindsight is not None and data is not None:
+            self._relabel_dataset(self._hindsight, data, task.spaces)
         self.pending: Steps | None = None  # the latest block of steps, until all of it has been stored
 
     def _stream(self, *key: int) -> np.random.Generator:
@@ -87,6 +89,15 @@ class Member:
             simulator.restart()
             stack.pop_all()
         return simulator
+
+    def _relabel_dataset(self, buffer: Hindsight, data: Transitions, spaces: Spaces) -> None:
+        assert isinstance(self.envs, EnvCopies)
+        with ExitStack() as stack:
+            stack.callback(self.close)
+            buffer.relabel_dataset(
+                DatasetGoals(data, spaces, self.config.dataset.reward_scale, self.envs.goal_rewards)
+            )
+            stack.pop_all()
 
     def _derive(self, names: tuple[str, ...], rollout: Arrays) -> None:
         self.derive(self.index, names, rollout)
@@ -128,7 +139,8 @@ class Member:
         assert self.envs
         steps, spec = self.envs.step(chosen["action"]), self.spec
         if spec.stored or spec.state:
-            steps.extras.update({name: chosen[name] for name in spec.stored} | self.acting_state)
+            steps.extras.update({name: chosen[name] for name in spec.stored})
+            steps.extras.update(self.acting_state if spec.keeps_state else {})
             self.acting_state = {name: chosen[name] for name in spec.state}
             for values in self.acting_state.values():
                 values[steps.ended] = 0
@@ -188,20 +200,6 @@ class Member:
         self.recorder.flush(self.rates(), closing=True)
         self.save_weights("last")
         self._leave_pack(status)
-
-    def warn_if_critic_diverged(self, mean_target: float) -> None:
-        """Warn once of targets beyond any possible return. Offline, nothing else would show that."""
-        if (reward := self._largest_reward) is None:
-            return
-        unit = float(self.agent.scaling.value(torch.ones(())))  # one scaled reward, in the task's units
-        margin = 10  # for an entropy bonus
-        if abs(mean_target) * (1 - self.config.agent.discount) > margin * max(reward, unit):
-            self._largest_reward = None
-            log.warning(
-                f"The critic of {self.recorder.folder.path} has diverged: its targets average "
-                f"{mean_target:.3g}, which rewards of at most {reward:.3g} cannot add up to. Distrust its "
-                "policy. Try network.layer_norm=true, or a lower optimizer.lr or critic.tau."
-            )
 
     def fail(self, error: BaseException) -> None:
         """Stop this member where it is. Its last good weights and checkpoints stay as they are."""

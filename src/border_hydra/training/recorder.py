@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from border_hydra.config.score import RETURN, sign_of
-from border_hydra.fqe.estimator import Estimate
 from border_hydra.runs.atomic import remove_folder
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.metrics import MetricsFile
@@ -47,6 +46,7 @@ class Recorder:
         self._over_epoch: dict[str, tuple[float, float, bool]] = state.get("over_epoch", {})
         self.latest: dict[str, float] = state.get("latest", {})  # of all that was recorded or logged
         self.evaluation: dict[str, float] = state.get("evaluation", {})
+        self.why_no_score: str | None = state.get("why_no_score")  # as the latest evaluation gave no estimate
         self.best_return: float | None = state.get("best_return")
         self._best_score: float | None = state.get("best_score")
         self.episode_return: float | None = None
@@ -168,12 +168,11 @@ class Recorder:
     def _other_score(self) -> dict[str, Any]:
         if self._metric == RETURN:
             return {}
-        estimate = Estimate.recorded(self.evaluation)
         return {
             "score_metric": self._metric,
             "score": self.evaluation.get(self._metric),
             "best_score": self._best_score,
-            "score_doubts": estimate.doubts("more evaluation.updates") if estimate else [],
+            "score_doubts": [self.why_no_score] if self.why_no_score else [],
         }
 
     def write_summary(self, status: str) -> None:
@@ -188,6 +187,7 @@ class Recorder:
             "latest": self.latest,
             "over_epoch": self._over_epoch,
             "evaluation": self.evaluation,
+            "why_no_score": self.why_no_score,
             "best_return": self.best_return,
             "best_score": self._best_score,
             "best": self._best_files,

@@ -8,7 +8,7 @@ from gymnasium.spaces import Dict
 
 from border_hydra.agents.core.acting import takes_masks
 from border_hydra.agents.core.base import Agent
-from border_hydra.config.agents import REGISTRY, BcConfig
+from border_hydra.config.agents import REGISTRY
 from border_hydra.config.parts import NetworkConfig, parts_of, with_parts
 from border_hydra.config.run import AgentConfig, BatchedConfig, RunConfig
 from border_hydra.config.trust import locate
@@ -143,7 +143,7 @@ def _check_privileged(config: RunConfig, spaces: Spaces) -> None:
             f"env.privileged names {shown[0]}, but the actor of init.run={config.init.run} sees it. "
             "Leave out one of the two."
         )
-    if not spaces.privileged or _has_privileged_critic(config, spaces) or isinstance(config.agent, BcConfig):
+    if not spaces.privileged or _has_privileged_critic(config, spaces) or config.agent.clones:
         return
     fix = f"Try agent={'ppo or agent=sac' if config.online else 'bc'}"
     if config.agent_target:

@@ -12,7 +12,7 @@ from border_hydra.agents.core.base import Agent
 from border_hydra.config.run import RunConfig
 from border_hydra.envs.masks import NAMES, encode_mask
 from border_hydra.envs.spaces import Spaces
-from border_hydra.envs.spaces.labels import Labels, numbered
+from border_hydra.envs.spaces.labels import Labels, numbered, with_labels
 from border_hydra.envs.wrapper_statistics import Normalizer
 from border_hydra.errors import InputError
 
@@ -31,7 +31,7 @@ class Policy:
         self.config = config
         self._spec = agent.data_spec()
         self._device = next(agent.parameters()).device
-        self._env_steps = torch.tensor(float(env_steps), device=self._device)
+        self.env_steps = torch.tensor(float(env_steps), device=self._device)
         self._rng = np.random.default_rng(config.seed)
         self._state: dict[str, Tensor] = {}
         self.normalizer: Normalizer | None = None  # does the work of a `NormalizeObservation` wrapper
@@ -43,8 +43,8 @@ class Policy:
         """
         encoded = self._check_and_normalize(self._encode(obs)[None])
         masks = self._encode_masks(None if mask is None else [mask], encoded)
-        space, action = self.spaces.action, self.act(encoded, deterministic, masks=masks)[0]
-        return space.labels[int(action)] if isinstance(space, Labels) else self.spaces.decode_action(action)
+        action = self.act(encoded, deterministic, masks=masks)[0]
+        return with_labels(self.spaces.decode_action(action), self.spaces.action)
 
     def batch(self, observations: Any, deterministic: bool | None = None, mask: Any = None) -> Any:
         """Return the actions for a list of observations, or for those that a vector environment stacked.
@@ -53,10 +53,8 @@ class Policy:
         """
         encoded = self._check_and_normalize(self._encode_many(observations))
         actions = self.act(encoded, deterministic, masks=self._encode_masks(mask, encoded))
-        if isinstance(space := self.spaces.action, Labels):
-            return np.array(space.labels)[actions]
-        if space.shape is None:
-            return self.spaces.actions.decode_batch(actions)
+        if (space := self.spaces.action).shape is None or isinstance(space, Labels):
+            return with_labels(self.spaces.actions.decode_batch(actions), space)
         decoded = np.array([self.spaces.decode_action(action) for action in actions], space.dtype)
         return decoded.reshape(len(actions), *(space.shape or ()))
 
@@ -66,8 +64,8 @@ class Policy:
         discrete = actions.kind != "continuous"
         if action is None and not discrete:
             raise InputError(f"The actions are {self.spaces.action}, so name one: q_values(obs, action).")
-        if action is not None and isinstance(self.spaces.action, Labels):
-            action = self.spaces.action.places(action, "The action")
+        if action is not None:
+            action = numbered(action, self.spaces.action, what="The action")
         if discrete and action is not None and not self.spaces.action.contains(action):
             raise InputError(f"The action {action!r} is not in {self.spaces.action}.")
         encoded = self._tensor(self._check_and_normalize(self._encode_for_critics(obs)[None]))
@@ -120,7 +118,7 @@ class Policy:
             else:
                 wanted = self.agent.explore_noise()
                 noise = {name: self._tensor(each.draw(self._rng, count)) for name, each in wanted.items()}
-                acted = acting.explore(self.agent, spec, obs, noise, self._env_steps, state, mask)
+                acted = acting.explore(self.agent, spec, obs, noise, self.env_steps, state, mask)
         self._state = acted.state
         return acted.action.cpu().numpy()
 

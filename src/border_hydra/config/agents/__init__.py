@@ -12,7 +12,7 @@ from border_hydra.config.agents.actor_critic import (
     Td3Config,
     ValueConfig,
 )
-from border_hydra.config.agents.bc import BcConfig, PolicyModelConfig
+from border_hydra.config.agents.bc import BcConfig, FlowBcConfig, PolicyModelConfig
 from border_hydra.config.agents.ppo import PpoConfig
 from border_hydra.config.agents.pqn import PqnConfig
 from border_hydra.config.agents.q_learning import (
@@ -48,6 +48,7 @@ __all__ = [
     "DqnConfig",
     "EntCoefMode",
     "Explorer",
+    "FlowBcConfig",
     "IqlConfig",
     "IqnConfig",
     "IqnModelConfig",
@@ -81,6 +82,7 @@ REGISTRY = {
     entry.config.kind: entry
     for entry in (
         Registration(BcConfig, "border_hydra.agents.bc.Bc"),
+        Registration(FlowBcConfig, "border_hydra.agents.flow_bc.FlowBc"),
         Registration(DqnConfig, "border_hydra.agents.dqn.Dqn"),
         Registration(IqnConfig, "border_hydra.agents.iqn.Iqn"),
         Registration(
@@ -92,7 +94,9 @@ REGISTRY = {
         Registration(Td3BcConfig, "border_hydra.agents.td3_bc.Td3Bc"),
         Registration(RebracConfig, "border_hydra.agents.td3_bc.Rebrac"),
         Registration(AwacConfig, "border_hydra.agents.awac.Awac"),
-        Registration(IqlConfig, "border_hydra.agents.iql.Iql"),
+        Registration(
+            IqlConfig, "border_hydra.agents.iql.Iql", "border_hydra.agents.discrete_iql.DiscreteIql"
+        ),
         Registration(
             CqlConfig, "border_hydra.agents.cql.Cql", "border_hydra.agents.discrete_cql.DiscreteCql"
         ),

@@ -14,7 +14,7 @@ from border_hydra.config.parts import (
     border_adam,
     parts_of,
 )
-from border_hydra.config.run import OFFLINE, AgentConfig, RunConfig, UnusedKeys
+from border_hydra.config.run import OFFLINE, AgentConfig, RunConfig, UnusedKeys, non_default_keys
 from border_hydra.config.values import Count, Fraction, NonNegative, Positive
 
 
@@ -96,6 +96,11 @@ class ValueConfig:
 @dataclass(frozen=True)
 class IqlConfig(AdvantageWeightedConfig):
     kind = "iql"
+    actions = ("discrete", "continuous")
 
     value_config: ValueConfig = field(default_factory=ValueConfig)
     tau_iql: Fraction = 0.7
+
+    def unused_with_actions(self, actions: str) -> list[str]:
+        limits = non_default_keys("actor", self.actor_config, "min_log_std", "max_log_std")
+        return [] if actions == "continuous" else limits

@@ -1,90 +1,205 @@
-"""Reading CSV and TSV files. DuckDB finds the separator and splits the cells, and leaves them as text."""
+"""Reading CSV and TSV files. Arrow splits the cells, which wait column by column in a temporary file."""
 
-import glob
-from collections.abc import Sequence
+import csv
+import gzip
+import io
+import json
+import re
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import compute as pc
+from pyarrow import csv as arrow_csv
+from pyarrow import parquet
 
+from border_hydra.datasets.formats.csv_numbers import decimal_mark, has_numbers, plain_numbers
+from border_hydra.datasets.formats.parquet_file import SMALL_FILE_BYTES
 from border_hydra.datasets.tables.table import Table
-from border_hydra.datasets.tables.text import Text
-from border_hydra.errors import InputError, require
+from border_hydra.datasets.tables.text import MISSING, Text
+from border_hydra.errors import InputError
 
-_MOST_REJECTS = 10_000
-_HEAD_ROWS = 20
-# Left to guess, it would skip first lines that do not fit, and any that begin with #. Its guesses at types
-# would rest on a sample, and turn an id 007 into 7.
-_READ = f"""from read_csv(?, header=false, all_varchar=true, skip=0, comment='', quote='"', escape='"',
-    hive_partitioning=false, store_rejects=true, rejects_limit={_MOST_REJECTS})"""
+_SEPARATORS = ["\t", ";", "|", ",", " "]  # a name may hold the later ones
+_HEAD_LINES = 100  # among which the header must be
+_BLOCK_ROWS = 4096
+_TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
+_NUMERIC = re.compile(r"[-+−($€£ ]*[.,]?\d")
 
 
-def read_csv(path: Path) -> Table:
-    """Read a CSV or TSV file, whose first row that is not blank is the header."""
-    arrow, compute = (require(name, "datasets", f"Reading {path}") for name in ("pyarrow", "pyarrow.compute"))
-    columns = [compute.utf8_trim_whitespace(column.fill_null("")) for column in _cells(path).columns]
-    filled = np.zeros(len(columns[0]), bool)
-    for column in columns:
-        filled |= compute.not_equal(column, "").to_numpy()
-    if not filled.any():
-        raise InputError(f"{path} is empty. Export it again, with a header and a row for each step.")
-    header, rows = int(filled.argmax()), np.flatnonzero(filled)[1:]
-    names = [column[header].as_py() for column in columns]
+class _Header(NamedTuple):
+    encoding: str
+    line: int  # from 0
+    separator: str
+    names: list[str]
+    decimal_mark: str | None
+    line_bytes: int  # of the longest among the first lines
 
-    def read(name: str, as_written: bool) -> Any:
-        cells = columns[names.index(name)].take(rows)
-        for kind in () if as_written else ("int64", "float64"):
+
+@contextmanager
+def open_csv(path: Path, is_name: Callable[[str], bool]) -> Iterator[Table]:
+    """Open a text table, whose header is the first line with the most cells that pass `is_name`."""
+    with tempfile.SpooledTemporaryFile(SMALL_FILE_BYTES) as spool:
+        try:
+            header = _read_header(path, is_name)
+            rows = _split(path, header, spool)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path} cannot be read: {error}. Fetch or export the file again.") from error
+        file, places = parquet.ParquetFile(spool), {name: str(n) for n, name in enumerate(header.names)}
+
+        def read(name: str, as_written: bool) -> Any:
+            cells = file.read([places[name]], use_threads=False).column(0).combine_chunks()[: len(rows)]
             try:
-                cells[:_HEAD_ROWS].cast(kind)  # a cast that fails does so slowly, cell by cell
-                return cells.cast(kind).to_numpy()
-            except arrow.ArrowInvalid:
-                continue
-        coded = cells.cast("large_string").combine_chunks().dictionary_encode()
-        return Text.tidied(coded.indices.to_numpy(), coded.dictionary.to_pylist())
+                cells.validate(full=True)
+            except pa.ArrowInvalid as error:
+                raise InputError(
+                    f"{path}: column '{name}' has text that is not in UTF-8, and nothing tells its encoding. "
+                    "Save the file as CSV UTF-8."
+                ) from error
+            try:
+                return _text(cells) if as_written else _parsed(cells, header.decimal_mark)
+            finally:
+                del cells
+                pa.default_memory_pool().release_unused()
 
-    def place(row: int) -> tuple[str, str]:
-        return str(path), f"row {rows[row] - header - 1} (from 0, below the header)"
+        def place(row: int) -> tuple[str, str]:
+            return str(path), f"row {rows[row]} (from 0, below the header)"
 
-    def find_header(wanted: Sequence[str]) -> str:
-        top = {cell.lower() for column in columns for cell in column.take(rows[:_HEAD_ROWS]).to_pylist()}
-        if top.isdisjoint(name.lower() for name in wanted):
-            return ""
-        return " A later row has that name: remove the title or other rows above the header."
+        names = [name for name in header.names if name]
+        yield Table(str(path), names, read, row_per_step=True, place=place, file_rows=[len(rows)])
 
-    shown = [name for name in names if name]
-    return Table(
-        str(path), shown, read, row_per_step=True, place=place, file_rows=[len(rows)], find_header=find_header
+
+def _open(path: Path) -> Any:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _read_header(path: Path, is_name: Callable[[str], bool]) -> _Header:
+    with _open(path) as stream:
+        encoding = json.detect_encoding(stream.peek(4)[:4])  # UTF-8, 16 or 32, by any byte-order mark
+        lines = list(islice(io.TextIOWrapper(stream, encoding, errors="replace"), _HEAD_LINES))
+
+    def likeness(line: str) -> tuple[int, bool]:
+        cells = [cell.strip('#" \n') for cell in re.split(r"[\t;|,]", line)]
+        return sum(map(is_name, cells)), sum(map(bool, cells)) > 1
+
+    if not any(line.strip("\t;|, \n") for line in lines):
+        raise InputError(f"{path} is empty. Export it again, with a header and a row for each step.")
+    number = max(
+        (number for number, line in enumerate(lines) if line.strip()), key=lambda n: likeness(lines[n])
     )
-
-
-def _cells(path: Path) -> Any:
-    duckdb = require("duckdb", "datasets", f"Reading {path}")
-    settings = {"threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
+    lines = [re.sub(r"^# +", "", lines[number]), *lines[number + 1 :]]  # NumPy makes a comment of the header
+    sniffer = csv.Sniffer()
+    sniffer.preferred = _SEPARATORS
     try:
-        with duckdb.connect(config=settings) as connection:
-            connection.execute("set enable_progress_bar=false")
-            cells = connection.sql(_READ, params=[glob.escape(str(path.absolute()))]).to_arrow_table()
-            rejects = connection.sql("select line, error_type, csv_line from reject_errors order by line")
-            _refuse_rejects(rejects.fetchall(), cells.num_columns, path)
-    except (duckdb.Error, UnicodeError) as error:
+        separator = sniffer.sniff(lines[0][:1000].rstrip("\n"), "".join(_SEPARATORS)).delimiter
+        names, *below = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    except csv.Error as error:
         raise InputError(
-            f"{path} cannot be read as a table: {str(error).splitlines()[0].rstrip('.')}. Look for a quote "
-            "that is not closed or line ends of mixed kinds, or export it again as CSV in UTF-8."
+            f"{path} cannot be read as a table: {error}. Its header reads: {lines[0].strip()[:100]!r}"
         ) from error
-    return cells
+    mark = decimal_mark(pa.array([cell.strip() for row in below for cell in row], pa.string()))
+    mark = None if mark == separator else mark
+    return _Header(encoding, number, separator, [name.strip() for name in names], mark, max(map(len, lines)))
 
 
-def _refuse_rejects(rejects: list[tuple[int, str, str]], width: int, path: Path) -> None:
-    """Raise an error for the first line that DuckDB could not read, unless it is blank."""
-    for line, kind, _ in rejects:
-        if kind == "INVALID ENCODING":
-            raise InputError(f"{path}: line {line} is not in the encoding UTF-8. Save the file as CSV UTF-8.")
-    for line, kind, content in rejects:
-        if not content.strip() and len(rejects) < _MOST_REJECTS:
+def _split(path: Path, header: _Header, spool: IO[bytes]) -> np.ndarray:
+    """Write the rows of data to `spool` as Parquet, and return their numbers below the header."""
+    schema = pa.schema([(str(number), pa.string()) for number in range(len(header.names))])
+    kept, last_row = [np.zeros(0, bool)], list[str]()
+    with parquet.ParquetWriter(spool, schema, use_dictionary=False, write_statistics=False) as writer:
+        for batch in _batches(path, header, schema):
+            columns = [pc.ascii_trim_whitespace(column) for column in batch.columns]
+            _check_quotes(columns, header, path)
+            is_data = np.logical_or.reduce([np.asarray(pc.binary_length(each)) > 0 for each in columns])
+            named = [(each, name) for each, name in zip(columns, header.names, strict=True) if name][:3]
+            is_data &= ~np.logical_and.reduce([np.asarray(pc.equal(each, name)) for each, name in named])
+            rows = np.flatnonzero(is_data)
+            if not last_row and len(rows) > 1:  # a row of units has no number, and the next one has
+                units, data = (any(map(_NUMERIC.match, _cells(columns, row))) for row in rows[:2])
+                is_data[rows[0]] = units or not data
+            last_row = _cells(columns, rows[-1]) if len(rows) else last_row
+            kept.append(is_data)
+            writer.write_batch(pa.record_batch(columns, schema=schema).filter(is_data))
+    rows = np.flatnonzero(np.concatenate(kept))
+    return rows[:-1] if _TOTAL.fullmatch(next(filter(None, last_row), "")) else rows
+
+
+def _batches(path: Path, header: _Header, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    refusals = []
+
+    def handle(row: Any) -> str:
+        if not (text := row.text.strip(header.separator + " \t")) or text.startswith(("#", "```")):
+            return "skip"
+        problem = "fewer cells than the header's {}. Complete or remove it"
+        if row.actual_columns > row.expected_columns:
+            problem = "more cells than the header's {}. Quote text and numbers that hold the separator"
+        problem += ", and close any quote" * ('"' in text)
+        refusals.append(f"a line has {problem.format(row.expected_columns)}. It reads: {text[:100]!r}")
+        return "error"
+
+    reading = arrow_csv.ReadOptions(
+        use_threads=False,
+        block_size=max(2**20, min(_BLOCK_ROWS * header.line_bytes, 2**25)),
+        skip_rows=header.line,
+        skip_rows_after_names=1,  # the header, whose names may have several lines
+        column_names=schema.names,
+        encoding=header.encoding.removesuffix("-sig"),
+    )
+    parsing = arrow_csv.ParseOptions(
+        delimiter=header.separator, newlines_in_values=True, invalid_row_handler=handle
+    )
+    as_text = arrow_csv.ConvertOptions(check_utf8=False, column_types=schema)  # only used columns are checked
+    try:
+        with _open(path) as stream:
+            yield from arrow_csv.open_csv(stream, reading, parsing, as_text)
+    except ValueError as error:
+        if not re.search("Empty CSV|skip initial", str(error)):  # as it is with a header alone
+            cause = refusals[0] if refusals else f"{str(error)[:200]}. Look for a quote that is not closed."
+            raise InputError(f"{path}: {cause}") from error
+
+
+def _check_quotes(columns: list[Any], header: _Header, path: Path) -> None:
+    """Refuse a cell that holds whole rows, as one does that begins with a lone quote."""
+    for name, cells in zip(header.names, columns, strict=True):
+        long = cells.filter(pc.greater_equal(pc.count_substring(cells, header.separator), len(columns) - 1))
+        for cell in long.filter(pc.match_substring_regex(long.cast("binary"), "[\r\n]"))[:1]:
+            raise InputError(
+                f"{path}: a quote in column '{name}' takes in the rows below it: "
+                f"{cell.as_buffer().to_pybytes()[:100].decode(errors='replace')!r}. Close it, or write it "
+                'twice within quotes, as in "5"" pipe".'
+            )
+
+
+def _cells(columns: list[Any], row: int) -> list[str]:
+    return [column[row].as_buffer().to_pybytes().decode(errors="replace") for column in columns]
+
+
+def _parsed(cells: Any, mark: str | None) -> Any:
+    """Return a column as numbers, with NaN for each missing one, or else as `Text`."""
+    if mark != "," and (numbers := _as_numbers(cells)) is not None:
+        return numbers
+    if not has_numbers(cells[:_HEAD_LINES]):
+        return _text(cells)
+    cells = plain_numbers(cells, mark)
+    numbers = _as_numbers(pc.if_else(pc.match_substring_regex(cells, f"^({MISSING.pattern})$"), None, cells))
+    return _text(cells) if numbers is None else numbers
+
+
+def _as_numbers(cells: Any) -> np.ndarray | None:
+    for kind in ("int64", "float64"):
+        try:
+            cells[:_HEAD_LINES].cast(kind)  # a cast that fails does so slowly, cell by cell
+            return cells.cast(kind).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
             continue
-        problem = {
-            "TOO MANY COLUMNS": f"has more cells than the first line's {width}. Remove any title above the "
-            "header, write decimals with a point, and quote text that holds the separator",
-            "MISSING COLUMNS": f"has fewer cells than the first line's {width}. Complete or remove it",
-        }.get(kind, f"cannot be split into cells ({kind.lower()}). Check its quotes")
-        raise InputError(f"{path}: line {line} {problem}. It reads: {content.strip()[:100]!r}")
+    return None
+
+
+def _text(cells: Any) -> Text:
+    coded = cells.dictionary_encode()
+    return Text.tidied(coded.indices.to_numpy(), coded.dictionary.to_pylist())

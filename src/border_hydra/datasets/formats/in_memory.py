@@ -48,23 +48,25 @@ def table_from_columns(path: Path, columns: Mapping[str, Any]) -> Table:
 
 
 def _arrays(column: Column) -> Any:
-    """Convert a column's values to an array, `Text`, or a dictionary of these, refusing missing values."""
+    """Convert a column's values to an array, `Text`, or a dictionary of these."""
     values = column.values
     if isinstance(values, Mapping):
         return {
             key: _arrays(Column(column.where, f"{column.name}/{key}", part)) for key, part in values.items()
         }
-    if hasattr(values, "isna") and (gaps := np.asarray(values.isna())).any():
-        raise column.error(NO_VALUE, int(np.argwhere(gaps)[0, 0]))
+    gaps = np.asarray(values.isna()) if hasattr(values, "isna") else np.zeros(0, bool)
     if str(getattr(values, "dtype", "")) == "category":
-        return Text.of(np.asarray(values).astype(str), declared=True)
+        return Text.of(np.where(gaps, "", np.asarray(values).astype(str)), declared=True)
     try:
         array = np.asarray(values)
         if array.dtype != object or not array.size:
             return array
         cells = array.tolist()
-        if gap := [row for row, cell in enumerate(cells) if cell is None][:1]:
-            raise column.error(NO_VALUE, gap[0])
+        gaps = np.array([cell is None for cell in cells]) | (gaps.ndim == 1 and gaps.size > 0 and gaps)
+        if gaps.all():
+            raise column.error(NO_VALUE, 0)
+        if gaps.any():
+            return _with_gaps(_arrays(replace(column, values=array[~gaps])), gaps)
         if isinstance(cells[0], Mapping):  # a cell holds a whole observation
             parts = {key: [cell[key] for cell in cells] for key in cells[0]}
             return _arrays(Column(column.where, column.name, parts))
@@ -76,3 +78,16 @@ def _arrays(column: Column) -> Any:
     if array.ndim == 1 and array.dtype.kind in "OU":  # text, or what prints as a time, a number or an id
         return Text.of(array.astype(str))
     return array
+
+
+def _with_gaps(values: Any, gaps: np.ndarray) -> Any:
+    """Spread values over the rows that are no `gaps`, and mark those as missing."""
+    if isinstance(values, dict):
+        return {key: _with_gaps(part, gaps) for key, part in values.items()}
+    if isinstance(values, Text):
+        codes = np.full(len(gaps), len(values.labels))
+        codes[~gaps] = values.codes
+        return Text.tidied(codes, [*values.labels, ""])
+    spread = np.full((len(gaps), *values.shape[1:]), np.nan)
+    spread[~gaps] = values
+    return spread

@@ -5,7 +5,6 @@ import logging
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -23,8 +22,9 @@ from border_hydra.datasets.formats.minari_atari import (
     is_screen,
 )
 from border_hydra.datasets.masks import recorded_masks
+from border_hydra.datasets.observations import Observations, ObservationStore
 from border_hydra.datasets.tables.columns import Column, warn_of_dropped_keys
-from border_hydra.datasets.transitions import Transitions, concatenate
+from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.observations import without_text
 from border_hydra.errors import InputError, did_you_mean, missing_extra, require
@@ -131,6 +131,7 @@ class MinariFolder:
             count, steps = int(self.metadata["total_episodes"]), int(self.metadata["total_steps"])
             if steps == 0:
                 raise InputError(f"{self.path} has no rows. Give a dataset with at least one transition.")
+            store = ObservationStore(spaces, 0, spare=steps + count, expected=steps)
             episodes = self._storage(spaces).get_episodes(range(count))
             if convert := self._needs_converting(spaces):
                 log.warning(
@@ -139,17 +140,17 @@ class MinariFolder:
                     self.path,
                 )
             with tqdm(episodes, "Reading", count, leave=False, unit="episode", disable=None, delay=2) as bar:
-                parts = [
-                    self._episode(episode, spaces, convert) for episode in bar if len(episode["rewards"])
-                ]
-        if (found := sum(len(part) for part in parts)) != steps:
+                played = (episode for episode in bar if len(episode["rewards"]))
+                parts = [self._episode(episode, spaces, convert, store) for episode in played]
+        if (found := sum(len(part["reward"]) for part in parts)) != steps:
             raise InputError(
                 f"{self.metadata_path} states {steps} steps, but Minari reads {found}. Download or collect "
                 "it again. Episodes of 32,768 steps or more need Minari's HDF5 format."
             )
-        if any(part.mask is None for part in parts):
-            parts = [replace(part, mask=None, next_mask=None) for part in parts]
-        return concatenate(parts)
+        names = [name for name in parts[0] if all(name in part for part in parts)]  # masks may be missing
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in names}
+        rows = columns.pop("rows")
+        return Transitions(Observations(store, rows), next_obs=Observations(store, rows + 1), **columns)
 
     def _storage(self, spaces: Spaces) -> Any:
         # MinariStorage.read would import and call the entry point to learn spaces that the metadata lacks.
@@ -175,7 +176,10 @@ class MinariFolder:
         pictures = len(shape := seen.shape or ()) >= 2 and shape[-2] > MOST_CHANNELS  # not stacked RAM
         return atari and pictures and (shape, seen.dtype) != (wanted.shape, wanted.dtype)
 
-    def _episode(self, episode: dict[str, Any], spaces: Spaces, convert: bool) -> Transitions:
+    def _episode(
+        self, episode: dict[str, Any], spaces: Spaces, convert: bool, store: ObservationStore
+    ) -> dict[str, np.ndarray]:
+        """Append an episode's observations to the store, and return their `rows` and its other columns."""
         steps, where = len(episode["rewards"]), f"{self.path}, episode {episode['id']}"
         seen = Column(where, "observations", episode["observations"])
         if episode["id"] == 0:
@@ -190,14 +194,21 @@ class MinariFolder:
             found.check_length(rows, f"an episode of {steps} rewards needs {rows}")
             return found
 
-        obs = column("observations", steps + 1).observations(spaces)
+        blocks = column("observations", steps + 1).observation_blocks(spaces)
+        rows = np.concatenate([store.append(encoded) for _, encoded in blocks])[:-1]
         terminated = column("terminations").flags()
         ended = terminated | column("truncations").flags()
         ended[-1] = True
         action, reward = column("actions").actions(spaces), column("rewards").rewards()
         masks = recorded_masks(episode.get("infos") or {}, steps, spaces)
-        # The copy keeps `obs` and `next_obs` from overlapping, since they are later changed in place.
-        return Transitions(obs[:-1], action, reward, np.copy(obs[1:]), terminated, ended, *masks)
+        columns = {
+            "rows": rows,
+            "action": action,
+            "reward": reward,
+            "terminated": terminated,
+            "truncated": ended,
+        }
+        return columns | dict(zip(("mask", "next_mask"), masks, strict=False))
 
 
 def _is_readable(storage: Any) -> bool:

@@ -13,16 +13,17 @@ from border_hydra.datasets.tables.text import NO_VALUE, RowError, Text, join_val
 from border_hydra.errors import InputError, require
 
 _BATCH_ROWS = 2**16
+SMALL_FILE_BYTES = 2**23
 
 
-def read_parquet(path: Path) -> Table:
+@contextmanager
+def open_parquet(path: Path) -> Iterator[Table]:
     arrow, parquet = (require(name, "datasets", f"Reading {path}") for name in ("pyarrow", "pyarrow.parquet"))
 
     @contextmanager
-    def opened() -> Iterator[Any]:
+    def reporting_damage() -> Iterator[None]:
         try:
-            with parquet.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=2**20) as file:
-                yield file
+            yield
         except (OSError, arrow.ArrowException) as error:
             raise InputError(f"{path} cannot be read as Parquet: {error}. Fetch the file again.") from error
 
@@ -32,7 +33,7 @@ def read_parquet(path: Path) -> Table:
         def refuse(problem: str, row: int) -> InputError:
             return column.error(problem, start + row)
 
-        with opened() as file:
+        with reporting_damage():
             for batch in file.iter_batches(_BATCH_ROWS, columns=[name], use_threads=False):
                 pieces.append(_converted(batch.column(name), refuse))
                 start += len(batch)
@@ -44,10 +45,14 @@ def read_parquet(path: Path) -> Table:
             pieces.clear()
             arrow.default_memory_pool().release_unused()
 
-    metadata = None
-    with opened() as file:
-        metadata, names = file.metadata, file.schema_arrow.names
-    return Table(str(path), names, read, row_per_step=True, file_rows=[metadata.num_rows])
+    with reporting_damage():
+        # A folder may have more small files than can be open at once.
+        source = arrow.py_buffer(path.read_bytes()) if path.stat().st_size < SMALL_FILE_BYTES else path
+        file = parquet.ParquetFile(source, pre_buffer=False, buffer_size=2**20)
+    with file:
+        yield Table(
+            str(path), file.schema_arrow.names, read, row_per_step=True, file_rows=[file.metadata.num_rows]
+        )
 
 
 def _converted(cells: Any, refuse: RowError) -> Any:
@@ -55,8 +60,6 @@ def _converted(cells: Any, refuse: RowError) -> Any:
     from pyarrow import types
 
     kind = cells.type
-    if cells.null_count:
-        raise refuse(NO_VALUE, cells.is_null().index(True).as_py())
     if types.is_struct(kind):
         return {
             field.name: _converted(part, refuse) for field, part in zip(kind, cells.flatten(), strict=True)
@@ -66,22 +69,33 @@ def _converted(cells: Any, refuse: RowError) -> Any:
     if declared := types.is_dictionary(kind):
         cells = cells.dictionary_decode()  # which drops the categories that no row has
     if "string" in str(cells.type):
-        coded = cells.dictionary_encode()
+        coded = cells.fill_null("").dictionary_encode()
         return Text.tidied(coded.indices.to_numpy(), coded.dictionary.to_pylist(), declared)
-    values = (cells.cast("float64") if types.is_decimal(kind) else cells).to_numpy(zero_copy_only=False)
-    return values if values.dtype != object else Text.of(values.astype(str))  # a UUID, for one
+    as_floats = types.is_decimal(kind) or types.is_null(kind) or (types.is_boolean(kind) and cells.null_count)
+    values = (cells.cast("float64") if as_floats else cells).to_numpy(zero_copy_only=False)
+    if values.dtype != object:
+        return values
+    return Text.of(np.where(np.asarray(cells.is_null()), "", values.astype(str)))  # a UUID, for one
 
 
 def _lists(cells: Any, refuse: RowError) -> Any:
     """Convert an Arrow array of equally long lists of numbers to an array with one more axis."""
     from pyarrow import compute
 
-    lengths = compute.list_value_length(cells).to_numpy()
-    width = int(lengths[0])
-    if (odd := np.flatnonzero((lengths != width) | (lengths == 0))).size:
+    present = np.asarray(cells.is_valid())
+    if not present.any():
+        raise refuse(NO_VALUE, 0)
+    lengths = compute.list_value_length(cells).fill_null(0).to_numpy()
+    width = int(lengths[present.argmax()])
+    if (odd := np.flatnonzero(present & ((lengths != width) | (lengths == 0)))).size:
         found = lengths[odd[0]]
         raise refuse(f"holds {found} values, and others {width}." if found else NO_VALUE, int(odd[0]))
     values = _converted(cells.flatten(), lambda problem, row: refuse(problem, row // width))
     if not isinstance(values, np.ndarray):
         raise refuse("holds a list of something other than numbers. Give each part a column.", 0)
-    return values.reshape(len(cells), width, *values.shape[1:])
+    values = values.reshape(-1, width, *values.shape[1:])
+    if present.all():
+        return values
+    padded = np.full((len(cells), *values.shape[1:]), np.nan)
+    padded[present] = values
+    return padded

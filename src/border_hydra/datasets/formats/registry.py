@@ -17,28 +17,36 @@ from pathlib import Path
 from typing import NamedTuple
 
 from border_hydra.datasets.formats.array_file import open_hdf5, open_npz
-from border_hydra.datasets.formats.csv_file import read_csv
 from border_hydra.datasets.formats.folder import join_files
-from border_hydra.datasets.formats.parquet_file import read_parquet
+from border_hydra.datasets.formats.lerobot import is_lerobot_folder, open_lerobot
+from border_hydra.datasets.formats.parquet_file import open_parquet
 from border_hydra.datasets.tables.table import Table
 from border_hydra.datasets.tables.text import natural_key
-from border_hydra.errors import InputError
+from border_hydra.errors import InputError, require
 
 
 class Format(NamedTuple):
     """How to recognise and read one kind of file."""
 
     name: str  # as messages call it
-    read: Callable[[Path], Table | AbstractContextManager[Table]]  # the latter if the file must stay open
+    read: Callable[..., Table | AbstractContextManager[Table]]  # the latter if the file must stay open
     suffixes: tuple[str, ...] = ()  # in lower case
     magic: tuple[bytes, ...] = ()  # what a file may begin with, which counts for more than its suffix
     in_folders: bool = True  # whether a folder of such files is read as one table
+    titled: bool = False  # a title may precede its header, so `read` is also given a test for a column's name
+
+
+def _open_csv(path: Path, is_name: Callable[[str], bool]) -> AbstractContextManager[Table]:
+    require("pyarrow", "datasets", f"Reading {path}")
+    from border_hydra.datasets.formats.csv_file import open_csv
+
+    return open_csv(path, is_name)
 
 
 FORMATS = [
-    Format("CSV", read_csv, (".csv", ".csv.gz", ".txt")),
-    Format("TSV", read_csv, (".tsv", ".tsv.gz")),
-    Format("Parquet", read_parquet, (".parquet", ".pq"), magic=(b"PAR1",)),
+    Format("CSV", _open_csv, (".csv", ".csv.gz", ".txt"), titled=True),
+    Format("TSV", _open_csv, (".tsv", ".tsv.gz"), titled=True),
+    Format("Parquet", open_parquet, (".parquet", ".pq"), magic=(b"PAR1",)),
     Format("HDF5", open_hdf5, magic=(b"\x89HDF",), in_folders=False),
     Format("NPZ", open_npz, magic=(b"PK\x03\x04", b"PK\x05\x06"), in_folders=False),
 ]
@@ -49,14 +57,17 @@ _MAGIC_BYTES = 64
 
 
 @contextmanager
-def open_table(path: Path) -> Iterator[Table]:
+def open_table(path: Path, is_name: Callable[[str], bool]) -> Iterator[Table]:
     """Open a data file, or all the data files in a folder, as one table."""
-    if path.is_dir():
+    if is_lerobot_folder(path):
+        with open_lerobot(path) as table:
+            yield table
+    elif path.is_dir():
         with ExitStack() as stack:
-            tables = {file: stack.enter_context(_open_file(file)) for file in data_files_in(path)}
+            tables = {file: stack.enter_context(_open_file(file, is_name)) for file in data_files_in(path)}
             yield join_files(path, tables)
     else:
-        with _open_file(path) as table:
+        with _open_file(path, is_name) as table:
             yield table
 
 
@@ -79,7 +90,7 @@ def format_names(formats: Sequence[Format]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def _open_file(path: Path) -> AbstractContextManager[Table]:
+def _open_file(path: Path, is_name: Callable[[str], bool]) -> AbstractContextManager[Table]:
     """Choose a file's reader by its first bytes, or else by its suffix, and call it."""
     try:
         with path.open("rb") as stream:
@@ -100,5 +111,5 @@ def _open_file(path: Path) -> AbstractContextManager[Table]:
     found = [each for each in by_magic if each in by_suffix] or by_magic or by_suffix
     if not found:  # an HDF5 file may begin with a block of its writer's own
         return open_hdf5(path)
-    table = found[0].read(path)
+    table = found[0].read(path, is_name) if found[0].titled else found[0].read(path)
     return nullcontext(table) if isinstance(table, Table) else table

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from border_hydra.config.run import ColumnsConfig
 from border_hydra.datasets.tables.table import Table
@@ -20,6 +20,7 @@ SPELLINGS = {
     "terminated": ("terminals", "terminal", "terminations", "termination", "terminated"),
     "truncated": ("timeouts", "timeout", "truncations", "truncation", "truncated"),
     "done": ("dones", "done"),
+    "propensity": ("propensity", "propensities", "pscore", "action_prob", "action_probability"),
 }
 # The same for the roles that put rows in order.
 ORDERING = {
@@ -36,9 +37,10 @@ KEYS = {
     "truncated": "timeouts",
     "episode": "episode",
     "step": "step",
+    "propensity": "propensity",
 }
 FLAGS = ("terminated", "truncated", "done")
-_ROLES = {word: role for role, words in SPELLINGS.items() for word in words}
+_ROLES = {word: role for role, words in SPELLINGS.items() for word in words if role != "propensity"}
 # Other tools' names, with only their letters and digits: RLlib's new_obs, Gym's TimeLimit.truncated.
 _STEMS = {
     "next_obs": r"(next|new)(obs|state)|(obs|observation|state)s?(next|2|tp1)$",
@@ -54,12 +56,15 @@ _SHOWN = 30
 def find_column(table: Table, *words: str) -> str | None:
     """Return the table's spelling of the first of these names that it has. Case only breaks ties."""
     for word in words:
-        alike = [name for name in table.names if tidy(name).lower() == tidy(word).lower()]
+        alike = table.spellings.get(tidy(word).lower(), [])
         found = [name for name in alike if name == word] or alike
         if len(found) > 1 and table.row_per_step:
             raise InputError(f"{table.where}: {len(found)} columns are called '{word}'. Rename all but one.")
         if found:
             return found[-1]
+        group, _, rest = word.partition("/")
+        if rest and (inner := table.groups().get(group)) and (name := find_column(inner, rest)):
+            return f"{group}/{name}"
     return None
 
 
@@ -69,7 +74,14 @@ def configured_columns(config: ColumnsConfig) -> NamesByRole:
     return {role: (name,) if isinstance(name, str) else name for role, name in names.items() if name}
 
 
-def choose_columns(table: Table, config: ColumnsConfig) -> NamesByRole:
+def header_test(config: ColumnsConfig) -> Callable[[str], bool]:
+    """Return a test of whether a cell is a name that the run looks for, which tells a header from a title."""
+    roles = (*configured_columns(config).values(), *SPELLINGS.values(), *ORDERING.values())
+    known = {tidy(name).lower() for names in roles for name in names}
+    return lambda cell: not known.isdisjoint([name := tidy(cell).lower(), re.sub(r"[_.]?\d+$", "", name)])
+
+
+def choose_columns(table: Table, config: ColumnsConfig, needs_rewards: bool) -> NamesByRole:
     """Choose the columns to read for each role that the table fills."""
     chosen = {
         role: tuple(_require_column(table, role, name) for name in own)
@@ -79,9 +91,9 @@ def choose_columns(table: Table, config: ColumnsConfig) -> NamesByRole:
     for role, words in SPELLINGS.items():
         if role not in chosen and (names := _by_usual_name(table, role, words)) and taken.isdisjoint(names):
             chosen[role] = names
-    for role in ("obs", "action", "reward"):
+    for role in ("obs", "action", "reward") if needs_rewards else ("obs", "action"):
         if role not in chosen:
-            raise missing_column_error(table, role)
+            raise _missing_column_error(table, role)
     _pair_next(table, chosen)
     # An HDF5 or NPZ file that flags its episodes' ends is read in its own order, whatever else it holds.
     if not (table.arrays and chosen.keys() & {"terminated", "done"}) or "episode" in chosen:
@@ -93,14 +105,12 @@ def choose_columns(table: Table, config: ColumnsConfig) -> NamesByRole:
     return chosen
 
 
-def missing_column_error(table: Table, role: str, other: str = "", advice: str = "") -> InputError:
-    """Make the error for a table that has no column for `role`, nor for the `other` role that would do."""
-    usual, *others = words = (*SPELLINGS[role], *SPELLINGS.get(other, ()))
-    example = "[NAME,NAME,...]" if role == "obs" else "NAME"
-    hint = table.find_header(words) or f" Name it with dataset.columns.{KEYS[role]}={example}{advice}."
+def _missing_column_error(table: Table, role: str) -> InputError:
+    usual, *others = SPELLINGS[role]
+    example = {"obs": "[NAME,NAME,...]", "reward": "NAME, or clone with agent=bc"}.get(role, "NAME")
     return InputError(
-        f"{table.where}: column '{usual}' is missing (it may also be called {', '.join(others)}).{hint} "
-        f"The file has: {_listing(table.names)}."
+        f"{table.where}: column '{usual}' is missing (it may also be called {', '.join(others)}). Name it "
+        f"with dataset.columns.{KEYS[role]}={example}. The file has: {_listing(table.names)}."
     )
 
 
@@ -132,7 +142,7 @@ def unread_warnings(table: Table, chosen: NamesByRole) -> list[str]:
 def _require_column(table: Table, role: str, name: str) -> str:
     if found := find_column(table, name):
         return found
-    hint = table.find_header([name]) or did_you_mean(name, table.names)
+    hint = did_you_mean(name, table.names)
     raise InputError(
         f"{table.where}: column '{name}' is missing, which dataset.columns.{KEYS[role]} names.{hint} "
         f"The file has: {_listing(table.names)}."
@@ -168,7 +178,10 @@ def _find_next(table: Table, name: str) -> str | None:
 
 def _listing(names: Collection[str]) -> str:
     more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(name[:60] for name in list(names)[:_SHOWN]) + more or "nothing"
+    garbled = ". Some of these are not in UTF-8: save it as CSV UTF-8" * any(
+        "\ufffd" in name for name in names
+    )
+    return ", ".join(name[:60] for name in list(names)[:_SHOWN]) + more + garbled or "nothing"
 
 
 def _likely_role(name: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from border_hydra.datasets.tables.table import RowLocator
-from border_hydra.datasets.tables.text import Text
+from border_hydra.datasets.tables.text import NO_VALUE, Text
 from border_hydra.datasets.transitions import row_slices
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.labels import Labels
@@ -18,6 +18,7 @@ from border_hydra.errors import InputError
 
 log = logging.getLogger("border_hydra")
 
+_FEWEST_CELLS = 2048
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -101,12 +102,14 @@ class Column:
                     f"has {found} rows, but {reason}: the lengths part at row {min(found, rows)}."
                 )
 
-    def observations(self, spaces: Spaces, places: np.ndarray | None = None) -> np.ndarray:
-        """Check and encode the column as observations. Row i goes to `places[i]`, if that is given."""
-        out = np.empty((len(self), *spaces.obs_shape), spaces.obs_dtype)
-        return self._encode(out, places, spaces.observation, spaces.encode_obs_batch)
+    def observation_blocks(self, spaces: Spaces) -> Iterator[tuple[slice, np.ndarray]]:
+        """Check and encode the column as observations, and yield each block of rows with its slice."""
+        encoded = np.broadcast_to(spaces.obs_dtype(0), (len(self), *spaces.obs_shape))
+        for block in self._blocks(encoded):
+            yield block, spaces.encode_obs_batch(self._read(block, spaces.observation))
 
     def actions(self, spaces: Spaces, places: np.ndarray | None = None) -> np.ndarray:
+        """Check and encode the column as actions. Row i goes to `places[i]`, if that is given."""
         single = isinstance(spaces.action, gym.spaces.Discrete)
         if single and not self.parts() and self.values.shape[1:] == (spaces.action_dim,) != (1,):
             raise self.error(
@@ -114,7 +117,10 @@ class Column:
                 "needs each action's id. Save actions.argmax(axis=1)."
             )
         out = np.empty((len(self), *spaces.actions.shape), spaces.actions.dtype)
-        return self._encode(out, places, spaces.action, spaces.encode_action_batch, action=True)
+        for block in self._blocks(out):
+            values = self._read(block, spaces.action, action=True)
+            out[block if places is None else places[block]] = spaces.encode_action_batch(values)
+        return out
 
     def rewards(self) -> np.ndarray:
         return self.scalars().astype(np.float32)
@@ -124,25 +130,31 @@ class Column:
         self._refuse_rows((values != 0) & (values != 1), values, 0, "but a flag is 0 or 1.")
         return values.astype(bool)
 
+    def probabilities(self) -> np.ndarray:
+        values = self.scalars()
+        self._refuse_rows(
+            (values <= 0) | (values > 1), values, 0, "but a probability is above 0, and 1 at most."
+        )
+        return values.astype(np.float32)
+
+    def numbers(self) -> np.ndarray:
+        values = self._finite_rows(slice(0, None))
+        return values.astype(np.int8) if values.dtype == bool else values
+
     def scalars(self) -> np.ndarray:
         if self.parts() or math.prod(self.values.shape[1:]) != 1:
             found = "is a group" if self.parts() else f"has shape {self.values.shape}"
             raise self.error(f"{found}, but needs one number in each row: shape (N,) or (N, 1).")
         return self._finite_rows(slice(0, None)).reshape(-1)
 
-    def _encode(
-        self,
-        out: np.ndarray,
-        places: np.ndarray | None,
-        space: gym.Space,
-        encode: Callable[[Any], np.ndarray],
-        action: bool = False,
-    ) -> np.ndarray:
+    def _blocks(self, encoded: np.ndarray) -> Iterator[slice]:
         # Blocks follow HDF5's chunks: a compressed chunk that two blocks shared would be unpacked twice.
-        chunk_rows = max((getattr(leaf.values, "chunks", None) or (1,))[0] for leaf in self.leaves())
-        for block in row_slices(out, multiple_of=chunk_rows):
-            out[block if places is None else places[block]] = encode(self._read(block, space, action))
-        return out
+        leaves = list(self.leaves())
+        chunk_rows = max((getattr(leaf.values, "chunks", None) or (1,))[0] for leaf in leaves)
+        narrow = all(len(leaf.values.shape) == 1 for leaf in leaves)  # each costs a call for each block
+        return row_slices(
+            encoded, multiple_of=max(chunk_rows, _FEWEST_CELLS) if self.listed and narrow else chunk_rows
+        )
 
     def _read(self, block: slice, space: gym.Space, action: bool = False) -> Any:
         """Read and check a block of rows, arranged as a batch of the space's values."""
@@ -231,6 +243,8 @@ class Column:
         is_float = values.dtype.kind == "f"
         if is_float and not -FLOAT32_MAX <= float(values.min()) <= float(values.max()) <= FLOAT32_MAX:
             bad = ~(np.abs(values.astype(np.float64)) <= FLOAT32_MAX)
+            if np.isnan(values[index := np.unravel_index(bad.argmax(), bad.shape)]):
+                raise self.error(f"is empty or nan, so it {NO_VALUE}", block.start + int(index[0]))
             self._refuse_rows(
                 bad, values, block.start, "which is not a finite float32. Repair or remove the row."
             )

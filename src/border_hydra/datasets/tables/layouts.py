@@ -12,6 +12,7 @@ from border_hydra.datasets.tables.column_names import FLAGS, SPELLINGS, configur
 from border_hydra.datasets.tables.columns import Column
 from border_hydra.datasets.tables.table import Table
 from border_hydra.datasets.tables.text import join_values, natural_key
+from border_hydra.datasets.tables.unread import JoinedRows
 from border_hydra.errors import InputError
 
 Columns = dict[str, Column]
@@ -35,9 +36,11 @@ def episode_groups(table: Table, config: ColumnsConfig) -> list[Table]:
     return []
 
 
-def from_groups(where: str, episodes: Sequence[Columns]) -> Columns:
+def from_groups(where: str, episodes: Sequence[Columns], every_done_ends: bool) -> Columns:
     """Join the columns of several episodes end to end, and add episode ids."""
     each = [_one_episode(columns) for columns in episodes]
+    if not every_done_ends and re.search(r"group data/demo_\d+$", each[0]["obs"].where):
+        each = list(map(_with_robomimic_ends, each))
     first = each[0]
     for columns in each:
         for role in sorted(first.keys() ^ columns.keys()):
@@ -69,15 +72,37 @@ def _one_episode(columns: Columns) -> Columns:
     """Give one episode's columns a row for each step: spread a single flag, and split T + 1 observations."""
     steps, result = len(columns["reward"]), {}
     for role, column in columns.items():
-        column = _map_arrays(column, np.asarray)
+        column = _map_arrays(column, _read_unless_images)
         if role in FLAGS and not column.parts() and column.values.size == 1:  # it says how the episode ended
             column = _map_arrays(column, lambda flag: np.where(np.arange(steps) == steps - 1, flag.item(), 0))
         if role == "obs" and len(column) == steps + 1 and "next_obs" not in columns:
-            result["next_obs"] = _map_arrays(column, lambda values: values[1:])
-            column = _map_arrays(column, lambda values: values[:-1])
+            result["next_obs"] = _map_arrays(column, lambda values: _cut(values, slice(1, None)))
+            column = _map_arrays(column, lambda values: _cut(values, slice(-1)))
         column.check_length(steps, f"'{columns['reward'].name}' has {steps}")
         result[role] = column
     return result
+
+
+def _read_unless_images(values: Any) -> Any:
+    return values if len(getattr(values, "shape", ())) > 2 else np.asarray(values)
+
+
+def _cut(values: Any, rows: slice) -> Any:
+    return values[rows] if isinstance(values, np.ndarray) else JoinedRows([values], rows)
+
+
+def _with_robomimic_ends(columns: Columns) -> Columns:
+    """Replace robomimic's `dones`, which mark each success and often the last row too, by the episode's end.
+
+    It terminates if it ends in a success, which pays 1.
+    """
+    if "done" not in columns or columns.keys() & {"terminated", "truncated"}:
+        return columns
+    done = columns.pop("done")
+    dones, last = done.flags(), np.arange(len(done)) == len(done) - 1
+    success = dones[-1:].all() and (columns["reward"].rewards()[-1:] >= 1).all() | dones[-2:-1].any()
+    ends = {"terminated": last & success, "truncated": last & (not success)}
+    return columns | {role: replace(done, values=flags) for role, flags in ends.items()}
 
 
 def _is_episode_major(columns: Columns) -> bool:

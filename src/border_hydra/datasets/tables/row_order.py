@@ -1,11 +1,12 @@
 """Putting a log's rows in order: episode by episode, and step by step within each."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from border_hydra.datasets.tables.columns import Column
+from border_hydra.datasets.tables.step_columns import StepColumns
 from border_hydra.datasets.tables.text import NO_VALUE, Text, natural_key
 
 log = logging.getLogger("border_hydra")
@@ -13,41 +14,70 @@ log = logging.getLogger("border_hydra")
 
 @dataclass(frozen=True)
 class RowOrder:
-    """The permutation that sorts a file's rows, and where episodes end once they are sorted."""
+    """The permutation that sorts a file's rows, and where episodes end once they are sorted.
+
+    A closing row holds only an episode's last observation. It is sorted with the others, but is no step.
+    """
 
     places: np.ndarray | None = None  # where each of the file's rows goes; None if it stays
-    last: np.ndarray | None = None  # in the new order, the rows that end an episode, if ids tell
+    last: np.ndarray | None = None  # the steps that end an episode, if ids tell
+    times: np.ndarray | None = None  # of the steps
+    closing: np.ndarray | None = None  # flags among the sorted rows
 
-    def sorted(self, values: np.ndarray) -> np.ndarray:
-        if self.places is None:
-            return values
-        result = np.empty_like(values)
-        result[self.places] = values
-        return result
+    def steps(self, values: np.ndarray) -> np.ndarray:
+        """Sort a column, and leave out the closing rows."""
+        values = _sorted(values, self.places)
+        return values if self.closing is None else values[~self.closing]
 
-    def file_row(self, row: int) -> int:
+    def flags(self, values: np.ndarray) -> np.ndarray:
+        """Sort a column of flags. That of a closing row goes to the step before."""
+        values = _sorted(values, self.places)
+        return values if self.closing is None else _with_closing(values, self.closing)
+
+    def file_row(self, step: int) -> int:
+        row = step if self.closing is None else int(np.flatnonzero(~self.closing)[step])
         return row if self.places is None else int(np.argmax(self.places == row))
 
 
-def row_order(episode: Column | None, step: Column | None) -> RowOrder:
+def row_order(columns: StepColumns) -> RowOrder:
     """Sort rows by episode id and step. Without steps, gather each episode's rows in the file's order."""
+    episode, step, closing = columns.get("episode"), columns.get("step"), columns.closing
+    ids = None if episode is None else _sort_keys(episode)
+    times = keys = order = None
     if step is not None:
-        times = _sort_keys(step)
-        ids = np.zeros(len(times), np.int8) if episode is None else _sort_keys(episode)
-        order = _order_by_time(ids, times, step, episode)
-    elif episode is not None:
-        ids = _sort_keys(episode)
+        times = keys = _sort_keys(step)
+        if closing is not None:  # one with no step of its own has that of the row above
+            keys = 2 * _small_ranks(times) + closing
+            keys[columns.undated & (ids is not None)] = keys.max() + 1
+        order = _order_by_time(np.zeros(len(keys), np.int8) if ids is None else ids, keys, step, episode)
+    elif episode is not None and ids is not None:
         order = _order_by_episode(ids, episode)
-    else:
-        return RowOrder()
     places = None
     if order is not None:
-        ids, places = ids[order], np.empty(len(order), np.int32 if len(order) < 2**31 else np.int64)
+        places = np.empty(len(order), np.int32 if len(order) < 2**31 else np.int64)
         places[order] = np.arange(len(order), dtype=places.dtype)
-    result = RowOrder(places, np.append(ids[1:] != ids[:-1], True))
-    if step is not None and step.values.dtype.kind in "iu":
-        _warn_of_gaps(step, times, result)
-    return result if episode is not None else RowOrder(places)
+    last = None if ids is None else np.append(np.diff(_sorted(ids, places)) != 0, True)
+    result = RowOrder(places, closing=None if closing is None else _sorted(closing, places))
+    if result.closing is not None:
+        misplaced = result.closing & np.append(True, result.closing[:-1])
+        if last is not None:
+            misplaced |= result.closing & (~last | np.roll(last, 1))
+            last = _with_closing(last, result.closing)
+        if misplaced.any():
+            raise columns["action"].error(NO_VALUE, RowOrder(places).file_row(int(misplaced.argmax())))
+    return replace(result, last=last, times=None if times is None else result.steps(times))
+
+
+def _sorted(values: np.ndarray, places: np.ndarray | None) -> np.ndarray:
+    if places is None:
+        return values
+    result = np.empty_like(values)
+    result[places] = values
+    return result
+
+
+def _with_closing(flags: np.ndarray, closing: np.ndarray) -> np.ndarray:
+    return (flags | np.append((flags & closing)[1:], False))[~closing]
 
 
 def _sort_keys(column: Column) -> np.ndarray:
@@ -114,16 +144,3 @@ def _order_by_episode(ids: np.ndarray, episode: Column) -> np.ndarray | None:
     )
     log.warning("%s", episode.error(problem, again))
     return np.repeat(first[which], np.diff(starts, append=len(ids))).argsort(kind="stable")
-
-
-def _warn_of_gaps(step: Column, times: np.ndarray, order: RowOrder) -> None:
-    """Warn if a step counter skips values. One that mostly skips is taken for a time, which may be uneven."""
-    assert order.last is not None
-    inner = ~order.last[:-1]
-    gaps = (np.diff(order.sorted(times)) != 1) & inner
-    if 0 < (count := np.count_nonzero(gaps)) < np.count_nonzero(inner) / 2:
-        problem = (
-            f"skips a step ({count} such in all). The row is taken to follow the one before it. If rows were "
-            "lost, restore them, or begin a new episode there."
-        )
-        log.warning("%s", step.error(problem, order.file_row(int(gaps.argmax()) + 1)))

@@ -22,11 +22,13 @@ class Labels(Discrete):
         super().__init__(len(labels))
         self.labels = tuple(labels)
         self._places = {str(label): place for place, label in enumerate(labels)}
+        self._loosely = {folded(label): place for label, place in self._places.items()}
 
     def find(self, label: Any) -> int:
         """Return the label's index, or -1 if it is unknown."""
         whole = isinstance(label, float | np.floating) and float(label).is_integer()
-        return self._places.get(str(int(label)) if whole else tidy(str(label)), -1)
+        text = str(int(label)) if whole else tidy(str(label))
+        return self._places[text] if text in self._places else self._loosely.get(folded(text), -1)
 
     def places(self, labels: Any, what: str) -> np.ndarray:
         """Return each label's index, or refuse an unknown one. `what` names the value in the error."""
@@ -51,7 +53,22 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def numbered(obs: Any, space: gym.Space, columns: Sequence[str] = ()) -> Any:
+def folded(label: str) -> str:
+    """Return what spellings of a word share. The case of a single letter, such as a grade, counts."""
+    plain = " ".join(unicodedata.normalize("NFKC", label).rstrip(".").split())
+    return plain.casefold() if len(plain) > 1 else label
+
+
+def with_labels(action: Any, space: gym.Space) -> Any:
+    """Replace the indices in an action, or in a batch of them, by their labels."""
+    if isinstance(space, Dict):
+        return {key: with_labels(action[key], part) for key, part in space.spaces.items()}
+    if not isinstance(space, Labels):
+        return action
+    return np.array(space.labels)[action] if np.ndim(action) else space.labels[int(action)]
+
+
+def numbered(obs: Any, space: gym.Space, columns: Sequence[str] = (), what: str = "The observation") -> Any:
     """Replace an observation's or a batch's labels by indices. `columns` may come by name or in order."""
     if columns:
         values = _by_column(obs, columns)
@@ -60,20 +77,18 @@ def numbered(obs: Any, space: gym.Space, columns: Sequence[str] = ()) -> Any:
         elif hasattr(obs, "keys"):
             obs = values[0] if len(values) == 1 else np.stack(values, axis=-1)
     if isinstance(space, Labels):
-        return space.places(obs, "The observation")
+        return space.places(obs, what)
     if isinstance(space, Dict) and hasattr(obs, "keys") and has_labels(space):
-        return {key: _part(obs[key], part, key) for key, part in space.spaces.items() if key in obs}
+        return {
+            key: numbered(obs[key], part, what=f"{what}'s {key!r}")
+            for key, part in space.items()
+            if key in obs
+        }
     return obs
 
 
 def has_labels(space: gym.Space) -> bool:
     return any(map(has_labels, space.values())) if isinstance(space, Dict) else isinstance(space, Labels)
-
-
-def _part(value: Any, space: gym.Space, key: str) -> Any:
-    if isinstance(space, Labels):
-        return space.places(value, f"The observation's {key!r}")
-    return numbered(value, space)
 
 
 def _by_column(obs: Any, columns: Sequence[str]) -> list[Any]:

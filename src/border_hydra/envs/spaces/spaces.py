@@ -27,7 +27,17 @@ from border_hydra.errors import InputError
 MaskSource = Literal["observation", "method", "info"]
 
 _SCALING = ("standardized", "scaled_bytes", "scaled_rewards", "clipped")
-_CHOICES = ("combined", "image_leaves", "masks", "held", "columns", "privileged", "policy_key", *_SCALING)
+_CHOICES = (
+    "combined",
+    "image_leaves",
+    "masks",
+    "held",
+    "columns",
+    "action_columns",
+    "privileged",
+    "policy_key",
+    *_SCALING,
+)
 
 
 class Spaces:
@@ -48,6 +58,7 @@ class Spaces:
         masks: MaskSource | None = None,
         held: Sequence[int] = (),
         columns: Sequence[str] = (),
+        action_columns: Sequence[str] = (),
         privileged: Sequence[str] = (),
         policy_key: str | None = None,
         standardized: bool = False,
@@ -64,6 +75,7 @@ class Spaces:
         self.masks = masks  # where the environment says which actions are valid, if the run uses masks
         self.held = tuple(held)  # the places in a mask of the options that offline data has, if it lacks any
         self.columns = tuple(columns)  # the table's columns that an observation is made of, in their order
+        self.action_columns = tuple(action_columns)  # and those of an action
         self.privileged = tuple(privileged)  # the keys of a Dict observation that only critics see
         self.policy_key = policy_key  # the policy is given this key's value alone; all others are privileged
         if has_numbers(observation):  # one of text alone is left whole, to be refused by name

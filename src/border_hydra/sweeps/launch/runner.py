@@ -168,7 +168,9 @@ def _label(pack: PackRecords) -> str:
 def _outcome(result: RunResult) -> Outcome:
     if result.status == "finished":
         finite = result.score is not None and math.isfinite(result.score)
-        doubts = " ".join(f"Beware: {doubt}" for doubt in result.score_doubts)
+        doubts = " ".join(
+            f"No estimate: {doubt}" for doubt in result.score_doubts[:1] if result.score is None
+        )
         return Outcome("finished", result.score if finite else None, doubts or None)
     if result.status == "pruned":
         return Outcome.pruned_at(result.opt_steps)

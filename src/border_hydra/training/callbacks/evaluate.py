@@ -12,13 +12,13 @@ from border_hydra.buffers.replay import dataset_batch
 from border_hydra.config.agents import Explorer
 from border_hydra.config.parts import parts_of
 from border_hydra.config.score import ESTIMATE, RETURN, normalized_score
-from border_hydra.datasets.transitions import Transitions, concatenate
+from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs.batched.evaluate import BatchedEvaluator
 from border_hydra.envs.evaluate import Evaluator
 from border_hydra.errors import InputError, did_you_mean
 from border_hydra.fqe.estimator import Estimator, check_estimable
 from border_hydra.training.callbacks.base import RunCallback
-from border_hydra.training.divergence import check_weights
+from border_hydra.training.divergence import check_critics, check_weights
 from border_hydra.training.member import Member
 from border_hydra.training.run import Run
 from border_hydra.training.task import Task
@@ -38,7 +38,10 @@ class Evaluate(RunCallback):
         self.prefixes = [name for name, source in given.items() if source is not None]  # of its metrics
         score = run.config.evaluation.score
         if score.startswith("holdout/"):
-            assert self._held_out is not None
+            if self._held_out is None:
+                raise InputError(
+                    f"evaluation.score={score} needs held-out episodes. Set dataset.holdout=0.2."
+                )
             names = self._held_out_losses(run.members[0], self._held_out.select(slice(2)))
             _check_score_exists(score, [name for name in names if "loss" in name or "error" in name])
         elif evaluator is None and self._estimator is None:
@@ -64,6 +67,7 @@ class Evaluate(RunCallback):
             return
         started = time.perf_counter()
         check_weights(run.engine, run.members)
+        check_critics(run.engine, run.members, run.task)
         members = [member for member in run.live if some is None or member in some]
         for member, values in zip(members, self._estimates(members), strict=True):
             try:
@@ -83,7 +87,10 @@ class Evaluate(RunCallback):
         if self._estimator is None:
             return [{} for _ in members]
         policies = [Policy(member.agent, self.run.task.spaces, member.config) for member in members]
-        return [estimate.metrics() for estimate in self._estimator(policies)]
+        estimates = self._estimator(policies)
+        for member, estimate in zip(members, estimates, strict=True):
+            member.recorder.why_no_score = estimate.why_none
+        return [estimate.metrics() for estimate in estimates]
 
     def _play(self, member: Member, evaluator: Evaluator | BatchedEvaluator) -> dict[str, float]:
         run, video = self.run, None
@@ -127,16 +134,16 @@ class Evaluate(RunCallback):
 
 
 def _make_estimator(task: Task, remembers: bool) -> Estimator | None:
-    """Build the fitted Q evaluation, on all the data with unscaled rewards, if the score needs it."""
+    """Build the fitted Q evaluation, on the held-out data with unscaled rewards, if the score needs it."""
     evaluation, config = task.config.evaluation, task.config.dataset
     if evaluation.score != ESTIMATE or task.dataset is None:
         return None
     check_estimable(task.spaces, remembers)
     if config.reward_scale == 0:
         raise InputError(f"dataset.reward_scale=0 leaves evaluation.score={ESTIMATE} no rewards to go by.")
-    data = concatenate([part for part in (task.dataset.train, task.dataset.held_out) if part is not None])
+    data = task.dataset.rows_to_estimate_on()
     data = replace(data, reward=(data.reward - config.reward_shift) / config.reward_scale)
-    return Estimator(data, task.spaces, evaluation.gamma, evaluation.updates)
+    return Estimator(data, task.spaces, evaluation.gamma, evaluation.updates, config.episode_ends == "never")
 
 
 def _check_score_exists(metric: str, names: Collection[str]) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from border_hydra.runs.state_file import State
 from border_hydra.training.callbacks.base import RunCallback
-from border_hydra.training.divergence import check_losses
+from border_hydra.training.divergence import check_critics, check_losses
 from border_hydra.training.run import Run
 
 
@@ -14,11 +14,11 @@ class RecordAgentInfo(RunCallback):
     def on_opt_end(self, *_: Any) -> None:
         if self.due(self.config.record_agent_info_interval):
             check_losses(self.run.engine, self.run.members)
+            check_critics(self.run.engine, self.run.members, self.run.task)
             metrics = self.run.engine.metrics()
             for member in self.run.live:
                 own = metrics[member.index]
                 member.recorder.gather(own)
-                member.warn_if_critic_diverged(own.get("tgt_mean", 0.0))
                 for name, plain in self.run.engine.shared_names.items():  # the plain name pools the phases
                     if name in own:
                         member.recorder.gather({plain: own[name]})

@@ -10,9 +10,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from border_hydra.engine.backends.native.program import BuiltProgram
+from border_hydra.machine import cache_folder
 from border_hydra.runs.atomic import write_atomic
 
 log = logging.getLogger("border_hydra")
@@ -23,8 +23,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    named = os.environ.get("BORDER_HYDRA_CACHE_DIR")
-    return (Path(named).expanduser() if named else user_cache_path("border-hydra")) / "programs"
+    return cache_folder() / "programs"
 
 
 def fetch(key: str, build: Callable[[], BuiltProgram]) -> BuiltProgram:
