@@ -29,7 +29,6 @@ def write_log(path, best):
 
 @pytest.fixture(scope="module", params=LOGS)
 def trained(request, tmp_path_factory):
-    pytest.importorskip("duckdb")
     folder, best = tmp_path_factory.mktemp("log"), LOGS[request.param]
     tiny.train(folder / "run", "agent=dqn", write_log(folder / "log.csv", best), *NAMES, *QUICK)
     return folder / "run", best
@@ -126,7 +125,6 @@ def test_going_online_frees_the_other_actions(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["compile=false", "compile=true"])
 def test_a_pack_on_a_log_resumes_exactly(tmp_path, way):
-    pytest.importorskip("duckdb")
     given = ["agent=dqn", write_log(tmp_path / "log.csv", LOGS["gaps"]), *NAMES, "n_seeds=2", way]
     given += ["dataset.holdout=0.2"]
     for name, budget in (("whole", 12), ("cut", 5)):

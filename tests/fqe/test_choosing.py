@@ -177,7 +177,10 @@ def test_the_walk_through_ends_in_a_policy_that_services_a_worn_machine(tmp_path
         if program == "python":
             runpy.run_path(str(ROOT / words[0]), run_name="__main__")
         else:
-            quicker = {"-m": ["logger=none", "evaluation.updates=500"], "estimate": ["--updates=500"]}
+            quicker = {
+                "-m": ["logger=none", "network.units=[64,64]", "trainer.max_opts=8000"],
+                "estimate": ["--updates=500"],
+            }
             assert main([*words, *quicker.get(words[0], [])]) == 0
     obs = {"obs.wear": np.float32([0.1, 0.9]), "obs.load": np.array(["heavy", "heavy"])}
     assert runtime.InferenceSession("machines.onnx").run(None, obs)[0].tolist() == ["run", "service"]
