@@ -134,8 +134,6 @@ def estimate(
     arrays or a DataFrame. If it is what a run trained on, only the episodes that it held out are used.
     """
     pandas = require("pandas", "report", "estimate")
-    if not 0 <= gamma <= 1:
-        raise InputError(f"gamma={gamma} is no discount. Give a number from 0 to 1.")
     from border_hydra.fqe.runs import estimate_runs
     from border_hydra.training.hardware import repeatable_torch
 

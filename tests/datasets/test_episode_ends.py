@@ -50,6 +50,8 @@ def rows(data, flags):
         (dones((2, 4, 3)), {"limit": 4}, [1, 8]),
         (dones(SPIKE), {}, [26, 59]),
         ({"terminal": [0, 1, 0, 1], "timeout": [0, 0, 0, 1]}, {}, [1]),
+        (ids((2, 2, 2)) | {"terminal": [0, 1, 0, 0, 0, 0]}, {"episode_ends": "timeout"}, [1]),
+        (ids((2, 2, 2)) | {"timeout": [0, 1, 0, 0, 0, 0]}, {"episode_ends": "terminated"}, [3, 5]),
         (ids((3, 2, 3)), {"episode_ends": "guess"}, [4]),
         (ids((2, 4, 3)), {"episode_ends": "guess"}, [1, 5, 8]),
         (dones((3, 3)), {"episode_ends": "guess"}, [2, 5]),
@@ -104,9 +106,9 @@ def test_no_step_leads_across_a_gap(load, columns, told, successors):
 
 
 def test_a_run_with_no_end_is_held_out_by_stretches(load):
-    dataset = load({"obs": np.arange(2001)}, episode_ends="never", holdout=None)
+    dataset = load({"obs": np.arange(5001)}, episode_ends="never", holdout=None)
     train, held = (part.obs[:].ravel() for part in (dataset.train, dataset.held_out))
-    assert (len(train), len(held), len({*(held // 100)})) == (1600, 400, 4)
+    assert (len(train), len(held), len({*(held // 100)})) == (4000, 1000, 10)
     assert (np.diff(train)[~dataset.train.truncated[:-1]] == 1).all()
 
 
@@ -152,7 +154,36 @@ def test_shuffled_rows_do_not_pass_for_first_states(load):
         shuffled.rows_to_estimate_on(held_out=False)
 
 
-@pytest.mark.parametrize(("episodes", "agent", "held"), [(20, None, 4), (9, None, 0), (9, BcConfig(), 1)])
+@pytest.mark.parametrize(("episodes", "agent", "held"), [(50, None, 10), (49, None, 0), (9, BcConfig(), 1)])
 def test_with_no_environment_episodes_are_held_out_by_default(load, episodes, agent, held):
     dataset = load(ids([3] * episodes), episode_ends="terminated", holdout=None, agent=agent)
     assert len(dataset.held_out or ()) == 3 * held
+
+
+def test_a_shared_length_that_ends_in_an_outcome_is_not_taken_for_a_time_limit(load):
+    reward = np.random.default_rng(0).random(sum(SPIKE)) + 100 * dones(SPIKE)["done"]
+    with pytest.raises(InputError, match="does not show how its episodes ended"):
+        load(ids(SPIKE) | {"reward": reward})
+
+
+def test_visits_on_uneven_days_follow_each_other(load):
+    days = np.cumsum([1, 1, 1, 2, 1, 3, 1, 1, 2])
+    assert len(load(ids([9]) | {"step": days}, episode_ends="terminated").train) == 9
+
+
+def test_a_missing_action_within_flagged_episodes_closes_none(load):
+    log = {"action": [0.5, None, 0.5, 0.5, 0.5, 0.5], "reward": 0.0, "terminal": [0, 0, 0, 1, 0, 1]}
+    with pytest.raises(InputError, match="action"):
+        load(log)
+
+
+def test_closing_rows_leave_choices_choices(load):
+    log = ids((3, 3)) | {"action": pd.array([0, 1, None, 2, 1, None], "Int64"), "reward": [1, 1, 0, 1, 1, 0]}
+    assert load(log, episode_ends="timeout").train.action.tolist() == [0, 1, 2, 1]
+
+
+def test_a_faulty_propensity_that_nobody_named_stops_only_an_estimate(load):
+    dataset = load({"action": [0, 1, 0], "propensity": [0.5, None, 0.5]}, episode_ends="every_row")
+    assert len(dataset.train) == 3
+    with pytest.raises(InputError, match=r"no estimate.*'propensity'"):
+        dataset.rows_to_estimate_on(held_out=False)

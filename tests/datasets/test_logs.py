@@ -338,3 +338,18 @@ def test_files_that_each_count_their_own_episodes_are_pointed_out(tmp_path, capl
         write(tmp_path / "logs" / name, "\n".join([HEADER, *LINES[3:]]))
     load(tmp_path / "logs", step=None)
     assert "goes on with the episode of the file before" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mode,obs,action,reward,terminal\naverage,1,0,1,1\naverage,2,1,1,1\n",
+        'obs,action,note,reward,terminal\n1,0,"a, b, c, d, e\nand f",1,1\n2,1,,1,1\n',
+        "obs,action,a;b,reward,terminal\n1,0,x,1,1\n2,1,x,1,1\n",
+    ],
+)
+def test_text_that_only_resembles_a_flaw_costs_no_row(tmp_path, text):
+    assert samples.load(write(tmp_path / "log.csv", text), spaces=None).train.obs[:].ravel().tolist() == [
+        1,
+        2,
+    ]

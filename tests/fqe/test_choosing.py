@@ -52,6 +52,14 @@ def test_the_command_ranks_runs_in_the_logs_own_rewards(logs, tmp_path, capsys):
     assert "on 400 episodes" in other[0] and other[2].endswith("0.85")
 
 
+def test_the_episodes_that_a_run_trained_on_are_left_out_of_a_longer_log(logs, tmp_path, capsys):
+    tiny.train(tmp_path / "run", *BC, f"dataset.source={logs}/0.85.npz")
+    old, new = np.load(logs / "0.85.npz"), np.load(logs / "0.15.npz")
+    np.savez(tmp_path / "more.npz", **{key: np.concatenate([new[key][:20], old[key][::-1]]) for key in old})
+    table = printed(capsys, "estimate", tmp_path / "run", "--dataset", tmp_path / "more.npz", "--updates", 50)
+    assert "on 100 episodes" in table  # the 80 that it held out, and the 20
+
+
 def test_a_run_is_estimated_only_on_rows_that_it_never_trained_on(logs, tmp_path):
     """Its rewards are coins. The function takes data from memory too."""
     rng = np.random.default_rng(0)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.console import log, printable, stdout_to_stderr
-from border_hydra.errors import InputError
 from border_hydra.readable import show_numbers
 
 if TYPE_CHECKING:
@@ -35,10 +34,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     args = _parser().parse_intermixed_args(argv)
-    if not 0 <= args.gamma <= 1:
-        raise InputError(f"--gamma {args.gamma:g} is no discount. Give a number from 0 to 1.")
-    if args.updates is not None and args.updates < 1:
-        raise InputError(f"--updates {args.updates} is too few. Give 1 or more.")
     add_config_dirs(args.config_dir)
 
     from border_hydra.fqe.runs import estimate_runs

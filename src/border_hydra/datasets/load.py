@@ -33,7 +33,7 @@ log = logging.getLogger("border_hydra")
 
 MINARI_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 HOLDOUT_SEED = 0  # not the run's: every seed and every job of a sweep is judged on the same episodes
-_FEWEST_TO_SPLIT = 10  # episodes, below which none is held out for an estimate
+_FEWEST_TO_SPLIT = 50  # episodes, of which a fifth are the ten that an estimate needs
 _PICTURES = 4096
 
 Source = MinariFolder | Path | InMemory

@@ -10,8 +10,10 @@ from border_hydra.agents.core.policy import Policy
 from border_hydra.config.run import DatasetConfig
 from border_hydra.console import log
 from border_hydra.datasets.load import Dataset, check_trusted_files, load_dataset
+from border_hydra.datasets.transitions import Transitions
 from border_hydra.errors import InputError
 from border_hydra.fqe.estimator import Estimate, Estimator, check_estimable
+from border_hydra.fqe.overlap import without_trained_episodes
 from border_hydra.report.runs import read_runs
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.policy import load_policy
@@ -53,6 +55,10 @@ def estimate_runs(
     folders: Sequence[Path], source: str | None, gamma: float, updates: int | None, weights: str, trust: bool
 ) -> Estimates:
     """Estimate each run in or below the folders, on its held-out episodes or on the data at `source`."""
+    if not 0 <= gamma <= 1:
+        raise InputError(f"A gamma of {gamma:g} is no discount. Give a number from 0 to 1.")
+    if updates is not None and updates < 1:
+        raise InputError(f"{updates} updates are too few. Give 1 or more.")
     runs, unreadable = read_runs(folders)
     for why in unreadable:
         log.warning(f"Left out: {why}")
@@ -78,8 +84,13 @@ def estimate_runs(
             if not is_own:
                 dataset = _load(policy, replace(config, holdout=0), trust, datasets)
             data = dataset.rows_to_estimate_on(held_out=is_own)
+            if not is_own and (trained := _training_rows(policy, trained_on, trust, datasets)):
+                data = without_trained_episodes(data, trained, str(source))
+            elif not is_own and policy.config.dataset.source:
+                log.warning(f"{run.path}: its own data is not at hand, so {source} is taken to be new to it.")
             endless = config.episode_ends == "never"
-            key = dataset.fingerprint, is_own, len(data), endless, json.dumps(dataset.spaces.to_json())
+            rows = is_own, len(data), float(data.reward.sum())
+            key = dataset.fingerprint, rows, endless, json.dumps(dataset.spaces.to_json())
             if key not in comparisons:
                 name = config.source if isinstance(config.source, str) else ", ".join(config.source or ())
                 comparisons[key] = Comparison(
@@ -96,6 +107,17 @@ def estimate_runs(
         )
         each.estimates = dict(zip(each.policies, each.estimator(list(each.policies.values())), strict=True))
     return Estimates([run.path for run in runs], list(comparisons.values()), refused)
+
+
+def _training_rows(
+    policy: Policy, fingerprint: str | None, trust: bool, loaded: dict[str, Dataset]
+) -> Transitions | None:
+    """Return the rows that the run trained on, if its dataset is still on disk as it was."""
+    try:
+        own = _load(policy, _dataset_config(policy, None), trust, loaded)
+    except InputError:
+        return None
+    return own.train if fingerprint in (None, own.fingerprint) else None
 
 
 def _is_among(source: str, own: str | tuple[str, ...] | None) -> bool:

@@ -75,6 +75,10 @@ def config(stored: Data, file: Path) -> Data:
         raw["env"] = env | {"kwargs": {"max_episode_steps": None} | (env.get("kwargs") or {})}
     if version < 6 and isinstance(dataset := raw.get("dataset"), dict) and dataset.get("source"):
         raw["dataset"] = {"episode_ends": "guess", "actions": "as_written", "holdout": 0.0} | dataset
+        evaluation = raw.get("evaluation") or {}
+        if evaluation.get("score") == "eval/estimate" and not raw["dataset"]["holdout"]:
+            # It was estimated on the rows that it trained on.
+            raw["evaluation"] = {key: value for key, value in evaluation.items() if key != "score"}
     if version > 1:
         return raw
     raw = {"rescale": False, "action_masks": False, "cudnn_tf32": True} | copy.deepcopy(raw)

@@ -19,6 +19,7 @@ from pyarrow import compute as pc
 from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
+from border_hydra.console import log
 from border_hydra.datasets.formats.csv_numbers import decimal_mark, has_numbers, plain_numbers
 from border_hydra.datasets.formats.parquet_file import SMALL_FILE_BYTES
 from border_hydra.datasets.tables.table import Table
@@ -94,7 +95,7 @@ def _read_header(path: Path, is_name: Callable[[str], bool]) -> _Header:
     )
     lines = [re.sub(r"^# +", "", lines[number]), *lines[number + 1 :]]  # NumPy makes a comment of the header
     sniffer = csv.Sniffer()
-    sniffer.preferred = _SEPARATORS
+    sniffer.preferred = sorted(_SEPARATORS, key=lambda mark: -sum(map(is_name, lines[0].split(mark))))
     try:
         separator = sniffer.sniff(lines[0][:1000].rstrip("\n"), "".join(_SEPARATORS)).delimiter
         names, *below = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -102,6 +103,8 @@ def _read_header(path: Path, is_name: Callable[[str], bool]) -> _Header:
         raise InputError(
             f"{path} cannot be read as a table: {error}. Its header reads: {lines[0].strip()[:100]!r}"
         ) from error
+    if not below:
+        raise InputError(f"{path} has no rows below its header. Export it again.")
     mark = decimal_mark(pa.array([cell.strip() for row in below for cell in row], pa.string()))
     mark = None if mark == separator else mark
     return _Header(encoding, number, separator, [name.strip() for name in names], mark, max(map(len, lines)))
@@ -126,7 +129,13 @@ def _split(path: Path, header: _Header, spool: IO[bytes]) -> np.ndarray:
             kept.append(is_data)
             writer.write_batch(pa.record_batch(columns, schema=schema).filter(is_data))
     rows = np.flatnonzero(np.concatenate(kept))
-    return rows[:-1] if _TOTAL.fullmatch(next(filter(None, last_row), "")) else rows
+    place, label = next(((n, cell) for n, cell in enumerate(last_row) if cell), (0, ""))
+    if _TOTAL.fullmatch(label):
+        cells = parquet.ParquetFile(spool).read([str(place)], use_threads=False).column(0)
+        if np.count_nonzero(np.asarray(pc.equal(cells, label))) == 1:  # or else it is one of the categories
+            log.info(f"{path}: the last row, '{label}', is left out as a row of totals.")
+            return rows[:-1]
+    return rows
 
 
 def _batches(path: Path, header: _Header, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -158,21 +167,24 @@ def _batches(path: Path, header: _Header, schema: pa.Schema) -> Iterator[pa.Reco
         with _open(path) as stream:
             yield from arrow_csv.open_csv(stream, reading, parsing, as_text)
     except ValueError as error:
-        if not re.search("Empty CSV|skip initial", str(error)):  # as it is with a header alone
+        if not re.search("Empty CSV|skip initial", str(error)):  # as it is with only empty lines below
             cause = refusals[0] if refusals else f"{str(error)[:200]}. Look for a quote that is not closed."
             raise InputError(f"{path}: {cause}") from error
 
 
 def _check_quotes(columns: list[Any], header: _Header, path: Path) -> None:
     """Refuse a cell that holds whole rows, as one does that begins with a lone quote."""
-    for name, cells in zip(header.names, columns, strict=True):
-        long = cells.filter(pc.greater_equal(pc.count_substring(cells, header.separator), len(columns) - 1))
-        for cell in long.filter(pc.match_substring_regex(long.cast("binary"), "[\r\n]"))[:1]:
-            raise InputError(
-                f"{path}: a quote in column '{name}' takes in the rows below it: "
-                f"{cell.as_buffer().to_pybytes()[:100].decode(errors='replace')!r}. Close it, or write it "
-                'twice within quotes, as in "5"" pipe".'
-            )
+    in_a_row = len(columns) - 1
+    for place, (name, cells) in enumerate(zip(header.names, columns, strict=True)):
+        long = cells.filter(pc.greater_equal(pc.count_substring(cells, header.separator), in_a_row))
+        for cell in long.filter(pc.match_substring_regex(long.cast("binary"), "[\r\n]")):
+            text = cell.as_buffer().to_pybytes().decode(errors="replace")
+            first, *later = (line.count(header.separator) for line in text.splitlines() if line)
+            if first >= in_a_row - place and later and (later[0] == in_a_row or later == [place]):
+                raise InputError(
+                    f"{path}: a quote in column '{name}' takes in the rows below it: {text[:100]!r}. Close "
+                    'it, or write it twice within quotes, as in "5"" pipe".'
+                )
 
 
 def _cells(columns: list[Any], row: int) -> list[str]:

@@ -18,6 +18,7 @@ TimeLimit = Callable[[], int | None]  # asked only when it is needed, since it b
 
 _BY_CHANCE = 0.001  # if so many episodes are less likely than this to share a length, that is a time limit
 _GUESSED_SHARE = 0.1  # of the episodes, which `guess` takes for enough
+_COUNTER_SHARE = 0.75  # of a column's differences, which are 1 if it counts steps and not days
 _STRETCHES, _SHORTEST_STRETCH = 100, 100  # a run with no end is held out and resampled by its stretches
 
 NO_EPISODES = (
@@ -87,6 +88,7 @@ def episode_ends(
                 )
     elif told in ("terminated", "timeout"):
         terminated = (marked if marked.any() else ended) & (told == "terminated")
+        terminated = (terminated | flags.get("terminated", False)) & ~flags.get("truncated", np.False_)
     elif not (flags.keys() - {"truncated"} or marked.any()):
         return Ends(ended, ended, first if ended[:-1].any() else _stretches(count), NO_EPISODES)
     else:
@@ -144,6 +146,8 @@ def _terminations(
         # Where all are alike, they may as well have reached a horizon as a time limit.
         if not guess and (np.ptp(lengths[marked[ends]]) == 0 or (limit is None and done is None)):
             return None
+        if not guess and limit and _are_outcomes(reward[ends[lengths == limit]], reward[~ended]):
+            return None
     elif limit is None and not (guess or reward.any() or lengths.max() == 1 or done is not None):
         return None
     terminated = np.zeros_like(ended)
@@ -155,6 +159,12 @@ def _terminations(
     why = f"those shorter than the time limit of {limit} steps" if limit else "nothing shows a time limit"
     log.info(f"{columns.where}: {len(ends) - count} episodes timed out and {count} terminated: {why}.")
     return terminated
+
+
+def _are_outcomes(last: np.ndarray, earlier: np.ndarray) -> bool:
+    """Tell whether episodes' last rewards are unlike all others, which a time limit would not make them."""
+    beyond = np.maximum(last - earlier.max(), earlier.min() - last)
+    return bool(np.mean(beyond > 0) > 0.5 or beyond.max() > np.ptp(earlier))
 
 
 def _shared_length(lengths: np.ndarray, guess: bool) -> int | None:
@@ -177,7 +187,7 @@ def _gaps(columns: StepColumns, order: RowOrder, ended: np.ndarray, any_clock: b
         return gaps
     waits = np.diff(order.times)[inner].astype(np.float64)
     usual = np.quantile(waits, 0.5, method="lower")
-    if usual == 1 or (any_clock and np.mean(abs(waits / usual - 1) < 0.25) > 0.5):
+    if np.mean(waits == 1) >= _COUNTER_SHARE or (any_clock and np.mean(abs(waits / usual - 1) < 0.25) > 0.5):
         gaps[inner] = waits > 1.5 * usual
     elif any_clock:
         gaps[inner] = waits > 10 * np.quantile(waits, 0.9)

@@ -32,7 +32,7 @@ def read_table(
         order = row_order(columns)
         reward = order.steps(columns["reward"].rewards())
         action = columns["action"].actions(spaces, order.places)
-        propensity = order.steps(columns["propensity"].probabilities()) if "propensity" in columns else None
+        propensity, bad_propensity = _propensity(columns, order, config, spaces)
         count = len(action)
         store = ObservationStore(spaces, count, spare=count * ("next_obs" in columns))
         for places, encoded in _observation_blocks(columns, "obs", spaces, order):
@@ -62,7 +62,21 @@ def read_table(
         data = data.select(~cut_off)
         assert data.first is not None
         data.first[...] = np.diff(first.cumsum()[~cut_off], prepend=0) > 0
-    return data, lacks and f"{source} {lacks}"
+    return data, f"{source} {lacks}" if lacks else bad_propensity
+
+
+def _propensity(
+    columns: StepColumns, order: RowOrder, config: DatasetConfig, spaces: Spaces
+) -> tuple[np.ndarray | None, str | None]:
+    """Return the propensities, or what is wrong with a column that nobody named. Only estimates read it."""
+    if "propensity" not in columns:
+        return None, None
+    try:
+        return order.steps(columns["propensity"].probabilities()), None
+    except InputError as error:
+        if config.columns.propensity:
+            raise
+        return None, None if spaces.actions.kind == "continuous" else str(error)  # a density may pass 1
 
 
 def _check_cut_off(cut_off: np.ndarray, reward: np.ndarray, where: str) -> None:
