@@ -4,6 +4,7 @@ kwargs: {}
 max_episode_steps: null # null: the environment's own limit
 action_repeat: 1 # the environment's steps for each action
 wrappers: [] # each a _target_ and its keyword arguments
+train_wrappers: [] # around those, in training alone
 n_envs: 1
 vector: sync # sync or subprocess; native or envpool for a simulator that steps all copies in one call
 info_keys: [] # recorded from the last `info` of each training episode

@@ -5,6 +5,8 @@ save_interval: null
 flush_record_interval: 500
 record_compute_cost_interval: 500
 record_agent_info_interval: 100
+# Counted in updates:
+diagnostics_interval: 1000
 # Counted in env steps:
 opt_interval: 1
 warmup_period: null # null: 5·√(the budget's env steps)

@@ -133,7 +133,9 @@ def test_members_with_other_discounts_do_not_share_a_floor():
 
 def learned(folder, columns, *given):
     np.savez(folder / "d.npz", **columns)
-    settings = "agent.batch_size=64 network.units=[32] optimizer.lr=0.01 trainer.max_opts=300"
+    settings = (
+        "agent.batch_size=64 network.units=[32] optimizer.lr=0.01 trainer.max_opts=300 dataset.holdout=0"
+    )
     quiet = "trainer.record_agent_info_interval=null trainer.record_compute_cost_interval=null"
     run_dir = folder / str(len(list(folder.iterdir())))
     tiny.train(run_dir, f"dataset.source={folder}/d.npz", *settings.split(), *quiet.split(), *given)
@@ -207,7 +209,7 @@ def test_a_pack_goes_online_and_resumes_exactly(tmp_path, agent, way):
 def test_advice_for_discrete_data_points_to_cql_or_bc(tmp_path, caplog):
     log = bandit() | {"actions": np.arange(600) % 2}
     with pytest.raises(InputError, match="Try agent=cql or agent=bc"):
-        learned(tmp_path, log, "agent=iql")
+        learned(tmp_path, log, "agent=td3_bc", "dataset.actions=choices")
     for agent in ("dqn", "cql", "bc"):
         caplog.clear()
         given = [f"agent={agent}", f"dataset.source={tmp_path}/d.npz", "trainer.max_opts=1", "logger=none"]

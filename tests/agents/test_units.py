@@ -201,17 +201,15 @@ def test_bytes_are_scaled_wherever_they_become_a_vector(tmp_path):
     np.testing.assert_allclose(*policies, atol=1e-6)
 
 
-def test_actions_that_look_like_choices_are_named(tmp_path, caplog):
+def test_actions_that_look_like_choices_are_taken_so_or_named(tmp_path):
     with np.load(write_dataset(tmp_path / "data.npz", 0)) as file:
         columns, ids = dict(file), np.arange(100) % 2
-    for looks, actions, fix in (
-        ("like ids", 1.0 * ids, "as integers"),
-        ("one-hot", np.eye(2)[ids], "argmax"),
-    ):
-        np.savez(tmp_path / "data.npz", **columns | {"actions": actions})
-        with pytest.raises(InputError, match="needs discrete actions"):
-            train(tmp_path / "run", "agent=dqn", f"dataset.source={tmp_path / 'data.npz'}")
-        assert f"look {looks}" in caplog.messages[-1] and fix in caplog.messages[-1]
+    np.savez(tmp_path / "data.npz", **columns | {"actions": 1.0 * ids})
+    train(tmp_path / "ids", "agent=dqn", f"dataset.source={tmp_path / 'data.npz'}")
+    assert border_hydra.load_policy(tmp_path / "ids").spaces.action.n == 2
+    np.savez(tmp_path / "data.npz", **columns | {"actions": (actions := np.eye(2)[ids])})
+    with pytest.raises(InputError, match=r"look one-hot.*argmax"):
+        train(tmp_path / "run", "agent=dqn", f"dataset.source={tmp_path / 'data.npz'}")
     np.savez(tmp_path / "data.npz", **columns | {"actions": actions, "observations": np.zeros((100, 4))})
     with pytest.raises(InputError, match=r"looks one-hot.*argmax"):
         train(tmp_path / "run", "agent=dqn", "env.id=CartPole-v1", f"dataset.source={tmp_path / 'data.npz'}")

@@ -17,7 +17,7 @@ def test_every_config_composes_resolves_and_survives_saving(group, option, tmp_p
     overrides = [f"{group}={option}"]
     if group in ("actor", "critic"):
         overrides.append("agent=sac")
-    if option.startswith("bc"):
+    if option.startswith(("bc", "flow_bc")):
         overrides.append("dataset.source=demo/data-v0")
     raw = compose(overrides)
     config = resolve(raw)

@@ -85,7 +85,7 @@ def test_every_row_is_a_decision_of_its_own(load):
     data = load({"propensity": [0.5, 0.25, 1]}, episode_ends="every_row").train
     assert data.terminated.all() and data.propensity.tolist() == [0.5, 0.25, 1]
     with pytest.raises(InputError, match=r"'propensity', row 1 .* a probability"):
-        load({"propensity": [0.5, 0, 1]}, episode_ends="every_row")
+        load({"action": [0, 1, 0], "propensity": [0.5, 0, 1]}, episode_ends="every_row").rows_to_estimate_on()
 
 
 HOURS = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, 1, 2, 3.1, 9, 10, 11], "h")

@@ -117,7 +117,7 @@ def real_agents(kind, size, pixels=False):
     if kind in ("sac", "cql"):
         raw["agent"]["ent_coef_mode"] = {"kind": "auto"}
         raw["actor"] = {"action_limit": {"kind": "tanh"}}
-    if kind == "bc":
+    if kind in ("bc", "flow_bc"):
         raw["dataset"] = {"source": "unread.npz"}
     spaces = PIXELS if pixels else DISCRETE if kind in ("bc", "dqn", "iqn", "pqn") else CONTINUOUS
     return [build_agent(resolve(raw | {"optimizer": optimizers[i]}), spaces, i) for i in range(size)]

@@ -1,6 +1,7 @@
 """An evaluation's figures mean what they say, whatever the environment's habits."""
 
 import json
+import runpy
 
 import gymnasium as gym
 import numpy as np
@@ -70,8 +71,11 @@ def test_an_on_policy_agent_is_also_scored_with_its_actions_sampled(tmp_path):
     assert sampled.score == greedy["eval/sampled_return"]
     for name, actions in (("greedy", 1), ("sampled", 2)):
         assert len(set(border_hydra.load_policy(tmp_path / name).batch(np.zeros((40, 1))))) == actions
-    export = ["export", str(tmp_path / "sampled"), "--format=numpy", f"--out={tmp_path / 'shipped'}"]
-    assert (main(export), main([*export, "--deterministic"])) == (2, 0)
+    for name, flags, actions in (("drawing", [], 2), ("fixed", ["--deterministic"], 1)):
+        out = tmp_path / name / "policy.py"
+        assert main(["export", str(tmp_path / "sampled"), "--format=numpy", f"--out={out}", *flags]) == 0
+        policy = runpy.run_path(str(out))["Policy"]()
+        assert len({int(policy([0.0])) for _ in range(40)}) == actions
 
 
 def test_eval_plays_other_episodes_than_those_that_picked_the_weights(tmp_path, capsys):

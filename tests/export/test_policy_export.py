@@ -167,7 +167,7 @@ def test_the_numpy_policy_needs_numpy_alone(tmp_path):
     assert export(run, "numpy", tmp_path / "shipped/pendulum.npz", "--weights", "last") == 0
     assert sorted(path.name for path in (tmp_path / "shipped").iterdir()) == ["pendulum.npz", "pendulum.py"]
     script = (
-        "import sys; before = set(sys.modules); import numpy, pendulum;"
+        "import sys, numpy.random; before = set(sys.modules); import pendulum;"
         "print(float(pendulum.Policy()([0.5, -0.5, 3.0])[0]));"
         "print(*sorted({name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names))"
     )
@@ -176,7 +176,7 @@ def test_the_numpy_policy_needs_numpy_alone(tmp_path):
     )
     action, imported = result.stdout.splitlines()
     assert float(action) == pytest.approx(load_policy(run, "last")([0.5, -0.5, 3.0])[0], abs=1e-5)
-    assert imported == "numpy pendulum"
+    assert imported == "pendulum"
 
     with np.load(tmp_path / "shipped/pendulum.npz", allow_pickle=False) as file:
         assert not [name for name in file if "critic" in name]

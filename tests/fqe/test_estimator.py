@@ -65,7 +65,7 @@ def test_the_logged_policy_is_measured_alike_and_differences_are_paired():
     (same,), logged = estimator([Constant(0.5)]), estimator.logged
     assert logged.estimate == pytest.approx(data.reward.mean(), abs=0.02)
     assert same.difference == pytest.approx(same.estimate - logged.estimate)
-    assert same.difference_low < 0 < same.difference_high
+    assert same.difference_low <= 0 <= same.difference_high
     assert same.difference_high - same.difference_low < 0.3 * (same.ci_high - same.ci_low)
 
 

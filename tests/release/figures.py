@@ -31,7 +31,7 @@ def actions_of(run):
             if policy.normalizer:  # the figures are for the output of the wrapper whose work it does
                 obs = obs * policy.normalizer.divisor + policy.normalizer.mean
             found += np.ravel(action := policy(obs, mask=mask)).tolist()
-            if policy.config.agent.kind not in ("ppo", "bc"):
+            if policy.config.agent.kind not in ("ppo", "bc", "flow_bc"):
                 found.append(policy.q_values(obs, action))
     return found
 

@@ -101,7 +101,7 @@ def test_sys_exit_in_a_job_fails_that_job_alone(unbroken, tmp_path, capsys):
 
 
 def test_a_setting_without_effect_is_named_once(tmp_path, caplog):
-    sweep(tmp_path, "env.id=Nope-v0", "dataset.holdout=0,0.1,0.2")
+    sweep(tmp_path, "env.id=Nope-v0", "dataset.holdout=null,0.1,0.2")
     assert [r.message for r in caplog.records if "no effect" in r.message] == [
         "In job 1, dataset.holdout=0.1 has no effect: it is for a dataset, and dataset.source is not set."
     ]

@@ -77,8 +77,9 @@ ONLINE = {
     "compiled-packed": ("agent=sac", "compile=true", "n_seeds=2"),
 }
 OFFLINE = {
-    **{name: (f"agent={name}",) for name in ("bc", "iql", "td3_bc", "rebrac", "cql")},
+    **{name: (f"agent={name}",) for name in ("bc", "flow_bc", "iql", "td3_bc", "rebrac", "cql")},
     "discrete-cql": ("agent=cql", DISCRETE),
+    "discrete-iql": ("agent=iql", DISCRETE),
     "discrete-bc": ("agent=bc", DISCRETE),
     "cal-ql-then-online": ("agent=cql", "agent.calibrated=true", "dataset.online=true"),
     "rlpd": ("agent=rlpd", "critic.n_nets=3"),
@@ -124,7 +125,7 @@ def test_powers_of_two_change_no_bit(name, tmp_path):
         units = Drift(powers)
         actions = policy.batch(PROBES * units.of_obs) / (1 if DISCRETE in given else units.of_action)
         value = None
-        if policy.config.agent.kind not in ("ppo", "bc"):
+        if policy.config.agent.kind not in ("ppo", "bc", "flow_bc"):
             obs = PROBES[0] * units.of_obs
             value = policy.q_values(obs, policy(obs)) / units.of_reward[0]
         found.append((networks, actions.tolist(), value))

@@ -169,7 +169,9 @@ def test_weights_statistics_are_widened_for_a_dataset_that_lies_beyond_them(tmp_
     for name, (wide, varies, pays) in {"first": (1, 0, 0), "second": (1000, 1, 1e4)}.items():
         obs = np.stack([x, wide * x, varies * x], 1)
         np.savez(tmp_path / name, obs=obs, actions=x, rewards=pays * x, dones=x < 2)
-        train(tmp_path / name, "agent=iql", f"dataset.source={tmp_path / name}.npz", *start)
+        train(
+            tmp_path / name, "agent=iql", f"dataset.source={tmp_path / name}.npz", "dataset.holdout=0", *start
+        )
         start = (f"init.run={tmp_path / name}",)
     scaling = border_hydra.load_policy(tmp_path / "second").agent.scaling
     np.testing.assert_allclose(scaling.obs_scale, [x.std(), 100, x.std()], rtol=1e-5)

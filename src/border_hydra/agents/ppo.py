@@ -73,6 +73,9 @@ class Ppo(Agent):
     def old_value(self, rows: Any) -> Tensor:
         return self.net.value(self.net.features(rows.obs, rows._asdict()))
 
+    def state_values(self, obs: Tensor) -> Tensor:
+        return self.net.value(self.net.features(obs, {}))
+
     def next_value(self, rollout: Any) -> Tensor:
         """Return V(s′). That is the next step's `old_value`, but for a time limit and the rollout's end."""
         values, unseen = rollout.old_value.roll(-1, dims=0), rollout.ends > 0

@@ -55,7 +55,7 @@ class Hindsight:
         self._dataset_goals: DatasetGoals | None = None
         self._table = GoalTable(replay.capacity, goal_space(spaces.observation, None), n_envs)
         self._endings = _SeenEndings()
-        self._discounts = np.concatenate([[1.0], replay.discounts])
+        self.set_discount = replay.set_discount
         self._columns = next(leaf.columns for leaf in spaces.leaves if leaf.path == (DESIRED,))
         goal = gym.spaces.Dict({DESIRED: spaces.observation[DESIRED]})  # type: ignore[index]
         self._goal = Spaces(goal, spaces.action)
@@ -148,7 +148,7 @@ class Hindsight:
         """Sum each row's n steps under its new goal, which may end them early. Returns the last rows."""
         reward, terminal = np.zeros(len(rows)), np.zeros(len(rows), bool)
         last, steps, going = rows.copy(), np.zeros(len(rows)), np.arange(len(rows))
-        for k, discount in enumerate(self._discounts):
+        for k, discount in enumerate(np.concatenate([[1.0], self._replay.discounts])):
             if k:
                 going = going[~terminal[going] & (left[going] >= k)]  # the rows that have a step k
                 if not len(going):

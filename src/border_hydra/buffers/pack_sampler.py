@@ -26,7 +26,12 @@ class PackSampler:
         self._draws: list[Callable[..., Any]] = [replay.rng.random for replay in replays]
         self._own_shares = list(self._shares)
         self._firsts = first.capacity * np.arange(len(replays))[:, None]
-        self._discounts = np.array([replay.discounts for replay in replays]).T.repeat(shape[1], axis=1)
+        self.read_discounts()
+
+    def read_discounts(self) -> None:
+        """Take the members' discounts as they are now."""
+        discounts = np.array([replay.discounts for replay in self._replays])
+        self._discounts = discounts.T.repeat(len(self._shares[0]), axis=1)
 
     def __call__(self, members: Collection[int]) -> None:
         """Fill these members' batches. The others draw nothing, and their batches are of no use."""

@@ -36,7 +36,8 @@ class Replay:
         self._from_dataset = from_dataset
         self.linked, self.returns = spec.linked, spec.returns
         self.rng = rng
-        self.discounts = np.array([float(gamma) ** k for k in range(1, config.n_step)], np.float32)
+        self.discounts = np.zeros(config.n_step - 1, np.float32)
+        self.set_discount(gamma)
         self._ring = ring
         self.tables: list[RowStore] = [table for table in (dataset, ring) if table is not None]
         self.dataset_rows = 0 if dataset is None else len(dataset)
@@ -46,6 +47,10 @@ class Replay:
             slots = self.dataset_rows + self.capacity
             self._priorities = Priorities(config.per_config, slots, self.dataset_rows)
         self.prioritized = self._priorities is not None
+
+    def set_discount(self, gamma: float) -> None:
+        """Sum n-step returns with this discount from now on."""
+        self.discounts[:] = [float(gamma) ** k for k in range(1, len(self.discounts) + 1)]
 
     def __len__(self) -> int:
         return self.dataset_rows + (0 if self._ring is None else self._ring.size)

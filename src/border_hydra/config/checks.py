@@ -48,8 +48,9 @@ def check_fields(config: Any, given: Collection[str], key: str) -> None:
         case DatasetConfig():
             _check_dataset(config, at)
         case EnvConfig():
-            for index, wrapper in enumerate(config.wrappers):
-                _check_target(wrapper, f"{at}wrappers[{index}]")
+            for name in ("wrappers", "train_wrappers"):
+                for index, wrapper in enumerate(getattr(config, name)):
+                    _check_target(wrapper, f"{at}{name}[{index}]")
         case RunConfig():
             if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", config.device):
                 raise InputError(

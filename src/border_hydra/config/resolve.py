@@ -1,6 +1,6 @@
 """Turns a composed config into a checked `RunConfig`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,10 @@ from border_hydra.config.budget import fit_schedules, parse_trainer
 from border_hydra.config.checks import check_trainable
 from border_hydra.config.parse import dotted_keys, field_types, parse, part_types, refuse_unknown
 from border_hydra.config.patches import SHARED_SECTIONS, AgentConfigBuilder
-from border_hydra.config.run import AgentConfig, EnvConfig, RunConfig
+from border_hydra.config.run import AgentConfig, EnvConfig, RunConfig, ScheduleConfig
 from border_hydra.config.secrets import mark_references
 from border_hydra.config.trust import locate
+from border_hydra.config.variants import variant_envs
 from border_hydra.errors import InputError, did_you_mean
 
 
@@ -44,10 +45,12 @@ def resolve(raw: Mapping[str, Any], *, training: bool = True, env: EnvConfig | N
     # `vars` is only for interpolation, which has been done.
     rest = {name: value for name, value in raw.items() if name not in (*SHARED_SECTIONS.values(), "vars")}
     rest |= {"callbacks": enabled_callbacks(raw), "trainer": parse_trainer(raw)}
+    rest["schedules"] = dict(_schedules_by_key(raw.get("schedules"), ()))
     config = parse(RunConfig, {**rest, "agent": agent_config, "agent_target": target})
     config = fit_schedules(replace(config, agent=config.agent.with_run_defaults(config)))
     if training:
         check_trainable(config)
+        variant_envs(config)
     return config
 
 
@@ -57,6 +60,20 @@ def enabled_callbacks(raw: Mapping[str, Any]) -> Any:
     if not isinstance(section, Mapping | None):
         return section  # for `parse` to refuse
     return {name: entry for name, entry in (section or {}).items() if entry is not None}
+
+
+def _schedules_by_key(section: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """Yield each schedule with its scalar's dotted key. A null one is switched off."""
+    if section is None:
+        return
+    if not isinstance(section, Mapping):
+        example = ".".join(("schedules", *(path or ("agent", "gamma"))))
+        raise InputError(f"{section} is no schedule. Give the value to end at, as in {example}.to=0.5.")
+    if path and any(not isinstance(section.get(name, {}), Mapping) for name in field_types(ScheduleConfig)):
+        yield ".".join(path), section
+        return
+    for name, part in section.items():
+        yield from _schedules_by_key(part, (*path, str(name)))
 
 
 def _agent_class(agent: Mapping[str, Any]) -> tuple[type[AgentConfig], str | None]:

@@ -1,7 +1,7 @@
 """Defines `RunConfig`, the config of a whole run, and its sections."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from border_hydra.config.score import RETURN
@@ -99,6 +99,7 @@ class TrainerConfig:
     flush_record_interval: Interval = field(default=None, metadata=INCIDENTAL)
     record_compute_cost_interval: Interval = field(default=None, metadata=INCIDENTAL)
     record_agent_info_interval: Interval = field(default=None, metadata=INCIDENTAL)
+    diagnostics_interval: Interval = field(default=None, metadata=INCIDENTAL)  # in updates
     max_env_steps: Interval = field(default=None, metadata=RESUMABLE)
     eval_env_interval: Interval = field(default=None, metadata=INCIDENTAL)
     warmup_actions: Literal["random", "held", "policy"] = "random"
@@ -139,6 +140,7 @@ class EnvConfig:
     kwargs: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: Count | None = None
     wrappers: tuple[dict[str, Any], ...] = ()  # each a `_target_` and its keyword arguments
+    train_wrappers: tuple[dict[str, Any], ...] = field(default=(), kw_only=True)  # around those, in training
     n_envs: Count = 1
     vector: Literal["sync", "subprocess", "native", "envpool"] = field(default="sync", metadata=RESUMABLE)
     info_keys: tuple[str, ...] = field(default=(), metadata=UNLEARNED)
@@ -163,6 +165,10 @@ class EnvConfig:
     def n_rows(self) -> int:
         """Return the rows of one block of steps, each of which counts as an env step."""
         return self.n_envs
+
+    def for_training(self) -> Self:
+        """Return this config with its `train_wrappers` among the `wrappers`."""
+        return replace(self, wrappers=self.wrappers + self.train_wrappers) if self.train_wrappers else self
 
     def as_section(self) -> dict[str, Any]:
         """Return this config as the plain data that config.yaml holds under `env`."""
@@ -262,6 +268,17 @@ class EvaluationConfig:
     score: str = RETURN
     gamma: Fraction = 0.99  # the discount of an estimate
     updates: Count | None = None  # of each of its fits; None: by the horizon
+    # name: a patch of `env`, which is evaluated too
+    variants: dict[str, dict[str, Any] | None] = field(default_factory=dict, metadata=INCIDENTAL)
+
+
+@dataclass(frozen=True)
+class ScheduleConfig:
+    """Moves a scalar from its configured value to another."""
+
+    to: float
+    kind: Literal["linear", "cosine", "exponential"] = "linear"
+    over: Annotated[float, Range(0, 1, low_open=True)] = 1.0  # the share of the budget that it takes
 
 
 @dataclass(frozen=True)
@@ -301,6 +318,7 @@ class RunConfig:
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     logger: LoggerConfig = field(default_factory=LoggerConfig, metadata=INCIDENTAL)
     init: InitConfig = field(default_factory=InitConfig)
+    schedules: dict[str, ScheduleConfig] = field(default_factory=dict)  # by the scalar's dotted key
     # name: a `_target_` and its keyword arguments
     callbacks: dict[str, Any] = field(default_factory=dict, metadata=RESUMABLE)
     # arguments of pl.Trainer

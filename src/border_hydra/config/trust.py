@@ -64,12 +64,15 @@ def _needs_trust(key: str, value: Any) -> str | None:
         return None if _is_allowed_target(str(value)) else f"{value} ({key}), {_FOREIGN}"
     if isinstance(value, str) and _RESOLVER.search(value):
         return f"{value} ({key}), which reads from your environment or runs a resolver"
-    if key == "env.id" and ":" in str(value):
+    in_env = re.sub(r"^evaluation\.variants\.[^.]*\.", "env.", key)
+    if in_env == "env.id" and ":" in str(value):
         return None if _is_our_module(str(value).rpartition(":")[0]) else f"{value} ({key}), {_FOREIGN}"
     if key.startswith("lightning.") and not _TRAINER_FLAG.fullmatch(key):
         return f"{key}={value}, which can write files"
-    is_argument = key.startswith(("env.kwargs", "env.wrappers")) and isinstance(value, str)
-    if key == "logger.tracking_uri" or (is_argument and not _WORDS.fullmatch(value)):
+    is_argument = in_env.startswith(("env.kwargs", "env.wrappers", "env.train_wrappers"))
+    if key == "logger.tracking_uri" or (
+        is_argument and isinstance(value, str) and not _WORDS.fullmatch(value)
+    ):
         return f"{key}={value}, which can lead to any file, host or code"
     return None
 

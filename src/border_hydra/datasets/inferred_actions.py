@@ -180,7 +180,7 @@ def _joined(entries: list[Discrete], shape: tuple[int, ...]) -> gym.Space:
     if len(entries) == 1:
         return entries[0]
     plain = [
-        _choice([int(label) for label in each.labels], False) if isinstance(each, Labels) else each
+        _choice([int(str(label)) for label in each.labels], False) if isinstance(each, Labels) else each
         for each in entries
     ]
     return MultiDiscrete(

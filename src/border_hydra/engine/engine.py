@@ -270,6 +270,10 @@ class Engine:
         values = {key: float(value) for each in results for key, value in each.items() if key[0] != "/"}
         return self._metrics.named(values)
 
+    def last_inputs(self, member: int) -> Tensors:
+        """Return the batch and the noise of this member's last update."""
+        return {name: self._inputs.tensors[name][member] for name in self._layout}
+
     def state_dict(self, member: int) -> dict[str, Any]:
         self._restore_bindings()
         values = self._metrics.values()[member]

@@ -32,6 +32,7 @@ from border_hydra.envs.wrappers import FlagLostLives, ForgetLastAction, FreshWor
 from border_hydra.errors import InputError, did_you_mean, machine_cause, missing_extra, require
 
 TRAINING_ONLY = (ClipReward, NormalizeReward)  # they help learning, and would distort a score
+_TRAIN_WRAPPERS = "env.train_wrappers"
 REUSED_WORLDS = ("gymnasium.envs.box2d.bipedal_walker:", "gymnasium.envs.box2d.car_racing:")
 KINDS = "It must be a gymnasium.Env, a batched environment such as a VectorEnv, or a PettingZoo ParallelEnv."
 BAD_ARGUMENT = (TypeError, ValueError, AssertionError, LookupError, AttributeError, OSError, gym.error.Error)
@@ -39,6 +40,7 @@ BAD_ARGUMENT = (TypeError, ValueError, AssertionError, LookupError, AttributeErr
 
 def make_env(config: EnvConfig, *, training: bool = False, render: bool = False) -> gym.Env:
     """Build the environment with its wrappers. `render` makes `env.render()` return RGB frames."""
+    config = config.for_training() if training else config
     spec = find_spec(config)
     kwargs = dict(config.kwargs)
     if render:
@@ -66,9 +68,10 @@ def make_env(config: EnvConfig, *, training: bool = False, render: bool = False)
 
 def with_wrappers(env: Any, config: EnvConfig, wrap: Callable[[Any, dict[str, Any], str], Any]) -> Any:
     """Apply `env.wrappers` with `wrap`, which takes the environment, an entry and its key."""
+    in_training = {id(entry): f"{_TRAIN_WRAPPERS}[{i}]" for i, entry in enumerate(config.train_wrappers)}
     try:
         for position, entry in enumerate(config.wrappers):
-            env = wrap(env, entry, f"env.wrappers[{position}]")
+            env = wrap(env, entry, in_training.get(id(entry), f"env.wrappers[{position}]"))
     except BaseException:
         if hasattr(env, "close"):  # a batched simulator need not have it
             env.close()
@@ -196,7 +199,8 @@ def _make_atari(config: EnvConfig, spec: EnvSpec, kwargs: dict[str, Any], traini
 def _wrap(env: gym.Env, entry: dict[str, Any], key: str, training: bool) -> gym.Env:
     wrapper = wrapper_class(entry, key)
     training_only = isinstance(wrapper, type) and issubclass(wrapper, TRAINING_ONLY)
-    inner = KeepScore(env) if training_only and not env.has_wrapper_attr("true_score") else env
+    keeps_score = training_only or key.startswith(_TRAIN_WRAPPERS)
+    inner = KeepScore(env) if keeps_score and not env.has_wrapper_attr("true_score") else env
     wrapped = apply_wrapper(inner, entry, key)
     if not isinstance(wrapped, gym.Env):
         raise InputError(

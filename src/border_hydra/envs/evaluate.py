@@ -10,6 +10,7 @@ from border_hydra.config.run import EnvConfig, EvaluationConfig
 from border_hydra.envs import wrapper_statistics
 from border_hydra.envs.copies.batch import EnvBatch
 from border_hydra.envs.copies.instance import Instance
+from border_hydra.envs.discounting import DiscountedEpisodes
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.video import check_recordable, recording
 from border_hydra.envs.wrapper_statistics import Statistics
@@ -44,6 +45,8 @@ class Evaluator:
         self._camera: Instance | None = None
         self.statistics: Statistics = {}  # for a `NormalizeObservation` among the wrappers
         self.distinct = 0  # how many of the latest episodes differed from each other
+        self.gamma: float | None = None  # if it is set, `discounted` follows the latest episodes
+        self.discounted: list[DiscountedEpisodes] = []
         self._checksums: set[int] = set()
         self._as_built: dict[Instance, list[Any]] = {}
         if evaluation.video and evaluation.episodes:
@@ -76,7 +79,7 @@ class Evaluator:
                 "theirs. Remove it from env.wrappers, as the agent scales observations itself, or set "
                 "evaluation.episodes=0."
             )
-        self._checksums = set()
+        self._checksums, self.discounted = set(), []
         episodes = []
         for first in range(0, total, self._width):
             episodes += self._play(player, self._instances[: total - first], first, deterministic)
@@ -130,6 +133,9 @@ class Evaluator:
         watch()
         playing, epsilon = list(range(len(instances))), self._evaluation.epsilon
         finished: dict[int, dict[str, float]] = {}
+        followed = None
+        if self.gamma is not None and self._camera not in instances:
+            self.discounted.append(followed := DiscountedEpisodes(obs, self.gamma))
         while playing:
             actions = np.array(player.act(obs, deterministic, masks=masks))
             for row, copy in enumerate(playing if epsilon else ()):
@@ -143,6 +149,8 @@ class Evaluator:
                     raise
                 raise NonFiniteError(f"{error} The policy had given it a non-finite action.") from error
             obs, masks = outcome.next_obs, outcome.next_mask
+            if followed:
+                followed.add(np.array(playing), outcome.reward, obs, outcome.terminated, outcome.truncated)
             if outcome.episodes:
                 finished |= {playing[row]: episode for row, episode in outcome.episodes.items()}
                 rows = [row for row in range(len(playing)) if row not in outcome.episodes]

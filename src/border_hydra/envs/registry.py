@@ -66,6 +66,7 @@ def is_known(config: EnvConfig) -> bool:
 
     Those need no checks before training, and leave the global random generators alone.
     """
+    config = config.for_training()
     spec = None if config.vector == "envpool" else find_spec(config)
     source = spec and (spec.vector_entry_point if config.vector == "native" else spec.entry_point)
     names = [source if spec else "envpool.", *(entry.get("_target_") for entry in config.wrappers)]

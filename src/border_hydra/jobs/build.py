@@ -7,15 +7,16 @@ from dataclasses import replace
 import pytorch_lightning as pl
 
 from border_hydra.engine import Engine
-from border_hydra.envs.batched.evaluate import BatchedEvaluator, make_evaluator
-from border_hydra.envs.evaluate import Evaluator
+from border_hydra.envs.batched.evaluate import make_evaluator
 from border_hydra.errors import InputError
 from border_hydra.jobs.folders import PackFolders
 from border_hydra.jobs.plan import Plan
 from border_hydra.jobs.result import RunResult, from_summary
 from border_hydra.jobs.start import Start
+from border_hydra.jobs.variants import check_train_wrappers, open_variants
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training import hardware, signals
+from border_hydra.training.callbacks.diagnostics import RecordDiagnostics
 from border_hydra.training.callbacks.end import End
 from border_hydra.training.callbacks.evaluate import Evaluate
 from border_hydra.training.callbacks.progress import Progress
@@ -23,6 +24,7 @@ from border_hydra.training.callbacks.prune import Prune
 from border_hydra.training.callbacks.records import FlushRecords, RecordAgentInfo, RecordComputeCost
 from border_hydra.training.callbacks.save import Save
 from border_hydra.training.callbacks.schedulers import StepSchedulers
+from border_hydra.training.callbacks.schedules import FollowSchedules
 from border_hydra.training.clock import Clock
 from border_hydra.training.lightning.loader import UpdateLoader
 from border_hydra.training.lightning.trainer import make_trainer, quiet_lightning, user_callbacks
@@ -34,11 +36,9 @@ from border_hydra.training.task import Task
 class BuiltRun:
     """What `border_hydra.build` yields: fit `module` on `loader`, with `callbacks` among the Trainer's."""
 
-    def __init__(
-        self, plan: Plan, run: Run, folders: PackFolders, evaluator: Evaluator | BatchedEvaluator | None
-    ) -> None:
+    def __init__(self, plan: Plan, run: Run, folders: PackFolders, evaluate: Evaluate) -> None:
         users = user_callbacks(run.config.callbacks)
-        evaluate, cost, flush = Evaluate(run, evaluator), RecordComputeCost(run), FlushRecords(run)
+        cost, flush = RecordComputeCost(run), FlushRecords(run)
         save = Save(run, {"compute_cost": cost, **users}, folders.paths)
         self._start = Start(run, plan, folders, save, evaluate.prefixes)
         self._end = End(run, save, evaluate, flush)
@@ -51,8 +51,10 @@ class BuiltRun:
             self._start,
             self._end,
             RecordAgentInfo(run),
+            RecordDiagnostics(run),
             cost,
             evaluate,
+            *([FollowSchedules(run, [job.raw for job in plan.jobs])] if run.config.schedules else []),
             *users.values(),
             StepSchedulers(run),
             flush,
@@ -105,8 +107,7 @@ class BuiltRun:
     def close(self) -> None:
         self._signal = signals.requested()
         self._folders.close(self._end.status)
-        for member in self._run.members:
-            del member.agent.loop
+        self._run.close()
 
 
 @contextmanager
@@ -119,6 +120,7 @@ def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
         stack.enter_context(hardware.repeatable_torch(config.threads, config.cudnn_tf32))
         wanted = hardware.wanted_device(config, task.spaces, len(configs), folders.earlier[0])
         device = stack.enter_context(hardware.on_device(wanted))
+        check_train_wrappers(config, task.spaces)
         members = [stack.enter_context(closing(Member(i, c, task, clock))) for i, c in enumerate(configs)]
         if folders.position is None:  # there is no checkpoint to resume from
             for member in members:
@@ -134,4 +136,5 @@ def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
                 closing(make_evaluator(config.env, config.evaluation, task.spaces))
             )
             evaluator.open()
-        yield stack.enter_context(closing(BuiltRun(plan, run, folders, evaluator)))
+        evaluate = Evaluate(run, evaluator, stack.enter_context(open_variants(config, task.spaces)))
+        yield stack.enter_context(closing(BuiltRun(plan, run, folders, evaluate)))

@@ -40,9 +40,7 @@ def check_critics(engine: Engine, members: list[Member], task: Task) -> None:
     for member in members:
         target = metrics[member.index].get("tgt_mean", 0.0)
         unit = float(member.agent.scaling.value(torch.ones(())))  # one scaled reward, in the task's units
-        if member.status == "running" and abs(target) * (1 - member.config.agent.discount) > _MARGIN * max(
-            reward, unit
-        ):
+        if member.status == "running" and abs(target) * (1 - member.discount) > _MARGIN * max(reward, unit):
             member.fail(
                 NonFiniteError(
                     f"The critic has diverged: its targets average {target:.3g}, which rewards of at most "

@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from border_hydra.agents.core.base import Agent
 from border_hydra.agents.core.build import build_agent
 from border_hydra.agents.core.scalars import Scalars
 from border_hydra.agents.core.weights import file_names, save_weights
@@ -38,7 +39,7 @@ from border_hydra.training.recorder import Recorder
 from border_hydra.training.statistics import Statistics
 from border_hydra.training.task import Task
 
-_INIT, _ENV, _EXPLORE, _UPDATE, _REPLAY = range(5)  # each use of randomness has a stream of its own
+_INIT, _ENV, _EXPLORE, _UPDATE, _REPLAY, _RESET = range(6)  # each use of randomness has a stream of its own
 _HELD_STEPS = 32  # for which `trainer.warmup_actions=held` repeats an action
 _MOST_COPIES_APART = 16  # the episodes of more copies are pooled into records
 _POOLED_STEPS = 32  # of each copy, for one such record
@@ -65,7 +66,9 @@ class Member:
         self.agent = build_agent(config, task.spaces, int(self._stream(_INIT).integers(2**63)))
         self.weight_files = file_names(self.agent) | {wrapper_statistics.FILE}
         self.spec = self.agent.data_spec()
-        self.statistics = Statistics(self.agent.scaling, task.spaces, config)
+        self._gamma = dict(self.agent.named_buffers()).get("gamma")
+        self._first_gamma, self._discount = self._read_gamma(), config.agent.discount
+        self.statistics = Statistics(self.agent.scaling, task.spaces, config, lambda: self.discount)
         self.acting_state = {name: field.zeros(config.env.n_rows) for name, field in self.spec.state.items()}
         rng = self._stream(_REPLAY, config.buffer.seed)
         data = task.dataset.train if task.dataset else None
@@ -75,6 +78,19 @@ class Member:
         if self._hindsight is not None and data is not None:
             self._relabel_dataset(self._hindsight, data, task.spaces)
         self.pending: Steps | None = None  # the latest block of steps, until all of it has been stored
+
+    @property
+    def discount(self) -> float:
+        """The agent's discount, which a schedule or a hook may have changed from the configured one."""
+        return self._discount if (now := self._read_gamma()) == self._first_gamma else now
+
+    def _read_gamma(self) -> float:
+        return self._gamma.item() if self._gamma is not None and self._gamma.ndim == 0 else 0.0
+
+    def fresh_agent(self) -> Agent:
+        """Build the agent anew, with weights that depend on the seed and on how far the run has got."""
+        rng = self._stream(_RESET, self._clock.updates, self._clock.env_steps)
+        return build_agent(self.config, self.agent.spaces, int(rng.integers(2**63)))
 
     def _stream(self, *key: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=key))

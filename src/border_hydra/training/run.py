@@ -6,7 +6,7 @@ evaluation.
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import pytorch_lightning as pl
@@ -19,9 +19,12 @@ from border_hydra.training.clock import Clock
 from border_hydra.training.collector import Collector
 from border_hydra.training.divergence import check_losses, loss_check_interval
 from border_hydra.training.lightning.agent_hooks import AgentHooks
+from border_hydra.training.lightning.hook_seeds import HookSeeds
 from border_hydra.training.lightning.internals import step_counter
 from border_hydra.training.lightning.logs import Logs
+from border_hydra.training.lightning.member_callbacks import OUR_HOOKS, MemberCallbacks
 from border_hydra.training.member import Member
+from border_hydra.training.reinitialize import reinitialize
 from border_hydra.training.sampler import Sampler
 from border_hydra.training.task import Task
 
@@ -44,7 +47,9 @@ class Run:
         self.config = members[0].config
         self.module = members[0].agent  # the one that Lightning fits
         self.logs = Logs(members, clock)
-        self.agent_hooks = AgentHooks(members, self.logs, self.finish_batch, engine.follow_changes)
+        self.hook_seeds = seeds = HookSeeds(clock)
+        self.agent_hooks = AgentHooks(members, self.logs, seeds, self.finish_batch, engine.follow_changes)
+        self.member_callbacks = MemberCallbacks(members, self.logs, seeds)
         self.undo_epoch_start: Callable[[], None] | None = None  # set while a resume repeats an epoch's start
         self._collector = Collector(members, engine, clock) if self.config.online else None
         self._sampler = Sampler(members, engine)
@@ -98,8 +103,11 @@ class Run:
     def update(self) -> None:
         """Sample a batch for each member, and take one gradient step on each of the agent's losses."""
         self.agent_hooks.call_waiting("training_step")
-        if self._stage != "update":
-            return
+        if self._stage == "update":
+            self._update()
+        self.agent_hooks.return_to_hook()
+
+    def _update(self) -> None:
         self._stage = "soft_update"
         started, clock, engine = time.perf_counter(), self.clock, self.engine
         self._sampler.sample(self.live, clock.opt_steps)  # fills `engine.batches` in place
@@ -137,6 +145,7 @@ class Run:
             if self.live:
                 self._call("on_update_end")
             self._stage = None
+        self.agent_hooks.return_to_hook()
 
     # Where the run is, and when it ends
 
@@ -204,11 +213,19 @@ class Run:
         self._set_global_step = step_counter(trainer)
         for member in self.members:
             member.agent.trainer = trainer
+        self.member_callbacks.install(trainer.callbacks)  # type: ignore[attr-defined]
+
+    def close(self) -> None:
+        """Leave the agents, the user's callbacks and the global generators free of this run."""
+        self.member_callbacks.close()
+        self.hook_seeds.close()
+        for member in self.members:
+            del member.agent.loop
 
     def begin_epoch(self) -> None:
         """Find the callbacks that have our own hooks, and follow what the hooks before have changed."""
         callbacks: list[pl.Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
-        for hook in ("on_opt_end", "on_update_end", "on_idle_env_step"):
+        for hook in OUR_HOOKS:
             owners = [callback for callback in callbacks if hasattr(callback, hook)]
             self._hooks[hook] = [getattr(callback, hook) for callback in owners]
             if any(not type(callback).__module__.startswith("border_hydra.") for callback in owners):
@@ -218,6 +235,9 @@ class Run:
     def log(self, agent: Agent, name: str, value: Any, options: dict[str, Any]) -> None:
         """Record what an agent or a callback gave to `self.log`."""
         self.logs.log(agent, name, value, options, in_batch=self._stage is not None)
+
+    def reinitialize(self, agent: Agent, parts: Sequence[str], keep: float) -> None:
+        reinitialize(next(member for member in self.members if member.agent is agent), parts, keep)
 
     def finish_batch(self) -> None:
         """Do the stages of the last batch that an agent's own hook left out."""

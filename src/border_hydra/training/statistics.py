@@ -118,9 +118,11 @@ class _RunningMoments:
 class Statistics:
     """Keeps running statistics of a member's steps, and copies them into its agent's `Scaling`."""
 
-    def __init__(self, scaling: Scaling, spaces: Spaces, config: RunConfig) -> None:
+    def __init__(
+        self, scaling: Scaling, spaces: Spaces, config: RunConfig, discount: Callable[[], float]
+    ) -> None:
         self._scaling, self._spaces, self._config = scaling, spaces, config
-        self._gamma = config.agent.discount
+        self._discount = discount
         self._so_far = np.zeros(config.env.n_rows)  # each episode's return
         self._obs = self._running_obs() if spaces.standardized and config.env.normalize_obs else None
         self._returns = None
@@ -135,7 +137,10 @@ class Statistics:
         if self._spaces.standardized and self._config.dataset.normalize_obs:
             (self._obs or self._running_obs()).start_from(dataset.obs_moments)
         if self._returns:
-            self._returns.start_from(dataset.return_moments(self._gamma))
+            # No step may follow to widen the scale, so it is that of the longest horizon that is planned.
+            keys = self._config.schedules.keys() & {"agent.gamma", "agent.discount_factor"}
+            gamma = max([self._discount(), *(min(self._config.schedules[key].to, 1.0) for key in keys)])
+            self._returns.start_from(dataset.return_moments(gamma))
 
     def add(self, steps: Steps) -> None:
         if steps.valid is not None:
@@ -149,13 +154,13 @@ class Statistics:
             return
         if len(copies) == 1:  # the same in plain numbers, which is several times quicker for one
             copy = copies[0]
-            total = self._gamma * self._so_far.item(copy) + steps.reward.item()
+            total = self._discount() * self._so_far.item(copy) + steps.reward.item()
             self._so_far[copy] = 0.0 if steps.terminated.item() or steps.truncated.item() else total
             self._returns.add([total])
             self._outgrown |= abs(total) > self._bound
             return
         rows = slice(copies.start, copies.stop) if isinstance(copies, range) else copies
-        returns = self._gamma * self._so_far[rows] + steps.reward
+        returns = self._discount() * self._so_far[rows] + steps.reward
         self._so_far[rows] = np.where(steps.ended, 0.0, returns)
         self._returns.add(returns)
         self._outgrown |= bool(np.abs(returns).max() > self._bound)

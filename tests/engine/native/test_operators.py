@@ -109,12 +109,8 @@ def test_only_unusual_operators_are_left_to_pytorch():
     for name, (function, *args) in DIFFERENTIABLE.items():
         steps = [each.steps[0] for each in passes_of(with_gradients(function), *args)]
         called = {step.operator for step in steps if isinstance(step, TorchCall)} - {"aten.linspace.default"}
-        assert bool(called) == (
-            name in ("PyTorch's own", "indexing", "images", "doubles", "scaled product")
-        ), (
-            name,
-            called,
-        )
+        unusual = ("PyTorch's own", "indexing", "images", "doubles", "scaled product", "other ELUs")
+        assert bool(called) == (name in unusual), (name, called)
 
 
 def test_a_layer_is_one_pass_and_is_not_computed_twice():

@@ -99,6 +99,7 @@ class Loop(Protocol):
 
     def update(self) -> None: ...
     def end_update(self) -> None: ...
+    def reinitialize(self, agent: "Agent", parts: Sequence[str], keep: float) -> None: ...
     def log(self, agent: "Agent", name: str, value: Any, options: dict[str, Any]) -> None: ...
 
 
@@ -158,6 +159,10 @@ class Agent(pl.LightningModule):
         """Return every discrete action's value, (B, n), or the given continuous actions' values, (B,)."""
         raise InputError(f"{type(self).__name__} has no Q-values: it does not define `q_values`.")
 
+    def state_values(self, obs: Tensor) -> Tensor | None:
+        """Return the policy's value of each observation, (B,), if it has a critic of states alone."""
+        return None
+
     def diagnostics(self) -> dict[str, float]:
         """Return figures to record beside the losses. It runs outside the update, and need not be pure."""
         return {}
@@ -182,6 +187,13 @@ class Agent(pl.LightningModule):
     def on_train_batch_end(self, *args: Any) -> None:
         """Update the target networks, and then call the callbacks' `on_opt_end` if an opt has ended."""
         self._require_loop().end_update()
+
+    def reinitialize(self, *parts: str, keep: float = 0.0) -> None:
+        """From a hook, draw the named parts' weights anew, or all, with their targets and moments.
+
+        `keep` is the share of the old weights that stays, for shrink-and-perturb.
+        """
+        self._require_loop().reinitialize(self, parts, keep)
 
     def log(self, name: str, value: Any, *positional: Any, **options: Any) -> None:
         """Log as Lightning does, and also to the run's metrics.jsonl and tracker."""

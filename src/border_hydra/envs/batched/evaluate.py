@@ -9,6 +9,7 @@ import numpy as np
 from border_hydra.config.run import BatchedConfig, EnvConfig, EvaluationConfig
 from border_hydra.envs.batched.probe import make_simulator
 from border_hydra.envs.batched.simulator import Simulator
+from border_hydra.envs.discounting import DiscountedEpisodes
 from border_hydra.envs.evaluate import (
     SAMPLING_SEEDS,
     VIDEO_EPISODES,
@@ -42,6 +43,8 @@ class BatchedEvaluator:
         self._env, self._evaluation, self._spaces = env, evaluation, spaces
         self.statistics: Statistics = {}
         self.distinct = 0  # how many of the latest episodes differed in their start, return or length
+        self.gamma: float | None = None
+        self.discounted: list[DiscountedEpisodes] = []
         self._seen: set[object] = set()
 
     def open(self) -> None:
@@ -54,7 +57,7 @@ class BatchedEvaluator:
     ) -> list[dict[str, float]]:
         """Play the episodes, and return a summary of each."""
         total, widest = self._evaluation.episodes, max(self._env.n_envs, WIDEST_BATCH)
-        self._seen, episodes = set(), []
+        self._seen, self.discounted, episodes = set(), [], []
         with closing(self._build(min(total, widest))) as simulator:
             for first in range(0, total, simulator.n_copies):
                 count = min(simulator.n_copies, total - first)
@@ -98,6 +101,9 @@ class BatchedEvaluator:
         rng, starts = np.random.default_rng([seed, 1]), np.split(simulator.obs, simulator.n_copies)
         rows_each = len(starts[0])
         finished: dict[int, dict[str, float]] = {}
+        rows, followed = np.arange(count * rows_each), None
+        if self.gamma is not None and not watch:
+            self.discounted.append(followed := DiscountedEpisodes(simulator.obs[rows], self.gamma))
         for _ in range(min(limit, VIDEO_STEPS) if watch else limit):
             if watch:
                 watch()
@@ -107,6 +113,9 @@ class BatchedEvaluator:
                 valid = self._spaces.within_data(None if masks is None else masks[row])
                 actions[row] = self._spaces.random_action(rng, valid)
             steps = simulator.step(actions)
+            if followed:
+                outcome = steps.reward, steps.next_obs, steps.terminated, steps.truncated
+                followed.add(rows, *(column[rows] for column in outcome))
             for row, episode in steps.episodes.items():
                 if (copy := row // rows_each) < count:
                     finished.setdefault(copy, episode)

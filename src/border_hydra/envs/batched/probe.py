@@ -35,7 +35,7 @@ def make_simulator(
 ) -> Simulator:
     """Build the simulator, which has yet to be reset. It has `n_copies` if that can be chosen."""
     kind = Teams if isinstance(config, TeamConfig) else VectorSimulator
-    return kind(config, spaces, rng, n_copies, training, render)
+    return kind(config.for_training() if training else config, spaces, rng, n_copies, training, render)
 
 
 def batched_spaces(config: BatchedConfig, masks: bool) -> Spaces:

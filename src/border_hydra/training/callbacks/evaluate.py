@@ -18,6 +18,7 @@ from border_hydra.envs.evaluate import Evaluator
 from border_hydra.errors import InputError, did_you_mean
 from border_hydra.fqe.estimator import Estimator, check_estimable
 from border_hydra.training.callbacks.base import RunCallback
+from border_hydra.training.callbacks.diagnostics import predicts_values, value_against_return
 from border_hydra.training.divergence import check_critics, check_weights
 from border_hydra.training.member import Member
 from border_hydra.training.run import Run
@@ -25,16 +26,18 @@ from border_hydra.training.task import Task
 
 _HELD_OUT_ROWS, _CHUNK = 16_384, 512
 
+AnyEvaluator = Evaluator | BatchedEvaluator
+
 
 class Evaluate(RunCallback):
     """Scores the members by playing episodes, by fitted Q evaluation, and by losses on held-out data."""
 
-    def __init__(self, run: Run, evaluator: Evaluator | BatchedEvaluator | None) -> None:
+    def __init__(self, run: Run, evaluator: AnyEvaluator | None, variants: dict[str, AnyEvaluator]) -> None:
         super().__init__(run)
-        self._evaluator = evaluator
+        self._evaluator, self._variants = evaluator, variants
         self._estimator = _make_estimator(run.task, bool(run.members[0].spec.state))
         self._held_out = run.task.dataset.held_out if run.task.dataset else None
-        given = {"eval": evaluator or self._estimator, "holdout": self._held_out}
+        given = {"eval": evaluator or variants or self._estimator, "holdout": self._held_out}
         self.prefixes = [name for name, source in given.items() if source is not None]  # of its metrics
         score = run.config.evaluation.score
         if score.startswith("holdout/"):
@@ -44,7 +47,7 @@ class Evaluate(RunCallback):
                 )
             names = self._held_out_losses(run.members[0], self._held_out.select(slice(2)))
             _check_score_exists(score, [name for name in names if "loss" in name or "error" in name])
-        elif evaluator is None and self._estimator is None:
+        elif evaluator is None and self._estimator is None and not variants:
             _check_score_exists(score, [ESTIMATE] if run.task.dataset else [])
 
     def on_opt_end(self, *_: Any) -> None:
@@ -72,6 +75,10 @@ class Evaluate(RunCallback):
         for member, values in zip(members, self._estimates(members), strict=True):
             try:
                 values |= self._play(member, self._evaluator) if self._evaluator else {}
+                for name, evaluator in self._variants.items():
+                    values |= self._play_variant(member, name, evaluator)
+                if (score := member.config.evaluation.score).startswith("eval/") and score != ESTIMATE:
+                    _check_score_exists(score, [name for name in values if name.startswith("eval/")])
             except Exception as error:
                 member.fail(error)
                 continue
@@ -92,12 +99,13 @@ class Evaluate(RunCallback):
             member.recorder.why_no_score = estimate.why_none
         return [estimate.metrics() for estimate in estimates]
 
-    def _play(self, member: Member, evaluator: Evaluator | BatchedEvaluator) -> dict[str, float]:
+    def _play(self, member: Member, evaluator: AnyEvaluator) -> dict[str, float]:
         run, video = self.run, None
         if member.config.evaluation.video:
             video = member.recorder.folder.path / "videos" / f"opt-{run.opt_steps}_env-{run.env_steps}.mp4"
             video.parent.mkdir(exist_ok=True)
         evaluator.statistics = member.wrapper_statistics()
+        evaluator.gamma = member.discount if predicts_values(member) else None
         policy = Policy(member.agent, run.task.spaces, member.config, run.env_steps)
         deterministic, values = member.config.evaluation.deterministic, {}
         # A policy gradient optimises the random policy. A Q-learner's draws only explore.
@@ -109,17 +117,21 @@ class Evaluate(RunCallback):
             episodes = evaluator.run(policy, video, deterministic)
         if video:
             member.recorder.tracker.log_video(video, run.clock.stamp())
-        names = dict.fromkeys(name for episode in episodes for name in episode)
-        values |= {f"eval/{n}": float(np.mean([e[n] for e in episodes if n in e])) for n in names}
+        values |= _means(episodes, "eval")
         if is_random:
             values.setdefault("eval/sampled_return", values[RETURN])
         if evaluator.distinct > 1:  # one episode, however often it is played, says nothing of the spread
             values["eval/return_std"] = float(np.std([episode["return"] for episode in episodes]))
         if run.task.reference:
             values["eval/normalized"] = normalized_score(values["eval/return"], run.task.reference)
-        if (score := member.config.evaluation.score).startswith("eval/") and self._estimator is None:
-            _check_score_exists(score, values)
+        if evaluator.discounted:
+            values |= value_against_return(member, evaluator.discounted)
         return values
+
+    def _play_variant(self, member: Member, name: str, evaluator: AnyEvaluator) -> dict[str, float]:
+        evaluator.statistics = member.wrapper_statistics()
+        policy = Policy(member.agent, self.run.task.spaces, member.config, self.run.env_steps)
+        return _means(evaluator.run(policy, None, member.config.evaluation.deterministic), f"eval/{name}")
 
     def _held_out_losses(self, member: Member, data: Transitions) -> dict[str, float]:
         rows = np.linspace(0, len(data) - 1, min(len(data), _HELD_OUT_ROWS)).astype(np.int64)
@@ -131,6 +143,11 @@ class Evaluate(RunCallback):
                 key = f"holdout/{name}"
                 totals[key] = totals.get(key, 0.0) + value * len(chunk) / len(rows)
         return totals
+
+
+def _means(episodes: list[dict[str, float]], prefix: str) -> dict[str, float]:
+    names = dict.fromkeys(name for episode in episodes for name in episode)
+    return {f"{prefix}/{n}": float(np.mean([e[n] for e in episodes if n in e])) for n in names}
 
 
 def _make_estimator(task: Task, remembers: bool) -> Estimator | None:

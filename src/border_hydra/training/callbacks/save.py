@@ -15,6 +15,7 @@ from border_hydra.training.divergence import check_weights
 from border_hydra.training.lightning.agent_hooks import overrides
 from border_hydra.training.lightning.callback_states import CallbackStates
 from border_hydra.training.lightning.internals import set_counters
+from border_hydra.training.member import Member
 from border_hydra.training.run import Run
 
 
@@ -55,14 +56,17 @@ class Save(RunCallback):
         check_weights(run.engine, run.members)
         shared = {
             "clock": clock.state_dict(),
-            **self._callbacks.state_dict(run.trainer),
             "dataset": run.task.dataset.fingerprint if run.task.dataset else None,
             "logs": run.logs.state_dict(),
             "stop": stop,
         }
+        own = {member.index: self._callbacks_of(member) for member in run.live}
+        alike = {tuple(map(id, each.values())): each for each in own.values()}  # so that none is asked twice
+        callbacks = {ids: self._callbacks.state_dict(each) for ids, each in alike.items()}
         states = {
             member.index: {
                 **shared,
+                **callbacks[tuple(map(id, own[member.index].values()))],
                 "engine": run.engine.state_dict(member.index),
                 "member": member.state_dict(),
                 "recorder": member.recorder.state_dict(),
@@ -84,9 +88,9 @@ class Save(RunCallback):
         run.clock.load_state_dict(shared["clock"])
         set_counters(run.trainer, run.clock.updates, run.clock.epochs)
         run.logs.load_state_dict(shared["logs"])
-        missing = self._callbacks.load_state_dict(run.trainer, shared)
         inexact = {}
         for index, state in states.items():
+            missing = self._callbacks.load_state_dict(self._callbacks_of(run.members[index]), state)
             run.engine.load_state_dict(index, state["engine"])
             inexact[index] = run.members[index].load_state_dict(state["member"]) + missing
             inexact[index] += state.get("inexact", [])
@@ -102,7 +106,8 @@ class Save(RunCallback):
     def snapshot(self) -> Callable[[], None]:
         """Return a function that undoes what `on_train_epoch_start` will repeat in a resumed epoch."""
         run, hook = self.run, "on_train_epoch_start"
-        callbacks = [c for c in self._callbacks.of(run.trainer).values() if overrides(c, hook, pl.Callback)]
+        copies = {id(each): each for member in run.live for each in self._callbacks_of(member).values()}
+        callbacks = [each for each in copies.values() if overrides(each, hook, pl.Callback)]
         parts: list[Any] = [*callbacks, *(member.optimizers for member in run.live)]
         states = copy.deepcopy([part.state_dict() for part in parts])
         engines = copy.deepcopy({member.index: run.engine.state_dict(member.index) for member in run.live})
@@ -115,6 +120,10 @@ class Save(RunCallback):
                     part.load_state_dict(state)
 
         return undo
+
+    def _callbacks_of(self, member: Member) -> dict[str, pl.Callback]:
+        callbacks = self._callbacks.of(self.run.trainer)
+        return {name: self.run.member_callbacks.of(member, each) for name, each in callbacks.items()}
 
     def _minutes_passed(self) -> bool:
         minutes = self.run.config.checkpoint.minutes

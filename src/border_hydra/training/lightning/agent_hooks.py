@@ -6,13 +6,20 @@ from functools import partial
 from typing import Any
 
 from border_hydra.agents.core.base import Agent
+from border_hydra.training.lightning.hook_seeds import HookSeeds
 from border_hydra.training.lightning.logs import Logs
 from border_hydra.training.member import Member
 
-_HOOKS = (
+FIT_HOOKS = (
     *("setup", "on_fit_start", "on_train_start", "on_train_epoch_start"),
     *("on_train_batch_start", "training_step", "on_train_batch_end"),
     *("on_train_epoch_end", "on_train_end", "on_fit_end", "teardown"),
+)
+GRADIENT_HOOKS = (
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+    "on_before_zero_grad",
 )
 
 
@@ -33,17 +40,18 @@ class AgentHooks:
         self,
         members: list[Member],
         logs: Logs,
+        seeds: HookSeeds,
         finish_batch: Callable[[], None],
         follow_changes: Callable[[bool], None],
     ) -> None:
         """`finish_batch` takes the steps that a hook left out, and `follow_changes` is the engine's."""
         self.calling: str | None = None  # the hook that is being relayed
-        self._members, self._logs = members, logs
+        self._members, self._logs, self._seeds = members, logs, seeds
         self._finish_batch, self._follow_changes = finish_batch, follow_changes
         self._waiting: deque[tuple[Member, Callable[[], Any]]] = deque()
         self._results: list[Any] = []
         module = members[0].agent
-        self.relayed = [hook for hook in _HOOKS if overrides(module, hook, Agent)]
+        self.relayed = [hook for hook in FIT_HOOKS if overrides(module, hook, Agent)]
         for hook in self.relayed:
             setattr(module, hook, self._relay(hook, [getattr(member.agent, hook) for member in members]))
 
@@ -51,10 +59,16 @@ class AgentHooks:
         """If this hook is being relayed, call it on the remaining members. `super()` leads here."""
         while self.calling == hook and self._waiting:
             member, call = self._waiting.popleft()
+            self._seeds.seed(member, hook)
             with self._logs.as_member(member):
                 self._results.append(call())
         if self.calling == hook:
             self._check_changes(by_members=True)
+
+    def return_to_hook(self) -> None:
+        """Seed what follows `super()` in a member's hook, since others have drawn meanwhile."""
+        if self.calling and self._logs.author:
+            self._seeds.seed(self._logs.author, f"{self.calling}, after super()")
 
     def _check_changes(self, by_members: bool) -> None:
         """Have the engine check what changed: a callback may alter shared values, and a member may not."""

@@ -20,9 +20,9 @@ class CallbackStates:
         callbacks: list[pl.Callback] = trainer.callbacks  # type: ignore[attr-defined]
         return {each.state_key: each for each in callbacks if each not in self._named.values()} | self._named
 
-    def state_dict(self, trainer: pl.Trainer) -> State:
+    def state_dict(self, callbacks: dict[str, pl.Callback]) -> State:
         """Return the states. One that cannot be stored is left out, so that the run is still saved."""
-        callbacks, states = self.of(trainer), {}
+        states = {}
         for name, callback in callbacks.items():
             if state := callback.state_dict():
                 try:
@@ -35,9 +35,8 @@ class CallbackStates:
         keys = {name: callbacks[name].state_key for name in states}
         return {"callbacks": states, "callback_keys": keys, "unstorable": self._unstorable}
 
-    def load_state_dict(self, trainer: pl.Trainer, saved: State) -> list[str]:
+    def load_state_dict(self, callbacks: dict[str, pl.Callback], saved: State) -> list[str]:
         """Restore the states, and return any reasons why the resume will not be exact."""
-        callbacks = self.of(trainer)
         reasons = [f"the state of {name} could not be saved" for name in saved["unstorable"]]
         for name, state in saved["callbacks"].items():
             callback = callbacks.get(name)

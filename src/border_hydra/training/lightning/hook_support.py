@@ -7,10 +7,9 @@ import pytorch_lightning as pl
 
 from border_hydra.agents.core.base import Agent
 from border_hydra.errors import InputError
-from border_hydra.training.lightning.agent_hooks import overrides
+from border_hydra.training.lightning.agent_hooks import GRADIENT_HOOKS, overrides
 from border_hydra.training.run import Run
 
-_ON_GRADIENTS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
 _VALIDATION = ("start", "end", "epoch_start", "epoch_end", "batch_start", "batch_end")
 _NEVER_CALLED = {
     "An epoch ends at each evaluation: use on_train_epoch_end.": (
@@ -33,7 +32,7 @@ class GradientHooks:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._overridden = list(_overridden(run, _ON_GRADIENTS))
+        self._overridden = list(_overridden(run, GRADIENT_HOOKS))
 
     @property
     def first(self) -> str | None:
@@ -49,13 +48,15 @@ class GradientHooks:
             for owner, name in self._overridden:
                 if name == hook and isinstance(owner, pl.Callback):
                     getattr(owner, hook)(run.trainer, member.agent, *args)
-            getattr(member.agent, hook)(*args)
+            if overrides(member.agent, hook, Agent):
+                run.hook_seeds.seed(member, hook)
+                getattr(member.agent, hook)(*args)
 
 
 def runs_user_code(run: Run) -> bool:
     """Return whether Lightning calls the user's code in every batch, or the agent has a module of theirs."""
     hooks = _overridden(
-        run, ("on_train_batch_start", "on_train_batch_end", "on_save_checkpoint", *_ON_GRADIENTS)
+        run, ("on_train_batch_start", "on_train_batch_end", "on_save_checkpoint", *GRADIENT_HOOKS)
     )
     owners = [*(owner for owner, _ in hooks), *run.module.modules()]
     known = ("border_hydra.", "torch.", "pytorch_lightning.")

@@ -53,6 +53,16 @@ def estimated_batches(trainer: pl.Trainer, updates: int) -> Iterator[None]:
         loop.max_epochs, loop.epoch_loop.max_steps = limits
 
 
+@contextmanager
+def swap_optimizers(trainer: pl.Trainer, optimizers: list[Any]) -> Iterator[None]:
+    """Make these `trainer.optimizers` within the context. Its setter would wrap each anew, slowly."""
+    before, trainer.strategy._optimizers = trainer.strategy._optimizers, optimizers
+    try:
+        yield
+    finally:
+        trainer.strategy._optimizers = before
+
+
 def in_hook(module: pl.LightningModule) -> bool:
     """Return whether Lightning is calling a hook, outside of which it refuses `self.log`."""
     return module._current_fx_name is not None

@@ -1,0 +1,101 @@
+"""Moving an agent's scalars as `schedules.*` asks."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from border_hydra.agents.core.base import Agent
+from border_hydra.agents.core.build import build_agent
+from border_hydra.config.patches import merged
+from border_hydra.config.resolve import resolve
+from border_hydra.config.run import ScheduleConfig
+from border_hydra.errors import InputError
+from border_hydra.training.callbacks.base import RunCallback
+from border_hydra.training.member import Member
+from border_hydra.training.run import Run
+
+
+class _Course(NamedTuple):
+    """One of a member's buffers, and the values between which a schedule moves it."""
+
+    buffer: Tensor
+    start: float
+    end: float
+    schedule: ScheduleConfig
+
+    def at(self, share_of_budget: float) -> float:
+        done = min(share_of_budget / self.schedule.over, 1.0)
+        if self.schedule.kind == "exponential":
+            return float(self.start * (self.end / self.start) ** done)
+        done = done if self.schedule.kind == "linear" else (1 - math.cos(math.pi * done)) / 2
+        return (1 - done) * self.start + done * self.end
+
+
+class FollowSchedules(RunCallback):
+    """After each opt, sets every member's scheduled scalars for the next."""
+
+    def __init__(self, run: Run, raws: list[dict[str, Any]]) -> None:
+        """`raws` are the members' configs as they were composed."""
+        super().__init__(run)
+        self._opts = max(run.config.planned_opts, 1)
+        self._courses = [
+            {key: _courses(member, raw, key) for key in member.config.schedules}
+            for member, raw in zip(run.members, raws, strict=True)
+        ]
+
+    def on_opt_end(self, *_: Any) -> None:
+        share = self.run.opt_steps / self._opts
+        for member in self.run.live:
+            for key, courses in self._courses[member.index].items():
+                for course in courses:
+                    course.buffer.fill_(course.at(share))
+                if courses and self.due(self.config.flush_record_interval):
+                    member.recorder.write({f"schedules/{key}": courses[0].at(share)})
+
+
+def _courses(member: Member, raw: Mapping[str, Any], key: str) -> list[_Course]:
+    """Find the buffers that a key sets, by building the agent with the key at its last value."""
+    config, schedule = member.config, member.config.schedules[key]
+    if key.endswith(".lr"):
+        raise InputError(f"schedules.{key} is a rate. Set optimizer.schedule and optimizer.final_lr_scale.")
+
+    def scalars_at(value: float) -> dict[str, float]:
+        patch: Any = value
+        for name in reversed(key.split(".")):
+            patch = {name: patch}
+        try:
+            agent = resolve(merged(raw, patch), training=False, env=config.env).agent
+        except InputError as error:
+            raise InputError(f"schedules.{key}: {error}") from error
+        return _scalars(build_agent(replace(config, agent=agent), member.agent.spaces, 0))
+
+    starts, ends = _scalars(member.agent), scalars_at(schedule.to)
+    if starts.keys() != ends.keys():
+        raise InputError(f"schedules.{key} has no value to start from. Give one, as in {key}={schedule.to}.")
+    # A sweep over the last value may include the first, and another value then shows whether it is a scalar.
+    if starts == ends == scalars_at(schedule.to / 2 or 0.5):
+        raise InputError(
+            f"schedules.{key} names nothing that this agent can change in training. Its scalars are "
+            f"{', '.join(starts)}. An agent of your own registers one with self.scalar()."
+        )
+    courses = [
+        _Course(member.agent.get_buffer(name), starts[name], end, schedule)
+        for name, end in ends.items()
+        if end != starts[name]
+    ]
+    if schedule.kind == "exponential" and any(each.start * each.end <= 0 for each in courses):
+        raise InputError(f"schedules.{key} is exponential, so it cannot reach or pass 0. Use kind=linear.")
+    return courses
+
+
+def _scalars(agent: Agent) -> dict[str, float]:
+    saved = agent.state_dict()
+    return {
+        name: buffer.item()
+        for name, buffer in agent.named_buffers()
+        if name not in saved and buffer.ndim == 0 and torch.is_floating_point(buffer)
+    }

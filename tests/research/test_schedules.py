@@ -1,0 +1,93 @@
+"""`schedules.*`, and the discount's reach."""
+
+import math
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import pytorch_lightning as pl
+
+import border_hydra
+from border_hydra.errors import InputError
+from tests.training import tiny
+
+
+class Steady(gym.Env):
+    """Pays 1 at every step, for ever."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([1]), {}
+
+    def step(self, action):
+        return np.float32([1]), 1.0, False, False, {}
+
+
+gym.register("Steady-v0", Steady)
+SEEN = {}
+
+
+class Watch(pl.Callback):
+    def __init__(self, name):
+        self.name = name
+
+    def on_opt_end(self, trainer, agent):
+        SEEN.setdefault(agent.loop.opt_steps, []).append(agent.get_buffer(self.name).item())
+
+
+def watched(folder, name, *given):
+    SEEN.clear()
+    tiny.train(folder, *given, f"callbacks.watch={{_target_:{__name__}.Watch,name:{name}}}")
+    return SEEN
+
+
+@pytest.mark.parametrize(
+    ("kind", "at_a_quarter"),
+    [
+        ("linear", 0.65),
+        ("cosine", 0.2 + 0.6 * (1 + math.cos(math.pi / 4)) / 2),
+        ("exponential", 0.8 / 2**0.5),
+    ],
+)
+def test_a_scalar_follows_its_schedule_in_every_member(tmp_path, kind, at_a_quarter):
+    schedule = f"schedules.critic.tau={{kind:{kind},to:0.2,over:0.5}}"
+    seen = watched(tmp_path, "critic.tau", *tiny.SAC, "critic.tau=0.8", schedule, "n_seeds=2")
+    assert seen[5] == pytest.approx([at_a_quarter] * 2)
+    assert seen[20] == seen[40] == pytest.approx([0.2] * 2)
+    (*_, last) = tiny.rows(tmp_path / "seed-1", "schedules/critic.tau")
+    assert last["schedules/critic.tau"] == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("more", [(), ("n_seeds=2",)])
+def test_a_scheduled_discount_reaches_n_step_returns_and_the_rewards_scale(tmp_path, more):
+    given = ("env.id=Steady-v0", "agent.tau=0.2", "agent.soft_update_interval=1", "optimizer.lr=1e-2")
+    given += ("trainer.max_opts=400", "trainer.eval_interval=null", "buffer.n_step=3", *more)
+    tiny.train(tmp_path, *given, "schedules.agent.discount_factor={to:0.5,over:0.001}")
+    policy = border_hydra.load_policy(tmp_path / "seed-1" if more else tmp_path, "last")
+    assert policy.q_values(np.float32([1])).max() == pytest.approx(1 / (1 - 0.5), abs=0.1)
+    assert policy.agent.scaling.return_mean == pytest.approx(2, abs=0.1)  # 12 with the first discount
+
+
+def test_a_scheduled_pack_resumes_exactly(tmp_path):
+    given = (*tiny.DQN, "n_seeds=2", "buffer.n_step=3", "schedules.agent.discount_factor.to=0.6")
+    cut, whole = tiny.interrupted_and_resumed(tmp_path, [("update", 17)], *given)
+    assert cut == whole
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("schedules.agent.tau=0.5", r"as in schedules\.agent\.tau\.to=0\.5"),
+        ("schedules.agent.tua.to=0.5", "Did you mean agent.tau"),
+        ("schedules.agent.discount_factor.to=2", "at most 1"),
+        ("schedules.agent.batch_size.to=4", "nothing that this agent can change"),
+        ("schedules.agent.clip_reward.to=1", "no value to start from"),
+        ("schedules.optimizer.lr.to=0", "optimizer.schedule"),
+        ("schedules.agent.discount_factor={to:0,kind:exponential}", "cannot reach or pass 0"),
+    ],
+)
+def test_a_schedule_that_could_not_be_followed_is_refused(tmp_path, given, message):
+    with pytest.raises(InputError, match=message):
+        tiny.train(tmp_path / "run", *tiny.DQN, given)
+    assert not (tmp_path / "run" / "config.yaml").exists()
