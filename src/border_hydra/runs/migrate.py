@@ -98,6 +98,13 @@ def config(stored: Data, file: Path) -> Data:
     return raw
 
 
+def lone_config(stored: Data, file: Path) -> Data:
+    """As `config`, for a file outside a run folder. `--cfg job` and W&B write no format, so its keys tell."""
+    env, dataset = (part if isinstance(part := stored.get(name), dict) else {} for name in ("env", "dataset"))
+    version = 6 if "episode_ends" in dataset else 5 if "clip_normalized" in env else 1
+    return config({VERSION_KEY: version} | stored, file)
+
+
 def outdated_defaults(stored_spaces: Data) -> frozenset[str]:
     """The keys that the command which began a run would now compose otherwise. No resume rewrites spaces."""
     version = stored_spaces.get(VERSION_KEY, 1)
