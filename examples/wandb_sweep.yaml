@@ -2,11 +2,13 @@
 program: border_hydra
 method: bayes
 metric:
-  name: eval/return
+  name: job_score  # the final score; with n_seeds, their mean
   goal: maximize
 parameters:
   experiment:
     value: sac_pendulum
+  n_seeds:
+    value: 3
   optimizer:
     values: [adam, adamw]
   optimizer.lr:

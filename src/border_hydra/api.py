@@ -22,6 +22,7 @@ from border_hydra.jobs.hydra_job import run_as_job
 from border_hydra.jobs.plan import plan_new, plan_resume_from_config
 from border_hydra.jobs.result import RunResult
 from border_hydra.jobs.train import new_job, open_run, report_result, resume_run, run_job, run_new
+from border_hydra.runs.artifacts import run_folder
 from border_hydra.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -157,10 +158,13 @@ def estimate(
 
 
 def load_policy(run_dir: str | Path, weights: str = "best", trust: bool = False) -> "Policy":
-    """Load a run's policy from its "best" or "last" weights. It needs no environment."""
+    """Load a run's policy from its "best" or "last" weights. It needs no environment.
+
+    `run_dir` is a folder, or an artifact's address such as "wandb://entity/project/name:v3".
+    """
     from border_hydra.runs import policy
 
-    return policy.load_deployed_policy(run_dir, weights, trust)
+    return policy.load_deployed_policy(run_folder(run_dir).path, weights, trust)
 
 
 def make_env(
@@ -175,7 +179,8 @@ def make_env(
     from border_hydra.envs.batched import build as batched
     from border_hydra.envs.batched.identify import identified
 
-    raw = RunFolder(run_dir).read_config(trust, ENVIRONMENT)
+    folder = run_folder(run_dir)
+    raw = folder.read_config(trust, ENVIRONMENT)
     config = parse(EnvConfig, mark_references(raw.get("env") or {}, raw.get("variables") or ()), "env")
     if config.id is None:
         raise InputError(f"{run_dir} has no environment: its env.id is null.")
@@ -184,8 +189,8 @@ def make_env(
     if is_batched:
         return batched.wrapped(batched.build(config, 1, render), config)
     env = build.make_env(config, render=render)
-    if (Path(run_dir) / "last").is_dir():
-        statistics = wrapper_statistics.load(RunFolder(run_dir).weights_dir(weights))
+    if (folder.path / "last").is_dir():
+        statistics = wrapper_statistics.load(folder.weights_dir(weights))
         if wrapper_statistics.outermost(config.wrappers, statistics):
             statistics = wrapper_statistics.as_identity(statistics)
         wrapper_statistics.install(env, statistics, frozen=True)

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 import pytorch_lightning as pl
@@ -16,10 +15,9 @@ from border_hydra.config.run import LoggerConfig
 from border_hydra.runs.trackers import check_tracker, make_tracker
 from tests.lightning_users.helpers import fit
 from tests.runs.wandb_files import read_offline_run
-from tests.runs.wandb_server import serve
+from tests.runs.wandb_server import KEY, only_server
 from tests.training.tiny import DQN
 
-KEY = "0123456789abcdef" * 2 + "01234567"
 RAW = {"agent": {"kind": "dqn"}, "optimizer": {"lr": 0.001}, "critic": {"opt_config": {"lr": None}}}
 
 
@@ -30,21 +28,9 @@ def info_is_logged(caplog):
 
 @pytest.fixture(autouse=True)
 def server(tmp_path, monkeypatch):
-    """A user who has never logged in, and whose only way to a W&B server, or any other, is this one."""
-    wandb.teardown()
-    with serve() as server:
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("WANDB_")}
-        saved = dict(os.environ)
-        os.environ.clear()
-        os.environ.update(environment, HOME=str(tmp_path / "home"), NETRC=str(tmp_path / "netrc"))
-        os.environ.update(WANDB_BASE_URL=server.url, HTTPS_PROXY=server.url, https_proxy=server.url)
-        monkeypatch.chdir(tmp_path)
-        os.environ.update(WANDB_ERROR_REPORTING="false")
+    monkeypatch.chdir(tmp_path)
+    with only_server(tmp_path) as server:
         yield server
-        server.is_down = False
-        wandb.teardown()
-        os.environ.clear()
-        os.environ.update(saved)
 
 
 def start(folder, state=None, raw=RAW, **settings):
@@ -117,24 +103,18 @@ def test_live_runs_stay_apart_and_end_with_their_own_exit_codes(tmp_path):
         assert (run.exit_code, curve(run.history)) == (codes[status], [evaluation(codes[status])])
 
 
-def test_a_dataset_run_plots_evaluations_by_opts_and_keeps_weights_and_video(tmp_path):
+def test_a_dataset_run_plots_evaluations_by_opts_and_keeps_its_video(tmp_path):
     folder = tmp_path / "run"
     raw = {"dataset": {"source": "data.npz", "online": "no"}}
-    tracker = start(folder, raw=raw, log_model=True, name="mine", group="g")
-    (folder / "best").mkdir()
-    (folder / "best" / "qnet.safetensors").write_bytes(b"weights")
+    tracker = start(folder, raw=raw, name="mine", group="g")
     (tmp_path / "clip.mp4").write_bytes(b"frames")
     tracker.log_video(tmp_path / "clip.mp4", evaluation(5))
     tracker.log(evaluation(5))
-    tracker.finish({}, "finished", folder / "best")
-    (folder / "best" / "qnet.safetensors").write_bytes(b"later weights")
+    tracker.finish({}, "finished", None)
 
     run = read_offline_run(folder)
     assert (run.name, run.group) == ("mine", "g")
     assert run.axes.get("eval/return", run.axes["*"]) == "opt_steps"
-    [entry] = run.artifacts[0].manifest.contents
-    assert (entry.path, Path(entry.local_path).read_bytes()) == ("qnet.safetensors", b"weights")
-    assert Path(entry.local_path).is_relative_to(folder)
     row, _ = run.history
     assert row["opt_steps"] == 5
     assert (run.files[0].parent / "files" / row["eval/video"]["path"]).read_bytes() == b"frames"

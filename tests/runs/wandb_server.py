@@ -1,11 +1,18 @@
-"""As much of a W&B server as a client needs to log, resume and sync a run. It listens on loopback."""
+"""As much of a W&B server as a client needs to log, resume and sync runs and their artifacts, on loopback."""
 
 import gzip
 import json
+import os
 import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import wandb
+
+from tests.runs.wandb_artifacts import Artifacts
+
+KEY = "0123456789abcdef" * 2 + "01234567"
 
 
 class WandbServer(ThreadingHTTPServer):
@@ -19,11 +26,19 @@ class WandbServer(ThreadingHTTPServer):
         self.requests = []
         self.history = {}  # run id: rows
         self.exit_codes = {}
+        self.summaries = {}
+        self.artifacts = Artifacts(self.url)
 
     def answer(self, path, body):
         if match := re.search(r"/([^/]+)/file_stream$", path):
             return self._stream(match[1], body)
-        operation, variables = body.get("operationName"), body.get("variables") or {}
+        named = re.search(r"(?:query|mutation) (\w+)", body.get("query", ""))
+        operation, variables = named[1] if named else "", body.get("variables") or {}
+        if hasattr(self.artifacts, operation):
+            try:
+                return {"data": getattr(self.artifacts, operation)(**variables)}
+            except PermissionError as error:
+                return {"errors": [{"message": str(error)}]}
         if operation == "UpsertBucket":
             run = variables.get("name") or variables["id"]
             rows = self.history.setdefault(run, [])
@@ -59,6 +74,8 @@ class WandbServer(ThreadingHTTPServer):
     def _stream(self, run, body):
         if chunk := body.get("files", {}).get("wandb-history.jsonl"):
             self.history[run][chunk["offset"] :] = [json.loads(line) for line in chunk["content"]]
+        if chunk := body.get("files", {}).get("wandb-summary.json"):
+            self.summaries[run] = json.loads(chunk["content"][-1])
         if body.get("complete"):
             self.exit_codes[run] = body.get("exitcode")
         return {"stopped": run in self.stopped}
@@ -74,9 +91,13 @@ class _Handler(BaseHTTPRequestHandler):
             status, answer = 503, {}
         elif self.server.refuses:
             status, answer = 401, {"errors": [{"message": "user is not logged in"}]}
+        elif self.path.startswith("/storage/"):
+            if self.command == "PUT":
+                self.server.artifacts.stored[self.path] = data
+            status, answer = 200, self.server.artifacts.stored[self.path] if self.command == "GET" else b""
         else:
             status, answer = 200, self.server.answer(self.path, json.loads(data) if data[:1] == b"{" else {})
-        payload = json.dumps(answer).encode()
+        payload = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(payload)))
@@ -97,3 +118,23 @@ def serve():
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def only_server(folder):
+    """A user who has never logged in, and whose only way to a W&B server, or any other, is this one."""
+    wandb.teardown()
+    with serve() as server:
+        saved = dict(os.environ)
+        os.environ.clear()
+        os.environ.update({key: value for key, value in saved.items() if not key.startswith("WANDB_")})
+        os.environ.update(HOME=str(folder / "home"), NETRC=str(folder / "netrc"))
+        os.environ.update(WANDB_BASE_URL=server.url, HTTPS_PROXY=server.url, https_proxy=server.url)
+        os.environ.update(WANDB_ERROR_REPORTING="false")
+        try:
+            yield server
+        finally:
+            server.is_down = False
+            wandb.teardown()
+            os.environ.clear()
+            os.environ.update(saved)

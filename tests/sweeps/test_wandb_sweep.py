@@ -25,6 +25,7 @@ def test_wandbs_agent_runs_the_sweep_files_command(tmp_path, monkeypatch):
     sweep = yaml.safe_load(FILE.read_text())
     drawn = {
         "experiment": sweep["parameters"]["experiment"]["value"],
+        "n_seeds": sweep["parameters"]["n_seeds"]["value"],
         "optimizer": "adamw",
         "optimizer.lr": 3e-05,
         "optimizer.max_grad_norm": None,
@@ -50,6 +51,6 @@ def test_wandbs_agent_runs_the_sweep_files_command(tmp_path, monkeypatch):
     optimizer = config["optimizer"]
     assert (optimizer["kind"], optimizer["lr"], optimizer["max_grad_norm"]) == ("adamw", 3e-5, None)
     assert (config["agent"]["batch_size"], config["network"]["units"]) == (96, [8, 8])
-    run = read_offline_run(file.parent)
+    run = read_offline_run(file.parent / "seed-0")
     assert (run.id, run.sweep) == ("therun", "thesweep")
     assert any(sweep["metric"]["name"] in row for row in run.history)

@@ -16,7 +16,7 @@ from border_hydra.config.run import BatchedConfig
 from border_hydra.errors import InputError
 from border_hydra.export.output import check_free, new_folder
 from border_hydra.readable import show_number
-from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.artifacts import run_folder
 from border_hydra.training.signals import handling
 
 
@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="border-hydra collect", description="Write a Minari dataset by playing a run's policy."
     )
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("run", metavar="RUN", help="a run folder, or a wandb:// address")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
     parser.add_argument("--steps", required=True, metavar="N", help="how many steps to write")
     parser.add_argument(
@@ -80,7 +80,8 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
     check_free(out, folder=True)
     from border_hydra.runs.policy import load_policy
 
-    policy = load_policy(args.run, weights=args.weights, trust=args.trust)
+    run = run_folder(args.run)
+    policy = load_policy(run.path, weights=args.weights, trust=args.trust)
     config, spaces = policy.config.env, policy.spaces
     if config.id is None:
         raise InputError(f"{args.run} was trained with no environment, so there is none to collect from.")
@@ -116,7 +117,7 @@ def _collect(args: argparse.Namespace, out: Path, steps: int, seed: int) -> None
     with make_env(config) as env:
         if mismatch := spaces.mismatch(Spaces(env.observation_space, env.action_space)):
             raise InputError(f"{config.id} has changed since {args.run} was trained: {mismatch}")
-        statistics = wrapper_statistics.load(RunFolder(args.run).weights_dir(args.weights))
+        statistics = wrapper_statistics.load(run.weights_dir(args.weights))
         wrapper_statistics.install(env, statistics, frozen=True)
         with new_folder(out) as staging:
             write_minari(staging, out.resolve().name, episodes(), env, config, description)

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import statistics
 from contextlib import closing
-from pathlib import Path
 
 from border_hydra.commands.options import add_code_options
 from border_hydra.config.checks import MAX_EPISODES
@@ -14,12 +13,13 @@ from border_hydra.config.trust import ENVIRONMENT, POLICY, check_links
 from border_hydra.console import stdout_to_stderr
 from border_hydra.errors import InputError
 from border_hydra.readable import show_number, show_numbers
-from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.artifacts import is_address, run_folder
+from border_hydra.runs.folder import new_output_dir
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="border-hydra eval", description="Evaluate a run's policy.")
-    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("run", metavar="RUN", help="a run folder, or a wandb:// address")
     parser.add_argument("--episodes", type=int, metavar="N", help="default: the run's evaluation.episodes")
     parser.add_argument("--weights", choices=["best", "last"], default="best")
     parser.add_argument(
@@ -43,7 +43,7 @@ def main(argv: list[str]) -> int:
     if args.seed is not None and args.seed < 0:
         raise InputError(f"--seed {args.seed} is negative. Give 0 or more.")
     add_config_dirs(args.config_dir)
-    folder = RunFolder(args.run)
+    folder = run_folder(args.run)
     if not (folder.read_config(args.trust, (*POLICY, *ENVIRONMENT)).get("env") or {}).get("id"):
         raise InputError(f"{args.run} has no environment to evaluate in. Set env.id in its config.yaml.")
     folder.weights_dir(args.weights)  # refuses before the wait for torch
@@ -60,7 +60,7 @@ def main(argv: list[str]) -> int:
     from border_hydra.training.task import configured_reference
 
     with stdout_to_stderr():
-        policy = load_policy(args.run, args.weights, args.trust)
+        policy = load_policy(folder.path, args.weights, args.trust)
         config = policy.config
     # best/ was picked on the run's own episodes, so its score on those is partly luck.
     fresh = config.evaluation.seed + config.evaluation.episodes
@@ -70,7 +70,10 @@ def main(argv: list[str]) -> int:
         seed=fresh if args.seed is None else args.seed,
         video=args.video,
     )
-    video = folder.path / "videos" / f"eval-{args.weights}.mp4" if args.video else None
+    video = None
+    if args.video:
+        videos = new_output_dir("eval") if is_address(args.run) else folder.path / "videos"
+        video = videos / f"eval-{args.weights}.mp4"
     with (
         stdout_to_stderr(),
         repeatable_torch(config.threads),

@@ -9,12 +9,12 @@ from border_hydra.config.trust import POLICY
 from border_hydra.console import log
 from border_hydra.errors import InputError
 from border_hydra.export.output import check_free
-from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.artifacts import run_folder
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="border-hydra export", description="Export a run's policy.")
-    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("run", metavar="RUN", help="a run folder, or a wandb:// address")
     parser.add_argument("--format", required=True, type=str.lower, choices=["onnx", "numpy", "border"])
     parser.add_argument(
         "--out",
@@ -33,14 +33,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: list[str]) -> int:
     args = _parser().parse_args(argv)
-    run, out = RunFolder(args.run), args.out.expanduser()
+    run, out = run_folder(args.run), args.out.expanduser()
     add_config_dirs(args.config_dir)
     # These refuse before the wait for torch.
     evaluation = run.read_config(args.trust, POLICY).get("evaluation") or {}
     deterministic = args.deterministic or evaluation.get("deterministic") is not False
     if args.format == "border" and not deterministic:
         raise InputError(
-            f"{run.path} was scored with its actions sampled, and Border evaluates it deterministically, "
+            f"{args.run} was scored with its actions sampled, and Border evaluates it deterministically, "
             "which may score far less. Use another format, or add --deterministic."
         )
     weights = run.weights_dir(args.weights)

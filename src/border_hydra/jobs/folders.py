@@ -1,5 +1,6 @@
 """Manages the run folders of a pack, the runs that train together. A single run is a pack of one."""
 
+import math
 import os
 import shlex
 import time
@@ -13,11 +14,12 @@ from border_hydra.console import log
 from border_hydra.errors import InputError
 from border_hydra.jobs.job import Job
 from border_hydra.jobs.plan import Plan
+from border_hydra.jobs.result import combine_seeds, from_summary
 from border_hydra.runs import checkpoints, migrate, provenance
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.state_file import State
 from border_hydra.runs.status import iso_date
-from border_hydra.runs.trackers import make_tracker, run_name
+from border_hydra.runs.trackers import JOB_SCORE, make_tracker, run_name
 from border_hydra.training.hardware import how_compiled
 from border_hydra.training.member import Member
 from border_hydra.training.recorder import Recorder
@@ -39,7 +41,7 @@ class PackFolders:
         self._locks = ExitStack()
         self._folders = [RunFolder(path) for path in self.paths]
         self._real_paths = [os.path.realpath(path) for path in self.paths]
-        self._with_force_add: list[Member] = []
+        self._opened: list[Member] = []
 
     def __enter__(self) -> "PackFolders":
         """Lock and read the folders if this is a resume. A new run does not touch them until `claim`."""
@@ -135,6 +137,7 @@ class PackFolders:
                 name=run_name(folder.path, group),
                 group=group,
                 state=self.earlier[index].get("tracker"),
+                weight_files=member.weight_files,
             )
             state = self.states[index]["recorder"] if self.states else None
             member.recorder = Recorder(
@@ -146,14 +149,15 @@ class PackFolders:
                 run.config.evaluation.score,
                 member.weight_files,
             )
-            self._with_force_add.append(member)
+            self._opened.append(member)
             member.recorder.write_summary("running")
         self.states = {}  # lets go of the mapped files
         self.all_open = True
 
     def close(self, status: str) -> None:
         """Write each member's final summary, and finish its tracker."""
-        for member in self._with_force_add:
+        summaries = dict(enumerate(self.earlier))
+        for member in self._opened:
             recorder, summary = member.recorder, member.summary(status)
             try:
                 recorder.close()
@@ -162,15 +166,31 @@ class PackFolders:
                 if member.status != "failed":
                     member.fail(error)
                     summary = member.summary(status)
-            best = None
+            summaries[member.index] = summary
+        scores = self._job_scores(summaries) if self.all_open else {}
+        for member in self._opened:
+            recorder, summary, best = member.recorder, summaries[member.index], None
             with suppress(InputError):
                 best = recorder.folder.weights_dir("best")
-            recorder.tracker.finish(summary, summary["status"], best)
-        hints = [
-            member.recorder.tracker.hint for member in self._with_force_add if member.recorder.tracker.hint
-        ]
+            recorder.tracker.finish(summary | scores.get(member.index, {}), summary["status"], best)
+        hints = [member.recorder.tracker.hint for member in self._opened if member.recorder.tracker.hint]
         if hints:
             log.info(hints[0])
+
+    def _job_scores(self, summaries: dict[int, dict[str, Any]]) -> dict[int, dict[str, float]]:
+        """Return, by member, the score that a sweep gives its job: with `n_seeds`, the mean over them all."""
+        jobs: dict[Path, list[int]] = {}
+        for index, folder in enumerate(self._folders):
+            jobs.setdefault(folder.job_dir(), []).append(index)
+        scores: dict[int, dict[str, float]] = {}
+        for path, members in jobs.items():
+            if all(summaries[index].get("status") == "finished" for index in members):
+                score = combine_seeds(
+                    path, [from_summary(self.paths[i], summaries[i]) for i in members]
+                ).score
+                if score is not None and math.isfinite(score):
+                    scores |= {index: {JOB_SCORE: score} for index in members}
+        return scores
 
     @staticmethod
     def _own_env(job: Job, earlier: dict[str, Any]) -> dict[str, Any] | None:

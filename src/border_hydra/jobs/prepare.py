@@ -20,6 +20,7 @@ from border_hydra.envs.probe import env_spaces, try_steps
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.jobs import scaling
+from border_hydra.runs.artifacts import run_folder
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training.task import Reference, Task, configured_reference
 
@@ -54,9 +55,10 @@ def prepare(config: RunConfig, trust: bool, resumed: RunFolder | None, members: 
     if resumed and not fresh:
         spaces = _spaces_of(resumed, spaces, str(resumed.path))
     elif config.init.run:
-        stored = _spaces_of(RunFolder(config.init.run), spaces, f"init.run={config.init.run}")
+        origin = run_folder(config.init.run)
+        stored = _spaces_of(origin, spaces, f"init.run={config.init.run}")
         if spaces is not None:
-            _check_action_bounds(RunFolder(config.init.run), stored, spaces)
+            _check_action_bounds(origin, config.init.run, stored, spaces)
         spaces = stored.replace(masks=(spaces or stored).masks, held=())
     else:
         spaces = spaces or spaces_for_agent(
@@ -91,7 +93,7 @@ def _spaces_of(folder: RunFolder, spaces: Spaces | None, name: str) -> Spaces:
     return stored
 
 
-def _check_action_bounds(run: RunFolder, stored: Spaces, now: Spaces) -> None:
+def _check_action_bounds(run: RunFolder, name: str, stored: Spaces, now: Spaces) -> None:
     """Refuse `init.run` weights that were trained under other action bounds.
 
     They could be taken to mean the same actions, or the same shares of the range.
@@ -105,7 +107,7 @@ def _check_action_bounds(run: RunFolder, stored: Spaces, now: Spaces) -> None:
     if within and not run.has_environment():  # its bounds are those of a log of this task's actions
         return
     raise InputError(
-        f"init.run={run.path} learned actions from {stored.action_low.tolist()} to "
+        f"init.run={name} learned actions from {stored.action_low.tolist()} to "
         f"{stored.action_high.tolist()}, and this task's go from {now.action_low.tolist()} to "
         f"{now.action_high.tolist()}. Give the task that run's bounds, with gymnasium.wrappers.RescaleAction "
         "in env.wrappers, or leave out init.run."

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from pytorch_lightning.loggers import Logger
 
 DEFAULT_PROJECT = "border-hydra"
+JOB_SCORE = "job_score"  # in the summary that a tracker gets: the final score, averaged over `n_seeds`
 COMPLETE = ("finished", "stopped", "pruned")  # the statuses of a run that ended as it was meant to
 
 
@@ -44,6 +46,8 @@ class TrackedRun:
     name: str
     group: str | None
     state: dict[str, Any]  # what `Backend.state` gave before the resume; empty for a new run
+    weight_files: Collection[str] = ()  # the names that a save of its weights can write
+    job_type: str | None = None
     stop_request: threading.Event = field(default_factory=threading.Event)  # the service sets it
 
     @property

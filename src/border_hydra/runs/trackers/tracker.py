@@ -3,7 +3,7 @@
 import functools
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,7 +48,7 @@ class Tracker:
 
     @property
     def hint(self) -> str | None:
-        """One line that says where to see the curves."""
+        """Says where to see the curves, and any model that was stored."""
         return self._backend.hint if self._backend else None
 
     @property
@@ -156,13 +156,14 @@ def make_tracker(
     name: str,
     group: str | None,
     state: dict[str, Any] | None,
+    weight_files: Collection[str] = (),
 ) -> Tracker:
     """Start tracking a run, or go on from `state`. The config's name and group win over these."""
     check_tracker(config)
     if state is None or state.get("kind") != config.kind:
         state = {}
-    run = TrackedRun(config, run_dir.absolute(), raw, config.name or name, config.group or group, state)
-    return Tracker(run)
+    name, group = config.name or name, config.group or group
+    return Tracker(TrackedRun(config, run_dir.absolute(), raw, name, group, state, weight_files))
 
 
 @functools.cache

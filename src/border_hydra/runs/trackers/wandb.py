@@ -5,6 +5,7 @@ the SIGTERM that Slurm sends to all of a job's processes. So the records are als
 """
 
 import json
+import re
 import shlex
 import shutil
 import tempfile
@@ -19,14 +20,18 @@ from typing import Any
 import wandb
 from pytorch_lightning.loggers import WandbLogger
 
+from border_hydra.config.compose.raw import value_at
 from border_hydra.config.parse import parse
 from border_hydra.config.run import DatasetConfig
 from border_hydra.console import log
-from border_hydra.runs.trackers.backend import COMPLETE, TrackedRun, first_line
+from border_hydra.runs import artifacts
+from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.trackers.backend import COMPLETE, JOB_SCORE, TrackedRun, first_line
 from border_hydra.runs.trackers.wandb_limits import within_limits
 from border_hydra.runs.trackers.wandb_start import SERVICE_LOST, is_down, note_timeout, start_run
 
 VIDEO = "eval/video"
+CONFIRM_SECONDS = 30
 
 
 class _Logger(WandbLogger):
@@ -41,12 +46,18 @@ class WandbBackend:
         dataset = parse(DatasetConfig, run.raw.get("dataset"), "dataset")
         self._by_env_steps = ("episode/", "eval/") if dataset.source is None or dataset.online else ()
         self._final_calls: list[Callable[[], object]] = []  # the calls that the journal does not hold
+        self._model: tuple[wandb.Artifact, str] | None = None  # and the folder that it is uploaded from
         self._open(self._tracked)
         self._journal = tempfile.TemporaryFile("w+", dir=run.folder)  # noqa: SIM115 (`_close` closes it)
         for key in ("project", "entity"):
             asked, used = getattr(self._tracked.config, key), self._state.get(key)
             if asked and used and asked != used:
                 log.info("logger.%s=%s has no effect: this W&B run belongs to %s.", key, asked, used)
+        if artifacts.is_address(origin := value_at(run.raw, "init.run")) and self._is_online:
+            try:
+                self._run.use_artifact(artifacts.Address.parse(origin).in_wandb)
+            except Exception as error:  # raising would start a second run
+                log.warning("W&B's lineage will not show init.run=%s: %s.", origin, first_line(error))
 
     def log(self, row: dict[str, Any]) -> None:
         row = {**row, "_timestamp": time.time()}
@@ -60,17 +71,23 @@ class WandbBackend:
         return self._state
 
     def summarize(self, summary: dict[str, Any]) -> None:
+        if JOB_SCORE in summary and self._state.get("sweep_id"):  # a sweep's charts read the records
+            self.log({key: summary[key] for key in ("opt_steps", "env_steps", JOB_SCORE)})
         self._send_at_close(lambda: self._run.summary.update(summary))
 
     def log_weights(self, folder: Path) -> None:
+        """Store the run that these weights are of, as the next version of its model."""
+        if self._run.disabled:
+            return
         # An offline run uploads when it is synced, and by then a resumed run may have replaced best/.
-        copy = tempfile.mkdtemp(prefix="weights-", dir=self._tracked.folder / "wandb")
-        shutil.copytree(folder, copy, dirs_exist_ok=True)
+        copy = tempfile.mkdtemp(prefix="model-", dir=self._tracked.folder / "wandb")
+        artifacts.pack(RunFolder(folder.parent), self._tracked.weight_files, Path(copy))
+        name = "model-" + re.sub(r"[^a-zA-Z0-9_.-]", "-", self._run.id)
 
         def send() -> None:
-            artifact = wandb.Artifact(f"weights-{self._run.id}", type="model")
+            artifact = wandb.Artifact(name, type="model", metadata=RunFolder(copy).read_summary())
             artifact.add_dir(copy, skip_cache=True, policy="immutable")
-            self._run.log_artifact(artifact, aliases=["best"])
+            self._model = self._run.log_artifact(artifact, aliases=["best", "latest"]), copy
 
         self._send_at_close(send)
 
@@ -82,6 +99,10 @@ class WandbBackend:
         else:
             self._close(code)
 
+    @property
+    def _is_online(self) -> bool:
+        return not (self._run.offline or self._run.disabled)
+
     def _open(self, tracked: TrackedRun) -> None:
         run = self._run = start_run(tracked, tracked.stop_request.set)
         self._service_lost = False
@@ -90,7 +111,7 @@ class WandbBackend:
         self._state = tracked.state if run.disabled else {name: getattr(run, name) for name in fields}
         # Given no run, the logger would join any other that is live in this process.
         self.logger = _Logger(experiment=run, save_dir=tracked.folder)
-        self.hint = self._make_hint()
+        self.hint: str | None = self._make_hint()
         # W&B's own step may never go back, as it does after a resume; axes of our own may.
         run.define_metric("opt_steps")
         run.define_metric("env_steps")
@@ -158,6 +179,33 @@ class WandbBackend:
             )
         finally:
             self._journal.close()
+        if self._model and self._is_online:
+            self._confirm_model(*self._model)
+
+    def _confirm_model(self, artifact: wandb.Artifact, copy: str) -> None:
+        """Add the model's address to the hint. W&B reports a failed upload only to one who waits for it."""
+        try:
+            artifact.wait(timeout=1 if is_down(self._run.settings) else CONFIRM_SECONDS)
+        except Exception as error:  # `wandb sync` does not send an online run's artifacts
+            name = f"{self._state['entity']}/{self._state['project']}/{artifact.name}"
+            command = [
+                "wandb",
+                "artifact",
+                "put",
+                "-t",
+                "model",
+                "-a",
+                "best",
+                "-a",
+                "latest",
+                "-n",
+                name,
+                copy,
+            ]
+            log.warning("W&B may lack the model (%s). To send it: %s", first_line(error), shlex.join(command))
+            return
+        self.hint = f"{self.hint}\nModel: {artifacts.SCHEME}{artifact.qualified_name}"
+        shutil.rmtree(copy, ignore_errors=True)
 
     def _make_hint(self) -> str | None:
         if self._run.disabled:

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -40,14 +40,34 @@ def is_down(settings: wandb.Settings) -> bool:
 
 def start_run(run: TrackedRun, on_stop: Callable[[], None]) -> wandb.Run:
     """Start or continue the W&B run. `on_stop` is called when someone presses its Stop button."""
-    for variable, value in PROCESS_DEFAULTS.items():
-        os.environ.setdefault(variable, value)
+    _set_process_defaults()
     try:
         return _start(run, on_stop)
     except SERVICE_LOST:  # W&B starts a new service process only after a teardown
         with suppress(*SERVICE_LOST):
             wandb.teardown()
         return _start(run, on_stop)
+
+
+@contextmanager
+def brief_session() -> Iterator[None]:
+    """Use W&B outside a job, and end its service process afterwards if that was started for this.
+
+    A sweep's workers would otherwise inherit its address, even on other machines.
+    """
+    _set_process_defaults()
+    was_running = "WANDB_SERVICE" in os.environ
+    try:
+        yield
+    finally:
+        if not was_running:
+            with suppress(*SERVICE_LOST):
+                wandb.teardown()
+
+
+def _set_process_defaults() -> None:
+    for variable, value in PROCESS_DEFAULTS.items():
+        os.environ.setdefault(variable, value)
 
 
 def _start(run: TrackedRun, on_stop: Callable[[], None]) -> wandb.Run:
@@ -88,7 +108,7 @@ def _start_in_best_mode(run: TrackedRun, session: wandb.Settings, on_stop: Calla
         return _init(run, session, "offline", on_stop)
     began = time.monotonic()
     try:
-        if _logged_in(session):
+        if logged_in(session):
             return _init(run, session, "online", on_stop)
         if wanted == "online":
             log.warning("logger.mode=online needs `wandb login` or WANDB_API_KEY. Logging offline instead.")
@@ -101,7 +121,8 @@ def _start_in_best_mode(run: TrackedRun, session: wandb.Settings, on_stop: Calla
     return _init(run, session, "offline", on_stop)
 
 
-def _logged_in(session: wandb.Settings) -> bool:
+def logged_in(session: wandb.Settings) -> bool:
+    """Return whether the user has a key, without prompting for one."""
     # `wandb.login` returns False while the user has a run of their own open, so look for a key first.
     if session.api_key or session.identity_token_file:
         return True
@@ -142,6 +163,7 @@ def _init(
         resume="allow" if "id" in earlier else None,
         name=config.name or earlier.get("name") or session.run_name or run.name,
         group=config.group or earlier.get("group") or session.run_group or run.group,
+        job_type=run.job_type,
         tags=config.tags or None,
         config=run.raw,
         allow_val_change=True,  # a resume can extend the budget
