@@ -14,7 +14,7 @@ from border_hydra.jobs.folders import PackFolders
 from border_hydra.jobs.plan import Plan
 from border_hydra.jobs.result import RunResult, from_summary
 from border_hydra.jobs.start import Start
-from border_hydra.runs.folder import RunFolder
+from border_hydra.runs.artifacts import run_folder
 from border_hydra.training import hardware, signals
 from border_hydra.training.callbacks.end import End
 from border_hydra.training.callbacks.evaluate import Evaluate
@@ -123,7 +123,7 @@ def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
         if folders.position is None:  # there is no checkpoint to resume from
             for member in members:
                 if config.init.run:
-                    member.start_from(RunFolder(config.init.run), config.init.weights)
+                    member.start_from(run_folder(config.init.run), config.init.weights)
                 if task.dataset:
                     member.statistics.start_from(task.dataset)
         compile = hardware.choose_compile(config, len(members), folders.earlier[0])

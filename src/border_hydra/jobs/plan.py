@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from border_hydra.config.compose.raw import Raw, rebase, value_at
@@ -19,6 +19,7 @@ from border_hydra.jobs.job import Job
 from border_hydra.jobs.result import RunResult, combine_seeds
 from border_hydra.jobs.resume import nothing_left
 from border_hydra.runs import migrate
+from border_hydra.runs.artifacts import keep_pinned_init, pin_init
 from border_hydra.runs.folder import RunFolder
 from border_hydra.training.pruner import Pruner
 
@@ -50,6 +51,8 @@ class Plan:
 
 def plan_new(job: Job) -> Plan:
     """Plan a new run, with one member for each seed."""
+    if (raw := pin_init(job.raw, {})) is not job.raw:
+        job = replace(job, raw=raw, resolved=None)
     if job.config.n_seeds == 1:
         return Plan([job])
     RunFolder(job.run_dir).check_unused()
@@ -103,7 +106,7 @@ def plan_resume_from_config(job: Job) -> Plan:
     if "variables" in stored:
         waived = {name: None for name, value in asked.get("variables", {}).items() if value is None}
         asked["variables"] = stored["variables"] | waived
-    asked = _keep_original_defaults(asked, stored, job.run_dir)
+    asked = _keep_original_defaults(keep_pinned_init(asked, stored), stored, job.run_dir)
     if value_at(asked, "trainer.warmup_period") is None:  # a resume may have fixed it
         asked["trainer"] = asked["trainer"] | {"warmup_period": value_at(stored, "trainer.warmup_period")}
     if job.config.dataset.source is not None:  # the folder also holds what the run took from its dataset

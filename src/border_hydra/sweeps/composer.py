@@ -22,6 +22,7 @@ from border_hydra.config.compose.raw import (
 )
 from border_hydra.config.paths import pin_paths
 from border_hydra.jobs.job import Job
+from border_hydra.runs.artifacts import pin_init
 from border_hydra.sweeps.folder import JobRecord
 from border_hydra.sweeps.launch.hydra_jobs import HydraJobs
 
@@ -56,6 +57,7 @@ class Composer:
     def __init__(self, context: HydraContext, master: DictConfig) -> None:
         self._hydra = HydraJobs(context, master)
         self._templates: dict[tuple[str, ...], ComposedJob | None] = {}  # None: each needs Hydra
+        self._versions: dict[str, str] = {}  # what each alias in `init.run` stands for
 
     def compose(self, overrides: Sequence[str], number: int) -> ComposedJob:
         """Compose the job with these overrides and this number."""
@@ -78,7 +80,7 @@ class Composer:
         root = Path(os.path.abspath(output_dir(cfg, "sweep")))
         with resolving(cfg):
             subdir = str(cfg.hydra.sweep.subdir)
-        raw = pin_paths(raw_for_folder(cfg, root / subdir))
+        raw = pin_init(pin_paths(raw_for_folder(cfg, root / subdir)), self._versions)
         used = job_settings(cfg)
         needs_own_process = "hydra.job.chdir" in used or "hydra.job_logging" in used
         process_key = repr(number if needs_own_process else used.get("hydra.job.env_set"))
