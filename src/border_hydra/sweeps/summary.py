@@ -11,6 +11,7 @@ from border_hydra.console import aligned, log
 from border_hydra.readable import show_number
 from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import JobRecord, Outcome, SweepFolder, own_overrides
+from border_hydra.sweeps.ranking import send_ranking
 from border_hydra.sweeps.status import ENDED
 from border_hydra.sweeps.sweep import Sweep
 
@@ -30,6 +31,8 @@ def finish_sweep(sweep: Sweep) -> int:
         _print_best_trial(sweep.folder, scored)
     if counts["finished"]:
         log.info("Compare the runs: border-hydra report %s", sweep.shown_path)
+    if scored and sweep.stop.get() is None:  # a stopped sweep may have only seconds left
+        send_ranking(sweep.folder, sweep.manifest, outcomes)
 
     signum = sweep.stop.clear()
     # A study explores, so some of its trials are expected to fail.
