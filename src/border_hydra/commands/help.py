@@ -7,7 +7,7 @@ from pathlib import Path
 from border_hydra.config.compose.folders import group_options
 
 COMMANDS = {
-    "rerun": ("RUN [-m] [OVERRIDES]", "a new run or sweep from that run's config.yaml"),
+    "rerun": ("RUN [-m] [OVERRIDES]", "a new run or sweep from a run, or a config.yaml"),
     "eval": ("RUN", "evaluate a run's weights, or record them"),
     "collect": ("RUN --out DIR --steps N", "write a Minari dataset with a run's policy"),
     "resume": ("RUN_OR_SWEEP [OVERRIDES]", "continue what was stopped, or extend it"),

@@ -14,10 +14,15 @@ from border_hydra.config.secrets import map_strings
 OUTPUT_DIR = "${hydra:runtime.output_dir}"
 
 
+def path_keys() -> list[str]:
+    """List the dotted keys that may name an input file or folder."""
+    return [key for key, own in marked_keys().items() if own.get("path")]
+
+
 def pin_paths(raw: dict[str, Any], base: Path = Path()) -> dict[str, Any]:
     """Return a copy whose input paths are absolute if they exist, so that it works from any directory."""
     raw = copy.deepcopy(raw)
-    for key in (key for key, own in marked_keys().items() if own.get("path")):
+    for key in path_keys():
         *sections, name = key.split(".")
         node: Any = raw
         for section in sections:

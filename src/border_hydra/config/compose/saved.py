@@ -128,8 +128,8 @@ class SavedLoader(ProjectLoader):
         return self._options[asked]
 
 
-def overrides_for_new_run(saved: Raw, folder: Path, overrides: Sequence[str]) -> list[str]:
-    """Prepend overrides that point each value which names the old run's `folder` at the new run's."""
+def overrides_for_new_run(saved: Raw, folder: Path | None, overrides: Sequence[str]) -> list[str]:
+    """Prepend overrides that point each value naming the old run's `folder`, if known, at the new run's."""
     given = [key_of(override) for override in overrides]
     for key in given:
         if key.startswith("vars.") and not any("${" + key in override for override in overrides):
@@ -139,7 +139,7 @@ def overrides_for_new_run(saved: Raw, folder: Path, overrides: Sequence[str]) ->
             )
     moved = [
         f"{key}={_as_override(value)}"
-        for key, value in keys_mentioning_folder(escaped(saved), folder)
+        for key, value in (keys_mentioning_folder(escaped(saved), folder) if folder else ())
         if not any(f"{key}.".startswith(f"{name}.") for name in given)
     ]
     return [*moved, *overrides]
