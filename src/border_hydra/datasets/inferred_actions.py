@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import gymnasium as gym
 import numpy as np
@@ -180,7 +181,7 @@ def _joined(entries: list[Discrete], shape: tuple[int, ...]) -> gym.Space:
     if len(entries) == 1:
         return entries[0]
     plain = [
-        _choice([int(str(label)) for label in each.labels], False) if isinstance(each, Labels) else each
+        _choice([int(cast(int, label)) for label in each.labels], False) if isinstance(each, Labels) else each
         for each in entries
     ]
     return MultiDiscrete(
