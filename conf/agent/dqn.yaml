@@ -3,6 +3,8 @@ agent:
   kind: dqn
   batch_size: 64
   n_updates_per_opt: 1
+  sequence_length: 8 # with network.memory
+  burn_in: 2 # of those steps, the first only refresh the memory
   discount_factor: 0.99
   tau: 1.0
   soft_update_interval: 24

@@ -7,6 +7,8 @@ agent:
   kind: td3
   batch_size: 128
   n_updates_per_opt: 1
+  sequence_length: 8 # with network.memory
+  burn_in: 2 # of those steps, the first only refresh the memory
   gamma: 0.99
   critic_loss: mse # mse or smooth_l1
   policy_delay: 2 # updates for each step of the actor and the targets

@@ -33,7 +33,7 @@ class DiscreteSac(CategoricalActing, EntropyCoefficient, Agent):
         config, encoder = self.config, self.shared_encoder
         actor = [Group(list(self.actor.parameters()), config.actor_config.opt_config), *self.alpha_groups()]
         return [
-            Phase("actor", on_features(encoder, self.actor_loss), actor, config.policy_delay),
+            self.with_memory(Phase("actor", on_features(encoder, self.actor_loss), actor, config.policy_delay)),
             self.critic_phase(self.critic_loss),
         ]
 

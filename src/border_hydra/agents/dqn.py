@@ -6,6 +6,7 @@ from torch import Tensor
 from border_hydra.agents.core.base import Agent, Batch, Group, Loss, Noise, Phase, Target, Tensors
 from border_hydra.agents.core.explorers import build_explorer
 from border_hydra.agents.core.losses import td_loss
+from border_hydra.agents.core.remembering import Remembering
 from border_hydra.agents.core.weights import parameter_statistics
 from border_hydra.config.agents import DqnConfig
 from border_hydra.envs.spaces import Spaces
@@ -14,7 +15,7 @@ from border_hydra.networks.distributions import masked_argmax
 from border_hydra.networks.dueling import build_q_network
 
 
-class Dqn(Agent):
+class Dqn(Remembering, Agent):
     config_class = DqnConfig
     config: DqnConfig
     gamma: Tensor
@@ -26,7 +27,8 @@ class Dqn(Agent):
     def __init__(self, config: DqnConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         q_config, key = config.model_config.q_config, "agent.model_config.q_config"
-        self.qnet = build_q_network(q_config, spaces.obs_shape, spaces.action_dim, key, config.dueling)
+        shape = self.add_memory(config, spaces).obs_shape
+        self.qnet = build_q_network(q_config, shape, spaces.action_dim, key, config.dueling)
         self.qnet_tgt = frozen_copy(self.qnet)
         self.explorer = build_explorer(config.explorer, spaces.action_dim)
         self.scalar("gamma", config.discount_factor)
@@ -39,7 +41,7 @@ class Dqn(Agent):
 
     def phases(self) -> list[Phase]:
         group = Group(list(self.qnet.parameters()), self.config.model_config.opt_config)
-        return [Phase("critic", self.critic_loss, [group])]
+        return [self.with_memory(Phase("critic", self.critic_loss, [group]), trains=True)]
 
     def critic_loss(self, batch: Batch, noise: Tensors) -> Loss:
         config = self.config
@@ -89,4 +91,5 @@ class Dqn(Agent):
         return parameter_statistics(self.qnet) if self.config.record_verbose_level >= 2 else {}
 
     def weight_files(self) -> dict[str, Tensors]:
-        return {"qnet.pt": named_weights(self.qnet), "qnet_tgt.pt": named_weights(self.qnet_tgt)}
+        files = {"qnet.pt": named_weights(self.qnet), "qnet_tgt.pt": named_weights(self.qnet_tgt)}
+        return files | self.memory_file()

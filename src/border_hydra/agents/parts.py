@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.core.base import Batch, Group, Loss, Noise, Phase, Target, Tensors
+from border_hydra.agents.core.remembering import Remembering
 from border_hydra.config.agents import ActorCriticConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.networks import (
@@ -21,7 +22,7 @@ from border_hydra.networks.distributions import Categorical, mask_logits
 LossFunction = Callable[[Batch, Tensors], Loss]
 
 
-class ActorAndCritics:
+class ActorAndCritics(Remembering):
     """A mixin for actor-critic agents with continuous actions. List it before `Agent`."""
 
     shared_encoder: SharedEncoder
@@ -30,14 +31,14 @@ class ActorAndCritics:
 
     def actor_phase(self, loss: LossFunction, every: int = 1, *others: Group) -> Phase:
         """Return the phase that trains the actor, and any `others`, on this loss."""
-        return Phase(
-            "actor", on_features(self.shared_encoder, loss), [actor_group(self.actor), *others], every
-        )
+        groups = [actor_group(self.actor), *others]
+        return self.with_memory(Phase("actor", on_features(self.shared_encoder, loss), groups, every))
 
     def critic_phase(self, loss: LossFunction) -> Phase:
-        """Return the phase that trains the critics, and any shared encoder, on this loss."""
+        """Return the phase that trains the critics, and any memory or shared encoder, on this loss."""
         encoder = self.shared_encoder
-        return Phase("critic", on_features(encoder, loss, trains=True), [critic_group(self.critic, encoder)])
+        phase = Phase("critic", on_features(encoder, loss, trains=True), [critic_group(self.critic, encoder)])
+        return self.with_memory(phase, trains=True)
 
     def act(self, obs: Tensor) -> Tensor:
         return self.actor.act(self.shared_encoder(obs))
@@ -49,7 +50,8 @@ class ActorAndCritics:
         return self.critic.qvals_min(self.shared_encoder(obs), *action)
 
     def weight_files(self) -> dict[str, Tensors]:
-        return self.actor.weight_files() | self.critic.weight_files() | self.shared_encoder.weight_files()
+        files = self.actor.weight_files() | self.critic.weight_files()
+        return files | self.shared_encoder.weight_files() | self.memory_file()
 
 
 class GaussianActing(ActorAndCritics):
@@ -61,11 +63,12 @@ class GaussianActing(ActorAndCritics):
         return self.actor(self.shared_encoder(obs)).sample(noise["action"])
 
 
-class CategoricalActing:
+class CategoricalActing(Remembering):
     """A mixin for actor-critics with discrete actions: an actor of logits, and a value for each action."""
 
     def add_actor_and_critics(self, config: ActorCriticConfig, spaces: Spaces) -> Spaces:
-        """Build the networks, and return the spaces that they see behind any shared encoder."""
+        """Build the networks, and return the spaces that they see behind any memory or shared encoder."""
+        spaces = self.add_memory(config, spaces)
         self.shared_encoder = SharedEncoder(spaces, *config.networks)
         encoded, policy = self.shared_encoder.output_spaces(spaces), config.actor_config.policy_config
         self.actor = build_actor_network(policy, encoded, spaces.action_dim, "actor.policy_config")
@@ -75,7 +78,8 @@ class CategoricalActing:
 
     def critic_phase(self, loss: LossFunction) -> Phase:
         encoder = self.shared_encoder
-        return Phase("critic", on_features(encoder, loss, trains=True), [critic_group(self.critic, encoder)])
+        phase = Phase("critic", on_features(encoder, loss, trains=True), [critic_group(self.critic, encoder)])
+        return self.with_memory(phase, trains=True)
 
     def logits(self, features: Tensor, mask: Tensor | None) -> Tensor:
         return mask_logits(self.actor(features), mask)
@@ -94,7 +98,7 @@ class CategoricalActing:
 
     def weight_files(self) -> dict[str, Tensors]:
         files = {"actor.pt": named_weights(self.actor, "actor.")} | self.critic.weight_files()
-        return files | self.shared_encoder.weight_files()
+        return files | self.shared_encoder.weight_files() | self.memory_file()
 
 
 def of_actions(values: Tensor, action: Tensor) -> Tensor:

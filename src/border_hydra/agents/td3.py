@@ -25,6 +25,7 @@ class Td3(ActorAndCritics, Agent):
 
     def __init__(self, config: Td3Config, spaces: Spaces) -> None:
         super().__init__(config, spaces)
+        spaces = self.add_memory(config, spaces)
         self.shared_encoder = SharedEncoder(spaces, *config.networks)
         encoded = self.shared_encoder.output_spaces(spaces)
         self.actor = DeterministicActor(config.actor_config, encoded)

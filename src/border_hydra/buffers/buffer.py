@@ -83,6 +83,15 @@ def _check_fit(config: RunConfig, spec: DataSpec, spaces: Spaces) -> None:
             f"{agent} stores {', '.join(spec.stored)} with each action, which random actions do not have. "
             "Set trainer.warmup_actions=policy."
         )
+    if spec.burn_in and (rollout or not 0 < spec.burn_in < spec.sequence):
+        raise InputError(
+            f"{agent} declares burn_in={spec.burn_in}, which needs source='replay' and a longer sequence."
+        )
+    if spec.info and config.env.action_repeat > 1:
+        raise InputError(
+            f"{agent} learns from each step's {', '.join(spec.info)}, but env.action_repeat="
+            f"{config.env.action_repeat} keeps only the last repeat's info. Set it to 1."
+        )
     if rollout:
         _check_rollout(config, spec, agent)
     else:
@@ -93,11 +102,28 @@ def _check_replay(config: RunConfig, spec: DataSpec, agent: str) -> None:
     if name := next(iter(spec.computed), None):
         raise InputError(f"{agent} derives {name} from a whole rollout. Declare source='rollout'.")
     if spec.sequence > 1:
-        raise InputError(f"{agent} learns from sequences, which need a rollout. Declare source='rollout'.")
+        _check_sequences(config, spec, agent)
     if config.buffer.her_config and (names := [*spec.kept, *spec.linked]):
         raise InputError(
             f"{agent} learns from its own {', '.join(names)}, which buffer=her cannot recompute for "
             "another goal. Set buffer=uniform."
+        )
+
+
+def _check_sequences(config: RunConfig, spec: DataSpec, agent: str) -> None:
+    buffer, size, length = config.buffer, config.agent.batch_size, spec.sequence
+    learns = f"{agent} learns from sequences of {length} steps"
+    if buffer.n_step > 1 or buffer.per_config or buffer.her_config:
+        raise InputError(
+            f"{learns}, which have no n-step returns, priorities or relabelled goals. "
+            "Set buffer=uniform buffer.n_step=1."
+        )
+    if config.dataset_rows_per_batch is not None:
+        raise InputError(f"{learns}, which dataset.share cannot divide. Set dataset.share=null.")
+    if size % length:
+        raise InputError(
+            f"{learns}, which must divide the rows of a batch, agent.batch_size={size}. "
+            f"Set agent.batch_size={math.ceil(size / length) * length}."
         )
 
 

@@ -20,7 +20,7 @@ class PackSampler:
         tables = [replay.tables[0] for replay in replays]
         rings = [table for table in tables if isinstance(table, RingTable)]
         self._table: RowStore = JoinedRings(rings) if rings else tables[0]  # a dataset is shared as it is
-        self._replays, self._linked = replays, first.linked
+        self._replays, self._linked, self._summed = replays, first.linked, first.spec.info
         self._out = {name: array.reshape(-1, *array.shape[2:]) for name, array in batches.items()}
         self._shares, self._sizes = np.zeros(shape), np.zeros((len(replays), 1))
         self._draws: list[Callable[..., Any]] = [replay.rng.random for replay in replays]
@@ -34,13 +34,15 @@ class PackSampler:
             self._draws[member](None, np.float64, self._own_shares[member])
             self._sizes[member] = len(self._replays[member])
         rows = (self._shares * self._sizes).astype(np.intp) + self._firsts
-        gather(self._table, rows.ravel(), self._discounts, self._linked, self._out)
+        gather(self._table, rows.ravel(), self._discounts, self._linked, self._out, self._summed)
 
 
 def pack_sampler(buffers: Sequence[object], batches: Arrays) -> PackSampler | None:
-    """Return a `PackSampler` if all members draw uniformly from alike tables without images."""
+    """Return a `PackSampler` if all members draw single steps uniformly from alike tables without images."""
     replays = [buffer for buffer in buffers if isinstance(buffer, Replay) and not buffer.prioritized]
     if not 1 < len(replays) == len(buffers) or any(len(replay.tables) > 1 for replay in replays):
+        return None
+    if replays[0].spec.sequence > 1:
         return None
     (table,) = replays[0].tables
     if isinstance(table, RingTable) and not isinstance(table.store, VectorStore):

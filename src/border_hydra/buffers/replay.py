@@ -7,6 +7,7 @@ import numpy as np
 
 from border_hydra.buffers.goal_table import goal_bytes
 from border_hydra.buffers.priorities import Priorities, priority_bytes
+from border_hydra.buffers.sequences import ChainedRing, sequence_rows, write_sequences
 from border_hydra.buffers.spec import Arrays, DataSpec, mask_fields
 from border_hydra.buffers.stores import store_bytes
 from border_hydra.buffers.tables import DatasetTable, RingTable, RowStore, gather
@@ -17,7 +18,7 @@ from border_hydra.envs.steps import Steps
 
 
 class Replay:
-    """Samples n-step transitions, uniformly or by priority.
+    """Samples n-step transitions, uniformly or by priority, or else sequences of single steps.
 
     A dataset's rows come first and are never replaced. `capacity` counts the collected rows after them.
     """
@@ -34,7 +35,7 @@ class Replay:
     ) -> None:
         """`from_dataset` rows of each batch are the dataset's, if that is given, and the rest collected."""
         self._from_dataset = from_dataset
-        self.linked, self.returns = spec.linked, spec.returns
+        self.spec, self.linked, self.returns = spec, spec.linked, spec.returns
         self.rng = rng
         self.discounts = np.array([float(gamma) ** k for k in range(1, config.n_step)], np.float32)
         self._ring = ring
@@ -75,13 +76,15 @@ class Replay:
         size = len(self)
         if size == 0:
             raise RuntimeError("The replay buffer is empty: there is nothing to sample.")
-        shares = self.rng.random(len(out["reward"]))
-        if self._priorities is None:
+        shares = self.rng.random(len(out["reward"]) // self.spec.sequence)
+        if self.spec.sequence > 1:
+            rows = write_sequences(self._sequences((shares * size).astype(np.intp)), self.spec, out)
+        elif self._priorities is None:
             rows = (shares * size).astype(np.intp)  # a third of the cost of `integers`
         else:
             rows = self._priorities.draw(shares, opt_steps, out["weight"])
         if len(self.tables) == 1:
-            gather(self.tables[0], rows, self.discounts, self.linked, out)
+            gather(self.tables[0], rows, self.discounts, self.linked, out, self.spec.info)
             return
         collected = rows >= self.dataset_rows
         firsts = 0, self.dataset_rows
@@ -91,6 +94,17 @@ class Replay:
                 gather(table, rows[chosen] - first, self.discounts, self.linked, part)
                 for name, array in part.items():
                     out[name][chosen] = array + first if name in ("row", "last_row") else array
+
+    def _sequences(self, starts: np.ndarray) -> Arrays:
+        """Follow each row through its own table, as `sequence_rows` does."""
+        parts = []
+        for table in self.tables:
+            assert isinstance(table, ChainedRing | DatasetTable)
+            collected = table is self._ring
+            first, own = self.dataset_rows * collected, starts[(starts >= self.dataset_rows) == collected]
+            parts.append(sequence_rows(table, own - first, self.spec.sequence))
+            parts[-1]["rows"] += first
+        return {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
 
     def _sample_divided(self, out: Arrays, split: int) -> None:
         shares, (dataset, ring) = self.rng.random(len(out["reward"])), self.tables
@@ -158,18 +172,22 @@ def make_replay(
     from_dataset: int | None = None,
 ) -> Replay:
     spec = spec or DataSpec()
-    kept, linked = spec.kept | mask_fields(spaces), config.n_step > 1 or bool(spec.linked)
-    ring = RingTable(config.capacity, spaces, n_envs, kept, linked) if online else None
+    kept, chained = spec.kept | mask_fields(spaces), spec.sequence > 1
+    linked = config.n_step > 1 or bool(spec.linked) or chained
+    ring = (ChainedRing if chained else RingTable)(config.capacity, spaces, n_envs, kept, linked) if online else None
     table = None if dataset is None else DatasetTable(dataset, spec.returns)
     return Replay(config, rng, gamma, table, ring, spec, from_dataset)
 
 
 def dataset_batch(data: Transitions, rows: np.ndarray, spec: DataSpec, spaces: Spaces) -> Arrays:
-    """Return these rows of a dataset as a batch of single steps."""
-    batch = {name: field.zeros(len(rows)) for name, field in spec.fields(spaces).items()}
+    """Return these rows of a dataset as a batch of single steps, or sequences that start at some of them."""
+    table, starts = DatasetTable(data, spec.returns), rows[:: spec.sequence]
+    batch = {name: field.zeros(len(starts) * spec.sequence) for name, field in spec.fields(spaces).items()}
     batch["steps"].fill(1)
     batch["weight"].fill(1)
-    gather(DatasetTable(data, spec.returns), rows, np.empty(0), spec.linked, batch)
+    if spec.sequence > 1:
+        rows = write_sequences(sequence_rows(table, starts, spec.sequence), spec, batch)
+    gather(table, rows, np.empty(0), spec.linked, batch)
     return batch
 
 

@@ -79,13 +79,15 @@ class DataSpec:
     stored: Mapping[str, Field] = field(default_factory=dict)  # what `explore` returns beside the action
     state: Mapping[str, Field] = field(default_factory=dict)  # carried from step to step; 0 at a reset
     derived: Mapping[str, Next | Chunk | Derived | ReturnToGo] = field(default_factory=dict)
-    sequence: int = 1  # a rollout's batch holds runs of this many steps: all their first steps, and so on
+    sequence: int = 1  # a batch holds runs of this many steps: all their first steps, and so on
     keeps_state: bool = True  # whether batches hold the state, as it was before acting
+    burn_in: int = 0  # in replay, this many of a sequence's first steps have the weight 0
+    info: Mapping[str, str] = field(default_factory=dict)  # numbers from each step's info, and their keys
 
     @property
     def kept(self) -> dict[str, Field]:
         """What a buffer keeps of each step beyond the transition."""
-        return {**self.stored, **(self.state if self.keeps_state else {})}
+        return {**self.stored, **(self.state if self.keeps_state else {}), **dict.fromkeys(self.info, Field())}
 
     @property
     def following(self) -> dict[str, str]:
@@ -121,7 +123,11 @@ class DataSpec:
         fields = {"obs": obs, "next_obs": obs, "action": Field(spaces.actions.shape, spaces.actions.dtype)}
         fields |= dict.fromkeys(("reward", "continues", "steps", "weight"), Field())
         taken = [*fields, "discount", "ends", "row", "last_row", "number", "mask", "next_mask", HAS_NEXT]
-        for name in (*self.stored, *self.state, *self.derived):
+        if not isinstance(self.info, Mapping):
+            raise InputError(
+                f"data_spec has info={self.info!r}. Give each field with its key, as in {{'cost': 'cost'}}."
+            )
+        for name in (*self.stored, *self.state, *self.info, *self.derived):
             if name in taken or not name.isidentifier() or name.startswith("_"):
                 raise InputError(f"data_spec cannot call a field {name!r}. Give it a plain name of its own.")
             taken.append(name)
@@ -140,4 +146,5 @@ class DataSpec:
             else:
                 fields[name] = Field(how.shape if isinstance(how, Derived) else ())
         fields |= {HAS_NEXT: Field()} if self.following else {}
-        return fields | mask_fields(spaces) | ({"ends": Field()} if self.source == "rollout" else {})
+        in_order = self.source == "rollout" or self.sequence > 1
+        return fields | mask_fields(spaces) | ({"ends": Field()} if in_order else {})

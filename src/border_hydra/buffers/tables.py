@@ -1,6 +1,6 @@
 """Where a buffer's rows are kept, and how n-step transitions are read from them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -32,15 +32,22 @@ class RowStore(Protocol):
 
 
 def gather(
-    table: RowStore, rows: np.ndarray, discounts: np.ndarray, linked: Mapping[str, Next | Chunk], out: Arrays
+    table: RowStore,
+    rows: np.ndarray,
+    discounts: np.ndarray,
+    linked: Mapping[str, Next | Chunk],
+    out: Arrays,
+    summed: Collection[str] = (),
 ) -> None:
     """Fill a batch with n-step transitions: reward = Σ γᵏ·rₖ, up to an episode's end or the newest row.
 
-    `discounts` holds γ¹ … γⁿ⁻¹, each for all rows or row by row.
+    `discounts` holds γ¹ … γⁿ⁻¹, each for all rows or row by row. The `summed` fields add up as rewards do.
     """
     # With mode="raise", NumPy fills a temporary array first.
     table.action.take(rows, 0, out["action"], "clip")
     table.reward.take(rows, 0, out["reward"], "clip")
+    for name, column in table.kept.items():
+        column.take(rows, 0, out[name], "clip")
     last = rows
     if len(discounts):
         reward, steps = out["reward"], out["steps"]
@@ -51,9 +58,11 @@ def gather(
             last = np.where(goes_on, after, last)
             reward += discount * table.reward[last] * goes_on
             steps += goes_on
+            for name in summed:
+                out[name] += discount * table.kept[name][last] * goes_on
+        if "next_mask" in table.kept:
+            table.kept["next_mask"].take(last, 0, out["next_mask"], "clip")
     table.continues.take(last, 0, out["continues"], "clip")
-    for name, column in table.kept.items():
-        column.take(last if name == "next_mask" else rows, 0, out[name], "clip")
     for name, how in linked.items():
         column = {"action": table.action, "reward": table.reward, **table.kept}[how.of]
         if isinstance(how, Next):
@@ -114,6 +123,10 @@ class DatasetTable:
 
     def successors(self, rows: np.ndarray) -> np.ndarray:
         return np.where(self._ends[rows], NO_ROW, rows + 1)
+
+    def followers(self, rows: np.ndarray) -> np.ndarray:
+        """Return each one's next row in any episode. The first follows the last, so that it is drawn too."""
+        return (rows + 1) % len(self)
 
     def read_obs(self, rows: np.ndarray, last_rows: np.ndarray, out: Arrays) -> None:
         _take(self._data.obs, rows, out["obs"])

@@ -137,7 +137,7 @@ def _unused_keys(config: RunConfig) -> Iterator[UnusedKeys]:
     if not any(each.kind in ("cnn", "auto", "atari_cnn") and each._target_ is None for each in networks):
         yield ["network.conv_norm"], "it is for network=cnn or atari_cnn"
     if all(network.memory == "none" for network in networks):
-        yield ["network.memory_size", "agent.sequence_length"], "network.memory is not set"
+        yield ["network.memory_size", "agent.sequence_length", "agent.burn_in"], "network.memory is not set"
     for limit in parts_of(config.agent, ActionLimit):
         if limit.kind == "clamp":
             yield ["actor.action_limit.action_scale"], "it is for actor.action_limit=tanh"

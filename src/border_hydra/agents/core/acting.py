@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from border_hydra.agents.core.base import Acted, Agent, Tensors
+from border_hydra.agents.core.remembering import memory_of
 from border_hydra.buffers.spec import DataSpec, Field
 from border_hydra.envs.spaces.actions import Vector
 from border_hydra.errors import InputError
@@ -23,7 +25,7 @@ def takes_masks(cls: type[Agent]) -> bool:
 def act(agent: Agent, spec: DataSpec, obs: Tensor, state: Tensors, mask: Tensor | None = None) -> Acted:
     """Return the agent's deterministic actions for a batch of unscaled observations."""
     mask = _within_data(agent, obs, mask)
-    acted = _call(agent.act, spec, state, mask, _as_seen(agent, obs))
+    acted = _call(agent, agent.act, spec, state, mask, _as_seen(agent, obs))
     _check_shapes(agent, "act", "state", acted.state, spec.state)
     return acted
 
@@ -41,12 +43,20 @@ def explore(
     obs, mask = _as_seen(agent, obs), _within_data(agent, obs, mask)
     # The default `explore` takes neither state nor a mask, and would only call `act`.
     if type(agent).explore is Agent.explore and (spec.state or mask is not None):
-        acted = _call(agent.act, spec, state, mask, obs)
+        acted = _call(agent, agent.act, spec, state, mask, obs)
     else:
-        acted = _call(agent.explore, spec, state, mask, obs, noise, env_steps)
+        acted = _call(agent, agent.explore, spec, state, mask, obs, noise, env_steps)
     _check_shapes(agent, "explore", "state", acted.state, spec.state)
     _check_shapes(agent, "explore", "extras", acted.extras, spec.stored)
     return acted
+
+
+def q_values(agent: Agent, obs: Tensor, state: Tensors, *action: Tensor) -> Tensor:
+    """Return the agent's scaled Q-values for unscaled observations, and the state from before them."""
+    obs = agent.scaling.obs(obs)
+    if (history := memory_of(agent)) is not None:
+        obs, _ = history(obs, state["memory"])
+    return agent.q_values(obs, *action)
 
 
 def reads_privileged(agent: Agent) -> bool:
@@ -63,7 +73,7 @@ def reads_privileged(agent: Agent) -> bool:
     with ExitStack() as hooks, torch.no_grad():
         for layer in (each for each in agent.modules() if list(each.parameters(recurse=False))):
             hooks.enter_context(layer.register_forward_hook(note))
-        action = _call(agent.act, spec, state, None, obs).action
+        action = _call(agent, agent.act, spec, state, None, obs).action
     return any(tainted) or bool(action.isnan().any())
 
 
@@ -93,12 +103,24 @@ def _within_data(agent: Agent, obs: Tensor, mask: Tensor | None) -> Tensor | Non
 
 
 def _call(
-    method: Callable[..., Any], spec: DataSpec, state: Tensors, mask: Tensor | None, *args: Any
+    agent: Agent,
+    method: Callable[..., Any],
+    spec: DataSpec,
+    state: Tensors,
+    mask: Tensor | None,
+    obs: Tensor,
+    *args: Any,
 ) -> Acted:
-    if spec.state:
+    """Call `act` or `explore`. The memory of a `Remembering` agent is stepped here, around the call."""
+    if (history := memory_of(agent)) is not None:
+        obs, carried = history(obs, state["memory"])
+    if len(spec.state) > (history is not None):
         args += (state,)
-    result = method(*args) if mask is None else method(*args, mask=mask)
-    return result if isinstance(result, Acted) else Acted(result)
+    result = method(obs, *args) if mask is None else method(obs, *args, mask=mask)
+    acted = result if isinstance(result, Acted) else Acted(result)
+    if history is None:
+        return acted
+    return replace(acted, state=acted.state | {"memory": history.next_state(carried, acted.action)})
 
 
 def _check_shapes(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from border_hydra.agents.core import acting
 from border_hydra.agents.core.base import Agent
+from border_hydra.agents.core.remembering import memory_of
 from border_hydra.config.run import RunConfig
 from border_hydra.envs.masks import NAMES, encode_mask
 from border_hydra.envs.spaces import Spaces
@@ -72,8 +73,9 @@ class Policy:
         chosen = None if action is None else actions.encode([action])
         with torch.no_grad():
             given = () if discrete or chosen is None else (self._tensor(chosen),)
-            scaling = self.agent.scaling
-            values = scaling.value(self.agent.q_values(scaling.obs(encoded), *given))[0].cpu().numpy()
+            state = self._state_for(1) if memory_of(self.agent) is not None else {}
+            scaled = acting.q_values(self.agent, encoded, state, *given)
+            values = self.agent.scaling.value(scaled)[0].cpu().numpy()
         if dataset.reward_shift and self.config.agent.discount < 1:
             values = values - dataset.reward_shift / (1 - self.config.agent.discount)
         values = values / dataset.reward_scale
@@ -104,11 +106,7 @@ class Policy:
         if isinstance(deterministic, Sized):
             raise InputError("The policy's second argument is deterministic. Give a mask by name: mask=...")
         spec, count, obs = self._spec, len(encoded), self._tensor(encoded)
-        state = self._state or {name: self._tensor(field.zeros(count)) for name, field in spec.state.items()}
-        if any(len(tensor) != count for tensor in state.values()):
-            raise InputError(
-                f"The policy remembers another number of episodes than these {count}. Call policy.reset()."
-            )
+        state = self._state_for(count)
         mask = None if masks is None else self._tensor(masks)
         if deterministic is None:
             deterministic = self.config.evaluation.deterministic
@@ -121,6 +119,15 @@ class Policy:
                 acted = acting.explore(self.agent, spec, obs, noise, self.env_steps, state, mask)
         self._state = acted.state
         return acted.action.cpu().numpy()
+
+    def _state_for(self, count: int) -> dict[str, Tensor]:
+        fields = self._spec.state
+        state = self._state or {name: self._tensor(field.zeros(count)) for name, field in fields.items()}
+        if any(len(tensor) != count for tensor in state.values()):
+            raise InputError(
+                f"The policy remembers another number of episodes than these {count}. Call policy.reset()."
+            )
+        return state
 
     def _encode_masks(self, given: Any, encoded: np.ndarray) -> np.ndarray | None:
         """Check the given masks and encode them. If none are given, take any from the observations."""

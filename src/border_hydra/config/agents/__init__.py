@@ -24,6 +24,7 @@ from border_hydra.config.agents.q_learning import (
     QLearningConfig,
     QModelConfig,
 )
+from border_hydra.config.agents.sequences import SequenceConfig
 from border_hydra.config.agents.soft import (
     CqlConfig,
     CrossQConfig,
@@ -61,6 +62,7 @@ __all__ = [
     "RebracConfig",
     "Registration",
     "SacConfig",
+    "SequenceConfig",
     "SoftConfig",
     "Td3BcConfig",
     "Td3Config",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from border_hydra.config.agents.sequences import SequenceConfig
 from border_hydra.config.parts import (
     ActorConfig,
     ActorValue,
@@ -36,7 +37,7 @@ class ActorCriticConfig(AgentConfig):
 
 
 @dataclass(frozen=True)
-class Td3Config(ActorCriticConfig):
+class Td3Config(ActorCriticConfig, SequenceConfig):
     kind = "td3"
 
     policy_delay: Count = 2  # the actor steps, and the targets move, at every this many updates
@@ -58,6 +59,7 @@ class Td3Config(ActorCriticConfig):
 @dataclass(frozen=True)
 class Td3BcConfig(Td3Config):
     kind = "td3_bc"
+    recurrent = False
 
     alpha: NonNegative = 2.5
 
@@ -65,6 +67,7 @@ class Td3BcConfig(Td3Config):
 @dataclass(frozen=True)
 class RebracConfig(Td3Config):
     kind = "rebrac"
+    recurrent = False
 
     actor_value: ActorValue = "min"
     actor_beta: NonNegative = 0.01

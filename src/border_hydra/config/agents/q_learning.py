@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from border_hydra.config.agents.sequences import SequenceConfig
 from border_hydra.config.parts import CriticLoss, NetworkConfig, OptimizerConfig
 from border_hydra.config.run import AgentConfig, RunConfig, UnusedKeys
 from border_hydra.config.values import ON_FEATURES, UNLEARNED, Count, Fraction, Natural, Positive
@@ -53,7 +54,7 @@ class QModelConfig:
 
 
 @dataclass(frozen=True)
-class DqnConfig(QLearningConfig):
+class DqnConfig(QLearningConfig, SequenceConfig):
     kind = "dqn"
 
     model_config: QModelConfig = field(default_factory=QModelConfig)
@@ -70,6 +71,7 @@ class DqnConfig(QLearningConfig):
             raise InputError(f"{at}clip_td_err=[{low:g},{high:g}] is reversed. Write it as [min,max].")
 
     def check_run(self, run: RunConfig) -> None:
+        super().check_run(run)
         if self.clip_reward is not None and run.buffer.n_step > 1:
             raise InputError(
                 f"agent.clip_reward={self.clip_reward} would clip the sum of "

@@ -6,6 +6,7 @@ from typing import Literal
 
 from border_hydra.config.agents.actor_critic import ActorCriticConfig
 from border_hydra.config.agents.q_learning import Explorer
+from border_hydra.config.agents.sequences import SequenceConfig
 from border_hydra.config.parts import ActorValue
 from border_hydra.config.run import RunConfig, UnusedKeys, non_default_keys
 from border_hydra.config.values import BelowOne, Count, Natural, NonNegative, Positive
@@ -32,7 +33,7 @@ class EntCoefMode:
 
 
 @dataclass(frozen=True)
-class SoftConfig(ActorCriticConfig):
+class SoftConfig(ActorCriticConfig, SequenceConfig):
     """Holds the fields that SAC, TQC and CrossQ share."""
 
     ent_coef_mode: EntCoefMode = field(default_factory=EntCoefMode)
@@ -67,6 +68,7 @@ class SacConfig(SoftConfig):
 @dataclass(frozen=True)
 class TqcConfig(SoftConfig):
     kind = "tqc"
+    recurrent = False
 
     actor_value: ActorValue = "mean"
     n_quantiles: Count = 25  # per critic
@@ -88,6 +90,7 @@ class TqcConfig(SoftConfig):
 @dataclass(frozen=True)
 class CrossQConfig(SoftConfig):
     kind = "crossq"
+    recurrent = False
 
     policy_delay: Count = 3
     output_scale: Positive = 1.0  # multiplies the critics' outputs, where rewards are scaled
@@ -108,6 +111,7 @@ def _cql_explorer() -> Explorer:
 @dataclass(frozen=True)
 class CqlConfig(SacConfig):
     kind = "cql"
+    recurrent = False
 
     ent_coef_mode: EntCoefMode = field(default_factory=lambda: EntCoefMode("auto"))
     conservative_weight: NonNegative | None = None  # None: by the kind of action
