@@ -154,7 +154,7 @@ def test_memory_behind_convolutions_of_one_network_alone_is_refused(tmp_path):
 
 def test_what_memory_cannot_go_with_is_refused_with_a_way_out(tmp_path):
     with pytest.raises(InputError, match=r"network\.memory=gru is for agent=ppo"):
-        train(tmp_path / "dqn", "network.memory=gru")
+        train(tmp_path / "iqn", "agent=iqn", "network.memory=gru")
     with pytest.raises(InputError, match=r"sequences of 16 steps.*agent\.sequence_length=8"):
         train(tmp_path / "long", *PPO, "network.memory=gru")
     assert (

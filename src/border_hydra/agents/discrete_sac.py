@@ -32,10 +32,8 @@ class DiscreteSac(CategoricalActing, EntropyCoefficient, Agent):
     def phases(self) -> list[Phase]:
         config, encoder = self.config, self.shared_encoder
         actor = [Group(list(self.actor.parameters()), config.actor_config.opt_config), *self.alpha_groups()]
-        return [
-            self.with_memory(Phase("actor", on_features(encoder, self.actor_loss), actor, config.policy_delay)),
-            self.critic_phase(self.critic_loss),
-        ]
+        phase = Phase("actor", on_features(encoder, self.actor_loss), actor, config.policy_delay)
+        return [self.with_memory(phase), self.critic_phase(self.critic_loss)]
 
     def soft_value(self, obs: Tensor, mask: Tensor | None, q: Tensor) -> tuple[Tensor, Tensor]:
         """Return Σₐ π(a|s)·(Q(s, a) − α·log π(a|s)), and the policy's entropy."""

@@ -30,6 +30,7 @@ class Dqn(Remembering, Agent):
         shape = self.add_memory(config, spaces).obs_shape
         self.qnet = build_q_network(q_config, shape, spaces.action_dim, key, config.dueling)
         self.qnet_tgt = frozen_copy(self.qnet)
+        self.memory_tgt = self.episode_memory and frozen_copy(self.episode_memory)
         self.explorer = build_explorer(config.explorer, spaces.action_dim)
         self.scalar("gamma", config.discount_factor)
         self.scalar("tau", config.tau)
@@ -41,7 +42,8 @@ class Dqn(Remembering, Agent):
 
     def phases(self) -> list[Phase]:
         group = Group(list(self.qnet.parameters()), self.config.model_config.opt_config)
-        return [self.with_memory(Phase("critic", self.critic_loss, [group]), trains=True)]
+        phase = Phase("critic", self.critic_loss, [group])
+        return [self.with_memory(phase, trains=True, target=self.memory_tgt)]
 
     def critic_loss(self, batch: Batch, noise: Tensors) -> Loss:
         config = self.config
@@ -73,6 +75,9 @@ class Dqn(Remembering, Agent):
 
     def targets(self) -> list[Target]:
         online, target = list(self.qnet.parameters()), list(self.qnet_tgt.parameters())
+        if self.episode_memory and self.memory_tgt:
+            online += self.episode_memory.parameters()
+            target += self.memory_tgt.parameters()
         return [Target(online, target, self.tau, every=self.config.soft_update_interval, unit="opt")]
 
     def q_values(self, obs: Tensor, *action: Tensor) -> Tensor:
@@ -92,4 +97,6 @@ class Dqn(Remembering, Agent):
 
     def weight_files(self) -> dict[str, Tensors]:
         files = {"qnet.pt": named_weights(self.qnet), "qnet_tgt.pt": named_weights(self.qnet_tgt)}
+        if self.memory_tgt:
+            files["memory_tgt.pt"] = named_weights(self.memory_tgt)
         return files | self.memory_file()

@@ -174,7 +174,8 @@ def make_replay(
     spec = spec or DataSpec()
     kept, chained = spec.kept | mask_fields(spaces), spec.sequence > 1
     linked = config.n_step > 1 or bool(spec.linked) or chained
-    ring = (ChainedRing if chained else RingTable)(config.capacity, spaces, n_envs, kept, linked) if online else None
+    kind = ChainedRing if chained else RingTable
+    ring = kind(config.capacity, spaces, n_envs, kept, linked) if online else None
     table = None if dataset is None else DatasetTable(dataset, spec.returns)
     return Replay(config, rng, gamma, table, ring, spec, from_dataset)
 

@@ -87,7 +87,8 @@ class DataSpec:
     @property
     def kept(self) -> dict[str, Field]:
         """What a buffer keeps of each step beyond the transition."""
-        return {**self.stored, **(self.state if self.keeps_state else {}), **dict.fromkeys(self.info, Field())}
+        state = self.state if self.keeps_state else {}
+        return {**self.stored, **state, **dict.fromkeys(self.info, Field())}
 
     @property
     def following(self) -> dict[str, str]:

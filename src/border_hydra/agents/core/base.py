@@ -15,6 +15,7 @@ from border_hydra.agents.core.scaling import Scaling
 from border_hydra.buffers.spec import DataSpec
 from border_hydra.config.agents import AgentConfig
 from border_hydra.config.parts import OptimizerConfig
+from border_hydra.envs.calls import Call
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.optimizer import build_optimizer
@@ -99,6 +100,7 @@ class Loop(Protocol):
 
     def update(self) -> None: ...
     def end_update(self) -> None: ...
+    def call_envs(self, agent: "Agent", call: Call) -> list[Any]: ...
     def log(self, agent: "Agent", name: str, value: Any, options: dict[str, Any]) -> None: ...
 
 
@@ -182,6 +184,13 @@ class Agent(pl.LightningModule):
     def on_train_batch_end(self, *args: Any) -> None:
         """Update the target networks, and then call the callbacks' `on_opt_end` if an opt has ended."""
         self._require_loop().end_update()
+
+    def on_episode_end(self, episode: dict[str, float]) -> None:
+        """Take the figures of a training episode of this agent's own member. It need not be pure."""
+
+    def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of each of this member's training environments, and return the results."""
+        return self._require_loop().call_envs(self, Call(name, args, kwargs))
 
     def log(self, name: str, value: Any, *positional: Any, **options: Any) -> None:
         """Log as Lightning does, and also to the run's metrics.jsonl and tracker."""

@@ -7,8 +7,8 @@ import torch
 from border_hydra.agents.core.acting import reads_privileged
 from border_hydra.agents.core.base import Agent
 from border_hydra.agents.core.compatibility import agent_class, config_for_spaces
-from border_hydra.agents.core.remembering import memory_of
 from border_hydra.config.agents import REGISTRY
+from border_hydra.config.parts import NetworkConfig, parts_of
 from border_hydra.config.run import AgentConfig, RunConfig
 from border_hydra.config.secrets import reveal
 from border_hydra.config.trust import locate
@@ -33,10 +33,11 @@ def build_agent(config: RunConfig, spaces: Spaces, seed: int) -> Agent:
                 f"agent._target_={config.agent_target} acts on {', '.join(spaces.privileged)}, which "
                 "env.privileged keeps for critics. Build its actor with networks.build_actor_network."
             )
-    if memory_of(agent) is not None and "memory" not in agent.data_spec().state:
+    remembers = any(network.memory != "none" for network in parts_of(config.agent, NetworkConfig))
+    if remembers and config.agent_target and not agent.data_spec().state:
         raise InputError(
-            f"The data_spec of agent._target_={config.agent_target} leaves out what network.memory needs. "
-            "Return dataclasses.replace(super().data_spec(), ...), or set network.memory=none."
+            f"network.memory is set, but the data_spec of agent._target_={config.agent_target} has no state. "
+            "Return dataclasses.replace(super().data_spec(), ...) there, or set network.memory=none."
         )
     return agent
 

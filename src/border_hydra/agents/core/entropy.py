@@ -57,7 +57,7 @@ class SoftActor(GaussianActing, EntropyCoefficient):
     target_entropy: Tensor
 
     def add_actor(self, spaces: Spaces) -> Spaces:
-        """Add the actor, any memory or shared encoder, γ and α. Return the spaces to build the critics for."""
+        """Add the actor, any memory or shared encoder, γ and α. Return the spaces for the critics."""
         config = self.config
         spaces = self.add_memory(config, spaces)
         self.shared_encoder = SharedEncoder(spaces, *config.networks)

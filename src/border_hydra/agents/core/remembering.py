@@ -42,10 +42,11 @@ class Remembering:
         state = {**spec.state, "memory": Field((history.width,))}
         return replace(spec, state=state, sequence=self._steps, burn_in=self._burn_in)
 
-    def with_memory(self, phase: Phase, trains: bool = False) -> Phase:
+    def with_memory(self, phase: Phase, trains: bool = False, target: History | None = None) -> Phase:
         """Return the phase with the memory's features as `batch.obs`.
 
-        If it `trains` the memory, its first group takes those weights, and `batch.next_obs` has features too.
+        If it `trains` the memory, its first group takes those weights, and `batch.next_obs` has features too:
+        its own, or those of its `target` network.
         """
         if (history := memory_of(self)) is None:
             return phase
@@ -57,7 +58,8 @@ class Remembering:
                 return phase.loss(batch._replace(obs=features), noise)
             features, carried = history.unroll(batch, self._steps)
             with torch.no_grad():  # one more step from each row, which is right at a time limit too
-                following, _ = history(batch.next_obs, history.next_state(carried, batch.action))
+                carried = carried if target is None else target.unroll(batch, self._steps)[1]
+                following, _ = (target or history)(batch.next_obs, history.next_state(carried, batch.action))
             return phase.loss(batch._replace(obs=features, next_obs=following), noise)
 
         first, *others = phase.groups

@@ -1,19 +1,38 @@
 """The returns, lengths and successes of the episodes that a batched environment's copies are in."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from border_hydra.config.run import EnvConfig
 from border_hydra.envs.batched.arrays import numbers_in
+from border_hydra.envs.info_numbers import named_sums, no_number_error
 
 
 class Scores:
-    def __init__(self, count: int, info_keys: Sequence[str]) -> None:
-        self._count, self._info_keys = count, info_keys
+    def __init__(self, count: int, config: EnvConfig, declared: Mapping[str, str]) -> None:
+        """`declared` is `Spaces.info`."""
+        self._count, self._info_keys, self._id, self._declared = count, config.info_keys, config.id, declared
+        self.sums = np.zeros((count, len(declared)))
         self.returns, self.lengths = np.zeros(count), np.zeros(count)
         self.succeeded = np.full(count, np.nan)  # at any step so far; NaN until an info tells
+
+    def add_declared(
+        self, valid: np.ndarray | None, ended: np.ndarray, info: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        """Return the declared fields of a step, and add them to the sums. Call it before `add`."""
+        fields, final = {}, info.get("final_info")
+        for place, (name, key) in enumerate(self._declared.items()):
+            in_final = isinstance(final, Mapping) and key in final
+            numbers = self._numbers(info, ended, key) if in_final else numbers_in(info, key, self._count)
+            numbers = np.full(self._count, np.nan) if numbers is None else numbers
+            fields[name] = numbers if valid is None else np.where(valid, numbers, 0.0)
+            if not np.isfinite(fields[name]).all():
+                raise no_number_error(info, key, self._id)
+            self.sums[:, place] += fields[name]
+        return fields
 
     def add(
         self, reward: np.ndarray, valid: np.ndarray | None, ended: np.ndarray, info: Mapping[str, Any]
@@ -38,11 +57,15 @@ class Scores:
             if column is not None:
                 for row in rows[np.isfinite(column[rows])].tolist():
                     episodes[row][name] = float(column[row])
+        for row in rows.tolist() if self._declared else ():
+            episodes[row] |= named_sums(self._declared, self.sums[row])
+            self.sums[row] = 0
         self.returns[rows], self.lengths[rows], self.succeeded[rows] = 0, 0, np.nan
         return episodes
 
     def so_far(self, copy: int) -> dict[str, float]:
         summary = {"return": float(self.returns[copy]), "length": float(self.lengths[copy])}
+        summary |= named_sums(self._declared, self.sums[copy])
         return summary | ({} if math.isnan(once := self.succeeded[copy]) else {"success_once": float(once)})
 
     def _numbers(self, info: Mapping[str, Any], ended: np.ndarray, *keys: str) -> np.ndarray | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from border_hydra.config.run import EnvConfig
+from border_hydra.envs.calls import Call, CallLog
 from border_hydra.envs.copies.copies import SEEDS
 from border_hydra.envs.copies.generators import OwnGeneratorsWithTorch
 from border_hydra.envs.registry import is_known
@@ -26,7 +27,8 @@ class Simulator:
     masks: np.ndarray | None = None
     n_copies: int
     metadata: dict[str, Any]
-    why_not_resumed: str
+    _calls: CallLog
+    _not_restored: str  # the reason to give when `_restore` fails
 
     def __init__(self, config: EnvConfig, spaces: Spaces, rng: np.random.Generator) -> None:
         self._config, self._spaces, self._rng = config, spaces, rng
@@ -40,6 +42,14 @@ class Simulator:
     def step(self, actions: np.ndarray) -> Steps:
         """Take one encoded action in each row. Copies whose episodes end start new ones."""
         raise NotImplementedError
+
+    def call(self, call: Call, repeated: bool = False) -> list[Any]:
+        """Call a method of the environment, and return the results. See `CallLog.make` for `repeated`."""
+        return self._calls.make(call, self._call, repeated)
+
+    @property
+    def why_not_resumed(self) -> str:
+        return self._calls.why_not_repeated(self._not_restored)
 
     def summary(self, copy: int) -> dict[str, float]:
         """Describe the episode that the copy is in, so far."""
@@ -71,15 +81,19 @@ class Simulator:
         """Do nothing, since no wrapper has statistics."""
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rng": self._rng.bit_generator.state, "simulator": self._capture()}
+        return {"rng": self._rng.bit_generator.state, "simulator": self._capture()} | self._calls.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Go back to the episodes in progress. Returns False if that failed, and new ones have begun."""
-        restored = state["simulator"] is not None and self._restore(state["simulator"])
+        self._calls.load_state_dict(state)
+        restored = self._restore(state["simulator"]) and not self._calls.unsaved
         self._rng.bit_generator.state = state["rng"]
         if not restored:
             self.restart()
         return restored
+
+    def _call(self, call: Call) -> list[Any]:
+        raise NotImplementedError
 
     def _capture(self) -> Any:
         """Return what `_restore` needs, or None if the environment cannot be saved."""

@@ -4,18 +4,21 @@ import math
 import statistics
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
+from itertools import chain
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
 
 from border_hydra.config.run import EnvConfig
-from border_hydra.envs.batched import build, masks
+from border_hydra.envs.batched import build, conventions, masks
 from border_hydra.envs.batched.simulator import Simulator
+from border_hydra.envs.calls import BEFORE_RESET, Call, CallLog, Schedule, make_again
 from border_hydra.envs.copies.batch import LARGEST_REWARD, as_reward
 from border_hydra.envs.copies.copies import SEEDS
 from border_hydra.envs.copies.generators import OwnGenerators
-from border_hydra.envs.copies.instance import as_number, success_in
+from border_hydra.envs.copies.instance import success_in
+from border_hydra.envs.info_numbers import as_number, declared_numbers, named_sums
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import all_finite
 from border_hydra.envs.spaces.observations import MASK_KEY
@@ -33,6 +36,7 @@ class _Outcome(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     valid: np.ndarray
+    numbers: np.ndarray  # a column for each field of `Spaces.info`
     next_mask: np.ndarray | None
 
 
@@ -50,6 +54,7 @@ class _Team:
         self.seed, self.checksum = seed, 0
         self.actions: list[np.ndarray] = []
         self._returns: dict[Any, float] = {}
+        self._sums = np.zeros(len(self._spaces.info))  # over all agents
         self._infos: dict[Any, Mapping[str, Any]] = {}  # each agent's latest
         self._succeeded: dict[Any, float] = {}
         self.obs = np.zeros((len(self._rows), *self._spaces.obs_shape), self._spaces.obs_dtype)
@@ -88,7 +93,28 @@ class _Team:
             )
             terminated[row] = terminations.get(agent) or not (truncated[row] or agent in self._acting)
         self.checksum = crc32(reward.tobytes(), self.checksum)
-        return _Outcome(self.obs, reward, terminated, truncated, valid, self.masks)
+        numbers = np.zeros((count, len(self._sums)))
+        if keys := self._spaces.info:
+            numbers[rows] = [declared_numbers(infos.get(agent), keys, self._config.id) for agent in acted]
+            self._sums += numbers.sum(axis=0)
+        return _Outcome(self.obs, reward, terminated, truncated, valid, numbers, self.masks)
+
+    def call(self, call: Call) -> Any:
+        with self._generators:
+            return call.on(conventions.layers(self.env), self._config.id)
+
+    def replay(self, state: dict[str, Any], calls: Schedule) -> bool:
+        """Replay a saved episode with the calls that it had, and return whether it went as before."""
+        left = dict(calls)
+        repeated = make_again(left.pop(BEFORE_RESET, ()), self.call)
+        self.reset(state["seed"])
+        for step, actions in enumerate(np.array(state["actions"])):
+            repeated &= make_again(left.pop(step, ()), self.call)
+            self.step(actions)
+            if self.over:
+                break
+        repeated &= make_again(chain(*left.values()), self.call)
+        return repeated and not self.over and self.checksum == state["checksum"]
 
     def summary(self) -> dict[str, float]:
         """Describe the episode so far. Each figure is the mean over the agents that have it."""
@@ -99,7 +125,8 @@ class _Team:
         figures |= {"is_success": map(success_in, infos), "success_once": self._succeeded.values()}
         figures |= {"return": self._returns.values(), "length": [len(self.actions)]}
         given = {name: [each for each in values if each is not None] for name, values in figures.items()}
-        return {name: statistics.fmean(values) for name, values in given.items() if values}
+        means = {name: statistics.fmean(values) for name, values in given.items() if values}
+        return means | named_sums(self._spaces.info, self._sums / max(len(self._returns), 1))
 
     def _observe(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
         """Replace the rows of the agents that were given an observation."""
@@ -150,7 +177,7 @@ class _Team:
 class Teams(Simulator):
     """Steps several teams as one block. The row of an agent that is not there is not valid."""
 
-    why_not_resumed = "a team did not repeat its episode, so new ones begin"
+    _not_restored = "a team did not repeat its episode, so new ones begin"
 
     def __init__(
         self,
@@ -173,10 +200,12 @@ class Teams(Simulator):
             raise
         self.n_copies, self._size = len(self._teams), len(env.possible_agents)
         self.metadata = getattr(env, "metadata", {})
+        self._calls = CallLog(self.n_copies)
 
     def reset(self, seed: int) -> None:
         for copy, team in enumerate(self._teams):
             team.reset(seed + copy)
+        self._calls.note_reset(range(self.n_copies))
         self._gather()
 
     def step(self, actions: np.ndarray) -> Steps:
@@ -184,21 +213,26 @@ class Teams(Simulator):
         outcomes = [
             team.step(own) for team, own in zip(self._teams, np.split(actions, self.n_copies), strict=True)
         ]
-        next_obs, reward, terminated, truncated, valid = map(
-            np.concatenate, list(zip(*outcomes, strict=True))[:5]
+        next_obs, reward, terminated, truncated, valid, numbers = map(
+            np.concatenate, list(zip(*outcomes, strict=True))[:6]
         )
-        extras = {}
+        self._calls.steps += 1
+        extras = dict(zip(self._spaces.info, numbers.T.copy(), strict=True))
         if self.masks is not None:
-            extras = {"mask": self.masks, "next_mask": np.concatenate([each[5] for each in outcomes])}
+            extras |= {"mask": self.masks, "next_mask": np.concatenate([each[6] for each in outcomes])}
         episodes = {}
         for copy, team in enumerate(self._teams):
             if team.over:
                 episodes[(copy + 1) * self._size - 1] = team.summary()
                 team.reset(int(self._rng.integers(SEEDS)))
+                self._calls.note_reset([copy])
         obs, rows = self.obs, range(len(actions))
         self._gather()
         some = None if valid.all() else valid
         return Steps(rows, obs, actions, reward, next_obs, terminated, truncated, extras, episodes, [], some)
+
+    def _call(self, call: Call) -> list[Any]:
+        return [team.call(call) for team in self._teams]
 
     def summary(self, copy: int) -> dict[str, float]:
         return self._teams[copy].summary()
@@ -218,13 +252,7 @@ class Teams(Simulator):
         ]
 
     def _restore(self, state: Any) -> bool:
-        for team, own in zip(self._teams, state, strict=True):
-            team.reset(own["seed"])
-            for actions in np.array(own["actions"]):
-                team.step(actions)
-                if team.over:
-                    return False
-            if team.checksum != own["checksum"]:
-                return False
+        calls = self._calls.schedules([len(own["actions"]) for own in state])
+        repeated = [team.replay(state[copy], calls[copy]) for copy, team in enumerate(self._teams)]
         self._gather()
-        return True
+        return all(repeated)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from border_hydra.envs.batched import build, conventions, masks, snapshot
 from border_hydra.envs.batched.arrays import as_array, as_tensors, device_of, map_arrays
 from border_hydra.envs.batched.scores import Scores
 from border_hydra.envs.batched.simulator import Simulator, own_generators, within
+from border_hydra.envs.calls import Call, CallLog, make_again
 from border_hydra.envs.copies.batch import LARGEST_REWARD
 from border_hydra.envs.plain_data import decode, encode
 from border_hydra.envs.spaces import Spaces
@@ -27,7 +29,7 @@ _MOST_DOUBTS = 16  # more than chance gives, even in a task with a few states
 class VectorSimulator(Simulator):
     """Turns a batched environment's answers into `Steps`, in arrays of our own: it may reuse its arrays."""
 
-    why_not_resumed = "the simulator's state cannot be restored, so new episodes begin"
+    _not_restored = "the simulator's state cannot be restored, so new episodes begin"
 
     def __init__(
         self,
@@ -44,7 +46,7 @@ class VectorSimulator(Simulator):
             self._env = env = self._stack.enter_context(build.opened(config, n_copies, render))
         self.n_copies = int(conventions.attribute(env, "num_envs"))
         self.metadata = getattr(env, "metadata", {})
-        self._all = range(self.n_copies)
+        self._all, self._calls = range(self.n_copies), CallLog(1)
         # One that declares no mode has been seen to report its last observations.
         self._mode = conventions.declared_mode(env, config.id) or AutoresetMode.SAME_STEP
         self._finite_horizon = conventions.has_finite_horizon(env)
@@ -67,7 +69,7 @@ class VectorSimulator(Simulator):
             else:
                 obs, info = self._env.reset(seed=seed)
         self._device = device_of(obs)
-        self._scores = Scores(self.n_copies, self._config.info_keys)
+        self._scores = Scores(self.n_copies, self._config, self._spaces.info)
         self._resetting: np.ndarray | None = None  # the rows whose next step only resets
         self._lives = np.array(info["lives"]) if self._counts_lives else None
         self.obs = self._encoded(obs)
@@ -104,11 +106,12 @@ class VectorSimulator(Simulator):
             row = int(np.argmax(~(np.abs(reward) <= LARGEST_REWARD)))
             raise self._non_finite(f"the reward {reward[row]}", row)
         ended, valid = terminated | truncated, None if skipped is None else ~skipped
+        numbers = self._scores.add_declared(valid, ended, info)
         episodes = self._scores.add(reward, valid, ended, info)
         if self._finite_horizon:
             terminated = ended.copy()
         steps = Steps(
-            self._all, self.obs, actions, reward, obs, terminated, truncated, {}, episodes, [], valid
+            self._all, self.obs, actions, reward, obs, terminated, truncated, numbers, episodes, [], valid
         )
         if self.masks is not None:
             over = None if self._mode is AutoresetMode.SAME_STEP else ended
@@ -188,6 +191,14 @@ class VectorSimulator(Simulator):
             terminated |= ~steps.valid
         return steps
 
+    def _call(self, call: Call) -> list[Any]:
+        """Call the simulator's own method once, or else its copies', as a `SyncVectorEnv` can."""
+        layers = list(conventions.layers(self._env))
+        with within(self._generators):
+            if hasattr(layers[-1], "call") and not any(hasattr(layer, call.name) for layer in layers):
+                return list(layers[-1].call(call.name, *call.args, **call.kwargs))
+            return [call.on(layers, self._config.id)]
+
     def summary(self, copy: int) -> dict[str, float]:
         return self._scores.so_far(copy)
 
@@ -238,15 +249,21 @@ class VectorSimulator(Simulator):
             return None
         scores = self._scores.returns, self._scores.lengths, self._scores.succeeded
         generators = self._generators and self._generators.state_dict()
-        return {"env": inner, "ours": encode([self.obs, self.masks, self._resetting, *scores, generators])}
+        state = {"env": inner, "ours": encode([self.obs, self.masks, self._resetting, *scores, generators])}
+        return state | ({"sums": encode(self._scores.sums)} if self._spaces.info else {})
 
     def _restore(self, state: Any) -> bool:
+        (calls,) = self._calls.schedules([0])  # for what they changed that the state leaves out
+        if not make_again(chain(*calls.values()), self._call) or state is None:
+            return False
         # A step first, so that it has the attributes that steps create.
         self.step(self.random_actions(self._rng))
         if not snapshot.restore(self._env, state["env"]):
             return False
         self.obs, self.masks, self._resetting, *scores, generators = decode(state["ours"])
         self._scores.returns, self._scores.lengths, self._scores.succeeded = scores
+        if self._spaces.info:
+            self._scores.sums = decode(state["sums"])
         if self._generators:
             self._generators.load_state_dict(generators)
         return True

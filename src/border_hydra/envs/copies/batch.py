@@ -13,6 +13,7 @@ from border_hydra.envs.build import exit_error
 from border_hydra.envs.copies.checksums import Checksums
 from border_hydra.envs.copies.instance import Instance
 from border_hydra.envs.goals import GoalStep
+from border_hydra.envs.info_numbers import declared_numbers, named_sums
 from border_hydra.envs.precision import PrecisionCheck, at_risk
 from border_hydra.envs.spaces import Spaces
 from border_hydra.envs.spaces.actions import all_finite
@@ -33,6 +34,7 @@ class Outcome(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     next_mask: np.ndarray | None
+    numbers: np.ndarray | None  # a column for each field of `Spaces.info`
     episodes: dict[int, dict[str, float]]
     goals: list[GoalStep]
 
@@ -46,6 +48,7 @@ class EnvBatch:
         self._step_functions = [instance.step for instance in instances]
         # These are lists, since each call of NumPy would add a percent to the step of a single copy.
         self.lengths, self._returns = [0] * len(instances), [0.0] * len(instances)
+        self._sums = np.zeros((len(instances), len(spaces.info)))
         self._never = np.zeros(len(instances), bool)
         self.checksums = Checksums(len(instances))
         self._precision: PrecisionCheck | None = None
@@ -61,6 +64,8 @@ class EnvBatch:
             raise exit_error(self._config, stop) from stop
         for copy in copies:
             self.lengths[copy], self._returns[copy] = 0, 0.0
+        if self._spaces.info:
+            self._sums[copies] = 0
         obs = self._encoded(observations, copies)
         for copy, row in zip(copies, obs, strict=True):
             self.checksums.restart(copy, row)
@@ -89,6 +94,10 @@ class EnvBatch:
         if any(infos):
             for copy, info in zip(copies, infos, strict=True):
                 self.instances[copy].note_success(info or {})
+        numbers = None
+        if keys := self._spaces.info:
+            numbers = np.array([declared_numbers(info, keys, self._config.id) for info in infos])
+            self._sums[only or slice(None)] += numbers
 
         terminated = truncated = self._never[: len(copies)] if only else self._never
         episodes = {}
@@ -103,6 +112,8 @@ class EnvBatch:
                 episodes[row] = self.instances[copy].summary(
                     infos[row], self._returns[copy], self.lengths[copy]
                 )
+                if keys:
+                    episodes[row] |= named_sums(keys, self._sums[copy])
         if self.instances[0].has_lives:
             terminated = terminated | [info.get(LIFE_LOST, False) for info in infos]
         self.checksums.add(copies, next_obs, reward, terminated)
@@ -114,7 +125,7 @@ class EnvBatch:
             goals.append(
                 task.follow(observations[row], float(reward[row]), bool(terminated[row]), infos[row])
             )
-        return Outcome(next_obs, reward, terminated, truncated, masks, episodes, goals)
+        return Outcome(next_obs, reward, terminated, truncated, masks, numbers, episodes, goals)
 
     def _encoded(self, observations: Sequence[Any], copies: Sequence[int]) -> np.ndarray:
         obs = self._spaces.encode_each(observations)

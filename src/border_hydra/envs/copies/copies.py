@@ -8,6 +8,7 @@ import numpy as np
 
 from border_hydra.config.run import EnvConfig
 from border_hydra.envs import wrapper_statistics
+from border_hydra.envs.calls import Call, CallLog
 from border_hydra.envs.copies.local import LocalCopies
 from border_hydra.envs.copies.workers import WorkerCopies
 from border_hydra.envs.spaces import Spaces
@@ -23,8 +24,6 @@ class EnvCopies:
     `obs` and `masks` have a row for each copy. They are replaced at each step, and never changed in place.
     """
 
-    why_not_resumed = "the environment did not repeat its episode, so a new one begins"
-
     def __init__(
         self, config: EnvConfig, spaces: Spaces, rng: np.random.Generator, goals: bool = False
     ) -> None:
@@ -32,6 +31,7 @@ class EnvCopies:
         self.obs = np.zeros((config.n_envs, *spaces.obs_shape), spaces.obs_dtype)
         self.masks = np.zeros((config.n_envs, spaces.action_dim), bool) if spaces.masks else None
         seeds = [int(own.integers(SEEDS)) for own in rng.spawn(config.n_envs)]  # which leaves `rng` as it is
+        self._calls, self._info = CallLog(config.n_envs), spaces.info
         kind = WorkerCopies if config.vector == "subprocess" else LocalCopies
         self._copies = kind(config, spaces, seeds, goals)
         self.goal_rewards, self.close = self._copies.goal_rewards, self._copies.close
@@ -43,17 +43,29 @@ class EnvCopies:
     def step(self, actions: np.ndarray) -> Steps:
         """Take one encoded action in each copy, and reset those whose episodes end. It keeps `actions`."""
         actions = np.asarray(actions, self._action_dtype)
-        next_obs, reward, terminated, truncated, next_mask, episodes, goals = self._copies.step(actions)
-        masks = (
+        outcome = self._copies.step(actions)
+        next_obs, reward, terminated, truncated, next_mask, numbers, episodes, goals = outcome
+        self._calls.steps += 1
+        extras = (
             {} if self.masks is None or next_mask is None else {"mask": self.masks, "next_mask": next_mask}
         )
+        if numbers is not None:
+            extras.update(zip(self._info, numbers.T.copy(), strict=True))
         steps = Steps(
-            self._all, self.obs, actions, reward, next_obs, terminated, truncated, masks, episodes, goals
+            self._all, self.obs, actions, reward, next_obs, terminated, truncated, extras, episodes, goals
         )
         self.obs, self.masks = next_obs, next_mask
         if episodes:
             self._reset(episodes)
         return steps
+
+    def call(self, call: Call, repeated: bool = False) -> list[Any]:
+        """Call a method of every copy, and return the results. See `CallLog.make` for `repeated`."""
+        return self._calls.make(call, self._copies.call, repeated)
+
+    @property
+    def why_not_resumed(self) -> str:
+        return self._calls.why_not_repeated("the environment did not repeat its episode, so a new one begins")
 
     def statistics(self) -> wrapper_statistics.Statistics:
         """Return those of any `NormalizeObservation` among the wrappers, pooled over the copies."""
@@ -75,7 +87,8 @@ class EnvCopies:
         self._reset([0])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rng": self._rng.bit_generator.state, "envs": self._copies.state_dict()}
+        state = {"rng": self._rng.bit_generator.state, "envs": self._copies.state_dict()}
+        return state | self._calls.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Replay the episodes in progress. Returns False if one did not repeat itself, and began anew."""
@@ -85,16 +98,19 @@ class EnvCopies:
                 "Keep its value, or start a new run."
             )
         self._rng.bit_generator.state = state["rng"]
-        replayed = self._copies.load_state_dict(state["envs"])
+        self._calls.load_state_dict(state)
+        calls = self._calls.schedules([len(each["actions"]) for each in state["envs"]])
+        replayed = self._copies.load_state_dict(state["envs"], calls)
         for copy, observed in enumerate(replayed):
             if observed:
                 self._set_rows([copy], *observed)
         if lost := [copy for copy, observed in enumerate(replayed) if not observed]:
             self._reset(lost)
-        return not lost
+        return not lost and not self._calls.unsaved
 
     def _reset(self, copies: Iterable[int]) -> None:
         rows = list(copies)
+        self._calls.note_reset(rows)
         seeds = self._rng.integers(SEEDS, size=len(rows)).tolist()
         self._set_rows(rows, *self._copies.reset(dict(zip(rows, seeds, strict=True))))
 

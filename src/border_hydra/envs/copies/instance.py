@@ -1,7 +1,6 @@
 """One instance of an environment, with what is needed to reset it repeatably and to read its steps."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -11,8 +10,10 @@ import numpy as np
 
 from border_hydra.config.run import EnvConfig
 from border_hydra.envs.build import make_env
+from border_hydra.envs.calls import Call
 from border_hydra.envs.copies.generators import OwnGenerators
 from border_hydra.envs.goals import GoalTask
+from border_hydra.envs.info_numbers import as_number
 from border_hydra.envs.masks import InnerMaskCheck, MaskReader
 from border_hydra.envs.registry import is_known
 from border_hydra.envs.spaces import Spaces
@@ -86,6 +87,10 @@ class Instance:
         with self._generators if self._generators and self._spaces.masks == "method" else nullcontext():
             return self._spaces.allowed(self._read_mask(obs, info, terminated, truncated))
 
+    def call(self, call: Call) -> Any:
+        with self._generators or nullcontext():
+            return call.on(layers(self.env), self.config.id)
+
     def note_success(self, info: dict[str, Any]) -> None:
         if (success := success_in(info)) is not None:
             self._succeeded = max(success, self._succeeded or 0.0)
@@ -132,11 +137,3 @@ def _copied(info: Any) -> Any:
 def success_in(info: Mapping[str, Any]) -> float | None:
     value = info.get("is_success", info.get("success"))  # the mazes and the Adroit tasks use the second
     return None if value is None else as_number(value)
-
-
-def as_number(value: Any) -> float | None:
-    try:
-        number = float(np.asarray(value).item())
-    except (TypeError, ValueError):
-        return None
-    return number if math.isfinite(number) else None

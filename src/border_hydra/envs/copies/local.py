@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from border_hydra.config.run import EnvConfig
 from border_hydra.envs import wrapper_statistics
+from border_hydra.envs.calls import BEFORE_RESET, Call, Schedule, make_again
 from border_hydra.envs.copies.batch import EnvBatch, Observed, Outcome
 from border_hydra.envs.copies.instance import Instance
 from border_hydra.envs.goals import GoalQuery, GoalRewards
@@ -37,6 +39,9 @@ class LocalCopies:
         del self._actions[: len(self._actions) - max(self._batch.lengths) * self._no_actions.nbytes]
         return observed
 
+    def call(self, call: Call) -> list[Any]:
+        return [instance.call(call) for instance in self.instances]
+
     def goal_rewards(self, query: GoalQuery) -> GoalRewards:
         assert self.instances[0].goals
         return self.instances[0].goals.rewards(query)
@@ -61,21 +66,26 @@ class LocalCopies:
             for copy, instance in enumerate(self.instances)
         ]
 
-    def load_state_dict(self, states: list[dict[str, Any]]) -> list[Observed | None]:
+    def load_state_dict(self, states: list[dict[str, Any]], calls: list[Schedule]) -> list[Observed | None]:
         """Replay each copy's episode, and return what it then shows, or None if it went otherwise."""
         actions = np.repeat(self._no_actions[None], max(len(state["actions"]) for state in states), axis=0)
         for copy, state in enumerate(states):
             actions[len(actions) - len(state["actions"]) :, copy] = state["actions"]
         self._actions, self._batch = bytearray(actions.tobytes()), EnvBatch(self.instances, self._spaces)
-        return [self._replay(copy, state) for copy, state in enumerate(states)]
+        return [self._replay(copy, state, calls[copy]) for copy, state in enumerate(states)]
 
-    def _replay(self, copy: int, state: dict[str, Any]) -> Observed | None:
-        self.instances[copy].wrappers.restore(state["wrappers"])
+    def _replay(self, copy: int, state: dict[str, Any], calls: Schedule) -> Observed | None:
+        instance, left = self.instances[copy], dict(calls)
+        repeated = make_again(left.pop(BEFORE_RESET, ()), instance.call)
+        instance.wrappers.restore(state["wrappers"])
         observed = self._batch.reset({copy: state["seed"]})
-        for action in np.array(state["actions"]):
+        for step, action in enumerate(np.array(state["actions"])):
+            repeated &= make_again(left.pop(step, ()), instance.call)
             outcome = self._batch.step(action[None], only=[copy])
             if outcome.episodes:
-                return None
+                repeated = False
+                break
             observed = outcome.next_obs, outcome.next_mask
-        repeated = state["checksum"] in (self._batch.checksums.values()[copy], None)  # None: it is not known
+        repeated &= make_again(chain(*left.values()), instance.call)
+        repeated &= state["checksum"] in (self._batch.checksums.values()[copy], None)  # None: it is not known
         return observed if repeated else None

@@ -26,6 +26,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from border_hydra.config.run import EnvConfig
 from border_hydra.console import ignoring_output_errors_until_exit
+from border_hydra.envs.calls import Call, Schedule
 from border_hydra.envs.copies.batch import Observed, Outcome
 from border_hydra.envs.copies.local import LocalCopies
 from border_hydra.envs.goals import GoalQuery, GoalRewards
@@ -82,6 +83,14 @@ class WorkerCopies:
         obs, masks = zip(*self._call("reset", [(own,) if own else None for own in own_seeds]), strict=True)
         return _joined(obs), _joined(masks)
 
+    def call(self, call: Call) -> list[Any]:
+        """Ask one worker at a time, so that an error which the user catches leaves no answer unread."""
+        results = []
+        for worker in self._workers:
+            worker.send("call", call)
+            results += worker.receive()
+        return results
+
     def goal_rewards(self, query: GoalQuery) -> GoalRewards:
         self._workers[0].send("goal_rewards", query)
         return self._workers[0].receive()
@@ -95,8 +104,9 @@ class WorkerCopies:
     def state_dict(self) -> list[dict[str, Any]]:
         return list(chain(*self._call("state_dict")))
 
-    def load_state_dict(self, states: list[dict[str, Any]]) -> list[Observed | None]:
-        return list(chain(*self._call("load_state_dict", [(states[own],) for own in self._slices])))
+    def load_state_dict(self, states: list[dict[str, Any]], calls: list[Schedule]) -> list[Observed | None]:
+        arguments = [(states[own], calls[own]) for own in self._slices]
+        return list(chain(*self._call("load_state_dict", arguments)))
 
     def _call(self, method: str, arguments: Sequence[tuple[Any, ...] | None] = ()) -> list[Any]:
         """Call the method in each worker with its own arguments. One that has None is left out."""
@@ -203,7 +213,11 @@ def _serve(connection: Connection, parent: int) -> None:
                     reply = (getattr(copies, method)(*args), None)
             except Exception as error:
                 reply = (_picklable(error), traceback.format_exc())
-            connection.send(reply)
+            try:
+                connection.send(reply)
+            except (pickle.PicklingError, TypeError, AttributeError) as error:
+                text = f"A result cannot leave its worker: {error}. Return data, or set env.vector=sync."
+                connection.send((InputError(text), traceback.format_exc()))
     if copies is not None:
         copies.close()
 

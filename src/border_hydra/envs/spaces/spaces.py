@@ -1,7 +1,7 @@
 """The translation between an environment's spaces and the arrays that agents see."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -36,6 +36,7 @@ _CHOICES = (
     "action_columns",
     "privileged",
     "policy_key",
+    "info",
     *_SCALING,
 )
 
@@ -61,6 +62,7 @@ class Spaces:
         action_columns: Sequence[str] = (),
         privileged: Sequence[str] = (),
         policy_key: str | None = None,
+        info: Mapping[str, str] | None = None,
         standardized: bool = False,
         scaled_bytes: bool = False,
         scaled_rewards: bool = False,
@@ -78,6 +80,7 @@ class Spaces:
         self.action_columns = tuple(action_columns)  # and those of an action
         self.privileged = tuple(privileged)  # the keys of a Dict observation that only critics see
         self.policy_key = policy_key  # the policy is given this key's value alone; all others are privileged
+        self.info = dict(info or {})  # the fields that steps take from their info, each with its key
         if has_numbers(observation):  # one of text alone is left whole, to be refused by name
             observation = without_text(observation)
         self.observation = observation
