@@ -67,8 +67,9 @@ def check_trainable(config: RunConfig) -> None:
     for network in parts_of(config.agent, NetworkConfig):
         if network.memory != "none" and not config.agent.recurrent:
             raise InputError(
-                f"network.memory={network.memory} is for agent=ppo. Use that, or show this agent the latest "
-                "observations with gymnasium.wrappers.FrameStackObservation in env.wrappers."
+                f"network.memory={network.memory} is for agent=ppo, dqn, sac or td3. Use one of those, or "
+                "show this agent the latest observations with gymnasium.wrappers.FrameStackObservation in "
+                "env.wrappers."
             )
     if config.agent.offline_only:
         name = f"agent={config.agent.kind}"

@@ -94,6 +94,8 @@ def _refuse_inexpressible(config: Any, key: str, tch: bool) -> None:
             name, reason = "batch_renorm", "its Mlp has no normalisation"
         case NetworkConfig(kind="atari_cnn", conv_norm=True):
             name, reason = "conv_norm", "its AtariCnn has no normalisation"
+        case NetworkConfig(memory="gru" | "lstm"):
+            name, reason = "memory", "its networks have none"
         case DqnConfig(dueling=True) | IqnConfig(dueling=True):
             name, reason = "dueling", "its networks put out the values themselves"
         case NetworkConfig(kind="mlp") if config.activation != "relu":

@@ -131,7 +131,7 @@ def build_run(plan: Plan, task: Task) -> Iterator[BuiltRun]:
         evaluator = None
         if config.env.id is not None and config.evaluation.episodes > 0:
             evaluator = stack.enter_context(
-                closing(make_evaluator(config.env, config.evaluation, task.spaces))
+                closing(make_evaluator(config.env, config.evaluation, members[0].env_spaces))
             )
             evaluator.open()
         yield stack.enter_context(closing(BuiltRun(plan, run, folders, evaluator)))

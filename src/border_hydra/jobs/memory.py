@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 from border_hydra.buffers.replay import replay_bytes
-from border_hydra.config.parts import MultiCriticConfig, NetworkConfig
+from border_hydra.config.agents import SequenceConfig
+from border_hydra.config.parts import MultiCriticConfig, NetworkConfig, parts_of
 from border_hydra.config.run import RunConfig
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
@@ -44,6 +45,10 @@ def bytes_needed(config: RunConfig, spaces: Spaces) -> tuple[int, int]:
         rows = min(rows, trainer.warmup_period + config.planned_opts * trainer.opt_interval + 1)
     kept = dataclasses.replace(config.buffer, capacity=rows)
     buffer = replay_bytes(kept, spaces, config.env.n_rows) if config.online else 0
+    if isinstance(config.agent, SequenceConfig):  # each row keeps the state of any memory
+        network = parts_of(config.agent, NetworkConfig)[0]
+        floats = network.memory_size * (2 if network.memory == "lstm" else 1) + spaces.action_dim
+        buffer += 0 if network.memory == "none" else rows * (4 * floats + 8)
     return buffer, 4 * _network_floats(config.agent, spaces, config.agent.batch_size)
 
 

@@ -71,7 +71,8 @@ class Member:
         data = task.dataset.train if task.dataset else None
         self.buffer = make_buffer(config, self.spec, task.spaces, rng, data, self._derive, self._goal_rewards)
         self._hindsight = self.buffer if isinstance(self.buffer, Hindsight) else None
-        self.envs = self._open_envs(task.spaces) if config.online else None
+        self.env_spaces = task.spaces.replace(info=self.spec.info)  # with what to read from each info
+        self.envs = self._open_envs(self.env_spaces) if config.online else None
         if self._hindsight is not None and data is not None:
             self._relabel_dataset(self._hindsight, data, task.spaces)
         self.pending: Steps | None = None  # the latest block of steps, until all of it has been stored
@@ -165,6 +166,8 @@ class Member:
         else:
             for index, episode in steps.episodes.items():
                 self.recorder.episode(episode, now + index + 1 - stop)
+        for episode in steps.episodes.values():
+            self.agent.on_episode_end(episode)
         if stop > self.pending.copies[-1]:
             self.pending = None
 

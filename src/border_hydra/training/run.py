@@ -14,11 +14,13 @@ import pytorch_lightning as pl
 from border_hydra.agents.core.base import Agent
 from border_hydra.console import log
 from border_hydra.engine import Engine
+from border_hydra.envs.calls import Call
+from border_hydra.errors import InputError
 from border_hydra.training import signals
 from border_hydra.training.clock import Clock
 from border_hydra.training.collector import Collector
 from border_hydra.training.divergence import check_losses, loss_check_interval
-from border_hydra.training.lightning.agent_hooks import AgentHooks
+from border_hydra.training.lightning.agent_hooks import AgentHooks, overrides
 from border_hydra.training.lightning.internals import step_counter
 from border_hydra.training.lightning.logs import Logs
 from border_hydra.training.member import Member
@@ -57,6 +59,7 @@ class Run:
         self._hooks: dict[str, list[Callable[..., None]]] = {}
         self._users_hooks: set[str] = set()  # those of ours that a callback of the user's defines
         self._warned_of_skip = False
+        self._watches_episodes = overrides(self.module, "on_episode_end", Agent)
         for member in members:
             member.agent.loop = self
             member.on_leaving, member.scalars = self._remove, engine.scalars[member.index]
@@ -87,6 +90,8 @@ class Run:
             due += -due % trainer.opt_interval  # up to its next multiple
         while True:
             collector.collect(self.live, due if due == clock.env_steps + 1 else min(due, self._next_pause()))
+            if self._watches_episodes:
+                self.engine.follow_changes(by_members=True)
             if not self.live:
                 return False
             if clock.env_steps == due:
@@ -218,6 +223,13 @@ class Run:
     def log(self, agent: Agent, name: str, value: Any, options: dict[str, Any]) -> None:
         """Record what an agent or a callback gave to `self.log`."""
         self.logs.log(agent, name, value, options, in_batch=self._stage is not None)
+
+    def call_envs(self, agent: Agent, call: Call) -> list[Any]:
+        """Call the environments of this agent's member. A resume's repeated hooks do not call them twice."""
+        envs = next(member.envs for member in self.members if member.agent is agent)
+        if envs is None:
+            raise InputError(f"call_envs cannot call {call.name}: an offline run collects from none.")
+        return envs.call(call, repeated=self.logs.muted)
 
     def finish_batch(self) -> None:
         """Do the stages of the last batch that an agent's own hook left out."""
