@@ -105,3 +105,20 @@ class Net(torch.nn.Sequential):
     free, cautious = (load_file(tmp_path / f"{penalty}/last/actor.pt") for penalty in (0, 50))
     assert not torch.equal(free["actor.3.bias"], cautious["actor.3.bias"])
     assert free["actor.0.mean"].any() and "spread/mean" in (tmp_path / "0/metrics.jsonl").read_text()
+
+
+@pytest.mark.slow
+def test_lagrangian_ppo_keeps_to_a_cost_limit_that_ppo_breaks(tmp_path):
+    """Full speed costs 10. For a cost of 3, the best return is 10.95, and a constant speed gets 6."""
+    given = ["env=speed_limit", *QUICK[:3], "trainer.opt_interval=640", "trainer.max_opts=60"]
+    given += ["agent.batch_size=160", "agent.n_epochs=3", "network.units=[16]", "optimizer.lr=0.01"]
+    given += ["agent.gamma=0.5", "trainer.eval_interval=null"]
+    scores = {}
+    for name, more in {"ppo": ["trainer.max_opts=10"], "lagrangian_ppo": ["agent.cost_limit=3"]}.items():
+        train(tmp_path / name, f"agent={name}", *given, *more)
+        policy = border_hydra.load_policy(tmp_path / name, "last", trust=True)
+        risks = np.linspace(0, 1, 201, dtype=np.float32)
+        speeds = policy.batch(risks[:, None])[:, 0]
+        scores[name] = 20 * speeds.mean(), 20 * (speeds * risks).mean()
+    assert scores["ppo"][1] > 8
+    assert scores["lagrangian_ppo"][0] > 9 and scores["lagrangian_ppo"][1] < 3.15

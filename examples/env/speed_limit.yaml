@@ -1,0 +1,5 @@
+defaults:
+  - default
+  - _self_
+
+id: speed_limit:SpeedLimit-v0
