@@ -15,6 +15,7 @@ from border_hydra.agents.core.scaling import Scaling
 from border_hydra.buffers.spec import DataSpec
 from border_hydra.config.agents import AgentConfig
 from border_hydra.config.parts import OptimizerConfig
+from border_hydra.envs.calls import Call
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.optimizer import build_optimizer
@@ -100,6 +101,7 @@ class Loop(Protocol):
     def update(self) -> None: ...
     def end_update(self) -> None: ...
     def reinitialize(self, agent: "Agent", parts: Sequence[str], keep: float) -> None: ...
+    def call_envs(self, agent: "Agent", call: Call) -> list[Any]: ...
     def log(self, agent: "Agent", name: str, value: Any, options: dict[str, Any]) -> None: ...
 
 
@@ -194,6 +196,13 @@ class Agent(pl.LightningModule):
         `keep` is the share of the old weights that stays, for shrink-and-perturb.
         """
         self._require_loop().reinitialize(self, parts, keep)
+
+    def on_episode_end(self, episode: dict[str, float]) -> None:
+        """Take the figures of a training episode of this agent's own member. It need not be pure."""
+
+    def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of each of this member's training environments, and return the results."""
+        return self._require_loop().call_envs(self, Call(name, args, kwargs))
 
     def log(self, name: str, value: Any, *positional: Any, **options: Any) -> None:
         """Log as Lightning does, and also to the run's metrics.jsonl and tracker."""
