@@ -21,6 +21,7 @@ from benchmarks.results import (
     off_policy,
     offline,
     online,
+    pbt,
     ppo,
     pqn,
     privileged,
@@ -45,6 +46,7 @@ TABLES = {
     "cloning": cloning,
     "estimates": estimates,
     "pruning": pruning,
+    "pbt": pbt,
 }
 
 

@@ -18,6 +18,7 @@ from border_hydra.runs.folder import RunFolder
 from border_hydra.training import hardware, signals
 from border_hydra.training.callbacks.end import End
 from border_hydra.training.callbacks.evaluate import Evaluate
+from border_hydra.training.callbacks.evolve import Evolve
 from border_hydra.training.callbacks.progress import Progress
 from border_hydra.training.callbacks.prune import Prune
 from border_hydra.training.callbacks.records import FlushRecords, RecordAgentInfo, RecordComputeCost
@@ -58,6 +59,7 @@ class BuiltRun:
             flush,
             self._end.stop_members,
             *([Prune(run, plan.sweep_options.pruner)] if plan.sweep_options.pruner else []),
+            *([Evolve(run, plan.pbt, [job.raw for job in plan.jobs])] if plan.pbt else []),
             save,
             *([] if plan.sweep_options.quiet else [Progress(run)]),
         ]

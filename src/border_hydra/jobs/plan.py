@@ -8,6 +8,7 @@ from pathlib import Path
 from border_hydra.config.compose.raw import Raw, rebase, value_at
 from border_hydra.config.parse import parse_value
 from border_hydra.config.paths import pin_paths
+from border_hydra.config.population import Lineage, PbtSettings
 from border_hydra.config.resolve import enabled_callbacks
 from border_hydra.config.resuming import changed_keys, check_changes, keep_warmup, with_stored
 from border_hydra.config.schema import with_defaults, with_own_defaults
@@ -25,10 +26,11 @@ from border_hydra.training.pruner import Pruner
 
 @dataclass(frozen=True)
 class SweepOptions:
-    """Holds what a sweep changes in how its jobs run: their output and their pruning."""
+    """Holds what a sweep changes in how its jobs run: their output, their pruning and their evolution."""
 
     quiet: bool = False  # the sweep shows their progress and their results
     pruner: Pruner | None = None
+    pbt: PbtSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ class Plan:
     done: bool = False  # a resume that has nothing left to train
     callbacks_changed: bool = False  # if a resume changes the callbacks, their early stop no longer holds
     sweep_options: SweepOptions = SweepOptions()
+    stored_pbt: PbtSettings | None = None  # so that a population also evolves when resumed without its sweep
+
+    @property
+    def pbt(self) -> PbtSettings | None:
+        """The settings of population-based training, if the members are a population."""
+        return self.sweep_options.pbt or self.stored_pbt
 
     def result(self, members: list[RunResult]) -> RunResult:
         """Return the mean over the seeds, or the result of the member that the user named."""
@@ -89,6 +97,7 @@ def plan_resume(
         resume=True,
         done=nothing_left(summaries, raws[0], jobs[0].raw, folder.path),
         callbacks_changed=enabled_callbacks(raws[0]) != jobs[0].config.callbacks,
+        stored_pbt=next((lineage.settings for lineage in map(Lineage.of, summaries) if lineage), None),
     )
 
 

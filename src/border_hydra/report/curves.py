@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from border_hydra.report.groups import Scale, SeedGroup
-from border_hydra.report.runs import AXES, Run
+from border_hydra.report.runs import AXES, Run, number
 from border_hydra.report.statistics import iqm, iqm_interval
 
 MAX_POINTS = 60
@@ -35,9 +35,25 @@ def learning_curves(group: SeedGroup, scale: Scale, axes: Sequence[str] = AXES) 
     curves = {}
     for axis in axes:
         tasks = [[_points(table[:, AXES.index(axis)], y) for table, y in runs] for runs in by_task]
-        if curve := _aggregate([[points for points in runs if points.size] for runs in tasks]):
+        if curve := aggregate([[points for points in runs if points.size] for runs in tasks]):
             curves[axis] = curve
     return curves
+
+
+def points_by_axis(runs: list[list[dict[str, Any]]], metric: str) -> dict[str, list[np.ndarray]]:
+    """Return, for each axis, the metric's points in the records of each run that has some."""
+    columns = (*AXES, metric)
+    rows = ([[number(each.get(key)) for key in columns] for each in own if metric in each] for own in runs)
+    tables = [np.array(own, float) for own in rows if own]
+    return {
+        axis: [points for table in tables if (points := _points(table[:, i], table[:, -1])).size]
+        for i, axis in enumerate(AXES)
+    }
+
+
+def thinned(grid: np.ndarray) -> np.ndarray:
+    """Return at most `MAX_POINTS` of the grid's points, with both of its ends."""
+    return grid[np.linspace(0, len(grid) - 1, min(len(grid), MAX_POINTS)).round().astype(int)]
 
 
 def _extend_with_worst(table: np.ndarray, run: Run, reach: Any) -> np.ndarray:
@@ -53,7 +69,7 @@ def _points(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return points[:, np.argsort(points[0], kind="stable")]
 
 
-def _aggregate(tasks: list[list[np.ndarray]]) -> Curve | None:
+def aggregate(tasks: list[list[np.ndarray]]) -> Curve | None:
     """Interpolate every task's runs onto one grid, and return their IQM, or None if they share no range."""
     if not all(tasks):
         return None
@@ -63,9 +79,7 @@ def _aggregate(tasks: list[list[np.ndarray]]) -> Curve | None:
     if end < start or end == 0:  # a run on a dataset takes no environment steps
         return None
     grid = np.unique(np.concatenate(xs))
-    grid = grid[(start <= grid) & (grid <= end)]
-    if len(grid) > MAX_POINTS:
-        grid = grid[np.linspace(0, len(grid) - 1, MAX_POINTS).round().astype(int)]
+    grid = thinned(grid[(start <= grid) & (grid <= end)])
     strata = [np.stack([np.interp(grid, x, y) for x, y in runs], axis=-1) for runs in tasks]  # (grid, runs)
     low, high = iqm_interval(strata)
     return Curve(grid, iqm(np.concatenate(strata, axis=-1)), low, high)

@@ -63,6 +63,11 @@ def caveats(ranking: Ranking) -> list[str]:
         notes.append(
             f"{what} are rescaled so that on each task the {ends} is 1. --per-task ranks each task alone."
         )
+    if evolved := list(dict.fromkeys(group for group, _ in ranking.winners)):
+        notes.append(
+            f"In {_ranks(evolved)}, a seed is a population's winner. It was chosen by the evaluations that "
+            "score it here, which flatters it. `border-hydra eval --seed N` plays new episodes."
+        )
     if count := _n_unfinished(ranking):
         notes.append(f"Provisional: {counted(count, 'unfinished run')} scored by the latest evaluation.")
     if diverging := [group for group in ranking.ranked if group.n_diverged]:
@@ -90,6 +95,8 @@ def repeat_commands(group: SeedGroup) -> list[str]:
         config = runs[0].config if runs else {}
         if any(str(config.get(key)).startswith(IN_MEMORY) for key in TASK_KEYS):
             continue  # only the program that passed it can train it again
+        if any(run.population for run in runs):
+            continue  # `rerun` would train one member, with the values that it began with
         flags = ["--trust"] if needs_trust(config) else []
         seeds = {seed for run in runs if isinstance(seed := run.config.get("seed", 0), int)}
         for first in sorted(seed for seed in seeds if seed - 1 not in seeds):

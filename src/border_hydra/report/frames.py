@@ -10,7 +10,7 @@ import pandas as pd
 from border_hydra.report.diverged import with_diverged_as_worst
 from border_hydra.report.groups import group_runs
 from border_hydra.report.labels import task_of
-from border_hydra.report.runs import AXES, evaluation_records, read_runs
+from border_hydra.report.runs import AXES, read_runs
 
 _WHOSE = ["run", "name", "task", "seed"]
 
@@ -36,9 +36,10 @@ def load(folders: Sequence[Path]) -> Results:
         own = dict(zip(_WHOSE, whose, strict=True))
         outcome = {"status": run.status, "counted": run in counted, "score": run.score}
         outcome |= {"metric": run.metric, "error": run.error, "diverged": run.diverged}
+        outcome |= {f"eval/{name}/return": value for name, value in run.variants.items()}
         # pandas groups by tuples, and not by lists.
         config = {k: tuple(v) if isinstance(v, list) else v for k, v in run.config.items() if k not in own}
         rows.append(own | outcome | config)
-        points += [own | record for record in evaluation_records(run.path, run.metric)]
+        points += [own | record for record in run.evaluation_records()]
     curves = pd.DataFrame(points) if points else pd.DataFrame(columns=[*_WHOSE, *AXES])
     return Results(pd.DataFrame(rows).astype({"score": float}), curves)

@@ -126,6 +126,12 @@ class Ranking:
     def ranked(self) -> list[SeedGroup]:
         return [group for group in self.groups if group.rank is not None]
 
+    @cached_property
+    def winners(self) -> list[tuple[SeedGroup, Run]]:
+        """List the counted runs that are the winners of populations, each with its group."""
+        runs = ((group, run) for group in self.ranked for own in group.counted.values() for run in own)
+        return [(group, run) for group, run in runs if run.population]
+
 
 @dataclass(frozen=True)
 class Report:

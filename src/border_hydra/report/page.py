@@ -10,11 +10,21 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from border_hydra.readable import show_number
 from border_hydra.report import findings
-from border_hydra.report.figures.draw import LEADERS, MAX_GROUPS, MAX_KEYS, Drawing, swept_keys
+from border_hydra.report.figures.draw import (
+    LEADERS,
+    MAX_GROUPS,
+    MAX_KEYS,
+    MAX_TASKS,
+    MAX_WINNERS,
+    Drawing,
+    swept_keys,
+)
 from border_hydra.report.groups import Ranking, Report
+from border_hydra.report.labels import show_key
 from border_hydra.report.paper.files import PaperPart
 from border_hydra.report.statistics import improvement_matrix, iqm
 from border_hydra.report.tables import SCORE_HEADER, score_cells
+from border_hydra.report.variants import VARIANTS_NOTE, variant_table
 
 TITLE = "border-hydra report"
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -78,6 +88,7 @@ def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_n
         _note(section, caveat)
     _score_table(section, ranking)
     if not ranking.ranked:
+        _diagnostics(section, ranking, drawings, tabs_name)
         return
     if commands := findings.repeat_commands(ranking.ranked[0]):
         _add(section, "h3", "Repeat the best group")
@@ -91,7 +102,10 @@ def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_n
         _add(section, "h3", "Learning curves")
         leaders = f" The first {LEADERS} groups are shown." if top else ""
         _note(section, f"The IQM of the evaluations, with a 95% band at each point.{leaders}")
-        _tabs(section, curves, tabs_name)
+        _tabs(section, curves, tabs_name, "Learning curves")
+    _variants(section, ranking, drawings, tabs_name)
+    _diagnostics(section, ranking, drawings, tabs_name)
+    _winners(section, ranking, drawings)
     if sweeps := [drawing for drawing in drawings if drawing.kind == "sweep"]:
         too_many = len(swept_keys(ranking)) > MAX_KEYS
         more = f" The {MAX_KEYS} keys with the most values are shown." if too_many else ""
@@ -103,6 +117,69 @@ def _ranking(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_n
         _add(section, "h3", "Probability of improvement")
         _note(section, f"The chance that a run of the row's group beats a run of the column's.{top}")
         _improvement_table(section, ranking)
+
+
+def _variants(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_name: str) -> None:
+    if rows := variant_table(ranking):
+        _add(section, "h3", "Evaluation variants")
+        _note(section, VARIANTS_NOTE)
+        _plain_table(section, rows, label=1)
+        if own := [drawing for drawing in drawings if drawing.kind == "variants"]:
+            _note(section, f"The IQM of the evaluations, with a 95% band.{_which_drawn(ranking)}")
+            _by_metric(section, ranking, own, f"{tabs_name}-variants", "Returns on the variants")
+
+
+def _diagnostics(section: Element, ranking: Ranking, drawings: list[Drawing], tabs_name: str) -> None:
+    if own := [drawing for drawing in drawings if drawing.kind == "diagnostics"]:
+        _add(section, "h3", "Diagnostics")
+        _note(
+            section,
+            "The IQM over the runs that reached each point, those that failed later included. A band goes "
+            f"from the least to the greatest.{_which_drawn(ranking)}",
+        )
+        _by_metric(section, ranking, own, f"{tabs_name}-diagnostics", "Diagnostics")
+
+
+def _which_drawn(ranking: Ranking) -> str:
+    limits = (("groups", LEADERS, ranking.groups), ("tasks", MAX_TASKS, ranking.tasks))
+    cut = [f"{limit} {what}" for what, limit, items in limits if len(items) > limit]
+    return f" The first {' and '.join(cut)} are shown. --where picks others." if cut else ""
+
+
+def _by_metric(section: Element, ranking: Ranking, drawings: list[Drawing], name: str, what: str) -> None:
+    if len(ranking.tasks) == 1:
+        _tabs(section, drawings, name, what)
+        return
+    for drawing in drawings:
+        _image(section, drawing, f"{what} by {drawing.title}")
+
+
+def _winners(section: Element, ranking: Ranking, drawings: list[Drawing]) -> None:
+    if not ranking.winners:
+        return
+    _add(section, "h3", "Ancestry and schedule of each population's winner")
+    if len(ranking.winners) > MAX_WINNERS:
+        _note(section, f"The first {MAX_WINNERS} are shown. schedules.csv has them all.")
+    own = (drawing for drawing in drawings if drawing.kind == "ancestry")
+    for (_, run), drawing in zip(ranking.winners, own, strict=False):
+        assert run.population
+        _add(section, "h4", drawing.title)
+        _image(section, drawing, f"Ancestry and schedule of {drawing.title}")
+        keys = [tuned.key for tuned in run.population.settings.space]
+        rows = [
+            [f"{s.opt_steps:,}", f"{s.env_steps:,}", str(s.member), *(f"{s.values[key]:g}" for key in keys)]
+            for s in run.population.ancestry
+        ]
+        _plain_table(section, [["from opt", "env step", "member", *map(show_key, keys)], *rows])
+
+
+def _plain_table(section: Element, rows: list[list[str]], label: int | None = None) -> None:
+    """Add a table whose first row is its header. The column numbered `label` holds text."""
+    table = _add(_add(section, "div", style="scroll"), "table")
+    for number, cells in enumerate(rows):
+        row = SubElement(table, "tr")
+        for column, cell in enumerate(cells):
+            _add(row, "td" if number else "th", cell, "label" if column == label else None)
 
 
 def _score_table(section: Element, ranking: Ranking) -> None:
@@ -141,14 +218,14 @@ def _improvement_table(section: Element, ranking: Ranking) -> None:
             _add(row, "td", "" if other is group else f"{chance:.2f}", style)
 
 
-def _tabs(section: Element, drawings: list[Drawing], name: str) -> None:
+def _tabs(section: Element, drawings: list[Drawing], name: str, what: str) -> None:
     tabs = _add(section, "div", style="tabs")
     for i, drawing in enumerate(drawings):
         checked = {"checked": ""} if i == 0 else {}
         SubElement(tabs, "input", checked, type="radio", name=name, id=f"{name}-{i}")
         _add(tabs, "label", f"by {drawing.title}").set("for", f"{name}-{i}")
     for drawing in drawings:
-        _image(tabs, drawing, f"Learning curves by {drawing.title}")
+        _image(tabs, drawing, f"{what} by {drawing.title}")
 
 
 def _image(parent: Element, drawing: Drawing, description: str) -> None:

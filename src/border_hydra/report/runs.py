@@ -3,9 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,12 +19,14 @@ from border_hydra.config.yaml_file import read_text, read_yaml
 from border_hydra.console import printable
 from border_hydra.errors import InputError
 from border_hydra.report.labels import agent_name
+from border_hydra.report.population import Population
 from border_hydra.runs import migrate
 from border_hydra.runs.discovery import FolderScan
 from border_hydra.runs.folder import RunFolder
 
 AXES = ("env_steps", "opt_steps", "time/wall_s")
 _SEED_LINE = re.compile(r"^seed: ([0-9]{1,20})$", re.MULTILINE)
+_VARIANT = re.compile(r"eval/(.+)/return")
 _OF_ESTIMATE = (
     "dataset.episode_ends",
     *(f"dataset.columns.{c}" for c in ("rewards", "terminals", "timeouts")),
@@ -57,6 +59,8 @@ class Run:
         False  # it diverged, or the data supports no estimate of it. Either is blamed on its settings
     )
     reference: tuple[float, float] | None = None  # the returns of 0 and 100, if the report was given them
+    variants: dict[str, float] = field(default_factory=dict)  # the latest return on each, by name
+    population: Population | None = None  # that it is the winner of
 
     @property
     def name(self) -> str:
@@ -67,8 +71,21 @@ class Run:
         normalized = None if self.eval_return is None else normalized_score(self.eval_return, reference)
         return replace(self, reference=reference, eval_normalized=normalized)
 
+    def records(self, text: str) -> Iterator[dict[str, Any]]:
+        """Yield the records whose line holds this text. A population's winner has its ancestors' too."""
+        if self.population is None:
+            yield from read_records(self.path, text)
+            return
+        stretches = self.population.stretches()
+        held = {path: list(read_records(path, text)) for path in {path for path, *_ in stretches}}
+        for path, after, until in stretches:
+            yield from (each for each in held[path] if after < (number(each.get("opt_steps")) or 0) <= until)
+
+    def evaluation_records(self) -> Iterator[dict[str, Any]]:
+        return self.records(json.dumps(self.metric))
+
     def evaluations(self) -> np.ndarray:
-        table = read_evaluations(self.path, self.metric)
+        table = _table(self.evaluation_records(), self.metric)
         if self.reference:
             table[:, -1] = normalized_score(table[:, -2], self.reference)
         return table
@@ -85,7 +102,10 @@ class Run:
 
 
 def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
-    """Read every run in or below the folders. Also return an error for each that could not be read."""
+    """Read every run in or below the folders. Also return an error for each that could not be read.
+
+    A population is one run: its winner.
+    """
     found, runs = FolderScan(folders), []
     unreadable = found.unreadable
     configs: dict[str, dict[str, Any]] = {}
@@ -97,19 +117,36 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
     if not runs:
         reason = next(iter(unreadable), "A run folder holds config.yaml; training writes to outputs/.")
         raise InputError(f"Found no run to report on in {', '.join(map(str, folders))}. {reason}")
-    return runs, unreadable
+    return _without_losers(runs), unreadable
+
+
+def _without_losers(runs: list[Run]) -> list[Run]:
+    """Keep the best member of each population. The others are its relatives, and no further evidence."""
+
+    def merit(run: Run) -> tuple[bool, float]:
+        return run.status != "failed", -math.inf if run.score is None else sign_of(run.metric) * run.score
+
+    winners: dict[tuple[Path, ...], Run] = {}
+    for run in runs:
+        if run.population:
+            winners[run.population.members] = max(winners.get(run.population.members, run), run, key=merit)
+    return [run for run in runs if not run.population or winners[run.population.members] is run]
 
 
 def read_evaluations(path: Path, metric: str = RETURN) -> np.ndarray:
     """Return a row per evaluation: `AXES`, the metric and the normalised return. NaN marks a gap."""
+    return _table(read_records(path, json.dumps(metric)), metric)
+
+
+def _table(records: Iterable[dict[str, Any]], metric: str) -> np.ndarray:
     columns = (*AXES, metric, "eval/normalized")
-    rows = [[_number(record.get(key)) for key in columns] for record in evaluation_records(path, metric)]
+    rows = [[number(record.get(key)) for key in columns] for record in records]
     return np.array(rows, float).reshape(-1, len(columns))
 
 
-def evaluation_records(path: Path, metric: str) -> Iterator[dict[str, Any]]:
-    """Yield the records of the run's metrics.jsonl that hold this metric."""
-    sought = json.dumps(metric).encode()
+def read_records(path: Path, text: str) -> Iterator[dict[str, Any]]:
+    """Yield the records of the run's metrics.jsonl whose line holds this text."""
+    sought = text.encode()
     with suppress(OSError), open(path / "metrics.jsonl", "rb") as lines:
         for line in lines:
             if sought in line:  # most lines are episodes, and parsing is what costs
@@ -124,24 +161,33 @@ def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
     config = _read_config(path / "config.yaml", configs)
     # A value that names the run's own folder, as a callback's may, must not make it another experiment.
     config |= dict(keys_mentioning_folder(config, RunFolder(path).job_dir()))
+    if population := Population.of(path, summary):
+        config |= population.config_values()
     metric, error = str(config.get("evaluation.score", RETURN)), summary.get("error")
     latest = {metric: summary.get("score"), RETURN: summary.get("eval_return")}
     latest["eval/normalized"] = summary.get("eval_normalized")
+    latest |= {key: value for key, value in summary.items() if _VARIANT.fullmatch(key)}
     if status != "finished":  # the summary of a live or killed run lags behind
-        for record in evaluation_records(path, metric):
+        for record in read_records(path, json.dumps(metric)):
             latest = record
     unsupported = status == "finished" and latest[metric] is None and summary.get("score_doubts")
     return Run(
         path=path,
         config=config,
         status=status,
-        eval_return=_number(latest.get(RETURN)),
-        eval_normalized=_number(latest.get("eval/normalized")),
+        eval_return=number(latest.get(RETURN)),
+        eval_normalized=number(latest.get("eval/normalized")),
         error=str(error) if error else None,
         metric=metric,
-        other_score=_number(latest.get(metric)),
+        other_score=number(latest.get(metric)),
         doubted=bool(summary.get("score_doubts")),
         diverged=bool(summary.get("diverged") if status == "failed" else unsupported),
+        variants={
+            match[1]: value
+            for key in latest
+            if (match := _VARIANT.fullmatch(key)) and (value := number(latest[key])) is not None
+        },
+        population=population,
     )
 
 
@@ -170,7 +216,8 @@ def _with_fingerprints(value: Any, variables: dict[str, Any]) -> Any:
     return value + "".join(marks) if marks else value
 
 
-def _number(value: Any) -> float | None:
+def number(value: Any) -> float | None:
+    """Return a record's value if it is a finite number, and otherwise None."""
     return float(value) if isinstance(value, int | float) and abs(value) < math.inf else None
 
 

@@ -13,6 +13,7 @@ from border_hydra.report import findings
 from border_hydra.report.groups import ENOUGH_SEEDS, Ranking, Report, SeedGroup
 from border_hydra.report.labels import show_value, task_of
 from border_hydra.report.statistics import improvement_matrix, iqm
+from border_hydra.report.variants import VARIANTS_NOTE, VariantScore, variant_scores, variant_table
 
 MAX_TERMINAL_OPPONENTS = 8
 SCORE_HEADER = ["#", "seeds", "mean", "IQM", "95% interval"]
@@ -82,7 +83,33 @@ def csv_files(report: Report) -> dict[str, str]:
         "groups.csv": csv_text([*_CSV_FIELDS, "tasks", *keys, "name"], groups),
         "runs.csv": csv_text(run_header + (["metric", "score"] if others else []), runs),
         "win_probabilities.csv": csv_text(["label", *names], beats),
+        **_variants_csv(entries),
+        **_schedules_csv(report),
     }
+
+
+def _variants_csv(entries: list[dict[str, Any]]) -> dict[str, str]:
+    rows = [
+        [entry["label"], task, name, *score.values()]
+        for entry in entries
+        for task, own in entry["tasks"].items()
+        for name, score in own.get("variants", {}).items()
+    ]
+    header = ["label", "task", "variant", *VariantScore._fields]
+    return {"variants.csv": csv_text(header, rows)} if rows else {}
+
+
+def _schedules_csv(report: Report) -> dict[str, str]:
+    rows = [
+        [group.label, str(run.path), stage.opt_steps, stage.env_steps, stage.member, key, value]
+        for ranking in report.rankings
+        for group, run in ranking.winners
+        if run.population
+        for stage in run.population.ancestry
+        for key, value in stage.values.items()
+    ]
+    header = ["label", "path", "opt_steps", "env_steps", "member", "key", "value"]
+    return {"schedules.csv": csv_text(header, rows)} if rows else {}
 
 
 def _terminal_ranking(ranking: Ranking) -> str:
@@ -92,16 +119,33 @@ def _terminal_ranking(ranking: Ranking) -> str:
     for i, group in enumerate(ranking.groups):
         odds = ["-" if i == j or group.rank is None else f"{p:.2f}" for j, p in enumerate(chances[i])]
         rows.append(score_cells(group, ranking) + odds)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [findings.heading(ranking)]
-    for row, label in zip(rows, ["group", *(group.name for group in ranking.groups)], strict=True):
-        lines.append("  ".join([*map(str.rjust, row, widths), label]))
+    lines = [findings.heading(ranking), *_aligned(rows, ["group", *(group.name for group in ranking.groups)])]
     lines += ["", findings.verdict(ranking), *findings.caveats(ranking)]
     if chances.size:
         lines.append("P>#k is the probability that a run of the group beats a run of group k.")
+    if variants := variant_table(ranking):
+        numbers = [[rank, *cells] for rank, _, *cells in variants]
+        lines += ["", VARIANTS_NOTE, *_aligned(numbers, [row[1] for row in variants])]
     if ranking.ranked and (commands := findings.repeat_commands(ranking.ranked[0])):
         lines.append("\n  ".join(["To repeat #1:", *commands]))
     return "\n".join(lines)
+
+
+def _aligned(rows: list[list[str]], labels: list[str]) -> list[str]:
+    """Return a line for each row, with its cells aligned to the right and then its label."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([*map(str.rjust, row, widths), label]) for row, label in zip(rows, labels, strict=True)]
+
+
+def _describe_task(group: SeedGroup, task: str) -> dict[str, Any]:
+    returns = group.returns[task]
+    entry: dict[str, Any] = {
+        "returns": returns.tolist(),
+        "iqm": float(iqm(returns)) if len(returns) else None,
+    }
+    if scores := variant_scores(group, task):
+        entry["variants"] = {name: score._asdict() for name, score in scores.items()}
+    return entry
 
 
 def _describe(group: SeedGroup, ranking: Ranking) -> dict[str, Any]:
@@ -121,10 +165,7 @@ def _describe(group: SeedGroup, ranking: Ranking) -> dict[str, Any]:
         "n_failed": sum(run.status == "failed" for run in group.runs),
         "n_diverged": group.n_diverged,
         "settings": group.settings,
-        "tasks": {
-            task: {"returns": returns.tolist(), "iqm": float(iqm(returns)) if len(returns) else None}
-            for task, returns in group.returns.items()
-        },
+        "tasks": {task: _describe_task(group, task) for task in group.counted},
         "runs": [str(run.path) for runs in group.counted.values() for run in runs],
         "not_counted": [
             {"path": str(run.path), "status": run.status, "reason": why} for run, why in group.left_out

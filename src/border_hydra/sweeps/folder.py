@@ -20,6 +20,7 @@ from typing import Annotated, Any, Literal
 
 from border_hydra.config.compose.composer import apply_overrides
 from border_hydra.config.parse import parse
+from border_hydra.config.population import PbtSettings
 from border_hydra.config.resuming import keep_warmup
 from border_hydra.config.score import RETURN, sign_of
 from border_hydra.config.values import Count, Natural, Range
@@ -42,7 +43,7 @@ class JobRecord:
     number: Natural
     subdir: str
     overrides: tuple[str, ...] = ()
-    params: dict[str, Any] = field(default_factory=dict)  # what a study drew for this trial
+    params: dict[str, Any] = field(default_factory=dict)  # what a study or a population drew for it
 
 
 PackRecords = tuple[JobRecord, ...]  # the jobs that train together; a job alone is a pack of one
@@ -97,6 +98,7 @@ class Manifest:
     packs: tuple[tuple[Natural, ...], ...] = ()  # job numbers
     amendments: tuple[str, ...] = ()  # the overrides given to `resume`, which hold from then on
     study: StudyRecord | None = None
+    pbt: PbtSettings | None = None  # with these, each pack is a population
     from_run: bool = False  # whether `rerun` began the sweep, which then has a base.yaml
     job_settings: tuple[str, ...] = ()  # the jobs' keys under `hydra`, which a resume does not apply
 

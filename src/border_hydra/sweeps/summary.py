@@ -11,6 +11,7 @@ from border_hydra.console import aligned, log
 from border_hydra.readable import show_number
 from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import JobRecord, Outcome, SweepFolder, own_overrides
+from border_hydra.sweeps.pbt.winner import print_winners
 from border_hydra.sweeps.status import ENDED
 from border_hydra.sweeps.sweep import Sweep
 
@@ -28,6 +29,8 @@ def finish_sweep(sweep: Sweep) -> int:
     scored = [(o.score, job) for job, o in zip(jobs, outcomes, strict=True) if o.score is not None]
     if sweep.manifest.study and scored:
         _print_best_trial(sweep.folder, scored)
+    if sweep.manifest.pbt:
+        print_winners(sweep.folder, sweep.manifest)
     if counts["finished"]:
         log.info("Compare the runs: border-hydra report %s", sweep.shown_path)
 
@@ -35,6 +38,9 @@ def finish_sweep(sweep: Sweep) -> int:
     # A study explores, so some of its trials are expected to fail.
     done = set(ENDED) if sweep.manifest.study and scored else {"finished"}
     if signum is None and set(counts) <= done:
+        return 0
+    survived = scored and all(o.status == "finished" or o.diverged for o in outcomes)
+    if signum is None and sweep.manifest.pbt and survived:
         return 0
     if signum is None and all(o.status in ("finished", "refused") or o.diverged for o in outcomes):
         return 2 if set(counts) == {"refused"} else 1  # a resume would end in the same way

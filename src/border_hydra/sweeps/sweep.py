@@ -130,6 +130,7 @@ class Sweep:
             amendments=self.manifest.amendments,
             trust_datasets=self.trust_datasets,
             study=self.manifest.study.settings if self.manifest.study else None,
+            pbt=self.manifest.pbt,
             # By the time of a resume, the jobs' overrides may no longer compose.
             recompose=not self.resumed and bool(self.manifest.job_settings),
         )
@@ -202,7 +203,7 @@ class Sweep:
         self.display = self._held.enter_context(closing(ProgressDisplay(folder, self.manifest)))
 
     def _plan_packs(self, jobs: Sequence[ComposedJob]) -> None:
-        if launchers.name_of(self.cfg) != "packed" or not jobs:
+        if launchers.name_of(self.cfg) != "packed" or not jobs or self.manifest.pbt:
             return
         to_train = {composed.job.number: composed.to_train for composed in jobs}
         process_key = {composed.job.number: composed.process_key for composed in jobs}

@@ -6,15 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from border_hydra.console import printable
 from border_hydra.report.curves import learning_curves
+from border_hydra.report.diagnostics import diagnostic_curves
+from border_hydra.report.figures.ancestry import ancestry_figure
 from border_hydra.report.figures.learning import AXIS_TITLES, curves_figure
+from border_hydra.report.figures.panels import diagnostics_figure, variants_figure
 from border_hydra.report.figures.style import (
     COLOURS,
     ROUND_STEPS,
@@ -28,17 +32,22 @@ from border_hydra.report.figures.style import (
 from border_hydra.report.figures.sweep import sweep_figure
 from border_hydra.report.groups import Ranking, SeedGroup
 from border_hydra.report.labels import show_key
+from border_hydra.report.variants import variant_curves
 
 MAX_GROUPS = 24
 LEADERS = len(COLOURS)
 MAX_KEYS = 8
+MAX_TASKS = 8
+MAX_WINNERS = 5
+
+Kind = Literal["scores", "curves", "sweep", "variants", "diagnostics", "ancestry"]
 
 
 @dataclass(frozen=True)
 class Drawing:
     """A figure that has been rendered, in both formats."""
 
-    kind: Literal["scores", "curves", "sweep"]
+    kind: Kind
     name: str  # safe as a file name
     title: str
     svg: bytes
@@ -54,10 +63,9 @@ def styled() -> Iterator[None]:
 
 
 def draw_ranking(ranking: Ranking) -> list[Drawing]:
-    if not ranking.ranked:
-        return []
     with styled():
-        return list(_drawings(ranking))
+        of_scores = _drawings(ranking) if ranking.ranked else ()
+        return [*of_scores, *_by_metric(ranking), *_ancestries(ranking)]
 
 
 def swept_keys(ranking: Ranking) -> list[str]:
@@ -88,7 +96,32 @@ def _drawings(ranking: Ranking) -> Iterator[Drawing]:
         yield render(figure, "sweep", f"sweep{number}_{name}", show_key(key))
 
 
-def render(figure: Figure, kind: Literal["scores", "curves", "sweep"], name: str, title: str) -> Drawing:
+def _by_metric(ranking: Ranking) -> Iterator[Drawing]:
+    """Draw the variants and the diagnostics. Their units are a task's own, so each task has its figures."""
+    kinds: dict[Kind, Any] = {
+        "variants": (ranking.ranked, variant_curves, variants_figure),
+        "diagnostics": (ranking.groups, diagnostic_curves, diagnostics_figure),
+    }
+    for kind, (groups, curves_of, figure_of) in kinds.items():
+        for number, task in enumerate(ranking.tasks[:MAX_TASKS], 1):
+            curves = {group: curves_of(group, task) for group in groups[:LEADERS]}
+            counts = {axis: sum(bool(own[axis]) for own in curves.values()) for axis in AXIS_TITLES}
+            axes, name = [axis for axis in counts if counts[axis]], str(kind)
+            if len(ranking.tasks) > 1:  # one axis for each task: the one with the most curves
+                axes, name = sorted(axes, key=counts.__getitem__, reverse=True)[:1], f"{kind}{number}"
+            for axis in axes:
+                along, title = {group: own[axis] for group, own in curves.items()}, AXIS_TITLES[axis]
+                figure = figure_of(along, title, wrap(ranking.titles[task], 90, 1))
+                yield render(figure, kind, f"{name}_{axis.rpartition('/')[2]}", title)
+
+
+def _ancestries(ranking: Ranking) -> Iterator[Drawing]:
+    for number, (group, run) in enumerate(ranking.winners[:MAX_WINNERS], 1):
+        figure = ancestry_figure(run, group_name(group, 90, 1))
+        yield render(figure, "ancestry", f"ancestry{number}", printable(str(run.path)))
+
+
+def render(figure: Figure, kind: Kind, name: str, title: str) -> Drawing:
     svg, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     figure.set_layout_engine(None)  # laying out is most of the cost, and once is enough

@@ -51,7 +51,7 @@ def legend_height(names: list[str]) -> float:
 
 
 def group_name(group: SeedGroup, width: int, lines: int) -> str:
-    return wrap(f"#{group.rank} {group.name}", width, lines)
+    return wrap(group.name if group.rank is None else f"#{group.rank} {group.name}", width, lines)
 
 
 def wrap(text: str, width: int, lines: int) -> str:

@@ -14,6 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from border_hydra.config.compose.overrides import path_override
+from border_hydra.config.population import PbtSettings
 from border_hydra.config.secrets import redact, with_variables
 from border_hydra.console import log
 from border_hydra.errors import InputError
@@ -49,6 +50,7 @@ class JobRunner:
     trust_datasets: bool = False
     recompose: bool = False  # whether to compose each job from its overrides, for its `hydra` settings
     study: StudySettings | None = None
+    pbt: PbtSettings | None = None
     in_process: bool = False
     requeues: bool = False  # whether submitit runs the job, and can requeue it
     gpu_sharing: GpuSharing = field(default_factory=GpuSharing)
@@ -123,7 +125,7 @@ class JobRunner:
     def _oversight(self, pack: PackRecords) -> SweepOptions:
         quiet = not self.requeues  # submitit gives each job a log file of its own
         if self.study is None or self.study.pruner == "none":
-            return SweepOptions(quiet)
+            return SweepOptions(quiet, pbt=self.pbt)
         from border_hydra.sweeps.study.pruning import TrialPruner
 
         return SweepOptions(quiet, TrialPruner(self.folder, self.study, pack))

@@ -1,0 +1,41 @@
+"""Names the winner of each population when its sweep ends."""
+
+from border_hydra.config.population import Lineage
+from border_hydra.config.resolve import resolve
+from border_hydra.config.score import RETURN
+from border_hydra.console import log
+from border_hydra.readable import show_number
+from border_hydra.runs.folder import RunFolder
+from border_hydra.sweeps.folder import JobRecord, Manifest, SweepFolder
+
+_NEW_EPISODES = 1_000_000  # how far the seeds of new episodes lie from those that ranked the members
+
+
+def winners(folder: SweepFolder, manifest: Manifest) -> list[tuple[float, JobRecord]]:
+    """Return the best final score, with its job, of each population that has one."""
+    found = []
+    for pack in manifest.packs:
+        jobs = [manifest.jobs[number] for number in pack]
+        if scored := [(score, job) for job in jobs if (score := folder.outcome(job).score) is not None]:
+            sign = folder.score_sign(jobs[0])
+            found.append(max(scored, key=lambda pair: sign * pair[0]))
+    return found
+
+
+def print_winners(folder: SweepFolder, manifest: Manifest) -> None:
+    """Print each winner with the values that it ended with, and the command that scores it afresh."""
+    for score, job in winners(folder, manifest):
+        run = RunFolder(folder.run_dir(job))
+        lineage = Lineage.of(run.read_summary())
+        values = lineage.ancestry[-1].values if lineage else job.params
+        ending = " ".join(f"{key}={value}" for key, value in values.items())
+        print(f"Winner: job {job.number}, score {show_number(score, 6)}, ending with {ending}")
+        evaluation = resolve(folder.read_config(job)).evaluation
+        if evaluation.score == RETURN:
+            log.info(
+                "It was chosen on those episodes. Score it on new ones: %s --weights last --seed %d",
+                run.command("eval"),
+                evaluation.seed + _NEW_EPISODES,
+            )
+        else:
+            log.info("It was chosen by that score, which therefore flatters it.")
