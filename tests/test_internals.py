@@ -46,6 +46,13 @@ def test_lightnings_counters_and_options_are_where_we_look():
     assert [bool(internals.unsupported_option(each)) for each in callbacks] == [False, True, False]
 
 
+def test_lightning_shows_the_optimizers_that_we_swap_in():
+    trainer, optimizer = pl.Trainer(**QUIET), torch.optim.SGD([torch.ones(1)])
+    with internals.swap_optimizers(trainer, [optimizer]):
+        assert trainer.optimizers == [optimizer]
+    assert trainer.optimizers == []
+
+
 def test_lightning_reads_no_batch_ahead_and_can_be_left_at_an_epochs_end():
     seen = []
 

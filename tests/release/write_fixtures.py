@@ -31,6 +31,8 @@ POLE, PENDULUM = "env.id=CartPole-v1", "env.id=Pendulum-v1"
 DATA = f"{PENDULUM} dataset.source=data.npz"
 SCALED = "env.normalize_obs=true env.normalize_reward=true"
 PPO = "agent=ppo env.n_envs=2 trainer.opt_interval=8 trainer.warmup_period=0 agent.n_epochs=1"
+MEMORY = "network.memory=gru network.memory_size=4 agent.sequence_length=2"
+VARIANT = "evaluation.variants.short.max_episode_steps=5"
 ONCE = "agent.n_updates_per_opt=1"
 WRAPPED = "env.wrappers=[{_target_:gymnasium.wrappers.NormalizeObservation}]"
 RUNS = {
@@ -48,9 +50,12 @@ RUNS = {
     "tqc": f"agent=tqc {PENDULUM} agent.n_quantiles=4",
     "crossq": f"agent=crossq {PENDULUM}",
     "ppo": f"{PPO} {PENDULUM} {SCALED}",
-    "ppo-memory": f"{PPO} {POLE} network.memory=gru network.memory_size=4 agent.sequence_length=2",
+    "ppo-memory": f"{PPO} {POLE} {MEMORY}",
     "ppo-batched": f"{PPO} {POLE} env.vector=native agent.desired_kl=0.01",
     "pqn": f"{PPO} agent=pqn {POLE}",
+    "sac-memory": f"agent=sac {PENDULUM} {MEMORY} agent.burn_in=1",
+    "dqn-scheduled": f"agent=dqn {POLE} schedules.agent.discount_factor.to=0.9 {VARIANT}",
+    "flow_bc": f"agent=flow_bc {DATA} agent.chunk=2",
     "awac-both": f"agent=awac {DATA} dataset.online=true dataset.normalize_obs=true",
     "rlpd-both": f"agent=rlpd {DATA} {ONCE} critic.n_nets=3 dataset.normalize_obs=true {SCALED}",
     "iql": f"agent=iql {DATA} dataset.normalize_obs=true dataset.reward_scale=0.1",
@@ -65,6 +70,8 @@ SWEEPS = {
     "sweep": f"agent=dqn {POLE} {STOP} optimizer.lr=0.01,0.02,0.03",
     "study": f"agent=sac {PENDULUM} {STOP} hydra/sweeper=optuna hydra.sweeper.n_trials=3 "
     "optimizer.lr=tag(log,interval(1e-4,1e-1))",
+    "population": f"agent=sac {PENDULUM} {STOP} hydra/sweeper=pbt hydra.sweeper.population=2 "
+    "optimizer.lr=tag(log,interval(1e-4,1e-1))",
 }
 
 
@@ -75,7 +82,7 @@ class Anneal(pl.Callback):
 
 class StopSecondJob(pl.Callback):
     def on_opt_end(self, trainer, agent):
-        if agent.loop.opt_steps == 7 and agent.loop.members[0].recorder.folder.path.name == "1":
+        if agent.loop.opt_steps == 7 and agent.loop.live[-1].recorder.folder.path.name == "1":
             os.kill(os.getpid(), signal.SIGTERM)
 
 

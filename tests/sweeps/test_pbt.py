@@ -76,6 +76,8 @@ def test_the_worst_quarter_copies_the_best_quarter_unless_they_tie():
         (["critic.n_nets=int(interval(2,4))"], "critic.n_nets cannot vary within a pack"),
         (["evaluation.epsilon=0.1,0.2"], "evaluation.epsilon cannot vary within a pack"),
         ([], "nothing to tune"),
+        (["agent.gamma=0.9,0.95", "schedules.agent.gamma.to=0.99"], "agent.gamma is set by `schedules`"),
+        (["schedules.agent.gamma.to=0.9,0.95"], "schedules.agent.gamma.to is set by `schedules`"),
         ([RATE, "seed=0,1"], "For several populations, give n_seeds"),
         (["agent.gamma=interval(0.9,1.5)"], "agent.gamma"),
         (["optimizer.lr=tag(log,interval(0,1))"], "above 0 on a log scale"),

@@ -45,7 +45,7 @@ class Job:
     def pack_key(self) -> str:
         """Return a key that is equal for jobs which can train together as a pack.
 
-        Such jobs differ only in seed, name, logger, and the floats of the agent and the buffer.
+        Such jobs differ only in seed, name, logger, and the floats of agent, schedules and buffer.
         """
 
         def shape(part: Any) -> Any:
@@ -59,5 +59,6 @@ class Job:
         key = dataclasses.asdict(config)
         if not config.env.exclusive:  # or else the members would need an instance each
             key |= {"kind": config.agent.kind, "agent": shape(config.agent), "buffer": shape(config.buffer)}
+            key["schedules"] = {name: shape(schedule) for name, schedule in config.schedules.items()}
             key |= {"seed": None, "logger": None, "name": None}
         return json.dumps(key, sort_keys=True, default=str)
