@@ -1,4 +1,4 @@
-"""Writes machines.csv, the maintenance log of docs/offline.md. The crew seldom services a machine in time."""
+"""Writes machines.csv, the log of docs/tutorial/log.md. The crew seldom services a machine in time."""
 
 import csv
 import random
