@@ -46,12 +46,17 @@ def train(
 ) -> RunResult:
     """Train one job, given the overrides that the command line takes, or a config that Hydra composed.
 
-    `env` is a function that makes an environment, or one environment, which is then exclusive. It may be
-    batched, or a PettingZoo `ParallelEnv`. `dataset` is a dictionary of arrays or a DataFrame.
-    With `trust`, a dataset may name an environment of its own.
+    - `env` is a function or class that makes an environment, and gets `env.kwargs`. It may also be one
+      environment, which is then exclusive and which you close. Either may be batched, or a PettingZoo
+      `ParallelEnv`.
+    - `dataset` is a dictionary of arrays or a DataFrame.
+    - With `trust`, a dataset may name an environment of its own.
 
-    Raises `InputError` before training if the input is wrong, `RuntimeError` if the run fails, and
-    `KeyboardInterrupt` once a signal has stopped and saved it.
+    The config holds only a name for these, such as `in-memory/MyEnv`. So `resume` needs them again, and
+    the commands `eval`, `collect` and `rerun` need an environment with an id.
+
+    Raises `InputError` before training if the input is wrong, `RuntimeError` if the run or all its seeds
+    fail, and `KeyboardInterrupt` once a signal has stopped and saved it.
     """
     with _supplying(env, dataset):
         folders, names = add_config_dirs(config_dirs), _in_memory_overrides(env, dataset)

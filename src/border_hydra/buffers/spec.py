@@ -27,7 +27,10 @@ class Field:
 
 @dataclass(frozen=True)
 class Next:
-    """Declares a field that holds the `action`, `reward` or a stored field of the step at `next_obs`."""
+    """Declares a field that holds the `action`, `reward` or a stored field of the step at `next_obs`.
+
+    `batch.has_next` is 0 where no step followed, and the last step's own value stands in.
+    """
 
     of: str
 
@@ -73,16 +76,30 @@ def mask_fields(spaces: Spaces) -> dict[str, Field]:
 
 @dataclass(frozen=True)
 class DataSpec:
-    """Declares an agent's kind of buffer, and the fields that its batches have besides the usual ones."""
+    """Declares an agent's kind of buffer, and the fields that its batches have besides the usual ones.
+
+    Rollouts, stored fields, kept state and `info` cannot come from a dataset.
+    """
 
     source: Literal["replay", "rollout"] = "replay"
-    stored: Mapping[str, Field] = field(default_factory=dict)  # what `explore` returns beside the action
-    state: Mapping[str, Field] = field(default_factory=dict)  # carried from step to step; 0 at a reset
+    """A rollout is the last `trainer.opt_interval` steps, each used once before any is used twice."""
+    stored: Mapping[str, Field] = field(default_factory=dict)
+    """What `explore` returns in `Acted.extras`. It needs `trainer.warmup_actions=policy`."""
+    state: Mapping[str, Field] = field(default_factory=dict)
+    """What `act` and `explore` take last and return in `Acted.state`. It is 0 at a reset."""
     derived: Mapping[str, Next | Chunk | Derived | ReturnToGo] = field(default_factory=dict)
-    sequence: int = 1  # a batch holds runs of this many steps: all their first steps, and so on
-    keeps_state: bool = True  # whether batches hold the state, as it was before acting
-    burn_in: int = 0  # in replay, this many of a sequence's first steps have the weight 0
-    info: Mapping[str, str] = field(default_factory=dict)  # numbers from each step's info, and their keys
+    """Fields that are read from later steps, or computed from a rollout."""
+    sequence: int = 1
+    """A batch holds runs of this many steps: all their first steps, and so on. `batch.ends` marks an
+    episode's last step. In replay, a run goes on into the next episode, and has the weight 0 past the
+    newest row."""
+    keeps_state: bool = True
+    """Whether batches hold the state, as it was before acting."""
+    burn_in: int = 0
+    """In replay, this many of a sequence's first steps have the weight 0."""
+    info: Mapping[str, str] = field(default_factory=dict)
+    """Fields that hold a number from each step's `info`, and their keys there. They are not scaled, and
+    are summed over `buffer.n_step` as the reward is. `env.action_repeat` is refused."""
 
     @property
     def kept(self) -> dict[str, Field]:

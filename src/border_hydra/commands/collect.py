@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
-from border_hydra.commands.options import add_code_options
+from border_hydra.commands.options import add_code_options, add_weights_option
 from border_hydra.config.compose.folders import ADDED_DIRS, add_config_dirs
 from border_hydra.config.run import BatchedConfig
 from border_hydra.errors import InputError
@@ -19,9 +19,14 @@ from border_hydra.readable import show_number
 from border_hydra.runs.artifacts import run_folder
 from border_hydra.training.signals import handling
 
+_EPILOG = """\
+The policy's episodes come first, and then the random ones. The last of each kind is cut short, and marked
+as truncated. Without `--epsilon` or `--random-share`, the data has one action for each state, from which a
+critic cannot learn to compare actions."""
+
 
 def main(argv: list[str]) -> int:
-    args = _parser().parse_args(argv)
+    args = build_parser().parse_args(argv)
     steps = _whole_number("--steps", args.steps, least=1)
     seed = _whole_number("--seed", args.seed, least=0)
     for option, share in (("--random-share", args.random_share), ("--epsilon", args.epsilon)):
@@ -35,9 +40,11 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="border-hydra collect", description="Write a Minari dataset by playing a run's policy."
+        prog="border-hydra collect",
+        description="Write a Minari dataset by playing a run's policy.",
+        epilog=_EPILOG,
     )
     parser.add_argument("run", metavar="RUN", help="a run folder, or a wandb:// address")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
@@ -49,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         "--epsilon", type=float, default=0.0, metavar="P", help="the policy's chance of a random action"
     )
     parser.add_argument("--seed", default="0", metavar="N", help="for resets and random actions (default 0)")
-    parser.add_argument("--weights", choices=("best", "last"), default="best")
+    add_weights_option(parser)
     add_code_options(parser)
     return parser
 

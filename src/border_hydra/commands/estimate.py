@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from border_hydra.commands.options import add_code_options
+from border_hydra.commands.options import add_code_options, add_weights_option
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.console import log, printable, stdout_to_stderr
 from border_hydra.readable import show_numbers
@@ -14,26 +14,38 @@ from border_hydra.readable import show_numbers
 if TYPE_CHECKING:
     from border_hydra.fqe.runs import Comparison
 
+_EPILOG = """\
+The JSON has `run`; `estimate`, `ci_low` and `ci_high`; the gain over the log as `difference`,
+`difference_low` and `difference_high`; the log's own `data_return`, `data_low` and `data_high`; `straying`;
+`warnings`; and `drift`, which is how far the estimate moved in the fit's second half, in deviations of the
+log's returns. `--dataset` leaves out the episodes that a run trained on, if its data is still on disk."""
 
-def _parser() -> argparse.ArgumentParser:
+
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="border-hydra estimate",
         description="Estimate each policy's discounted return from a dataset, with no simulator.",
+        epilog=_EPILOG,
     )
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER", help="runs, or folders of runs")
     parser.add_argument(
         "--dataset", metavar="SOURCE", help="data that the runs never saw; default: what each held out"
     )
     parser.add_argument("--gamma", type=float, default=0.99, metavar="G", help="the discount; default: 0.99")
-    parser.add_argument("--updates", type=int, metavar="N", help="of each fit; default: by the horizon")
-    parser.add_argument("--weights", choices=["best", "last"], default="best")
+    parser.add_argument(
+        "--updates",
+        type=int,
+        metavar="N",
+        help="the updates of each fit; default: 100 for each step of the horizon",
+    )
+    add_weights_option(parser)
     parser.add_argument("--json", action="store_true", help="print a list, with an object for each run")
     add_code_options(parser)
     return parser
 
 
 def main(argv: list[str]) -> int:
-    args = _parser().parse_intermixed_args(argv)
+    args = build_parser().parse_intermixed_args(argv)
     add_config_dirs(args.config_dir)
 
     from border_hydra.fqe.runs import estimate_runs

@@ -6,7 +6,7 @@ import json
 import statistics
 from contextlib import closing
 
-from border_hydra.commands.options import add_code_options
+from border_hydra.commands.options import add_code_options, add_weights_option
 from border_hydra.config.checks import MAX_EPISODES
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.trust import ENVIRONMENT, POLICY, check_links
@@ -16,12 +16,20 @@ from border_hydra.readable import show_number, show_numbers
 from border_hydra.runs.artifacts import is_address, run_folder
 from border_hydra.runs.folder import new_output_dir
 
+_EPILOG = """\
+The JSON has `return_mean`, `return_std` and `returns` and, where they apply, `normalized_score`,
+`success_rate`, `success_once` and `video`."""
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="border-hydra eval", description="Evaluate a run's policy.")
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="border-hydra eval", description="Evaluate a run's policy.", epilog=_EPILOG
+    )
     parser.add_argument("run", metavar="RUN", help="a run folder, or a wandb:// address")
-    parser.add_argument("--episodes", type=int, metavar="N", help="default: the run's evaluation.episodes")
-    parser.add_argument("--weights", choices=["best", "last"], default="best")
+    parser.add_argument(
+        "--episodes", type=int, metavar="N", help="how many to play; default: the run's evaluation.episodes"
+    )
+    add_weights_option(parser)
     parser.add_argument(
         "--seed",
         type=int,
@@ -35,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
-    args = _parser().parse_args(argv)
+    args = build_parser().parse_args(argv)
     if args.episodes is not None and args.episodes < 1:
         raise InputError(f"--episodes {args.episodes} is too few. Give 1 or more.")
     if args.episodes is not None and args.episodes > MAX_EPISODES:

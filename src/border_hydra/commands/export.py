@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from border_hydra.commands.options import add_code_options
+from border_hydra.commands.options import add_code_options, add_weights_option
 from border_hydra.config.compose.folders import add_config_dirs
 from border_hydra.config.trust import POLICY
 from border_hydra.console import log
@@ -12,10 +12,12 @@ from border_hydra.export.output import check_free
 from border_hydra.runs.artifacts import run_folder
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="border-hydra export", description="Export a run's policy.")
     parser.add_argument("run", metavar="RUN", help="a run folder, or a wandb:// address")
-    parser.add_argument("--format", required=True, type=str.lower, choices=["onnx", "numpy", "border"])
+    parser.add_argument(
+        "--format", required=True, type=str.lower, choices=["onnx", "numpy", "border"], help="what to write"
+    )
     parser.add_argument(
         "--out",
         required=True,
@@ -23,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="a new file (onnx) or folder; for numpy, NAME.npz writes that and NAME.py instead",
     )
-    parser.add_argument("--weights", choices=["best", "last"], default="best")
+    add_weights_option(parser)
     parser.add_argument(
         "--deterministic", action="store_true", help="even if the run was scored with its actions sampled"
     )
@@ -32,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str]) -> int:
-    args = _parser().parse_args(argv)
+    args = build_parser().parse_args(argv)
     run, out = run_folder(args.run), args.out.expanduser()
     add_config_dirs(args.config_dir)
     # These refuse before the wait for torch.

@@ -45,7 +45,7 @@ Options for training:
   -cd, --config-dir DIR     add a folder of your own groups, experiments and Python files
       --trust               import the code that a dataset names
   -sc install=SHELL         print tab completion for bash, zsh or fish, to pass to eval
-      --version
+      --version             print the version
   hydra.run.dir=DIR         choose the run's folder (hydra.sweep.dir=DIR for a sweep)
 
 Exit status: 0 done, 1 the run failed, 2 wrong input, 129, 130 or 143 stopped by a signal."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from border_hydra.runs.folder import RunFolder
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="border-hydra import", description="Turn a folder of Border's files into a run folder."
     )
@@ -24,14 +24,14 @@ def _parser() -> argparse.ArgumentParser:
         "--input-order",
         type=lambda text: [key.strip() for key in text.split(",")],
         metavar="KEY,KEY,...",
-        help="the order in which the weights take a dictionary observation's keys (default: sorted)",
+        help="the order in which the weights take a dictionary observation's keys, if it has several",
     )
     parser.add_argument("--trust", action="store_true", help="import the code that a dataset names")
     return parser
 
 
 def main(argv: list[str]) -> int:
-    args = _parser().parse_intermixed_args(argv)
+    args = build_parser().parse_intermixed_args(argv)
 
     from border_hydra.interop.border_import import import_border
 

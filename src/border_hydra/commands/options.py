@@ -14,3 +14,9 @@ def add_code_options(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a folder of your own groups and Python files",
     )
+
+
+def add_weights_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--weights", choices=("best", "last"), default="best", help="which weights to use; default: best"
+    )

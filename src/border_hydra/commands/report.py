@@ -10,7 +10,7 @@ from border_hydra.runs.discovery import FolderScan
 
 
 def main(argv: list[str]) -> int:
-    arguments = _parser().parse_intermixed_args(argv)
+    arguments = build_parser().parse_intermixed_args(argv)
     if arguments.out is not None:
         require("matplotlib", "report", "report --out")
 
@@ -57,7 +57,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="border-hydra report",
         description="Group runs that differ only in seed, and rank the groups by their final evaluations.",
@@ -84,7 +84,12 @@ def _parser() -> argparse.ArgumentParser:
         help="keep these runs, or with != the others; KEY is a config key, name or task",
     )
     parser.add_argument(
-        "--rename", nargs=2, action="append", default=[], metavar=("OLD", "NEW"), help="a group or a task"
+        "--rename",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="call a group or a task something else",
     )
     parser.add_argument(
         "--order",
@@ -92,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         default=[],
         metavar="NAME",
-        help="of the columns and colours in paper/",
+        help="the methods' columns and colours in paper/, by their names after --rename",
     )
     parser.add_argument(
         "--reference",
@@ -100,6 +105,6 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar=("TASK", "LOW", "HIGH"),
-        help="the returns that count as 0 and 100 on a task",
+        help="the returns that count as 0 and 100 on a task; every task then needs them",
     )
     return parser

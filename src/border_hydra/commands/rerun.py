@@ -8,7 +8,7 @@ from border_hydra.commands.train import train
 from border_hydra.config.compose.folders import add_config_dirs
 
 
-def main(argv: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="border-hydra rerun", description="Train a new run from an earlier run's config.yaml."
     )
@@ -22,7 +22,11 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("--multirun", "-m", action="store_true", help="sweep over comma-separated values")
     add_code_options(parser)
-    args = parser.parse_intermixed_args(argv)
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    args = build_parser().parse_intermixed_args(argv)
 
     from border_hydra.config.compose.overrides import key_of, normalize_overrides, parse_override
     from border_hydra.config.compose.saved import for_new_task, overrides_for_new_run

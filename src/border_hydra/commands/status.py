@@ -20,6 +20,12 @@ from border_hydra.sweeps.status import describe_counts, read_job_runs, share_don
 
 _HEADER = ("started", "status", "progress", "opts/s", "left", "score", "folder")
 
+_EPILOG = """\
+A `killed` run died without saving, and `resume` continues it. A sweep is `running`, `ended` once no job has
+work left, or `stopped`. The JSON has `run`, `sweep`, `status`, `alive`, `started`, `opt_steps`,
+`planned_opts`, `progress`, `opts_per_s`, `seconds_left`, `score` and `cause`. `alive` is null on a file
+system without locks."""
+
 
 @dataclass
 class _SweepStatus:
@@ -71,7 +77,7 @@ class _SweepStatus:
 
 
 def main(argv: list[str]) -> int:
-    arguments = _parser().parse_intermixed_args(argv)
+    arguments = build_parser().parse_intermixed_args(argv)
     found, sweeps = FolderScan(arguments.folders or [Path("outputs")]), []
     for path in found.sweeps:
         try:
@@ -117,10 +123,14 @@ def _as_json(run: RunStatus, sweep: Path | None) -> dict[str, Any]:
     return vars(run) | {"run": str(run.run)} | derived
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="border-hydra status", description="List the runs and sweeps in or below the folders."
+        prog="border-hydra status",
+        description="List the runs and sweeps in or below the folders.",
+        epilog=_EPILOG,
     )
-    parser.add_argument("folders", nargs="*", type=Path, metavar="FOLDER", help="default: outputs")
+    parser.add_argument(
+        "folders", nargs="*", type=Path, metavar="FOLDER", help="where to look; default: outputs"
+    )
     parser.add_argument("--json", action="store_true", help="print a list with an object for each run")
     return parser

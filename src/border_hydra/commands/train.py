@@ -65,7 +65,8 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. Overrides are written KEY=VALUE; --help lists the options.")
 
 
-def _arguments(argv: list[str]) -> argparse.Namespace:
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser for training. `help_text` describes its options."""
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--help", "-h", action="store_true")
@@ -77,7 +78,11 @@ def _arguments(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--info", "-i", nargs="?", const="all", choices=_INFO)
     parser.add_argument("--shell-completion", "-sc", action="store_true")
     add_code_options(parser)
-    args = parser.parse_intermixed_args(argv)
+    return parser
+
+
+def _arguments(argv: list[str]) -> argparse.Namespace:
+    args = build_parser().parse_intermixed_args(argv)
     if (args.resolve or args.package) and not args.cfg:
         raise InputError("--resolve and --package go with --cfg, as in: --cfg job --package optimizer")
     if args.multirun and (args.cfg or args.info):

@@ -25,7 +25,11 @@ def load_config(cls: type[T], path: Path | str) -> T:
 
 
 def save_config(config: Any, path: Path | str) -> None:
-    """Write a config. Training settings that Border lacks are left out, each with a line that says so."""
+    """Write a config. Training settings that Border lacks are left out, each with a line that says so.
+
+    An unset size is written as 0, and an unset limit or entropy target as `~`. Set those if Border is to
+    load the file.
+    """
     text, left_out = border_text(config)
     try:
         write_atomic(Path(path), text)

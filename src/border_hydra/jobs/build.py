@@ -35,7 +35,10 @@ from border_hydra.training.task import Task
 
 
 class BuiltRun:
-    """What `border_hydra.build` yields: fit `module` on `loader`, with `callbacks` among the Trainer's."""
+    """What `border_hydra.build` yields: fit `module` on `loader`, with `callbacks` among the Trainer's.
+
+    `run_dir` is its folder and, after the fit, `result` is its `RunResult`.
+    """
 
     def __init__(self, plan: Plan, run: Run, folders: PackFolders, evaluate: Evaluate) -> None:
         users = user_callbacks(run.config.callbacks)

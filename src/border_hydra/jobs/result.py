@@ -18,17 +18,26 @@ class RunResult:
     """Says how a run ended. For several seeds, `members` holds each seed's own result."""
 
     run_dir: Path
-    status: str  # finished, pruned, interrupted or failed
-    score: float | None = None  # the final evaluation; over several seeds their mean, unless one diverged
+    """The run's folder."""
+    status: str
+    """`finished`, `pruned`, `interrupted` or `failed`."""
+    score: float | None = None
+    """The final evaluation. Over several seeds it is their mean, or None if one diverged."""
     best_eval_return: float | None = None
+    """The best evaluation's return."""
     opt_steps: int = 0
+    """The opts made."""
     env_steps: int = 0
+    """The env steps taken."""
     error: str | None = None
+    """Why it failed."""
     signal: int | None = None
     members: tuple["RunResult", ...] = ()
     score_metric: str = RETURN
-    score_doubts: tuple[str, ...] = ()  # why there is no estimate
-    diverged: bool = False  # it failed on a NaN or an infinity, or one of its seeds did
+    score_doubts: tuple[str, ...] = ()
+    """Why there is no estimate."""
+    diverged: bool = False
+    """Whether it, or one of its seeds, failed on a NaN or an infinity."""
 
     @property
     def exit_status(self) -> int:

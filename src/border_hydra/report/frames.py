@@ -17,10 +17,13 @@ _WHOSE = ["run", "name", "task", "seed"]
 
 @dataclass(frozen=True)
 class Results:
-    """Runs and their evaluations, as `border_hydra.load_results` returns them."""
+    """Runs and their evaluations. Both frames begin with `run`, `name`, `task` and `seed`."""
 
-    runs: pd.DataFrame  # a row for each run: its outcome, and every key of its config
-    curves: pd.DataFrame  # a row for each evaluation
+    runs: pd.DataFrame
+    """A row for each run: `status`, whether `report` has it `counted`, `score`, `metric`, `error`,
+    `diverged`, any `eval/NAME/return`, and each key of its config."""
+    curves: pd.DataFrame
+    """A row for each evaluation, with its record's keys."""
 
 
 def load(folders: Sequence[Path]) -> Results:

@@ -65,17 +65,28 @@ class Outcome:
 
 @dataclass(frozen=True)
 class StudySettings:
-    """The settings under `hydra.sweeper` when the sweeper is Optuna."""
+    """Configures a study, under `hydra/sweeper=optuna` or `+search=AGENT`."""
 
     n_trials: Annotated[int, Range(1, MAX_JOBS)] = 20
+    """The trials in all, failed ones included."""
     n_jobs: Count = 1
+    """The trials handed to the launcher at once. Raise it for a parallel or the packed launcher."""
     sampler: Literal["tpe", "random"] = "tpe"
+    """How values are drawn."""
     n_startup_trials: Natural = 8
+    """The random trials before TPE takes over."""
     seed: Natural = 0
+    """The sampler's seed."""
     pruner: Literal["none", "median", "asha"] = "none"
-    prune_after: Count = 2  # evaluations
+    """`asha` ends a trial that is not in the better half at evaluation `prune_after`, or at twice, four
+    times that and so on. `median` ends one that has never reached the finished trials' median, once there
+    are five."""
+    prune_after: Count = 2
+    """The first evaluation at which a trial can be pruned. Those within the warm-up do not count."""
     params: dict[str, Any] = field(default_factory=dict)
+    """The search space: a sweep for each key, in Hydra's grammar."""
     start: dict[str, Any] = field(default_factory=dict)
+    """The first trial's values, as in `{optimizer.lr:1e-3}`."""
 
 
 @dataclass(frozen=True)

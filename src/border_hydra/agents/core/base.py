@@ -31,7 +31,8 @@ class Noise:
 
     kind: Literal["normal", "uniform"]
     shape: tuple[int, ...] = ()
-    per: Literal["sample", "update"] = "sample"  # per update, all samples share one draw
+    per: Literal["sample", "update"] = "sample"
+    """Per update, all samples share one draw."""
 
     def shape_for(self, samples: int) -> tuple[int, ...]:
         return (samples, *self.shape) if self.per == "sample" else self.shape
@@ -46,10 +47,15 @@ class Loss:
     """The result of a loss function: the value to minimise, and anything else that it reports."""
 
     value: Tensor
-    metrics: Tensors = field(default_factory=dict)  # scalars
-    priorities: Tensor | None = None  # (B,) absolute errors
-    buffers: Tensors = field(default_factory=dict)  # new values by name, written after the phase's step
-    skip: Tensor | None = None  # a bool; where it is true, the phase's optimizers take no step
+    """The scalar to minimise, which is recorded as `loss_PHASE`."""
+    metrics: Tensors = field(default_factory=dict)
+    """Scalars to record. One that several phases report is also recorded as `PHASE/NAME`."""
+    priorities: Tensor | None = None
+    """(B,) absolute errors, for prioritised replay."""
+    buffers: Tensors = field(default_factory=dict)
+    """New values by name, written after the phase's step."""
+    skip: Tensor | None = None
+    """A bool. Where it is true, the phase's optimizers take no step."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +63,10 @@ class Acted:
     """The result of `act` or `explore`, with any extras and state. Every tensor has a row per observation."""
 
     action: Tensor
-    extras: Tensors = field(default_factory=dict)  # stored with the step
-    state: Tensors = field(default_factory=dict)  # for the episode's next step
+    extras: Tensors = field(default_factory=dict)
+    """What is stored with the step."""
+    state: Tensors = field(default_factory=dict)
+    """The state for the episode's next step."""
 
 
 @dataclass(frozen=True)
@@ -113,9 +121,11 @@ class Agent(pl.LightningModule):
     """
 
     config_class: ClassVar[type[AgentConfig]] = AgentConfig
-    unsaved: ClassVar[tuple[str, ...]] = ()  # buffers that checkpoints hold, and weight files do not
-    # These metrics come from a loss in scaled rewards, and are converted back before they are recorded.
+    """The dataclass that its config is parsed as."""
+    unsaved: ClassVar[tuple[str, ...]] = ()
+    """Buffers that checkpoints hold, and weight files do not."""
     value_metrics: ClassVar[tuple[str, ...]] = ("tgt_mean", "pred_mean", "reward_mean", "adv_mean")
+    """Metrics that a loss gives in scaled rewards, which are recorded in the task's."""
     loop: Loop
 
     def __init__(self, config: AgentConfig, spaces: Spaces) -> None:
@@ -193,7 +203,8 @@ class Agent(pl.LightningModule):
     def reinitialize(self, *parts: str, keep: float = 0.0) -> None:
         """From a hook, draw the named parts' weights anew, or all, with their targets and moments.
 
-        `keep` is the share of the old weights that stays, for shrink-and-perturb.
+        A part is any module or parameter that `print(agent)` shows. `keep` is the share of the old weights
+        that stays, for shrink-and-perturb. The buffer and the scaling stay.
         """
         self._require_loop().reinitialize(self, parts, keep)
 
@@ -201,7 +212,11 @@ class Agent(pl.LightningModule):
         """Take the figures of a training episode of this agent's own member. It need not be pure."""
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        """Call a method of each of this member's training environments, and return the results."""
+        """Call a method of each of this member's training environments, and return the results.
+
+        A checkpoint lists every call for a resume to repeat, so call seldom, and pass plain data. Earlier
+        episodes are not replayed: if the effect depends on them, give the environment a `state_dict`.
+        """
         return self._require_loop().call_envs(self, Call(name, args, kwargs))
 
     def log(self, name: str, value: Any, *positional: Any, **options: Any) -> None:

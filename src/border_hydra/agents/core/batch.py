@@ -10,13 +10,21 @@ from torch import Tensor
 class Batch(NamedTuple):
     """A batch of B transitions. An agent's `data_spec` may add further fields."""
 
-    obs: Tensor  # (B, *obs_shape): float32 and scaled, or uint8 for pixels
-    action: Tensor  # (B,) int64 counted from 0, or (B, action_dim) in the environment's units
-    reward: Tensor  # (B,) the discounted sum over `steps` steps, scaled
-    next_obs: Tensor  # the observation `steps` steps later
-    continues: Tensor  # (B,) 0 where the episode terminated, else 1: a time limit still bootstraps
-    steps: Tensor  # (B,) float32; 1 without n-step returns
-    weight: Tensor  # (B,) importance weights; 1 without prioritised replay
+    obs: Tensor
+    """(B, …) float32 and scaled, or uint8 (B, C, H, W) for pixels."""
+    action: Tensor
+    """(B,) int64 counted from 0, or (B, action_dim) in the environment's units. A mixed action has its
+    choices, and then its amounts."""
+    reward: Tensor
+    """(B,) the discounted sum over `steps` steps, scaled."""
+    next_obs: Tensor
+    """The observation `steps` steps later."""
+    continues: Tensor
+    """(B,) 0 where the episode terminated, else 1: a time limit still bootstraps."""
+    steps: Tensor
+    """(B,) float32; 1 without n-step returns."""
+    weight: Tensor
+    """(B,) what to multiply each sample's loss by; 1 without prioritised replay or sequences."""
 
     @property
     def mask(self) -> Tensor | None:

@@ -21,8 +21,9 @@ from border_hydra.errors import InputError
 class Policy:
     """Acts with an agent. It takes and returns the environment's own observations and actions.
 
-    It needs no privileged keys, and ignores any that it is given. `act` alone works on arrays that `Spaces`
-    has encoded.
+    It needs no privileged keys, and ignores any that it is given. It refuses a NaN, an infinity or an
+    unknown category. `agent` is the `LightningModule`, and `config` the run's config. `act` alone works on
+    arrays that `Spaces` has encoded.
     """
 
     def __init__(self, agent: Agent, spaces: Spaces, config: RunConfig, env_steps: int = 0) -> None:
@@ -60,7 +61,12 @@ class Policy:
         return decoded.reshape(len(actions), *(space.shape or ()))
 
     def q_values(self, obs: Any, action: Any = None) -> Any:
-        """Return the value of each discrete action, or of the given action, in the environment's rewards."""
+        """Return the value of each discrete action, or of the given action, in the environment's rewards.
+
+        Of several critics it is the least, and SAC's includes entropy. Reward wrappers are not undone, and
+        undoing `dataset.reward_shift` assumes no termination. It means nothing for a masked action. It
+        reads a memory without advancing it, so call it before `policy(obs)`.
+        """
         actions, dataset = self.spaces.actions, self.config.dataset
         discrete = actions.kind != "continuous"
         if action is None and not discrete:

@@ -19,11 +19,14 @@ WORKER_BYTES = 2**30
 
 @dataclass(frozen=True)
 class PackSettings:
-    """The settings under `hydra.launcher` when the launcher is `packed`."""
+    """Configures `hydra/launcher=packed`."""
 
     n_jobs: Count | None = None
+    """The worker processes. Null is the cores divided by `threads`."""
     max_pack_size: Count | None = None
+    """The most members in a pack. Null is as many as fit in memory."""
     memory_gb: Positive | None = None
+    """The GiB for all workers, each of which counts 1 and its members' needs. Null is what is available."""
 
     @classmethod
     def of(cls, launcher: Mapping[Any, Any]) -> "PackSettings":
