@@ -74,6 +74,12 @@ CASES = {
     ),
     "tqc": ({"kind": "tqc", "n_quantiles": 4, "n_dropped": 1}, CONTINUOUS, {"actor": TANH}),
     "crossq": ({"kind": "crossq"}, CONTINUOUS, {"network": {"units": [8], "batch_renorm": True}}),
+    "xqc": (
+        {"kind": "xqc"},
+        CONTINUOUS,
+        {"network": {"kind": "xqc", "units": [8]}, "critic": {"n_atoms": 11}},
+    ),
+    "td3-categorical": ({"kind": "td3"}, CONTINUOUS, {"actor": TANH, "critic": {"n_atoms": 11}}),
     "redq": ({"kind": "sac", "actor_value": "mean"}, CONTINUOUS, {"critic": {"n_nets": 4, "n_min": 2}}),
     "droq": ({"kind": "sac"}, CONTINUOUS, {"network": {"units": [8], "dropout": 0.1, "layer_norm": True}}),
     "simba": ({"kind": "sac"}, CONTINUOUS, {"network": {"kind": "simba", "units": [8]}}),

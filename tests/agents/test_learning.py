@@ -86,6 +86,21 @@ def test_continuous_actions_and_q_values(kind, ends, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sac", "td3", "xqc"])
+def test_a_categorical_critic_learns_values_that_lie_beyond_its_first_atoms(kind, tmp_path):
+    overrides = ["+env.kwargs={ends:false,discrete:false}", "agent.gamma=0.5", "critic.tau=0.2"]
+    overrides += ["trainer.warmup_period=3000", "agent.n_updates_per_opt=10", "agent.batch_size=256"]
+    overrides += ["env.normalize_reward=false", "critic.n_atoms=31", "critic.value_limit=0.5"]
+    like = "td3" if kind == "td3" else "sac"
+    overrides += [*SETTINGS[like], "agent.policy_delay=1", "actor.policy_config.units=[32]"]
+    agent = learn(tmp_path, kind, "ValueRing-v0", 100, overrides)
+    states = agent.scaling.obs(STATES)
+    assert_allclose(agent.act(states)[:, 0], BEST_ACTIONS, atol=0.15)
+    q = agent.critic.qvals(states, torch.tensor(BEST_ACTIONS[:, None], dtype=torch.float32))
+    assert_allclose(q, [best_q_values(False, LATER_REWARDS[like])] * 2, atol=0.15)  # about 1.9
+
+
+@pytest.mark.slow
 def test_iqn_learns_the_quantiles_of_the_return(tmp_path):
     # With fewer draws or cosines of higher frequency, the noise in the fit exceeds the tolerance.
     tuning = ["trainer.warmup_period=10000", "agent.batch_size=256", "agent.model_config.embed_dim=8"]

@@ -17,6 +17,7 @@ from border_hydra.config.parts import OptimizerConfig
 from border_hydra.config.resolve import resolve
 from border_hydra.engine import Engine
 from border_hydra.envs.spaces import Spaces
+from border_hydra.networks.training_layer import updating
 
 CONTINUOUS = Spaces(gym.spaces.Box(-5, 5, (3,)), gym.spaces.Box(-1, 1, (2,)))
 DISCRETE = Spaces(gym.spaces.Box(-5, 5, (3,)), gym.spaces.Discrete(3))
@@ -117,6 +118,9 @@ def real_agents(kind, size, pixels=False):
     if kind in ("sac", "cql"):
         raw["agent"]["ent_coef_mode"] = {"kind": "auto"}
         raw["actor"] = {"action_limit": {"kind": "tanh"}}
+    if kind == "xqc":
+        raw |= {"network": {"kind": "xqc", "units": [8, 8]}, "critic": {"n_atoms": 11, "tau": 0.3}}
+        optimizers[2]["eps"] = 1e-3  # a bias before a batch norm has no gradient but rounding's
     if kind in ("bc", "flow_bc"):
         raw["dataset"] = {"source": "unread.npz"}
     spaces = PIXELS if pixels else DISCRETE if kind in ("bc", "dqn", "iqn", "pqn") else CONTINUOUS
@@ -181,7 +185,10 @@ def run_plainly(agent, updates, seed):
             if update % phase.every:
                 continue
             agent.zero_grad()
-            loss = phase.loss(batch, noise)
+            trained = {parameter for group in phase.groups for parameter in group.parameters}
+            layers = {each for each in agent.modules() if trained & set(each.parameters(recurse=False))}
+            with updating(None, layers) as renewed:
+                loss = phase.loss(batch, noise)
             loss.value.backward()
             latest |= {k: v.item() for k, v in {f"loss_{phase.name}": loss.value, **loss.metrics}.items()}
             priorities = priorities if loss.priorities is None else loss.priorities.detach().numpy()
@@ -191,6 +198,10 @@ def run_plainly(agent, updates, seed):
                 step_plainly(group, optimizers[phase.name, i], (update - 1) // 2)
             for name, value in loss.buffers.items():
                 agent.get_buffer(name).copy_(value)
+            for (layer, name), value in renewed.items():
+                layer.get_buffer(name).copy_(value)
+            for layer in (each for each in layers if getattr(each, "unit_axis", None)):
+                layer.weight.data = nn.functional.normalize(layer.weight.data, dim=layer.unit_axis)
         for target in agent.targets():
             if update % (target.every * (2 if target.unit == "opt" else 1)) == 0:
                 for online, copied in zip(target.online, target.target, strict=True):

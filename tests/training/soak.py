@@ -85,6 +85,7 @@ def cases(dataset):
         "redq-dropout": (*SAC, "agent=redq", "agent.n_updates_per_opt=2", "network.dropout=0.1"),
         "rlpd-compiled": ("agent=rlpd", *offline, "agent.n_updates_per_opt=2", "compile=true"),
         "simba-compiled": (*SAC, "agent=simba", "actor.policy_config.units=[8]", "compile=true"),
+        "xqc-compiled-packed": (*SAC, "agent=xqc", "actor.policy_config.units=[8]", *COMPILED_PACK),
         "batched-compiled-packed": (*PPO, "env.vector=native", *MEMORY, *COMPILED_PACK),
         "batched-replay": (*DQN, "env.vector=native", "env.n_envs=20", *PRIORITIZED),
         "team": (*PPO, "env._target_=mpe2.simple_spread_v4.parallel_env", "env.n_envs=2"),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.core.base import Batch, Group, Loss, Noise, Phase, Target, Tensors
+from border_hydra.agents.core.losses import categorical_td_loss, td_loss
 from border_hydra.agents.core.remembering import Remembering
 from border_hydra.config.agents import ActorCriticConfig
 from border_hydra.envs.spaces import Spaces
@@ -28,6 +29,8 @@ class ActorAndCritics(Remembering):
     shared_encoder: SharedEncoder
     actor: GaussianActor | DeterministicActor
     critic: MultiCritic
+    config: ActorCriticConfig
+    gamma: Tensor
 
     def actor_phase(self, loss: LossFunction, every: int = 1, *others: Group) -> Phase:
         """Return the phase that trains the actor, and any `others`, on this loss."""
@@ -39,6 +42,21 @@ class ActorAndCritics(Remembering):
         encoder = self.shared_encoder
         phase = Phase("critic", on_features(encoder, loss, trains=True), [critic_group(self.critic, encoder)])
         return self.with_memory(phase, trains=True)
+
+    def fit_critics(self, batch: Batch, target: Tensor, next_action: Tensor) -> Loss:
+        """Return the critics' mean TD loss for `target`, or their cross-entropy if they are categorical."""
+        critic = self.critic
+        if critic.atoms:
+            with torch.no_grad():
+                next_logits = critic.quantiles_tgt(batch.next_obs, next_action)
+            logits, discount = critic.quantiles(batch.obs, batch.action), batch.discount(self.gamma)
+            loss = categorical_td_loss(critic, logits, next_logits, target, discount, batch.weight)
+        else:
+            loss = td_loss(
+                critic.qvals(batch.obs, batch.action), target, batch.weight, self.config.critic_loss
+            )
+        loss.metrics["tgt_mean"] = target.mean()
+        return loss
 
     def act(self, obs: Tensor) -> Tensor:
         return self.actor.act(self.shared_encoder(obs))

@@ -4,7 +4,6 @@ import torch
 
 from border_hydra.agents.core.base import Agent, Batch, Loss, Phase, Target, Tensors
 from border_hydra.agents.core.entropy import SoftActor
-from border_hydra.agents.core.losses import td_loss
 from border_hydra.agents.parts import critic_target
 from border_hydra.config.agents import SacConfig
 from border_hydra.envs.spaces import Spaces
@@ -19,7 +18,9 @@ class Sac(SoftActor, Agent):
 
     def __init__(self, config: SacConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
-        self.critic = MultiCritic(config.critic_config, self.add_actor(spaces))
+        self.critic = MultiCritic(
+            config.critic_config, self.add_actor(spaces), categorical=config.categorical
+        )
 
     def phases(self) -> list[Phase]:
         return [self.soft_actor_phase(), self.critic_phase(self.critic_loss)]
@@ -29,10 +30,7 @@ class Sac(SoftActor, Agent):
             action, log_prob = self.actor(batch.next_obs).sample_with_log_prob(noise["next_action"])
             next_value = self.critic.qvals_min_tgt(batch.next_obs, action) - self.alpha() * log_prob
             target = batch.reward + batch.discount(self.gamma) * next_value
-        q = self.critic.qvals(batch.obs, batch.action)
-        loss = td_loss(q, target, batch.weight, self.config.critic_loss)
-        loss.metrics = {"tgt_mean": target.mean()}
-        return loss
+        return self.fit_critics(batch, target, action)
 
     def targets(self) -> list[Target]:
         return [critic_target(self.critic)]

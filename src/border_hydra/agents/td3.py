@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from border_hydra.agents.core.base import Agent, Batch, Loss, Noise, Phase, Target, Tensors
-from border_hydra.agents.core.losses import td_loss
 from border_hydra.agents.parts import ActorAndCritics, critic_target
 from border_hydra.config.agents import Td3Config
 from border_hydra.envs.spaces import Spaces
@@ -30,7 +29,7 @@ class Td3(ActorAndCritics, Agent):
         encoded = self.shared_encoder.output_spaces(spaces)
         self.actor = DeterministicActor(config.actor_config, encoded)
         self.actor_tgt = frozen_copy(self.actor)
-        self.critic = MultiCritic(config.critic_config, encoded)
+        self.critic = MultiCritic(config.critic_config, encoded, categorical=config.categorical)
         for name in ("gamma", "explore_std", "target_std", "target_clip", "saturation_penalty"):
             self.scalar(name, getattr(config, name))
 
@@ -48,9 +47,8 @@ class Td3(ActorAndCritics, Agent):
             smoothing = (self.target_std * noise["next_action"]).clamp(-self.target_clip, self.target_clip)
             action = self.actor_tgt.act_with_noise(batch.next_obs, smoothing)
             target = batch.reward + batch.discount(self.gamma) * self.next_value(batch, action)
-        q = self.critic.qvals(batch.obs, batch.action)
-        mean = td_loss(q, target, batch.weight, self.config.critic_loss)
-        return Loss(len(q) * mean.value, {"tgt_mean": target.mean()}, mean.priorities)
+        mean = self.fit_critics(batch, target, action)
+        return Loss(self.critic.config.n_nets * mean.value, mean.metrics, mean.priorities)
 
     def next_value(self, batch: Batch, action: Tensor) -> Tensor:
         return self.critic.qvals_min_tgt(batch.next_obs, action)

@@ -2,9 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from border_hydra.config.values import RESUMABLE, BelowOne, Count, Fraction, Natural, NonNegative, Positive
+from border_hydra.config.values import (
+    RESUMABLE,
+    BelowOne,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Range,
+)
 
 T = TypeVar("T")
 
@@ -41,7 +50,7 @@ def border_adam() -> OptimizerConfig:
 class NetworkConfig:
     """Configures one network. Each `kind` reads only some of the fields."""
 
-    kind: Literal["mlp", "atari_cnn", "cnn", "auto", "simba"] = "mlp"
+    kind: Literal["mlp", "atari_cnn", "cnn", "auto", "simba", "xqc"] = "mlp"
     units: tuple[Count, ...] = (256, 256)
     activation: Literal["relu", "tanh", "elu", "gelu", "silu"] = "relu"
     layer_norm: bool = False
@@ -72,6 +81,10 @@ class MultiCriticConfig:
     opt_config: OptimizerConfig = field(default_factory=border_adam)
     tau: Fraction = 0.005
     n_min: Count | None = None  # the targets' minimum is over a random this many; None: over all
+    n_atoms: Annotated[int, Range(2, 10_000)] | None = (
+        None  # a categorical critic's; None: it puts out the value
+    )
+    value_limit: Positive = 5.0  # the atoms span ± this at first, in scaled units
 
 
 @dataclass(frozen=True)

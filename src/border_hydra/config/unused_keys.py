@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from border_hydra.config.compose.raw import Raw, value_at
-from border_hydra.config.parts import ActionLimit, NetworkConfig, OptimizerConfig, parts_of
+from border_hydra.config.parts import ActionLimit, MultiCriticConfig, NetworkConfig, OptimizerConfig, parts_of
 from border_hydra.config.run import OFFLINE, RunConfig, UnusedKeys
 from border_hydra.config.schema import with_defaults
 from border_hydra.config.score import ESTIMATE
@@ -32,7 +32,7 @@ _REFUSED_IF_UNUSED = (
     *(f"dataset.{name}" for name in _DATASET_FIELDS),
     *("init.weights", "optimizer.schedule_opts", "optimizer.final_lr_scale", "actor.action_limit"),
     *("network.renorm_warmup", "network.memory_size", "network.random_shift", "logger.tracking_uri"),
-    *("network.dropout", "network.batch_renorm", "agent"),
+    *("network.dropout", "network.batch_renorm", "critic.value_limit", "agent"),
 )
 
 
@@ -127,8 +127,13 @@ def _unused_keys(config: RunConfig) -> Iterator[UnusedKeys]:
         )
     if not any(network.batch_renorm for network in networks):
         yield ["network.renorm_warmup"], "it is for network.batch_renorm=true"
-    if all(network.kind == "simba" for network in networks):
-        yield ["network.layer_norm"], "network=simba always normalises"
+    if all(network.kind in ("simba", "xqc") for network in networks):
+        yield ["network.layer_norm"], "network=simba and network=xqc always normalise"
+    for critic in parts_of(config.agent, MultiCriticConfig):
+        if critic.n_atoms:
+            yield ["agent.critic_loss"], "a critic with critic.n_atoms is fitted by its cross-entropy"
+        else:
+            yield ["critic.value_limit"], "critic.n_atoms is not set"
     if not any(network.kind == "atari_cnn" for network in networks):
         yield ["network.skip_linear"], "it is for network=atari_cnn"
     if not any(network.kind in ("cnn", "auto") and network._target_ is None for network in networks):

@@ -16,6 +16,7 @@ from border_hydra.engine.losses import LR_SCALE, SKIP, Losses, write_buffers
 from border_hydra.engine.members import map_members, only
 from border_hydra.engine.optimizers import PackOptimizer, at_scaled_rate, skipping
 from border_hydra.engine.weights import Weights
+from border_hydra.networks.layers import to_unit_length, unit_axes
 
 NEVER = torch.iinfo(torch.int64).max
 
@@ -48,6 +49,7 @@ class Update:
         self._weights = weights
         self._optimizers = optimizers
         self._params = dict(agent.named_parameters())
+        self._unit_axes = unit_axes(agent)
         self._member_inputs = only(rows.inputs)
 
     def __call__(self, due: Sequence[int], operands: Operands) -> Tensors:
@@ -63,6 +65,10 @@ class Update:
                 for i, optimizer in stepping:
                     coefficients = skipping(skip, at_scaled_rate(lr_scale, operands.coefficients[i]))
                     optimizer.step(grads, operands.flats, operands.moments[i], coefficients)
+                if projected := [name for name in trained if name in self._unit_axes]:
+                    weights = self._weights.stacked(operands.flats)
+                    for name in projected:
+                        to_unit_length(weights[name], self._unit_axes[name])
                 results = {name: result.detach() for name, result in results.items()}
                 finite = next(iter(results.values())).view(-1).abs() < torch.inf
                 operands.first_bad[index].clamp_(max=torch.where(finite, NEVER, operands.number))

@@ -150,8 +150,8 @@ def _with_sizes(
     if net.kind == "cnn":
         fits = "atari_cnn" if spaces.pixels else "mlp"
         raise _refusal(f"{key}.kind=cnn", f"it has no such network. It takes a run with network={fits}")
-    if net.kind == "simba":
-        raise _refusal(f"{key}.kind=simba", "its Mlp has no residual blocks")
+    if net.kind in ("simba", "xqc"):
+        raise _refusal(f"{key}.kind={net.kind}", "its Mlp has no normalisation")
     if net.kind == "mlp":
         if not net.units:
             raise _refusal(f"{key}.units=[]", "its Mlp needs a hidden layer")

@@ -7,7 +7,7 @@ import yaml
 
 from border_hydra.config.agents import AgentConfig, DqnConfig, EntCoefMode, IqnConfig
 from border_hydra.config.parse import join
-from border_hydra.config.parts import ActionLimit, NetworkConfig, OptimizerConfig
+from border_hydra.config.parts import ActionLimit, MultiCriticConfig, NetworkConfig, OptimizerConfig
 from border_hydra.config.values import BORDER_NEVER
 from border_hydra.errors import InputError
 from border_hydra.interop.border_format import FILLERS, INTERVALS, SIZES, STRUCTS, VARIANTS, border_word
@@ -96,6 +96,8 @@ def _refuse_inexpressible(config: Any, key: str, tch: bool) -> None:
             name, reason = "conv_norm", "its AtariCnn has no normalisation"
         case NetworkConfig(memory="gru" | "lstm"):
             name, reason = "memory", "its networks have none"
+        case MultiCriticConfig(n_atoms=int()):
+            name, reason = "n_atoms", "its critics put out the values themselves"
         case DqnConfig(dueling=True) | IqnConfig(dueling=True):
             name, reason = "dueling", "its networks put out the values themselves"
         case NetworkConfig(kind="mlp") if config.activation != "relu":

@@ -13,10 +13,14 @@ from border_hydra.errors import InputError
 from border_hydra.networks.atari_cnn import MIN_SIDE, AtariCnn, conv_features
 from border_hydra.networks.cnn import Cnn
 from border_hydra.networks.custom import check_forward, instantiate
+from border_hydra.networks.layers import UnitLinear
 from border_hydra.networks.mlp import Mlp
 from border_hydra.networks.simba import Simba
+from border_hydra.networks.xqc import XqcMlp
 
 Module = TypeVar("Module", bound=nn.Module)
+
+_DENSE: dict[str, type[Mlp]] = {"simba": Simba, "xqc": XqcMlp}
 
 
 def build_network(config: NetworkConfig, in_shape: tuple[int, ...], out_dim: int, key: str) -> nn.Module:
@@ -49,7 +53,7 @@ def build_network(config: NetworkConfig, in_shape: tuple[int, ...], out_dim: int
 
 
 def dense_network(in_dim: int, out_dim: int, config: NetworkConfig) -> Mlp:
-    return (Simba if config.kind == "simba" else Mlp)(in_dim, out_dim, config)
+    return _DENSE.get(config.kind, Mlp)(in_dim, out_dim, config)
 
 
 def frozen_copy(net: Module) -> Module:
@@ -60,7 +64,7 @@ def frozen_copy(net: Module) -> Module:
 def initialize_orthogonally(net: nn.Module, last_gain: float) -> None:
     """Make the weights orthogonal, with a gain of √2 in the hidden layers, and zero the biases."""
     *hidden, last = (each for each in net.modules() if isinstance(each, nn.Linear | nn.Conv2d))
-    for layer in (*hidden, last):
+    for layer in (each for each in (*hidden, last) if not isinstance(each, UnitLinear)):
         nn.init.orthogonal_(layer.weight, last_gain if layer is last else math.sqrt(2))
         nn.init.zeros_(layer.get_parameter("bias"))
 

@@ -11,6 +11,7 @@ from border_hydra.config.parts import ActorValue, MultiCriticConfig, NetworkConf
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
 from border_hydra.networks.action_units import ActionUnits
+from border_hydra.networks.atoms import Atoms
 from border_hydra.networks.build import build_network, check_size, dense_network, frozen_copy, zero_batch
 from border_hydra.networks.cnn import Encoder
 from border_hydra.networks.custom import check_forward, instantiate, takes_two_inputs
@@ -18,6 +19,7 @@ from border_hydra.networks.files import load_tensors, named_weights, save_tensor
 from border_hydra.networks.mlp import Mlp, StackedMlp
 from border_hydra.networks.simba import Simba
 from border_hydra.networks.training_layer import TrainingLayer
+from border_hydra.networks.xqc import XqcMlp
 
 _KEY = "critic.q_config"  # for error messages
 
@@ -98,20 +100,30 @@ class MultiCritic(nn.Module):
         quantiles: int = 1,
         targets: bool = True,
         output_scale: float | None = None,
+        categorical: bool = False,
     ) -> None:
         """With `per_action`, `online(obs)` and `target(obs)` give every discrete action's value.
 
         Those have the shape (n_nets, B, actions). With several `quantiles`, a critic's value is their mean.
-        `output_scale` multiplies `qvals`.
+        `output_scale` multiplies `qvals`. `categorical` says that the agent's loss can train the logits of
+        `config.n_atoms`.
         """
         super().__init__()
         if config.q_config is None:
             raise InputError("critic.q_config is not set. Give it a network, as critic=multi does.")
+        if config.n_atoms and not categorical:
+            raise InputError(
+                f"critic.n_atoms={config.n_atoms} asks for a categorical critic, which this agent does not "
+                "train. SAC with continuous actions, XQC, TD3, TD3+BC and ReBRAC do. Set it to null."
+            )
         self.config = config
+        self.atoms = Atoms(config.n_atoms, config.value_limit) if config.n_atoms else None
         if per_action:
             self.online = _build_discrete_critics(config.q_config, config.n_nets, spaces)
         else:
-            self.online = _build_continuous_critics(config.q_config, config.n_nets, spaces, quantiles)
+            self.online = _build_continuous_critics(
+                config.q_config, config.n_nets, spaces, config.n_atoms or quantiles
+            )
         self.units = ActionUnits(spaces)
         self.has_targets = targets
         if targets:
@@ -123,7 +135,7 @@ class MultiCritic(nn.Module):
 
     def qvals(self, obs: Tensor, action: Tensor) -> Tensor:
         """Return every critic's values, (n_nets, B)."""
-        q = _mean_output(self.quantiles(obs, action))
+        q = self.values(self.quantiles(obs, action))
         return q if self.output_scale is None else q * self.output_scale
 
     def qvals_min(self, obs: Tensor, action: Tensor) -> Tensor:
@@ -132,7 +144,7 @@ class MultiCritic(nn.Module):
 
     def qvals_tgt(self, obs: Tensor, action: Tensor) -> Tensor:
         """Return every target network's values, (n_nets, B)."""
-        return _mean_output(self.quantiles_tgt(obs, action))
+        return self.values(self.quantiles_tgt(obs, action))
 
     def qvals_min_tgt(self, obs: Tensor, action: Tensor) -> Tensor:
         """Return the minimum of the target networks' values, or of a random `n_min` of them, (B,)."""
@@ -149,11 +161,17 @@ class MultiCritic(nn.Module):
         return reduce_critics(self.qvals(obs, action), by)
 
     def quantiles(self, obs: Tensor, action: Tensor) -> Tensor:
-        """Return every critic's outputs, (n_nets, B, quantiles)."""
+        """Return every critic's outputs, (n_nets, B, quantiles). Those of a categorical critic are logits."""
         return self.online.outputs(obs, self.units.to_network(action))
 
     def quantiles_tgt(self, obs: Tensor, action: Tensor) -> Tensor:
         return self.target.outputs(obs, self.units.to_network(action))
+
+    def values(self, outputs: Tensor) -> Tensor:
+        """Reduce the critics' outputs to their values, (n_nets, B)."""
+        if self.atoms:
+            return self.atoms.mean(outputs)
+        return outputs.squeeze(-1) if outputs.shape[-1] == 1 else outputs.mean(dim=-1)
 
     @torch.no_grad()
     def soft_update(self) -> None:
@@ -175,7 +193,8 @@ class MultiCritic(nn.Module):
             shared = isinstance(nets, EncodingCritics)
             return own | (named_weights(nets.get_submodule("encoder"), f"{stem}.encoder.") if shared else {})
 
-        files = {f"{prefix}.pt": views(self.online, "critic")}
+        support = named_weights(self.atoms, "critic.atoms.") if self.atoms else {}
+        files = {f"{prefix}.pt": views(self.online, "critic") | support}
         if self.has_targets:
             files[f"{prefix}.tgt.pt"] = views(self.target, "critic_tgt")
         return files
@@ -197,13 +216,9 @@ def reduce_critics(q: Tensor, by: ActorValue) -> Tensor:
     return q.amin(dim=0) if by == "min" else q.mean(dim=0) if by == "mean" else q[0]
 
 
-def _mean_output(outputs: Tensor) -> Tensor:
-    return outputs.squeeze(-1) if outputs.shape[-1] == 1 else outputs.mean(dim=-1)
-
-
 def _build_discrete_critics(config: NetworkConfig, n_nets: int, spaces: Spaces) -> MlpCritics | CustomCritics:
     nets = [build_network(config, spaces.obs_shape, spaces.action_dim, _KEY) for _ in range(n_nets)]
-    mlps = [net for net in nets if isinstance(net, Mlp) and type(net) in (Mlp, Simba)]
+    mlps = [net for net in nets if isinstance(net, Mlp) and type(net) in (Mlp, Simba, XqcMlp)]
     return MlpCritics(mlps) if mlps else CustomCritics(nets)
 
 

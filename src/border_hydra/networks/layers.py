@@ -1,4 +1,4 @@
-"""Dropout and batch renormalisation, as layers that leave a loss pure."""
+"""Dropout and the normalisations of activations and weights, as layers that leave a loss pure."""
 
 from collections.abc import Sequence
 
@@ -50,6 +50,9 @@ class BatchRenorm(TrainingLayer):
         """`shape` is (features,), or (n, 1, features) for n networks at once."""
         super().__init__()
         self.warmup = warmup
+        self.follows_batch = (
+            False  # if true, it uses the batch's statistics in every loss, as XQC's targets do
+        )
         self.weight, self.bias = nn.Parameter(torch.ones(*shape)), nn.Parameter(torch.zeros(*shape))
         self.register_buffer("running_mean", torch.zeros(*shape))
         self.register_buffer("running_var", torch.ones(*shape))
@@ -57,7 +60,7 @@ class BatchRenorm(TrainingLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         running_std = (self.running_var + self.EPS).sqrt()
-        if not self.learning:
+        if not (self.learning or (self.follows_batch and self.updating)):
             return torch.addcmul(self.bias, x - self.running_mean, self.weight / running_std)
         mean = x.mean(-2, keepdim=True)
         centred = x - mean
@@ -67,13 +70,16 @@ class BatchRenorm(TrainingLayer):
             warm = self.batches >= self.warmup
             ratio = torch.where(warm, (std / running_std).clamp(1 / self.MAX_RATIO, self.MAX_RATIO), 1)
             shift = ((mean - self.running_mean) / running_std).clamp(-self.MAX_SHIFT, self.MAX_SHIFT) * warm
-            self.renew(
-                running_mean=self.running_mean
-                + self.MOMENTUM * (mean - self.running_mean).view_as(self.bias),
-                running_var=self.running_var + self.MOMENTUM * (var - self.running_var).view_as(self.bias),
-                batches=self.batches + 1,
-            )
+            if not self.follows_batch:
+                self._track(mean.view_as(self.bias), var.view_as(self.bias))
         return torch.addcmul(self.bias + self.weight * shift, centred, self.weight * ratio / std)
+
+    def _track(self, mean: Tensor, var: Tensor) -> None:
+        self.renew(
+            running_mean=self.running_mean + self.MOMENTUM * (mean - self.running_mean),
+            running_var=self.running_var + self.MOMENTUM * (var - self.running_var),
+            batches=self.batches + 1,
+        )
 
     def views(self, i: int) -> dict[str, Tensor]:
         """In a layer for n networks, return network i's tensors, shaped as a single network's."""
@@ -85,3 +91,25 @@ class ChannelNorm(nn.LayerNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class UnitLinear(nn.Linear):
+    """A linear layer whose units' incoming weights have length 1. The engine restores that after a step."""
+
+    unit_axis = -1
+
+    def reset_parameters(self) -> None:
+        nn.init.orthogonal_(self.weight)
+        to_unit_length(self.weight.detach(), self.unit_axis)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+
+def unit_axes(root: nn.Module) -> dict[str, int]:
+    """Name the weights that are kept at length 1, each with the axis along which it is measured."""
+    axes = {f"{path}.weight": getattr(each, "unit_axis", None) for path, each in root.named_modules()}
+    return {name: axis for name, axis in axes.items() if axis is not None}
+
+
+def to_unit_length(weight: Tensor, axis: int) -> None:
+    weight.mul_(weight.square().sum(axis, keepdim=True).clamp(min=1e-24).rsqrt())

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from border_hydra.config.parts import NetworkConfig
-from border_hydra.networks.layers import BatchRenorm, Dropout
+from border_hydra.networks.layers import BatchRenorm, Dropout, UnitLinear
 from border_hydra.torch_internals import is_view
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -58,20 +58,26 @@ class StackedLayer(nn.Module):
     def __init__(self, layers: Sequence[nn.Module]) -> None:
         super().__init__()
         self.linear = isinstance(layers[0], nn.Linear)
+        self.unit_axis = -2 if isinstance(layers[0], UnitLinear) else None
         weight = torch.stack([layer.get_parameter("weight").detach() for layer in layers])
-        bias = torch.stack([layer.get_parameter("bias").detach() for layer in layers])
         # (n, in, out) rather than (n, out, in), so that the product's gradient comes out contiguous.
         self.weight = nn.Parameter(weight.mT.contiguous() if self.linear else weight.unsqueeze(1))
-        self.bias = nn.Parameter(bias.unsqueeze(1))
+        self.bias = None
+        if layers[0].bias is not None:
+            bias = torch.stack([layer.get_parameter("bias").detach() for layer in layers])
+            self.bias = nn.Parameter(bias.unsqueeze(1))
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.bias is None:
+            return torch.bmm(x, self.weight)
         if self.linear:
             return torch.baddbmm(self.bias, x, self.weight)
         return torch.addcmul(self.bias, F.layer_norm(x, x.shape[-1:]), self.weight)
 
     def views(self, i: int) -> dict[str, Tensor]:
         weight = self.weight.detach()[i]
-        return {"weight": weight.T if self.linear else weight[0], "bias": self.bias.detach()[i, 0]}
+        bias = {} if self.bias is None else {"bias": self.bias.detach()[i, 0]}
+        return {"weight": weight.T if self.linear else weight[0]} | bias
 
 
 class StackedMlp(Mlp):

@@ -42,7 +42,7 @@ def _features(config: IqnModelConfig, spaces: Spaces) -> tuple[nn.Module, int]:
     if size is None:
         if f._target_ is not None or (f.kind != "atari_cnn" and not f.units):
             size = DEFAULT_FEATURES
-        elif f.kind == "simba":
+        elif f.kind in ("simba", "xqc"):
             f, size = replace(f, activation_out="relu"), f.units[-1]
         elif f.kind != "atari_cnn":  # its last hidden layer is the features
             f, size = replace(f, units=f.units[:-1], activation_out="relu"), f.units[-1]

@@ -51,9 +51,9 @@ class EntropyCoefficient(nn.Module):
 
 
 class SoftActor(GaussianActing, EntropyCoefficient):
-    """A mixin with the actor and α that SAC, TQC and CrossQ share. List it before `Agent`."""
+    """A mixin with the actor and α that SAC, TQC, CrossQ and XQC share. List it before `Agent`."""
 
-    gamma: Tensor
+    config: SoftConfig
     target_entropy: Tensor
 
     def add_actor(self, spaces: Spaces) -> Spaces:

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from border_hydra.agents.core.base import Loss
 from border_hydra.config.agents import CriticLoss
+from border_hydra.networks import MultiCritic
 
 
 def huber(abs_error: Tensor) -> Tensor:
@@ -22,6 +23,22 @@ def td_loss(q: Tensor, target: Tensor, weight: Tensor, kind: CriticLoss) -> Loss
     each = (F.mse_loss if kind == "mse" else F.smooth_l1_loss)(q, target.expand_as(q), reduction="none")
     abs_error = (q.detach() - target).abs()
     return Loss((weight * each).mean(), priorities=abs_error if q.ndim == 1 else abs_error.mean(dim=0))
+
+
+def categorical_td_loss(
+    critic: MultiCritic, logits: Tensor, next_logits: Tensor, target: Tensor, discount: Tensor, weight: Tensor
+) -> Loss:
+    """Return the critics' mean cross-entropy with a distribution whose mean is `target`.
+
+    It has the shape of the lowest target network's. The logits are (n_nets, B, atoms).
+    """
+    atoms = critic.atoms
+    assert atoms is not None
+    with torch.no_grad():
+        wanted, clipped = atoms.backup(atoms.lowest(next_logits), discount, target, critic.tau)
+        error = (atoms.mean(logits) - target).abs().mean(dim=0)
+    each = -(wanted * logits.log_softmax(dim=-1)).sum(dim=-1)
+    return Loss((weight * each).mean(), {"clipped_share": clipped.mean()}, error)
 
 
 def with_cql_penalty(td: Loss, target: Tensor, gap: Tensor, weight: Tensor, strength: Tensor) -> Loss:

@@ -32,6 +32,7 @@ from border_hydra.config.agents.soft import (
     SacConfig,
     SoftConfig,
     TqcConfig,
+    XqcConfig,
 )
 from border_hydra.config.parts import CriticLoss
 from border_hydra.config.run import AgentConfig
@@ -68,6 +69,7 @@ __all__ = [
     "Td3Config",
     "TqcConfig",
     "ValueConfig",
+    "XqcConfig",
 ]
 
 
@@ -92,6 +94,7 @@ REGISTRY = {
         ),
         Registration(TqcConfig, "border_hydra.agents.tqc.Tqc"),
         Registration(CrossQConfig, "border_hydra.agents.crossq.CrossQ"),
+        Registration(XqcConfig, "border_hydra.agents.xqc.Xqc"),
         Registration(Td3Config, "border_hydra.agents.td3.Td3"),
         Registration(Td3BcConfig, "border_hydra.agents.td3_bc.Td3Bc"),
         Registration(RebracConfig, "border_hydra.agents.td3_bc.Rebrac"),

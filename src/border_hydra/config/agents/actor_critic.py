@@ -25,6 +25,7 @@ class ActorCriticConfig(AgentConfig):
 
     actions: ClassVar[tuple[str, ...]] = ("continuous",)
     privileged_critic = True
+    categorical: ClassVar[bool] = False  # whether its loss can train a critic with `n_atoms`
 
     actor_config: ActorConfig = field(default_factory=ActorConfig)
     critic_config: MultiCriticConfig = field(default_factory=MultiCriticConfig)
@@ -39,6 +40,7 @@ class ActorCriticConfig(AgentConfig):
 @dataclass(frozen=True)
 class Td3Config(ActorCriticConfig, SequenceConfig):
     kind = "td3"
+    categorical = True
 
     policy_delay: Count = 2  # the actor steps, and the targets move, at every this many updates
     actor_value: ActorValue = "first"

@@ -1,4 +1,4 @@
-"""Defines the configs of the actor-critics with an entropy term: SAC, TQC, CrossQ and CQL."""
+"""Defines the configs of the actor-critics with an entropy term: SAC, TQC, CrossQ, XQC and CQL."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -63,6 +63,7 @@ class SoftConfig(ActorCriticConfig, SequenceConfig):
 class SacConfig(SoftConfig):
     kind = "sac"
     actions = ("discrete", "continuous")
+    categorical = True
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,18 @@ class CrossQConfig(SoftConfig):
         yield ["critic.tau"], "agent=crossq has no target networks"
 
 
+@dataclass(frozen=True)
+class XqcConfig(SoftConfig):
+    kind = "xqc"
+    recurrent = False
+
+    policy_delay: Count = 3
+
+    def check_section(self, at: str) -> None:
+        if self.critic_config.n_atoms is None:
+            raise InputError("agent=xqc has a categorical critic. Set critic.n_atoms=101, or use agent=sac.")
+
+
 def _differs(one: object, other: object, *names: str) -> bool:
     return any(getattr(one, name) != getattr(other, name) for name in names)
 
@@ -111,6 +124,7 @@ def _cql_explorer() -> Explorer:
 @dataclass(frozen=True)
 class CqlConfig(SacConfig):
     kind = "cql"
+    categorical = False
     recurrent = False
 
     ent_coef_mode: EntCoefMode = field(default_factory=lambda: EntCoefMode("auto"))

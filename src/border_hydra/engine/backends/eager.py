@@ -11,6 +11,7 @@ from border_hydra.engine.losses import BUFFER, LR_SCALE, SKIP, Losses, write_buf
 from border_hydra.engine.members import only
 from border_hydra.engine.optimizers import MOMENTS, PackOptimizer, at_scaled_rate
 from border_hydra.engine.update import Operands
+from border_hydra.networks.layers import to_unit_length, unit_axes
 from border_hydra.optimizer import Coefficients, fused_adam_step
 
 GradientHook = Callable[..., None]  # takes the member's number, a Lightning hook's name and its arguments
@@ -79,6 +80,11 @@ class MemberUpdate:
         for number, optimizer in enumerate(optimizers):
             if optimizer.names:
                 self._groups[optimizer.phase].append(_Group(optimizer, number, member, operands))
+        axes: dict[Tensor, int] = {agent.get_parameter(name): axis for name, axis in unit_axes(agent).items()}
+        self._unit_weights = [
+            [(param.detach(), axes[param]) for group in groups for param in group.params if param in axes]
+            for groups in self._groups
+        ]
 
     def __call__(self, due: Sequence[int]) -> Tensors:
         reported: Tensors = {}
@@ -95,6 +101,8 @@ class MemberUpdate:
                 continue
             if not skip and (groups := self._groups[index]):
                 self._step(loss, groups, lr_scale)
+                for weight, axis in self._unit_weights[index]:
+                    to_unit_length(weight, axis)
             reported |= write_buffers(results, self._buffers)
             if not math.isfinite(loss.item()):
                 self._operands.first_bad[index].clamp_(max=self._operands.number)
