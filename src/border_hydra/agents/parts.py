@@ -141,6 +141,7 @@ def on_features(encoder: SharedEncoder, loss: LossFunction, trains: bool = False
 
 
 def actor_group(actor: GaussianActor | DeterministicActor) -> Group:
+    """Return the actor's parameters, with the config of their optimizer."""
     return Group(list(actor.parameters()), actor.config.opt_config)
 
 

@@ -48,7 +48,9 @@ def parse(cls: type[T], data: Any, key: str = "") -> T:
     for field in dataclasses.fields(cls):  # type: ignore[arg-type]
         required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
         if required and field.init and field.name not in values:
-            raise InputError(f"{join(key, field.name)} is not set. Give it {_describe(hints[field.name])}.")
+            raise InputError(
+                f"{join(key, field.name)} is not set. Give it {describe_type(hints[field.name])}."
+            )
     config = cls(**values)
     check_fields(config, values.keys(), key)
     return config
@@ -139,7 +141,7 @@ def parse_value(hint: Any, value: Any, key: str) -> Any:
     except _Mismatch:
         near = did_you_mean(value, _words(hint)) if isinstance(value, str) else ""
         raise InputError(
-            f"{key}={_show(value)} is not allowed: it must be {_describe(hint)}.{near}"
+            f"{key}={_show(value)} is not allowed: it must be {describe_type(hint)}.{near}"
         ) from None
 
 
@@ -258,14 +260,15 @@ def _words(hint: Any) -> list[str]:
     return [str(word) for word in get_args(hint)] if get_origin(hint) is Literal else []
 
 
-def _describe(hint: Any) -> str:
+def describe_type(hint: Any) -> str:
+    """Say in words which values a type hint allows."""
     origin, args = get_origin(hint) or hint, get_args(hint)
     if origin is Annotated:
         if Never() in args:
             return "a whole number of at least 1, or null for never"
-        return " ".join([_describe(args[0]), *(_describe_range(r) for r in args if isinstance(r, Range))])
+        return " ".join([describe_type(args[0]), *(_describe_range(r) for r in args if isinstance(r, Range))])
     if _is_union(hint):
-        return ", or ".join(_describe(option) for option in args)
+        return ", or ".join(describe_type(option) for option in args)
     if words := _words(hint):
         return f"one of {', '.join(words)}" if len(words) > 1 else words[0]
     if origin is tuple and args and args[-1] is not Ellipsis:

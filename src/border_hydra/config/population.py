@@ -47,15 +47,23 @@ class Tuned:
 
 @dataclass(frozen=True)
 class PbtSettings:
-    """The settings under `hydra.sweeper` when the sweeper is PBT, with the search space parsed."""
+    """Configures population-based training, under `hydra/sweeper=pbt`."""
 
     population: Annotated[int, Range(2, 1024)] = 8
-    interval: Count = 1  # evaluations
+    """The members. Population `seed` gives them the seeds from `seed` × `population` on."""
+    interval: Count = 1
+    """The evaluations between two rounds. Those within the warm-up do not count."""
     quantile: Annotated[float, Range(0, 0.5)] = 0.25
+    """The share of the worst members that copy, and of the best that are copied. 0 is a random search."""
     resample: Fraction = 0.25
+    """The chance that a copied value is drawn anew from its whole range."""
     perturb: BelowOne = 0.2
+    """Otherwise it is multiplied by 1 ± this, within its range. In a range within 0.5 and 1, such as a
+    discount's, 1 − x is. A listed value moves to a neighbour."""
     space: tuple[Tuned, ...] = ()
-    start: tuple[Tuned, ...] = ()  # for the keys whose first values come from a part of their space
+    """The search space: a sweep for each key, in Hydra's grammar."""
+    start: tuple[Tuned, ...] = ()
+    """Narrower sweeps for the first values, as in `{optimizer.lr:'interval(1e-4,3e-4)'}`."""
 
     def first_values(self, rng: Random) -> Values:
         sources = {tuned.key: tuned for tuned in (*self.space, *self.start)}

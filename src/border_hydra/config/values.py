@@ -23,12 +23,19 @@ class Never:
 
 
 Count = Annotated[int, Range(1)]
+"""A whole number from 1."""
 Natural = Annotated[int, Range(0)]
+"""A whole number from 0."""
 Positive = Annotated[float, Range(0, low_open=True)]
+"""A number above 0."""
 NonNegative = Annotated[float, Range(0)]
+"""A number from 0."""
 Fraction = Annotated[float, Range(0, 1)]
+"""A number from 0 to 1."""
 BelowOne = Annotated[float, Range(0, 1, high_open=True)]
+"""A number from 0, and below 1."""
 Interval = Annotated[int | None, Range(0), Never()]
+"""A whole number from 1, or None for never."""
 
 # Marks, given as a field's metadata. Those of a section hold for every key in it.
 UNLEARNED = {"unlearned": True}  # it changes what a run learns by rounding at most, so reports ignore it

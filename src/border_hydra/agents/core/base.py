@@ -21,6 +21,7 @@ from border_hydra.errors import InputError
 from border_hydra.optimizer import build_optimizer
 
 Tensors = dict[str, Tensor]
+"""Tensors by name, as a loss gets its noise and returns its metrics."""
 
 _LOG_OPTIONS = list(inspect.signature(pl.LightningModule.log).parameters)[3:]  # after self, name and value
 

@@ -18,11 +18,18 @@ class Explorer:
     """Configures softmax or ε-greedy exploration."""
 
     kind: Literal["softmax", "epsilon_greedy"] = "softmax"
-    n_opts: Natural = 0  # actions already taken when the run starts
+    """How discrete actions are explored online."""
+    n_opts: Natural = 0
+    """The env steps to count as already taken."""
     eps_start: Fraction = 1.0
+    """The first ε."""
     eps_final: Fraction = 0.02
-    final_step: Count | None = 100_000  # None: a share of the budget
-    temperature: Positive = 1.0  # of the softmax
+    """The ε that it falls to, linearly."""
+    final_step: Count | None = 100_000
+    """The env step at which it gets there, warm-up included. Null is a fifth of the budget's, up to a
+    million."""
+    temperature: Positive = 1.0
+    """The softmax is over Q divided by this, in scaled rewards."""
 
     def unused_keys(self) -> Iterator[UnusedKeys]:
         if self.kind == "softmax":
@@ -39,8 +46,11 @@ class QLearningConfig(AgentConfig):
     actions = ("discrete",)
 
     soft_update_interval: Count = 1
+    """The opts between moves of the target."""
     tau: Fraction = 0.005
+    """Each move is target ← τ·online + (1 − τ)·target, so 1 is a copy."""
     discount_factor: Fraction = 0.99
+    """The discount γ."""
     explorer: Explorer = field(default_factory=Explorer)
 
     def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
@@ -50,20 +60,35 @@ class QLearningConfig(AgentConfig):
 @dataclass(frozen=True)
 class QModelConfig:
     q_config: NetworkConfig = field(default_factory=NetworkConfig)
+    """The Q-network."""
     opt_config: OptimizerConfig = field(default_factory=OptimizerConfig)
+    """Its optimizer."""
 
 
 @dataclass(frozen=True)
 class DqnConfig(QLearningConfig, SequenceConfig):
+    """Configures DQN.
+
+    `critic_loss` is ℓ(Q(s, a) − r − d·Q_tgt(s′, a′)), where a′ maximises Q_tgt. It records `loss_critic`,
+    and saves `qnet.pt` and `qnet_tgt.pt`.
+    """
+
     kind = "dqn"
 
     model_config: QModelConfig = field(default_factory=QModelConfig)
     double_dqn: bool = False
+    """Whether a′ maximises the online Q instead."""
     clip_reward: Positive | None = None
+    """Clips the task's rewards to ± this in the loss. It is refused with n-step returns, where the loss
+    sees only sums."""
     clip_td_err: tuple[float, float] | None = None
+    """`[min, max]` of the absolute error that sets priorities. The loss is not clipped."""
     critic_loss: CriticLoss = "mse"
+    """ℓ: the squared error, or Huber's loss with threshold 1, which underrates a rare large outcome."""
     record_verbose_level: Natural = field(default=0, metadata=UNLEARNED)
+    """2 also records `pred_mean`, `tgt_mean`, `reward_mean`, and each parameter's mean and deviation."""
     dueling: bool = False
+    """Whether Q = V + A − mean A."""
 
     def check_section(self, at: str) -> None:
         low, high = self.clip_td_err or (0, 0)
@@ -82,11 +107,17 @@ class DqnConfig(QLearningConfig, SequenceConfig):
 
 @dataclass(frozen=True)
 class IqnModelConfig:
-    feature_dim: Count | None = None  # None: what f_config's network puts out
+    feature_dim: Count | None = None
+    """The size of f's output. Null is an `mlp`'s or `cnn`'s last hidden layer, an `atari_cnn`'s 512, or
+    otherwise 256."""
     embed_dim: Count = 64
+    """The number of cosines."""
     f_config: NetworkConfig = field(default_factory=NetworkConfig)
+    """The network f, from observations to features."""
     m_config: NetworkConfig = field(default_factory=NetworkConfig, metadata=ON_FEATURES)
+    """The MLP m, from features to quantiles. It inherits only the keys of an MLP's hidden layers."""
     opt_config: OptimizerConfig = field(default_factory=OptimizerConfig)
+    """The optimizer of all three parts."""
 
     def check_section(self, at: str) -> None:
         if self.m_config.kind != "mlp":
@@ -95,11 +126,25 @@ class IqnModelConfig:
 
 @dataclass(frozen=True)
 class IqnConfig(QLearningConfig):
+    """Configures implicit quantile networks. The quantile at τ is Z_τ(s, ·) = m(f(s) ⊙ ReLU(linear(cos
+    πiτ))).
+
+    `critic_loss` is |τ − 1(δ < 0)|·Huber(δ), with δ = r + d·Z_tgt,τ′(s′, a′) − Z_τ(s, a), summed over τ
+    and averaged over τ′. It records `loss_critic`, and saves `iqn.pt` and `iqn_tgt.pt`, with tensors under
+    `f.`, `embed.` and `m.`.
+    """
+
     kind = "iqn"
 
     model_config: IqnModelConfig = field(default_factory=IqnModelConfig)
     sample_percents_pred: Percents = "uniform8"
+    """The τ of the loss: N uniform draws, or with `constN` the midpoints of N equal bins."""
     sample_percents_tgt: Percents = "uniform8"
+    """The τ′ of the target."""
     sample_percents_act: Percents = "const32"
+    """The τ to act by. Evaluation takes midpoints in place of draws."""
     dueling: bool = False
-    fit_mean: bool = False  # the quantiles' mean is fitted by a squared error
+    """Whether Q = V + A − mean A."""
+    fit_mean: bool = False
+    """Whether a squared error sets the quantiles' mean. Without it, a few quantiles misjudge a rare
+    outcome."""

@@ -15,9 +15,12 @@ SMALLEST_MINIBATCH, LARGEST_MINIBATCH = 64, 65_536  # that null stands for
 class RolloutConfig(AgentConfig):
     """An opt is `n_epochs` passes over a rollout of `trainer.opt_interval` env steps."""
 
-    batch_size: Count | None = 1  # type: ignore[assignment]  # None: about a step of each copy
-    n_updates_per_opt: Count | None = None  # type: ignore[assignment]  # None: from n_epochs
+    batch_size: Count | None = 1  # type: ignore[assignment]
+    """The steps in a minibatch. Null is 64, or about a step of each copy if there are more."""
+    n_updates_per_opt: Count | None = None  # type: ignore[assignment]
+    """The minibatches for each rollout. Null follows `n_epochs`."""
     n_epochs: Count = 10
+    """The passes over a rollout, each in a new order."""
 
     def with_run_defaults(self, run: RunConfig) -> Self:
         sizes = range(SMALLEST_MINIBATCH, min(run.env.n_rows, LARGEST_MINIBATCH) + 1, SMALLEST_MINIBATCH)

@@ -15,7 +15,10 @@ class SequenceConfig(AgentConfig):
     recurrent = True
 
     sequence_length: Count = field(default=8, kw_only=True)
-    burn_in: Natural = field(default=2, kw_only=True)  # of those steps, the first only refresh the state
+    """With `network.memory`, the consecutive steps in a sequence. It must divide the batch size. Longer
+    ones take longer to compile."""
+    burn_in: Natural = field(default=2, kw_only=True)
+    """Of those, the first steps only refresh a state that older weights recorded, and have no loss."""
 
     def check_run(self, run: RunConfig) -> None:
         networks = parts_of(self, NetworkConfig)

@@ -18,12 +18,20 @@ class EntCoefMode:
     """Says whether the entropy coefficient α is fixed, or is tuned towards a target entropy."""
 
     kind: Literal["fix", "auto"] = "fix"
-    alpha: NonNegative = 1.0  # under fix
-    target_entropy: float | None = None  # under auto; None: by one of the two fields below
-    lr: NonNegative | None = None  # under auto; None: the actor's rate
-    entropy_share: BelowOne = 0.5  # with discrete actions, the target is this times log(valid actions)
-    entropy_per_dim: float = -1.0  # with continuous ones, it is this times the action size
-    initial: Positive = 1.0  # under auto
+    """Whether α is fixed, or is tuned towards a target entropy."""
+    alpha: NonNegative = 1.0
+    """α under `fix`, in scaled rewards. Loading weights does not change it."""
+    target_entropy: float | None = None
+    """The target under `auto`, for scaled actions. Null follows `entropy_share` or `entropy_per_dim`."""
+    lr: NonNegative | None = None
+    """A constant rate for α's Adam. Null is the actor's rate."""
+    entropy_share: BelowOne = 0.5
+    """With discrete actions, the target is this times the log of the number of valid ones. The published
+    0.89 and 0.98 keep the policy nearly uniform."""
+    entropy_per_dim: float = -1.0
+    """With continuous actions, the target is this times their size."""
+    initial: Positive = 1.0
+    """The first α under `auto`, in scaled rewards. Published values are 0.2 or 1."""
 
     def target_for(self, action_dim: int) -> float:
         """Return the target entropy for continuous actions of this size."""
@@ -34,11 +42,13 @@ class EntCoefMode:
 
 @dataclass(frozen=True)
 class SoftConfig(ActorCriticConfig, SequenceConfig):
-    """Holds the fields that SAC, TQC and CrossQ share."""
+    """Holds the fields that SAC, TQC, CrossQ and XQC share."""
 
     ent_coef_mode: EntCoefMode = field(default_factory=EntCoefMode)
-    policy_delay: Count = 1  # the actor and α step at every this many updates
+    policy_delay: Count = 1
+    """The actor and α step at every this many updates."""
     actor_value: ActorValue = "min"
+    """Which of the critics' values the actor maximises."""
 
     def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
         key = "agent.ent_coef_mode"
@@ -61,6 +71,17 @@ class SoftConfig(ActorCriticConfig, SequenceConfig):
 
 @dataclass(frozen=True)
 class SacConfig(SoftConfig):
+    """Configures soft actor-critic.
+
+    - `actor_loss` is α·log π(ã|s) − Q(s, ã), with ã drawn from π. α steps with it, on −log α·(log π(ã|s) +
+      the target entropy).
+    - `critic_loss` is ℓ(Q(s, a) − r − d·(min Q_tgt(s′, a′) − α·log π(a′|s′))), averaged over critics.
+
+    With discrete actions, each expectation is an exact sum. It records `loss_actor`, `loss_critic`,
+    `ent_coef`, `entropy` and `tgt_mean`, and saves `actor.pt`, `critic.pt`, `critic.tgt.pt` and
+    `ent_coef.pt`.
+    """
+
     kind = "sac"
     actions = ("discrete", "continuous")
     categorical = True
@@ -68,13 +89,20 @@ class SacConfig(SoftConfig):
 
 @dataclass(frozen=True)
 class TqcConfig(SoftConfig):
+    """Configures truncated quantile critics: SAC whose critics put out quantiles, and have IQN's loss."""
+
     kind = "tqc"
     recurrent = False
 
     actor_value: ActorValue = "mean"
-    n_quantiles: Count = 25  # per critic
-    n_dropped: Natural = 2  # per critic, from the top of the pooled targets
-    fit_mean: bool = False  # the quantiles' mean is fitted by a squared error
+    n_quantiles: Count = 25
+    """The quantiles of each critic."""
+    n_dropped: Natural = 2
+    """The top quantiles for each critic that the pooled targets leave out. That curbs overestimation, and
+    underrates a rare large gain."""
+    fit_mean: bool = False
+    """Whether a squared error sets the quantiles' mean. Without it, a few quantiles misjudge a rare
+    outcome."""
 
     def check_section(self, at: str) -> None:
         if self.n_dropped >= self.n_quantiles:
@@ -90,11 +118,19 @@ class TqcConfig(SoftConfig):
 
 @dataclass(frozen=True)
 class CrossQConfig(SoftConfig):
+    """Configures CrossQ: SAC with no target networks.
+
+    (s, a) and (s′, a′) go through the critics as one batch, so that batch renormalisation sees both. The
+    paper's critics are 2,048 wide, and its `policy_delay` is 3.
+    """
+
     kind = "crossq"
     recurrent = False
 
     policy_delay: Count = 3
-    output_scale: Positive = 1.0  # multiplies the critics' outputs, where rewards are scaled
+    output_scale: Positive = 1.0
+    """Multiplies the critics' outputs where rewards are scaled. Batch norm makes them of size 1 from the
+    start, which would drown those rewards."""
 
     def unused_keys(self, run: RunConfig) -> Iterator[UnusedKeys]:
         yield from super().unused_keys(run)
@@ -103,6 +139,13 @@ class CrossQConfig(SoftConfig):
 
 @dataclass(frozen=True)
 class XqcConfig(SoftConfig):
+    """Configures XQC (Palenicek et al. 2025): SAC with batch norm, weights of length 1 and categorical
+    critics.
+
+    `critic_loss` is the cross-entropy with the projected target distribution. In it, the critics and their
+    targets are normalised over (s, a) and (s′, a′) together. The defaults have the paper's sizes.
+    """
+
     kind = "xqc"
     recurrent = False
 
@@ -123,15 +166,33 @@ def _cql_explorer() -> Explorer:
 
 @dataclass(frozen=True)
 class CqlConfig(SacConfig):
+    """Configures conservative Q-learning.
+
+    `critic_loss` is ℓ(Q(s, a) − r − d·min Q_tgt(s′, a′)) + w·T²·gap, averaged over critics. In the gap, Q
+    stands for Q/T.
+
+    - With continuous actions, the gap is log Σ exp(Q(s, ã) − log q(ã)) − Q(s, a), for draws ã from q:
+      uniform, π(·|s) and π(·|s′). The actor, metrics and files are SAC's.
+    - With discrete ones, it is log Σ exp Q(s, ·) − Q(s, a). There is no actor, and the greatest min Q
+      acts.
+
+    It also records `conservative_gap`.
+    """
+
     kind = "cql"
     categorical = False
     recurrent = False
 
     ent_coef_mode: EntCoefMode = field(default_factory=lambda: EntCoefMode("auto"))
-    conservative_weight: NonNegative | None = None  # None: by the kind of action
-    temperature: Positive = 1.0  # the unit in which the loss measures values
+    conservative_weight: NonNegative | None = None
+    """w, which is fixed. Null is 5, or 1 with discrete actions. Lower it to depart further from the data."""
+    temperature: Positive = 1.0
+    """T, the unit in which the loss measures values. The paper's 1 suits rewards of about 1."""
     n_action_samples: Count = 10
+    """The draws from each of the three. An update's cost grows with it."""
     calibrated: bool = False
+    """Cal-QL, for going online afterwards: in the gap, the policy's values are floored at the return that
+    followed the row. Collected rows have no floor."""
     explorer: Explorer = field(default_factory=_cql_explorer)
 
     def has_privileged_critic(self, discrete: bool) -> bool:
