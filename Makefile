@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-rest test-install test-oldest test-newest lint soak bench results
+.PHONY: run test test-rest test-install test-oldest test-newest lint docs soak bench results
 
 run: $(VENV)/.core
 	$(BIN)/border-hydra experiment=dqn_cartpole $(ARGS)
@@ -48,6 +48,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The manual, as site/index.html. A dead link, or a key with no description, fails it.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
+
 soak: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.training.soak $(ARGS)
 
@@ -63,6 +67,10 @@ $(BIN)/python:
 $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) torch==2.13.0
 	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.core
+	$(INSTALL) --editable '.[docs]'
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core
