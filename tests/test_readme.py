@@ -29,7 +29,7 @@ def anchors(page):
 
 
 def test_every_link_between_the_docs_leads_to_its_file_and_heading():
-    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
+    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
     links = [
         (page.name, page.parent / (file or page.name), anchor)
         for page in pages
@@ -37,4 +37,6 @@ def test_every_link_between_the_docs_leads_to_its_file_and_heading():
     ]
     assert len(links) > 20
     assert [link for link in links if not link[1].exists()] == []
-    assert [link for link in links if link[2] and link[2] not in anchors(link[1])] == []
+    # The reference has its headings only in the site, whose build checks them.
+    written = [link for link in links if link[2] and link[1].parent.name != "reference"]
+    assert [link for link in written if link[2] not in anchors(link[1])] == []

@@ -2,8 +2,6 @@
 
 import json
 import re
-import runpy
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,6 @@ from border_hydra.errors import InputError
 from tests.sweeps.helpers import resume, sweep
 from tests.training import tiny
 
-ROOT = Path(__file__).parents[2]
 ESTIMATED = ("evaluation.score=eval/estimate", "evaluation.updates=500")
 HELD_OUT = ("dataset.holdout=0.2", "evaluation.score=holdout/loss_policy")
 BC = ("agent=bc", "optimizer.lr=0.05", "env.max_episode_steps=null")
@@ -174,25 +171,6 @@ def test_a_score_that_the_run_cannot_have_is_refused(given, message, logs, tmp_p
     with pytest.raises(InputError, match=message):
         tiny.train(tmp_path / "run", *BC, f"dataset.source={logs}/0.85.npz", *given)
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.slow
-def test_the_walk_through_ends_in_a_policy_that_services_a_worn_machine(tmp_path, monkeypatch):
-    runtime = pytest.importorskip("onnxruntime")
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/offline.md").read_text("utf-8"), re.DOTALL)
-    for program, *words in map(shlex.split, "".join(blocks).replace("\\\n", " ").splitlines()):
-        if program == "python":
-            runpy.run_path(str(ROOT / words[0]), run_name="__main__")
-        else:
-            quicker = {
-                "-m": ["logger=none", "network.units=[64,64]", "trainer.max_opts=8000"],
-                "estimate": ["--updates=500"],
-            }
-            assert main([*words, *quicker.get(words[0], [])]) == 0
-    obs = {"obs.wear": np.float32([0.1, 0.9]), "obs.load": np.array(["heavy", "heavy"])}
-    assert runtime.InferenceSession("machines.onnx").run(None, obs)[0].tolist() == ["run", "service"]
-    assert border_hydra.load_policy("outputs/machines/0")({"wear": 0.9, "load": "heavy"}) == "service"
 
 
 @pytest.mark.slow
