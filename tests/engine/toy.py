@@ -120,7 +120,7 @@ def real_agents(kind, size, pixels=False):
         raw["actor"] = {"action_limit": {"kind": "tanh"}}
     if kind == "xqc":
         raw |= {"network": {"kind": "xqc", "units": [8, 8]}, "critic": {"n_atoms": 11, "tau": 0.3}}
-        optimizers[2]["eps"] = 1e-3  # a bias before a batch norm has no gradient but rounding's
+        optimizers[2] |= {"kind": "adamw", "eps": 1e-3}  # a bias before a batch norm has no true gradient
     if kind in ("bc", "flow_bc"):
         raw["dataset"] = {"source": "unread.npz"}
     spaces = PIXELS if pixels else DISCRETE if kind in ("bc", "dqn", "iqn", "pqn") else CONTINUOUS
