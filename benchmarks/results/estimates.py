@@ -1,10 +1,10 @@
 """`border-hydra estimate` beside exact values, and on Pendulum beside true returns and d3rlpy's FQE."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -89,9 +89,9 @@ def on_pendulum(out: Path, folder: Path) -> dict[str, dict[str, Any]]:
             "--json",
         ]
         with tempfile.TemporaryDirectory() as cache:
-            started = time.perf_counter()
+            started = sum(os.times()[2:4])  # the children's CPU time
             printed = subprocess.check_output(words, env=environment(Path(cache)))
-            return {"estimates": json.loads(printed), "seconds": time.perf_counter() - started}
+            return {"estimates": json.loads(printed), "seconds": sum(os.times()[2:4]) - started}
 
     def theirs(setup: str) -> Any:
         for run in runs:
@@ -148,4 +148,6 @@ def page(out: Path, names: Sequence[str]) -> str:
         else:
             rows.append([name, *cells(on_logs(folder, name))])
     header = ["task", "true values", "estimated", "Spearman", "mean error", "intervals that cover"]
-    return table([*header, "median width", "differences that cover", "first pick's regret", "seconds"], rows)
+    return table(
+        [*header, "median width", "differences that cover", "first pick's regret", "CPU seconds"], rows
+    )

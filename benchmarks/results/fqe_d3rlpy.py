@@ -78,10 +78,10 @@ def main(data: Path, out: Path, setup: str, exports: list[Path]) -> None:
     torch.set_num_threads(1)
     settings = {"like-ours": like_ours(), "defaults": {}}[setup]
     policies = [runpy.run_path(str(folder / "policy.py"))["Policy"]() for folder in exports]
-    scaled, started = Scaled(read_episodes(data)), time.perf_counter()
+    scaled, started = Scaled(read_episodes(data)), time.process_time()
     values = [fitted_value(scaled.policy(policy), scaled.episodes, settings) for policy in policies]
     estimates = [{"estimate": scaled.as_return(value)} for value in values]
-    protocol.write_result(out, {"estimates": estimates, "seconds": time.perf_counter() - started})
+    protocol.write_result(out, {"estimates": estimates, "seconds": time.process_time() - started})
 
 
 if __name__ == "__main__":
