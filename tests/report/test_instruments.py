@@ -30,7 +30,8 @@ def gathered(name, mean):
     return {f"{name}/min": -1, f"{name}/max": 1e9, f"{name}/mean": mean, f"{name}/median": -1}
 
 
-def write_instrumented(folder, settings=None, variant="heavy"):
+def write_instrumented(folder, variant="heavy"):
+    settings = {"evaluation.variants.heavy.kwargs.g": 14}
     for seed in range(3):
         key = f"eval/{variant}/return"
         rows = [
@@ -39,7 +40,7 @@ def write_instrumented(folder, settings=None, variant="heavy"):
             | gathered("diagnostics/grad_norm/critic", 1000**step * (seed + 1))
             for step in (1, 2)
         ]
-        with_rows(write_run(folder / str(seed), 20.0 + seed, settings, seed=seed, **{key: 2.0 + seed}), *rows)
+        with_rows(write_run(folder / str(seed), 20.0 + seed, settings, seed=seed), *rows)
 
 
 def write_population(folder, finals, seed=0):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import border_hydra
 from border_hydra.config.trust import check_trusted
 from border_hydra.errors import InputError
 from tests.research import test_schedules  # noqa: F401 (registers Steady-v0)
@@ -21,6 +22,11 @@ def test_a_variant_is_scored_beside_the_task_and_changes_no_training(tmp_path):
     last = tiny.rows(tmp_path / "with", "eval/return")[-1]
     assert (last["eval/return"], last["eval/short/return"], result.score) == (25, 7, 7)
     assert tiny.weights(tmp_path / "with") == tiny.weights(tmp_path / "without")
+
+
+def test_the_report_has_a_finished_runs_variant(tmp_path):
+    tiny.train(tmp_path, *STEADY, "evaluation.variants.short.max_episode_steps=7")
+    assert border_hydra.load_results(tmp_path).runs["eval/short/return"].tolist() == [7]
 
 
 def test_a_variant_of_a_batched_environment(tmp_path):

@@ -166,7 +166,6 @@ def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
     metric, error = str(config.get("evaluation.score", RETURN)), summary.get("error")
     latest = {metric: summary.get("score"), RETURN: summary.get("eval_return")}
     latest["eval/normalized"] = summary.get("eval_normalized")
-    latest |= {key: value for key, value in summary.items() if _VARIANT.fullmatch(key)}
     if status != "finished":  # the summary of a live or killed run lags behind
         for record in read_records(path, json.dumps(metric)):
             latest = record
@@ -182,13 +181,19 @@ def _read(path: Path, configs: dict[str, dict[str, Any]]) -> Run:
         other_score=number(latest.get(metric)),
         doubted=bool(summary.get("score_doubts")),
         diverged=bool(summary.get("diverged") if status == "failed" else unsupported),
-        variants={
-            match[1]: value
-            for key in latest
-            if (match := _VARIANT.fullmatch(key)) and (value := number(latest[key])) is not None
-        },
+        variants=_variants(path) if any(key.startswith("evaluation.variants.") for key in config) else {},
         population=population,
     )
+
+
+def _variants(path: Path) -> dict[str, float]:
+    """Return the run's latest return on each variant, which its summary does not hold."""
+    return {
+        match[1]: value
+        for record in read_records(path, '"eval/')
+        for key in record
+        if (match := _VARIANT.fullmatch(key)) and (value := number(record[key])) is not None
+    }
 
 
 def _read_config(file: Path, known: dict[str, dict[str, Any]]) -> dict[str, Any]:
