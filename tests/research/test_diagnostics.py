@@ -69,9 +69,26 @@ def test_each_critic_and_the_actor_count_once_and_saturation_is_at_the_bounds(tm
         assert diagnose(agent, inputs)["diagnostics/saturated"] == 1
 
 
+def test_saturation_is_of_the_actions_that_follow_from_each_rows_memory(tmp_path):
+    memory = ("network.memory=gru", "network.memory_size=8", "agent.sequence_length=4")
+    given = ("agent=td3", "env.id=Pendulum-v1", *memory, "network.layer_norm=false", "trainer.max_opts=1")
+    with border_hydra.build(tiny.overrides(*given, f"hydra.run.dir={tmp_path}")) as run:
+        run.fit()
+        agent, inputs = run.module, run.module.loop.engine.last_inputs(0)
+    with torch.no_grad():
+        for name, parameter in agent.named_parameters():
+            parameter.fill_(1.0 if name.startswith("actor.") and name.endswith("weight") else 0.0)
+    inputs["obs"][:], inputs["memory"][:2], inputs["memory"][2:] = agent.scaling.obs_mean, 1, 0
+    assert diagnose(agent, inputs)["diagnostics/saturated"] == 2 / 8
+
+
 @pytest.mark.parametrize(
     "given",
-    [tiny.SAC, (*tiny.PPO, "trainer.max_opts=4"), (*tiny.DQN, f"agent._target_={__name__}.Counting")],
+    [
+        *(tiny.SAC, (*tiny.PPO, "trainer.max_opts=4"), (*tiny.DQN, f"agent._target_={__name__}.Counting")),
+        *((*tiny.SAC, f"agent={name}", "trainer.max_opts=8") for name in ("crossq", "droq", "td3", "tqc")),
+        ("agent=iqn", "trainer.max_opts=8"),
+    ],
 )
 def test_they_change_no_bit_of_training(tmp_path, given):
     tiny.train(tmp_path / "on", *given, OFTEN)

@@ -51,9 +51,8 @@ def _saturation(agent: Agent, inputs: Tensors) -> dict[str, float]:
     low, high = (torch.as_tensor(each, device=obs.device) for each in (spaces.action_low, spaces.action_high))
     if not (bounded := (low > -UNBOUNDED) & (high < UNBOUNDED) & (low < high)).any():
         return {}
-    state = {
-        name: torch.as_tensor(each.zeros(len(obs)), device=obs.device) for name, each in spec.state.items()
-    }
+    blank = {name: torch.tensor(each.zeros(len(obs)), device=obs.device) for name, each in spec.state.items()}
+    state = {name: inputs[name] for name in spec.state} if spec.keeps_state else blank
     action = acting.act(agent, spec, obs, state).action
     out = (2 * action - (low + high)).abs() >= SATURATED * (high - low)
     return {"saturated": out[:, bounded].float().mean().item()}
