@@ -9,6 +9,7 @@ import pytorch_lightning as pl
 
 import border_hydra
 from border_hydra.errors import InputError
+from tests.sweeps.helpers import sweep
 from tests.training import tiny
 
 
@@ -67,6 +68,29 @@ def test_a_scheduled_discount_reaches_n_step_returns_and_the_rewards_scale(tmp_p
     policy = border_hydra.load_policy(tmp_path / "seed-1" if more else tmp_path, "last")
     assert policy.q_values(np.float32([1])).max() == pytest.approx(1 / (1 - 0.5), abs=0.1)
     assert policy.agent.scaling.return_mean == pytest.approx(2, abs=0.1)  # 12 with the first discount
+
+
+@pytest.mark.slow
+def test_a_sweep_over_a_schedules_end_is_one_pack_whose_members_learn_as_they_would_alone(tmp_path):
+    given, key = (
+        (*tiny.DQN, "buffer.n_step=3", "agent.discount_factor=0.8"),
+        "schedules.agent.discount_factor.to",
+    )
+    packed = ("hydra/launcher=packed", "hydra.launcher.n_jobs=1")
+    assert sweep(tmp_path / "sweep", *tiny.overrides(*given), f"{key}=0,0.8,0.9", *packed) == 0
+    runs = [tmp_path / "sweep" / str(number) for number in range(3)]
+    assert [tiny.summary(run)["pack"]["size"] for run in runs] == [3] * 3
+    tiny.train(tmp_path / "alone", *given, f"{key}=0.9")
+    *packed, alone = (border_hydra.load_policy(run, "last") for run in (*runs, tmp_path / "alone"))
+    assert [policy.agent.gamma.item() for policy in packed] == pytest.approx([0, 0.8, 0.9])
+    obs = np.zeros(4, "float32")
+    assert packed[2].q_values(obs) == pytest.approx(alone.q_values(obs), abs=1e-3)
+    assert packed[1].q_values(obs) != pytest.approx(alone.q_values(obs), abs=1e-3)
+
+
+def test_a_scalar_that_the_loss_would_not_read_has_no_schedule(tmp_path):
+    with pytest.raises(InputError, match="no value to start from"):
+        tiny.train(tmp_path, "agent=sac", "schedules.agent.ent_coef_mode.target_entropy.to=0.1")
 
 
 def test_a_scheduled_pack_resumes_exactly(tmp_path):

@@ -26,8 +26,8 @@ class DiscreteSac(CategoricalActing, EntropyCoefficient, Agent):
         self.add_actor_and_critics(config, spaces)
         self.add_alpha()
         self.scalar("gamma", config.gamma)
-        self.scalar("entropy_share", config.ent_coef_mode.entropy_share)
-        self.scalar("target_entropy", config.ent_coef_mode.target_entropy or 0.0)
+        name = "entropy_share" if config.ent_coef_mode.target_entropy is None else "target_entropy"
+        self.scalar(name, getattr(config.ent_coef_mode, name))
 
     def phases(self) -> list[Phase]:
         config, encoder = self.config, self.shared_encoder

@@ -1,17 +1,31 @@
 """Gives a member that is training the values of some config keys, as if it had been built with them."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 
 from border_hydra.agents.core.base import Agent, Tensors
 from border_hydra.agents.core.build import build_agent
-from border_hydra.config.compose.raw import Raw, value_at, with_value
+from border_hydra.agents.core.scalars import unsaved_buffers
+from border_hydra.config.compose.raw import Raw
+from border_hydra.config.patches import merged
 from border_hydra.config.population import Tuned, Values
 from border_hydra.config.resolve import resolve
 from border_hydra.errors import InputError
 from border_hydra.optimizer import build_optimizer
 from border_hydra.training.member import Member
+
+
+def built_with(member: Member, raw: Raw, values: Values) -> Agent:
+    """Build the member's agent anew from its config, `raw`, with these values by dotted key."""
+    for key, value in values.items():
+        patch: Any = value
+        for name in reversed(key.split(".")):
+            patch = {name: patch}
+        raw = merged(raw, patch)
+    config = replace(member.config, agent=resolve(raw, training=False, env=member.config.env).agent)
+    return build_agent(config, member.agent.spaces, 0)
 
 
 class _Built(NamedTuple):
@@ -31,12 +45,11 @@ class TunedValues:
 
     def __init__(self, member: Member, raw: Raw, space: tuple[Tuned, ...]) -> None:
         """`raw` is the member's config. A key that a run cannot change once it has begun is refused."""
-        self._raw, self._env, self._spaces = raw, member.config.env, member.agent.spaces
+        self._member, self._raw = member, raw
         self._scalars: set[str] = set()
         self._settings: set[tuple[int, str]] = set()
-        own = {tuned.key: value_at(raw, tuned.key) for tuned in space}
         for tuned in space:
-            low, high = (self._build(own | {tuned.key: tuned.values[end]}) for end in (0, -1))
+            low, high = (self._build({tuned.key: tuned.values[end]}) for end in (0, -1))
             scalars = _differing(low.scalars, high.scalars)
             settings = {place for place, value in low.settings.items() if value != high.settings[place]}
             why = None
@@ -69,11 +82,7 @@ class TunedValues:
                 groups[number]["lr"] = groups[number]["base_lr"] * groups[number]["lr_scale"]
 
     def _build(self, values: Values) -> _Built:
-        raw = self._raw
-        for key, value in values.items():
-            raw = with_value(raw, key, value)
-        agent = build_agent(resolve(raw, env=self._env), self._spaces, 0)
-        weights = agent.state_dict()
+        agent = built_with(self._member, self._raw, values)
         groups = (group for phase in agent.phases() for group in phase.groups)
         settings = {
             (number, name): value
@@ -81,8 +90,7 @@ class TunedValues:
             for name, value in build_optimizer(group.optimizer, group.parameters).param_groups[0].items()
             if name != "params"
         }
-        scalars = {name: buffer for name, buffer in agent.named_buffers() if name not in weights}
-        return _Built(weights, scalars, settings, agent.data_spec().returns)
+        return _Built(agent.state_dict(), unsaved_buffers(agent), settings, agent.data_spec().returns)
 
 
 def _differing(one: Tensors, other: Tensors) -> set[str]:

@@ -20,6 +20,12 @@ _LIGHTNING_ATTRIBUTES = vars(pl.LightningModule()).keys()
 _LITERAL = ":literal"  # a name's suffix: the value is text or a container, stored as its repr's bytes
 
 
+def unsaved_buffers(agent: nn.Module) -> dict[str, Tensor]:
+    """Return the buffers that `state_dict` leaves out, whose values come from the config."""
+    saved = agent.state_dict()
+    return {name: buffer for name, buffer in agent.named_buffers() if name not in saved}
+
+
 class Scalars:
     """Compares an agent's hyperparameters with their configured values. Create it before any hook runs."""
 
@@ -50,11 +56,9 @@ class Scalars:
                 raise InputError(f"The saved value of {name} does not fit the agent: {error}") from error
 
     def _values(self) -> dict[str, Tensor]:
-        saved = self._agent.state_dict()
-        buffers = {name: buffer for name, buffer in self._agent.named_buffers() if name not in saved}
         return {
             name: tensor.detach().clone()
-            for name, tensor in (buffers | dict(self._attributes())).items()
+            for name, tensor in (unsaved_buffers(self._agent) | dict(self._attributes())).items()
             if name.rpartition(".")[0] in self._modules
         }
 

@@ -1,22 +1,19 @@
 """Moving an agent's scalars as `schedules.*` asks."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from border_hydra.agents.core.base import Agent
-from border_hydra.agents.core.build import build_agent
-from border_hydra.config.patches import merged
-from border_hydra.config.resolve import resolve
+from border_hydra.agents.core.scalars import unsaved_buffers
+from border_hydra.config.compose.raw import Raw
 from border_hydra.config.run import ScheduleConfig
 from border_hydra.errors import InputError
 from border_hydra.training.callbacks.base import RunCallback
 from border_hydra.training.member import Member
 from border_hydra.training.run import Run
+from border_hydra.training.tuned_values import built_with
 
 
 class _Course(NamedTuple):
@@ -38,7 +35,7 @@ class _Course(NamedTuple):
 class FollowSchedules(RunCallback):
     """After each opt, sets every member's scheduled scalars for the next."""
 
-    def __init__(self, run: Run, raws: list[dict[str, Any]]) -> None:
+    def __init__(self, run: Run, raws: list[Raw]) -> None:
         """`raws` are the members' configs as they were composed."""
         super().__init__(run)
         self._opts = max(run.config.planned_opts, 1)
@@ -57,21 +54,17 @@ class FollowSchedules(RunCallback):
                     member.recorder.write({f"schedules/{key}": courses[0].at(share)})
 
 
-def _courses(member: Member, raw: Mapping[str, Any], key: str) -> list[_Course]:
+def _courses(member: Member, raw: Raw, key: str) -> list[_Course]:
     """Find the buffers that a key sets, by building the agent with the key at its last value."""
-    config, schedule = member.config, member.config.schedules[key]
+    schedule = member.config.schedules[key]
     if key.endswith(".lr"):
         raise InputError(f"schedules.{key} is a rate. Set optimizer.schedule and optimizer.final_lr_scale.")
 
     def scalars_at(value: float) -> dict[str, float]:
-        patch: Any = value
-        for name in reversed(key.split(".")):
-            patch = {name: patch}
         try:
-            agent = resolve(merged(raw, patch), training=False, env=config.env).agent
+            return _scalars(built_with(member, raw, {key: value}))
         except InputError as error:
             raise InputError(f"schedules.{key}: {error}") from error
-        return _scalars(build_agent(replace(config, agent=agent), member.agent.spaces, 0))
 
     starts, ends = _scalars(member.agent), scalars_at(schedule.to)
     if starts.keys() != ends.keys():
@@ -93,9 +86,5 @@ def _courses(member: Member, raw: Mapping[str, Any], key: str) -> list[_Course]:
 
 
 def _scalars(agent: Agent) -> dict[str, float]:
-    saved = agent.state_dict()
-    return {
-        name: buffer.item()
-        for name, buffer in agent.named_buffers()
-        if name not in saved and buffer.ndim == 0 and torch.is_floating_point(buffer)
-    }
+    buffers = unsaved_buffers(agent).items()
+    return {name: each.item() for name, each in buffers if each.ndim == 0 and each.is_floating_point()}
