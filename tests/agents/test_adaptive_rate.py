@@ -9,6 +9,7 @@ from gymnasium.spaces import Dict
 from torch import distributions
 from torch.testing import assert_close
 
+from border_hydra.agents.core.adaptive_rate import AdaptiveRate
 from border_hydra.config.compose.composer import compose
 from border_hydra.config.resolve import resolve
 from border_hydra.config.unused_keys import cautions
@@ -126,3 +127,10 @@ def test_what_cannot_go_with_it_is_named():
     raw = compose([*given, "optimizer.schedule=cosine"])
     (caution,) = cautions(raw, resolve(raw), ["optimizer.schedule"])
     assert caution.text == "optimizer.schedule=cosine has no effect: agent.desired_kl sets the rate."
+
+
+def test_a_scale_from_another_rate_is_within_the_bounds_from_an_opts_first_step():
+    """A population's copy takes its parent's scale, and may draw a rate a thousand times as high."""
+    rate = AdaptiveRate(0.01, lr=1e-2, min_lr=1e-5, max_lr=1e-2)
+    rate.scale.fill_(1000)
+    assert rate.next_scale(torch.tensor(0.0), adapts=torch.tensor(False)) == 1

@@ -24,4 +24,5 @@ class AdaptiveRate(nn.Module):
         """Where it `adapts`, lower the scale above twice the desired KL, and raise it below half of that."""
         factor = torch.where(kl > 2 * self.desired_kl, 1 / FACTOR, 1.0)
         factor = torch.where(kl < self.desired_kl / 2, FACTOR, factor)
-        return torch.where(adapts, (factor * self.scale).clamp(self.least, self.most), self.scale)
+        # The bounds hold in every step, since a population or a schedule may have moved them.
+        return (torch.where(adapts, factor, 1.0) * self.scale).clamp(self.least, self.most)
