@@ -268,6 +268,17 @@ def test_a_sweep_ends_with_its_ranking_and_a_resume_replaces_it(tmp_path, server
     assert [run.name for run in FolderScan([tmp_path / "sweep"]).runs] == ["0", "1"]
 
 
+@pytest.mark.slow
+def test_a_populations_ranking_has_the_values_that_its_members_ended_with(tmp_path, server):
+    given = tiny.overrides(*tiny.SAC, "logger=wandb", "trainer.max_opts=4", "trainer.eval_interval=2")
+    given += ["hydra/sweeper=pbt", "hydra.sweeper.population=2", "agent.gamma=interval(0.9,0.999)"]
+    assert main(["-m", *given, "hydra.sweep.dir=sweep"]) == 0
+    ended = {
+        job: tiny.rows(tmp_path / "sweep" / job, "pbt/agent.gamma")[-1]["pbt/agent.gamma"] for job in "01"
+    }
+    assert {row["job"]: row["agent.gamma"] for row in table(server)} == ended
+
+
 def test_the_config_file_that_wandb_keeps_repeats_the_run(tmp_path):
     tiny.train(run := tmp_path / "run", *tiny.SAC, "logger=wandb", "trainer.max_opts=3")
     [file] = run.glob("wandb/*/files/config.yaml")

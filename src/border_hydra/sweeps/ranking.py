@@ -10,6 +10,7 @@ from border_hydra.console import log
 from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.trackers.backend import first_line
 from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome, SweepFolder
+from border_hydra.sweeps.pbt.winner import ending_values
 
 FOLDER = ".ranking"  # hidden, or the config.yaml that W&B writes in it would pass for a run's
 
@@ -27,6 +28,9 @@ def send_ranking(folder: SweepFolder, manifest: Manifest, outcomes: Sequence[Out
             from border_hydra.runs.trackers.wandb_ranking import log_ranking
 
             rows = ranking(manifest.jobs, outcomes, folder.score_sign(job))
+            if manifest.pbt:  # a member's overrides hold only the values that it began with
+                ended = {each.subdir: ending_values(folder, each) for each in manifest.jobs}
+                rows = [row | ended[row["job"]] for row in rows]
             if hint := log_ranking(rows, folder.path / FOLDER, manifest.group, config, state):
                 log.info("%s", hint)
             return

@@ -1,6 +1,6 @@
 """Names the winner of each population when its sweep ends."""
 
-from border_hydra.config.population import Lineage
+from border_hydra.config.population import Lineage, Values
 from border_hydra.config.resolve import resolve
 from border_hydra.config.score import RETURN
 from border_hydra.console import log
@@ -22,13 +22,17 @@ def winners(folder: SweepFolder, manifest: Manifest) -> list[tuple[float, JobRec
     return found
 
 
+def ending_values(folder: SweepFolder, job: JobRecord) -> Values:
+    """Return the tuned values that a member ended with, or its first ones if it never began."""
+    lineage = Lineage.of(RunFolder(folder.run_dir(job)).read_summary())
+    return lineage.ancestry[-1].values if lineage else job.params
+
+
 def print_winners(folder: SweepFolder, manifest: Manifest) -> None:
     """Print each winner with the values that it ended with, and the command that scores it afresh."""
     for score, job in winners(folder, manifest):
         run = RunFolder(folder.run_dir(job))
-        lineage = Lineage.of(run.read_summary())
-        values = lineage.ancestry[-1].values if lineage else job.params
-        ending = " ".join(f"{key}={value}" for key, value in values.items())
+        ending = " ".join(f"{key}={value}" for key, value in ending_values(folder, job).items())
         print(f"Winner: job {job.number}, score {show_number(score, 6)}, ending with {ending}")
         evaluation = resolve(folder.read_config(job)).evaluation
         if evaluation.score == RETURN:
