@@ -37,6 +37,35 @@ def test_every_copy_is_called_and_a_resume_is_exact(kind, tmp_path):
     assert max(row["eval/return"] for row in rows(tmp_path / "cut", "eval/return")) <= 4  # still at level 1
 
 
+class Counted(pl.Callback):
+    """Its calls follow from its state, so an epoch's start that a resume repeats would make others."""
+
+    epochs = 0
+
+    def on_fit_start(self, trainer, agent):
+        agent.call_envs("harder")
+        self.first_levels = agent.call_envs("harder")
+
+    def on_train_epoch_start(self, trainer, agent):
+        assert self.first_levels == [3]
+        self.epochs += 1
+        agent.call_envs("harder", by=self.epochs)
+        if self.epochs == 2:
+            agent.call_envs("set_level", 50)
+
+    def state_dict(self):
+        return {"epochs": self.epochs}
+
+    def load_state_dict(self, state):
+        self.epochs = state["epochs"]
+
+
+def test_each_call_is_made_once_in_each_member_whatever_a_resume_repeats(tmp_path):
+    given = ("agent=dqn", *SINGLE, f"+callbacks.own._target_={__name__}.Counted", "n_seeds=2")
+    cut, whole = interrupted_and_resumed(tmp_path, [("update", 6), ("update", 21)], *given)
+    assert cut == whole
+
+
 class Once(pl.Callback):
     action: ClassVar = None
 

@@ -62,10 +62,7 @@ def test_a_callbacks_logs_are_recorded_at_their_own_steps_in_every_member(tmp_pa
         assert series(run, "began") == [(0, 0), (15, 1), (30, 2)]
         assert series(run, "direct") == [(15, 15), (30, 30), (40, 40)]
         assert series(run, "hidden") == series(run, "epoch") == []
-    first, second = (series(run, "eval/return") for run in runs)
-    assert series(runs[0], "doubled") == [
-        (opt, a + b) for (opt, a), (_, b) in zip(first, second, strict=True)
-    ]
+        assert series(run, "doubled") == [(opt, 2 * value) for opt, value in series(run, "eval/return")]
 
 
 class Weighing(Dqn):
@@ -75,7 +72,7 @@ class Weighing(Dqn):
 
 class Peek(pl.Callback):
     def on_train_end(self, trainer, module):
-        Peek.seen = float(trainer.callback_metrics["bias"])
+        Peek.seen = len(module.loop.live) * float(trainer.callback_metrics["bias"])  # a pack's gets the mean
         if isinstance(trainer.logger, TensorBoardLogger):
             trainer.logger.experiment.add_scalar("by_hand", 5, 1)
 
@@ -90,7 +87,7 @@ def test_an_agents_log_is_its_own_members_and_reaches_the_tracker(tmp_path):
         ]
         events = EventAccumulator(str(run / "tensorboard")).Reload()
         assert [(event.step, event.value) for event in events.Scalars("bias")] == series(run, "bias")
-    assert last[0] != last[1] and Peek.seen == pytest.approx(sum(last) / 2)
+    assert last[0] != last[1] and Peek.seen == pytest.approx(sum(last))
     assert events.Scalars("by_hand")[0].value == 5
 
 

@@ -46,6 +46,12 @@ class Perturbed(Dqn):
         list(self.qnet.parameters())[-1].data += noise()
 
 
+class PerturbedByEpisodes(Dqn):
+    def on_episode_end(self, episode):
+        list(self.qnet.parameters())[-1].data += noise()
+        self.log("seen", episode["return"])
+
+
 def halve_all(agent):
     for member in agent.loop.live:
         member.agent.gamma /= 2
@@ -69,12 +75,37 @@ def callback(name):
     return f"callbacks.own._target_={__name__}.{name}"
 
 
-@pytest.mark.parametrize("hook", [callback("Perturb"), f"agent._target_={__name__}.Perturbed"])
+def agent(name):
+    return f"agent._target_={__name__}.{name}"
+
+
+@pytest.mark.parametrize("hook", [callback("Perturb"), agent("Perturbed"), agent("PerturbedByEpisodes")])
 def test_each_member_learns_as_it_would_alone_and_resumes_exactly(tmp_path, hook):
     cut, whole = tiny.interrupted_and_resumed(tmp_path, [("update", 10)], *tiny.DQN, hook, "n_seeds=2")
     assert cut == whole
     tiny.train(tmp_path / "alone", *tiny.DQN, hook, "seed=1")
     assert q_values(tmp_path / "whole/seed-1") == pytest.approx(q_values(tmp_path / "alone"), abs=1e-3)
+
+
+def test_what_is_logged_at_an_episodes_end_is_in_its_own_members_records(tmp_path):
+    """The members' last episodes end one update apart, which is not a name that is logged at every update."""
+    tiny.train(tmp_path, *tiny.DQN, agent("PerturbedByEpisodes"), "n_seeds=2", "env.max_episode_steps=500")
+    first, second = (
+        [
+            [row[key] for row in tiny.rows(tmp_path / f"seed-{seed}", key)]
+            for key in ("seen", "episode/return")
+        ]
+        for seed in (0, 1)
+    )
+    assert first[0] == first[1] != second[1] == second[0]
+
+
+@pytest.mark.slow
+def test_a_compiled_pack_is_reset_as_an_eager_run_is(tmp_path):
+    tiny.train(tmp_path / "pack", *tiny.DQN, callback("Perturb"), "n_seeds=2", "compile=true")
+    tiny.train(tmp_path / "alone", *tiny.DQN, callback("Perturb"), "seed=1")
+    assert tiny.summary(tmp_path / "pack/seed-1")["compiled"]
+    assert q_values(tmp_path / "pack/seed-1") == pytest.approx(q_values(tmp_path / "alone"), abs=1e-3)
 
 
 def test_a_callback_that_goes_through_the_members_is_called_once(tmp_path):

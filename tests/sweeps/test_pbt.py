@@ -149,7 +149,13 @@ def test_the_worst_goes_on_as_a_copy_of_the_best_and_the_winner_is_reported(tmp_
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("population", "compile", "resumed"), [(SAC, "true", ""), (PPO, "false", "2")], ids=["sweep", "member"]
+    ("population", "compile", "resumed"),
+    [
+        (SAC, "true", ""),
+        ([*PPO, "agent.desired_kl=0.01", "agent.max_lr=0.1"], "false", "2"),
+        ([*SAC, "network.memory=gru", "network.memory_size=4", "agent.sequence_length=4"], "false", ""),
+    ],
+    ids=["sweep", "member", "memory"],
 )
 def test_a_population_stops_and_resumes_exactly(population, compile, resumed, tmp_path):
     whole, cut = tmp_path / "whole", tmp_path / "cut"
@@ -197,3 +203,16 @@ def test_a_built_in_space_needs_no_other_key_and_each_seed_is_a_population(tmp_p
 def test_the_others_go_on_when_a_member_diverges(tmp_path, capsys):
     assert sweep(tmp_path, *PBT, "agent=sac", "optimizer.lr=1e-3,1e30", "hydra.sweeper.quantile=0.5") == 0
     assert set(statuses(tmp_path, 4)) == {"finished", "failed"} and "Winner:" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_copys_n_step_returns_have_its_discount_and_span_no_reset_of_its_wrappers(tmp_path):
+    look = [f"--config-dir={USER}", "callbacks.look._target_=sweep_probes.Look"]
+    wrapper = "env.wrappers=[{_target_:gymnasium.wrappers.NormalizeObservation}]"
+    given = [wrapper, "env.normalize_obs=false", "buffer.n_step=2", "env.max_episode_steps=50"]
+    assert sweep(tmp_path, *SAC, *look, *given) == 0
+    copied = ["pbt/parent" in rows(tmp_path / str(n), "pbt/agent.gamma")[4] for n in range(4)]
+    seen = sys.modules["sweep_probes"].SEEN[6]
+    fewest = min(each["episodes"] for each in seen)
+    assert any(copied) and [each["episodes"] - fewest for each in seen] == copied
+    assert [each["discount"] for each in seen] == pytest.approx([each["gamma"] for each in seen])

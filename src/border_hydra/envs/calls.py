@@ -43,10 +43,11 @@ class CallLog:
         self._calls: list[dict[str, Any]] = []
         self._before_reset = [0] * n_copies  # how many of the calls came before each copy's episode
         self._made = 0  # how many of a loaded log's calls these instances had before it was loaded
+        self._loaded = 0  # how many of the calls came from a checkpoint
         self.unsaved: str | None = None  # the name of a call that cannot be made again
 
-    def make(self, call: Call, function: Callable[[Call], list[Any]], repeated: bool) -> list[Any]:
-        """Have `function` make the call. A `repeated` one that is on record gets its old results instead."""
+    def make(self, call: Call, function: Callable[[Call], list[Any]]) -> list[Any]:
+        """Have `function` make the call, and record it."""
         if call.name in ("reset", "step", "close"):
             raise InputError(f"call_envs cannot call {call.name}, since the run would not know of it.")
         try:
@@ -54,14 +55,33 @@ class CallLog:
         except NotData:
             self.unsaved = call.name
             return function(call)
-        for old in reversed(self._calls) if repeated else ():
-            if "results" in old and _text(old["call"]) == _text(entry["call"]):
-                return [None] * old["results"] if isinstance(old["results"], int) else decode(old["results"])
         results = function(call)
         with suppress(NotData):  # most calls return nothing, and then their count will do
             entry["results"] = encode(results) if any(each is not None for each in results) else len(results)
         self._calls.append(entry)
         return results
+
+    def results_of(self, call: Call) -> list[Any] | None:
+        """Return the results that this very call last had before the checkpoint, if they are on record."""
+        try:
+            text = _text(encode(tuple(call)))
+        except NotData:
+            return None
+        return self._loaded_results(lambda old: _text(old) == text)
+
+    def results_like(self, call: Call) -> list[Any]:
+        """Answer a call without making it: as it was last answered, or else as its method was."""
+        return (
+            self.results_of(call)
+            or self._loaded_results(lambda old: decode(old)[0] == call.name)
+            or [None] * len(self._before_reset)
+        )
+
+    def _loaded_results(self, matches: Callable[[Any], bool]) -> list[Any] | None:
+        for old in reversed(self._calls[: self._loaded]):
+            if "results" in old and matches(old["call"]):
+                return [None] * old["results"] if isinstance(old["results"], int) else decode(old["results"])
+        return None
 
     def note_reset(self, copies: Iterable[int]) -> None:
         for copy in copies if self._calls else ():
@@ -87,7 +107,7 @@ class CallLog:
         if log := state.get("calls"):
             self._made, self._calls = len(self._calls), list(log["made"])
             self.steps, self._before_reset = log["steps"], list(log["before_reset"])
-            self.unsaved = log["unsaved"]
+            self._loaded, self.unsaved = len(self._calls), log["unsaved"]
 
     def why_not_repeated(self, otherwise: str) -> str:
         """Return the reason for a resume that was not exact."""

@@ -52,6 +52,7 @@ class Member:
 
     recorder: Recorder  # set once the folder is ours to write
     on_leaving: Callable[["Member"], None]  # set by the run
+    on_episode_end: Callable[[dict[str, float], int], None] | None = None  # set if the agent has that hook
     derive: Callable[[int, tuple[str, ...], Arrays], None]  # the engine's; set by the run
     scalars: Scalars  # set by the run
     optimizers: Optimizers  # set once Lightning asks for them
@@ -151,6 +152,14 @@ class Member:
         if self.envs:
             self.envs.start_from(wrapper_statistics.load(run.weights_dir(weights)))
 
+    def take_statistics(self, other: "Member") -> None:
+        """Scale observations and rewards as another member does, whose weights this one has been given."""
+        own_episodes = {"so_far": self.statistics.state_dict()["so_far"]}
+        self.statistics.load_state_dict(other.statistics.state_dict() | own_episodes)
+        if self.envs and (of_wrappers := other.wrapper_statistics()):
+            self.envs.start_from(of_wrappers)  # which begins new episodes
+            self._cut_episodes()
+
     def step_envs(self, chosen: Arrays) -> None:
         """Step every copy with the `action` that was chosen. The block then waits to be stored."""
         assert self.envs
@@ -182,8 +191,9 @@ class Member:
         else:
             for index, episode in steps.episodes.items():
                 self.recorder.episode(episode, now + index + 1 - stop)
-        for episode in steps.episodes.values():
-            self.agent.on_episode_end(episode)
+        if self.on_episode_end:
+            for index, episode in steps.episodes.items():
+                self.on_episode_end(episode, now + index + 1 - stop)
         if stop > self.pending.copies[-1]:
             self.pending = None
 

@@ -20,7 +20,7 @@ from border_hydra.training import signals
 from border_hydra.training.clock import Clock
 from border_hydra.training.collector import Collector
 from border_hydra.training.divergence import check_losses, loss_check_interval
-from border_hydra.training.lightning.agent_hooks import AgentHooks, overrides
+from border_hydra.training.lightning.agent_hooks import AgentHooks
 from border_hydra.training.lightning.hook_seeds import HookSeeds
 from border_hydra.training.lightning.internals import step_counter
 from border_hydra.training.lightning.logs import Logs
@@ -64,7 +64,6 @@ class Run:
         self._hooks: dict[str, list[Callable[..., None]]] = {}
         self._users_hooks: set[str] = set()  # those of ours that a callback of the user's defines
         self._warned_of_skip = False
-        self._watches_episodes = overrides(self.module, "on_episode_end", Agent)
         for member in members:
             member.agent.loop = self
             member.on_leaving, member.scalars = self._remove, engine.scalars[member.index]
@@ -95,7 +94,7 @@ class Run:
             due += -due % trainer.opt_interval  # up to its next multiple
         while True:
             collector.collect(self.live, due if due == clock.env_steps + 1 else min(due, self._next_pause()))
-            if self._watches_episodes:
+            if self.members[0].on_episode_end:
                 self.engine.follow_changes(by_members=True)
             if not self.live:
                 return False
@@ -249,7 +248,10 @@ class Run:
         envs = next(member.envs for member in self.members if member.agent is agent)
         if envs is None:
             raise InputError(f"call_envs cannot call {call.name}: an offline run collects from none.")
-        return envs.call(call, repeated=self.logs.muted)
+        if self.undo_epoch_start:  # no call could be undone
+            return envs.calls.results_like(call)
+        earlier = envs.calls.results_of(call) if self.logs.muted else None
+        return envs.call(call) if earlier is None else earlier
 
     def finish_batch(self) -> None:
         """Do the stages of the last batch that an agent's own hook left out."""

@@ -27,7 +27,7 @@ class Simulator:
     masks: np.ndarray | None = None
     n_copies: int
     metadata: dict[str, Any]
-    _calls: CallLog
+    calls: CallLog
     _not_restored: str  # the reason to give when `_restore` fails
 
     def __init__(self, config: EnvConfig, spaces: Spaces, rng: np.random.Generator) -> None:
@@ -43,13 +43,13 @@ class Simulator:
         """Take one encoded action in each row. Copies whose episodes end start new ones."""
         raise NotImplementedError
 
-    def call(self, call: Call, repeated: bool = False) -> list[Any]:
-        """Call a method of the environment, and return the results. See `CallLog.make` for `repeated`."""
-        return self._calls.make(call, self._call, repeated)
+    def call(self, call: Call) -> list[Any]:
+        """Call a method of the environment, and return the results."""
+        return self.calls.make(call, self._call)
 
     @property
     def why_not_resumed(self) -> str:
-        return self._calls.why_not_repeated(self._not_restored)
+        return self.calls.why_not_repeated(self._not_restored)
 
     def summary(self, copy: int) -> dict[str, float]:
         """Describe the episode that the copy is in, so far."""
@@ -81,12 +81,12 @@ class Simulator:
         """Do nothing, since no wrapper has statistics."""
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rng": self._rng.bit_generator.state, "simulator": self._capture()} | self._calls.state_dict()
+        return {"rng": self._rng.bit_generator.state, "simulator": self._capture()} | self.calls.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Go back to the episodes in progress. Returns False if that failed, and new ones have begun."""
-        self._calls.load_state_dict(state)
-        restored = self._restore(state["simulator"]) and not self._calls.unsaved
+        self.calls.load_state_dict(state)
+        restored = self._restore(state["simulator"]) and not self.calls.unsaved
         self._rng.bit_generator.state = state["rng"]
         if not restored:
             self.restart()

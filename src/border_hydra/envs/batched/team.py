@@ -200,12 +200,12 @@ class Teams(Simulator):
             raise
         self.n_copies, self._size = len(self._teams), len(env.possible_agents)
         self.metadata = getattr(env, "metadata", {})
-        self._calls = CallLog(self.n_copies)
+        self.calls = CallLog(self.n_copies)
 
     def reset(self, seed: int) -> None:
         for copy, team in enumerate(self._teams):
             team.reset(seed + copy)
-        self._calls.note_reset(range(self.n_copies))
+        self.calls.note_reset(range(self.n_copies))
         self._gather()
 
     def step(self, actions: np.ndarray) -> Steps:
@@ -216,7 +216,7 @@ class Teams(Simulator):
         next_obs, reward, terminated, truncated, valid, numbers = map(
             np.concatenate, list(zip(*outcomes, strict=True))[:6]
         )
-        self._calls.steps += 1
+        self.calls.steps += 1
         extras = dict(zip(self._spaces.info, numbers.T.copy(), strict=True))
         if self.masks is not None:
             extras |= {"mask": self.masks, "next_mask": np.concatenate([each[6] for each in outcomes])}
@@ -225,7 +225,7 @@ class Teams(Simulator):
             if team.over:
                 episodes[(copy + 1) * self._size - 1] = team.summary()
                 team.reset(int(self._rng.integers(SEEDS)))
-                self._calls.note_reset([copy])
+                self.calls.note_reset([copy])
         obs, rows = self.obs, range(len(actions))
         self._gather()
         some = None if valid.all() else valid
@@ -252,7 +252,7 @@ class Teams(Simulator):
         ]
 
     def _restore(self, state: Any) -> bool:
-        calls = self._calls.schedules([len(own["actions"]) for own in state])
+        calls = self.calls.schedules([len(own["actions"]) for own in state])
         repeated = [team.replay(state[copy], calls[copy]) for copy, team in enumerate(self._teams)]
         self._gather()
         return all(repeated)

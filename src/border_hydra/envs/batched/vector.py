@@ -46,7 +46,7 @@ class VectorSimulator(Simulator):
             self._env = env = self._stack.enter_context(build.opened(config, n_copies, render))
         self.n_copies = int(conventions.attribute(env, "num_envs"))
         self.metadata = getattr(env, "metadata", {})
-        self._all, self._calls = range(self.n_copies), CallLog(1)
+        self._all, self.calls = range(self.n_copies), CallLog(1)
         # One that declares no mode has been seen to report its last observations.
         self._mode = conventions.declared_mode(env, config.id) or AutoresetMode.SAME_STEP
         self._finite_horizon = conventions.has_finite_horizon(env)
@@ -253,7 +253,7 @@ class VectorSimulator(Simulator):
         return state | ({"sums": encode(self._scores.sums)} if self._spaces.info else {})
 
     def _restore(self, state: Any) -> bool:
-        (calls,) = self._calls.schedules([0])  # for what they changed that the state leaves out
+        (calls,) = self.calls.schedules([0])  # for what they changed that the state leaves out
         if not make_again(chain(*calls.values()), self._call) or state is None:
             return False
         # A step first, so that it has the attributes that steps create.

@@ -31,7 +31,7 @@ class EnvCopies:
         self.obs = np.zeros((config.n_envs, *spaces.obs_shape), spaces.obs_dtype)
         self.masks = np.zeros((config.n_envs, spaces.action_dim), bool) if spaces.masks else None
         seeds = [int(own.integers(SEEDS)) for own in rng.spawn(config.n_envs)]  # which leaves `rng` as it is
-        self._calls, self._info = CallLog(config.n_envs), spaces.info
+        self.calls, self._info = CallLog(config.n_envs), spaces.info
         kind = WorkerCopies if config.vector == "subprocess" else LocalCopies
         self._copies = kind(config, spaces, seeds, goals)
         self.goal_rewards, self.close = self._copies.goal_rewards, self._copies.close
@@ -45,7 +45,7 @@ class EnvCopies:
         actions = np.asarray(actions, self._action_dtype)
         outcome = self._copies.step(actions)
         next_obs, reward, terminated, truncated, next_mask, numbers, episodes, goals = outcome
-        self._calls.steps += 1
+        self.calls.steps += 1
         extras = (
             {} if self.masks is None or next_mask is None else {"mask": self.masks, "next_mask": next_mask}
         )
@@ -59,13 +59,13 @@ class EnvCopies:
             self._reset(episodes)
         return steps
 
-    def call(self, call: Call, repeated: bool = False) -> list[Any]:
-        """Call a method of every copy, and return the results. See `CallLog.make` for `repeated`."""
-        return self._calls.make(call, self._copies.call, repeated)
+    def call(self, call: Call) -> list[Any]:
+        """Call a method of every copy, and return the results."""
+        return self.calls.make(call, self._copies.call)
 
     @property
     def why_not_resumed(self) -> str:
-        return self._calls.why_not_repeated("the environment did not repeat its episode, so a new one begins")
+        return self.calls.why_not_repeated("the environment did not repeat its episode, so a new one begins")
 
     def statistics(self) -> wrapper_statistics.Statistics:
         """Return those of any `NormalizeObservation` among the wrappers, pooled over the copies."""
@@ -88,7 +88,7 @@ class EnvCopies:
 
     def state_dict(self) -> dict[str, Any]:
         state = {"rng": self._rng.bit_generator.state, "envs": self._copies.state_dict()}
-        return state | self._calls.state_dict()
+        return state | self.calls.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """Replay the episodes in progress. Returns False if one did not repeat itself, and began anew."""
@@ -98,19 +98,19 @@ class EnvCopies:
                 "Keep its value, or start a new run."
             )
         self._rng.bit_generator.state = state["rng"]
-        self._calls.load_state_dict(state)
-        calls = self._calls.schedules([len(each["actions"]) for each in state["envs"]])
+        self.calls.load_state_dict(state)
+        calls = self.calls.schedules([len(each["actions"]) for each in state["envs"]])
         replayed = self._copies.load_state_dict(state["envs"], calls)
         for copy, observed in enumerate(replayed):
             if observed:
                 self._set_rows([copy], *observed)
         if lost := [copy for copy, observed in enumerate(replayed) if not observed]:
             self._reset(lost)
-        return not lost and not self._calls.unsaved
+        return not lost and not self.calls.unsaved
 
     def _reset(self, copies: Iterable[int]) -> None:
         rows = list(copies)
-        self._calls.note_reset(rows)
+        self.calls.note_reset(rows)
         seeds = self._rng.integers(SEEDS, size=len(rows)).tolist()
         self._set_rows(rows, *self._copies.reset(dict(zip(rows, seeds, strict=True))))
 

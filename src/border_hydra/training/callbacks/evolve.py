@@ -86,10 +86,7 @@ class Evolve(RunCallback):
         run, ancestry = self.run, self._ancestries[parent.index]
         run.engine.load_state_dict(member.index, copy.deepcopy(run.engine.state_dict(parent.index)))
         member.optimizers.load_state_dict(copy.deepcopy(parent.optimizers.state_dict()))
-        own_episodes = {"so_far": member.statistics.state_dict()["so_far"]}
-        member.statistics.load_state_dict(parent.statistics.state_dict() | own_episodes)
-        if member.envs:
-            member.envs.start_from(parent.wrapper_statistics())
+        member.take_statistics(parent)
         values = self._settings.explore(ancestry[-1].values, rng)
         self._tuned.set(member, values)  # after the copy, which brings the parent's
         self._ancestries[member.index] = [

@@ -54,6 +54,8 @@ class AgentHooks:
         self.relayed = [hook for hook in FIT_HOOKS if overrides(module, hook, Agent)]
         for hook in self.relayed:
             setattr(module, hook, self._relay(hook, [getattr(member.agent, hook) for member in members]))
+        for member in members if overrides(module, "on_episode_end", Agent) else ():
+            member.on_episode_end = partial(self._end_episode, member)
 
     def call_waiting(self, hook: str) -> None:
         """If this hook is being relayed, call it on the remaining members. `super()` leads here."""
@@ -69,6 +71,11 @@ class AgentHooks:
         """Seed what follows `super()` in a member's hook, since others have drawn meanwhile."""
         if self.calling and self._logs.author:
             self._seeds.seed(self._logs.author, f"{self.calling}, after super()")
+
+    def _end_episode(self, member: Member, episode: dict[str, float], env_steps: int) -> None:
+        self._seeds.seed(member, "on_episode_end", env_steps)
+        with self._logs.as_member(member):
+            member.agent.on_episode_end(episode)
 
     def _check_changes(self, by_members: bool) -> None:
         """Have the engine check what changed: a callback may alter shared values, and a member may not."""

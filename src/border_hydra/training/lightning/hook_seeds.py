@@ -21,11 +21,11 @@ class HookSeeds:
         self._calls: Counter[tuple[int, str]] = Counter()  # at that position
         self._before: tuple[Any, Any, Any] | None = None
 
-    def seed(self, member: Member, hook: str) -> None:
-        """Seed torch, NumPy and `random` for a call of this hook."""
+    def seed(self, member: Member, hook: str, env_steps: int | None = None) -> None:
+        """Seed torch, NumPy and `random` for a call of this hook, at the clock's env step or the given."""
         if self._before is None:
             self._before = torch.get_rng_state(), np.random.get_state(), random.getstate()
-        if (position := (self._clock.updates, self._clock.env_steps)) != self._position:
+        if (position := (self._clock.updates, env_steps or self._clock.env_steps)) != self._position:
             self._position, self._calls = position, Counter()
         self._calls[member.index, hook] += 1
         key = repr((member.config.seed, hook, position, self._calls[member.index, hook]))

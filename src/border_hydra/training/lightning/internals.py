@@ -1,11 +1,13 @@
 """Holds every use of Lightning's private interface. tests/test_internals.py fails when one of them moves."""
 
-from collections.abc import Callable, Iterator
+from collections import UserDict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from pytorch_lightning.core.optimizer import _configure_optimizers, _configure_schedulers_automatic_opt
 from pytorch_lightning.loops.training_epoch_loop import _TrainingEpochLoop
@@ -61,6 +63,29 @@ def swap_optimizers(trainer: pl.Trainer, optimizers: list[Any]) -> Iterator[None
         yield
     finally:
         trainer.strategy._optimizers = before
+
+
+class _OwnMetrics(UserDict[str, Any]):
+    """The pack's metrics, with a member's own value wherever it has one. Writes reach the pack's."""
+
+    def __init__(self, of_pack: dict[str, Any], own: Mapping[str, float]) -> None:
+        self.data, self._own = of_pack, own
+
+    def __getitem__(self, name: str) -> Any:
+        mean = self.data[name]
+        return torch.tensor(self._own[name]) if name in self._own else mean
+
+
+@contextmanager
+def swap_metrics(trainer: pl.Trainer, own: Mapping[str, float]) -> Iterator[None]:
+    """Make `trainer.callback_metrics` give these values in place of its own, within the context."""
+    connector: Any = trainer._logger_connector
+    before = connector._callback_metrics
+    connector._callback_metrics = _OwnMetrics(before, own)
+    try:
+        yield
+    finally:
+        connector._callback_metrics = before
 
 
 def in_hook(module: pl.LightningModule) -> bool:

@@ -27,7 +27,7 @@ class Logs:
         self._pending: dict[int, dict[str, float]] = {}  # each member's row that is not yet written
         # By name: each member's value, and the options of `self.log`. Lightning is given the mean.
         self._to_average: dict[str, tuple[dict[int, float], dict[str, Any]]] = {}
-        self._logged_at: dict[str, int] = {}  # the last update in which each name was logged
+        self._logged_at: dict[str, int] = {}  # the last update in which each member logged each name
         self._on_bar = {"eval/return"}
         self._already_recorded = {"epoch"}  # names to ignore when Lightning passes them to `write`
 
@@ -90,16 +90,18 @@ class Logs:
         if not self._pending:
             return
         pending, self._pending = self._pending, {}
-        dropped: set[str] = set()
-        if thin:
-            now, every = self._clock.updates, self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-            names = {name for row in pending.values() for name in row}
-            if not every or now % every:
-                dropped = {name for name in names if self._logged_at.get(name) == now - 1}
-            self._logged_at |= dict.fromkeys(names, now)
         for member in self._recipients(None):
-            if row := {name: v for name, v in pending.get(member.index, {}).items() if name not in dropped}:
+            row = pending.get(member.index, {})
+            if row := self._thinned(member, row) if thin else row:
                 member.recorder.write(row)
+
+    def _thinned(self, member: Member, row: dict[str, float]) -> dict[str, float]:
+        now, every = self._clock.updates, self.trainer.log_every_n_steps  # type: ignore[attr-defined]
+        keys = {name: f"{member.index}:{name}" if member.index else name for name in row}
+        if not every or now % every:
+            row = {name: value for name, value in row.items() if self._logged_at.get(keys[name]) != now - 1}
+        self._logged_at |= dict.fromkeys(keys.values(), now)
+        return row
 
     def write(self, values: Mapping[str, float]) -> None:
         """Record the values that a callback gave to `trainer.logger`."""
@@ -146,7 +148,7 @@ class Logs:
 
 
 class _AsAuthor:
-    """The context of `Logs.speaking`. It is a class, as `contextmanager` would slow each update."""
+    """The context of `Logs.as_member`. It is a class, as `contextmanager` would slow each update."""
 
     def __init__(self, logs: Logs, member: Member | None) -> None:
         self._logs, self._member = logs, member

@@ -12,7 +12,7 @@ from pytorch_lightning.callbacks import LambdaCallback
 
 from border_hydra.training.lightning.agent_hooks import FIT_HOOKS, GRADIENT_HOOKS, overrides
 from border_hydra.training.lightning.hook_seeds import HookSeeds
-from border_hydra.training.lightning.internals import swap_optimizers
+from border_hydra.training.lightning.internals import swap_metrics, swap_optimizers
 from border_hydra.training.lightning.logs import Logs
 from border_hydra.training.member import Member
 
@@ -79,7 +79,8 @@ class MemberCallbacks:
             for member in live:
                 self._seeds.seed(member, name)
                 optimizers = member.optimizers.optimizers if hasattr(member, "optimizers") else []
-                with self._logs.as_member(member), swap_optimizers(trainer, optimizers):
+                metrics = swap_metrics(trainer, member.recorder.latest if hasattr(member, "recorder") else {})
+                with self._logs.as_member(member), swap_optimizers(trainer, optimizers), metrics:
                     methods[member.index](trainer, member.agent, *args, **kwargs)
                 stopping += [member] * (trainer.should_stop and not stopped)
                 trainer.should_stop = stopped
