@@ -401,7 +401,7 @@ class ScheduleConfig:
     kind: Literal["linear", "cosine", "exponential"] = "linear"
     """The shape of the way there."""
     over: Annotated[float, Range(0, 1, low_open=True)] = 1.0
-    """The share of the budget that it takes."""
+    """The share of the budget that it takes. A resume that raises the budget stretches it."""
 
 
 @dataclass(frozen=True)
