@@ -14,7 +14,7 @@ class Count(pl.Callback):
     seen = None
 
     def on_update_end(self, trainer, agent):
-        for batch in agent.loop.engine.batches:
+        for batch in (agent.loop.engine.batches[member.index] for member in agent.loop.live):
             Count.seen.append(int((np.abs(np.hypot(*batch["obs"].T[:2]) - 1) > 1e-5).sum()))
 
 

@@ -60,7 +60,7 @@ def following(width, **choices):
         Box(-np.inf, np.inf, (width,)), Discrete(2), standardized=True, scaled_rewards=True, **choices
     )
     scaling = Scaling(spaces)
-    return scaling, Statistics(scaling, spaces, RunConfig(SacConfig(gamma=0.9), env=EnvConfig(n_envs=2)))
+    return scaling, Statistics(scaling, spaces, RunConfig(SacConfig(), env=EnvConfig(n_envs=2)), lambda: 0.9)
 
 
 def test_the_statistics_are_those_of_all_observations_and_discounted_returns():
