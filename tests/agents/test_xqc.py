@@ -12,7 +12,7 @@ from border_hydra.networks.atoms import Atoms, project_by_index, project_densely
 from border_hydra.networks.training_layer import updating
 from tests.agents.helpers import as_arrays, make_agent, make_batch, make_noise, shaken
 from tests.agents.test_off_policy import TANH, UNIT
-from tests.training.tiny import SAC, train
+from tests.training.tiny import SAC, overrides, rows, train
 
 XQC = (*SAC, "agent=xqc", "actor.policy_config.units=[8]")
 
@@ -96,8 +96,27 @@ def test_each_units_weights_keep_length_one_as_they_learn(way, tmp_path):
         assert (weight - still[file][f"{name}.weight"]).abs().max() > 0.01
 
 
+def test_shrink_and_perturb_leaves_each_units_weights_at_length_one(tmp_path):
+    with border_hydra.build(overrides(*XQC, "trainer.max_opts=2", f"hydra.run.dir={tmp_path}")) as run:
+        run.fit()
+        run.module.reinitialize(keep=0.5)
+        files = run.module.weight_files()
+    for weight in (
+        files["actor.pt"]["actor.mean.weight"],
+        files["critic.pt"]["critic0.mlp.ln0.weight"],
+        files["critic.tgt.pt"]["critic_tgt1.mlp.ln1.weight"],
+    ):
+        assert_close(weight.norm(dim=1), torch.ones(len(weight)))
+
+
+def test_atoms_are_not_counted_as_dormant_units(tmp_path):
+    train(tmp_path, *XQC, "trainer.max_opts=6", "trainer.diagnostics_interval=6")
+    # After a batch norm, each unit is active on some of the batch.
+    assert [row["diagnostics/dormant"] for row in rows(tmp_path, "diagnostics/dormant")] == [0]
+
+
 @pytest.mark.parametrize(
-    ("overrides", "message"),
+    ("given", "message"),
     [
         ("agent=tqc env.id=Pendulum-v1 critic.n_atoms=11", "which this agent does not train"),
         ("agent=cql env.id=Pendulum-v1 critic.n_atoms=11", "which this agent does not train"),
@@ -106,6 +125,6 @@ def test_each_units_weights_keep_length_one_as_they_learn(way, tmp_path):
         ("agent=sac env.id=Pendulum-v1 critic.value_limit=9", "critic.n_atoms is not set"),
     ],
 )
-def test_atoms_that_would_not_be_trained_are_refused(overrides, message, tmp_path, capsys):
-    assert main([*overrides.split(), "logger=none", f"hydra.run.dir={tmp_path / 'run'}"]) == 2
+def test_atoms_that_would_not_be_trained_are_refused(given, message, tmp_path, capsys):
+    assert main([*given.split(), "logger=none", f"hydra.run.dir={tmp_path / 'run'}"]) == 2
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()

@@ -146,3 +146,6 @@ def test_a_switch_to_a_variant_of_sac_brings_all_that_makes_it_one():
     assert {network.kind for network in simba.agent.networks} == {"simba"} and simba.env.normalize_obs
     assert (rlpd.dataset.online, rlpd.dataset.share, rlpd.dataset.source) == (True, 0.5, simba.dataset.source)
     assert (simba.env.id, simba.agent.critic_config.opt_config.lr) == ("Hopper-v5", 0.5)
+    xqc, crossq = (resolve(apply_overrides(saved, [f"agent={name}"])) for name in ("xqc", "crossq"))
+    assert {network.kind for network in xqc.agent.networks} == {"xqc"}
+    assert all(network.batch_renorm for network in crossq.agent.networks)

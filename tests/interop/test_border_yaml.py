@@ -187,3 +187,9 @@ def test_what_would_mean_something_else_in_border_is_refused(tmp_path, config, m
     with pytest.raises(InputError, match=message):
         save_config(config, tmp_path / "config.yaml")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["cnn", "simba", "xqc"])
+def test_a_network_that_border_lacks_is_refused_by_name(kind, tmp_path):
+    with pytest.raises(InputError, match=f"cannot express kind={kind}: it has no such network"):
+        save_config(NetworkConfig(kind=kind), tmp_path / "network.yaml")

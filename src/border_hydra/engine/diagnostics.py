@@ -73,7 +73,8 @@ class _Activity(TorchFunctionMode):
     ) -> Any:
         result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "")
         if name in _RECTIFIERS or name in _SQUASHES:
-            if self._layer is not None and name in _RECTIFIERS:
+            # Without a gradient it is no layer's activation, but arithmetic on a target.
+            if self._layer is not None and name in _RECTIFIERS and result.requires_grad:
                 self._note(self._layer, result)
             self._squashed = None if self._layer is None else (self._layer, result)
             self._layer = None

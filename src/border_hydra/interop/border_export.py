@@ -145,13 +145,11 @@ def _with_sizes(
     net: NetworkConfig, key: str, spaces: Spaces, out_dim: int, extra_inputs: int
 ) -> NetworkConfig:
     """Fill in a network's input and output sizes, or refuse a network that Border lacks."""
-    if net._target_ is not None:
+    if net._target_ is not None or net.kind in ("simba", "xqc"):
         return net  # refused as it is written
     if net.kind == "cnn":
         fits = "atari_cnn" if spaces.pixels else "mlp"
         raise _refusal(f"{key}.kind=cnn", f"it has no such network. It takes a run with network={fits}")
-    if net.kind in ("simba", "xqc"):
-        raise _refusal(f"{key}.kind={net.kind}", "its Mlp has no normalisation")
     if net.kind == "mlp":
         if not net.units:
             raise _refusal(f"{key}.units=[]", "its Mlp needs a hidden layer")

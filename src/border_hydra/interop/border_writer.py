@@ -88,6 +88,8 @@ def _refuse_inexpressible(config: Any, key: str, tch: bool) -> None:
     match config:
         case NetworkConfig(_target_=str()):
             name, reason = "_target_", "it has its own networks alone"
+        case NetworkConfig(kind="cnn" | "simba" | "xqc"):
+            name, reason = "kind", "it has no such network"
         case NetworkConfig(kind="mlp", layer_norm=True):
             name, reason = "layer_norm", "its Mlp has no normalisation"
         case NetworkConfig(kind="mlp", batch_renorm=True):

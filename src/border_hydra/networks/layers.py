@@ -50,9 +50,7 @@ class BatchRenorm(TrainingLayer):
         """`shape` is (features,), or (n, 1, features) for n networks at once."""
         super().__init__()
         self.warmup = warmup
-        self.follows_batch = (
-            False  # if true, it uses the batch's statistics in every loss, as XQC's targets do
-        )
+        self.follows_batch = False  # true in XQC's targets, which use the batch's statistics too
         self.weight, self.bias = nn.Parameter(torch.ones(*shape)), nn.Parameter(torch.zeros(*shape))
         self.register_buffer("running_mean", torch.zeros(*shape))
         self.register_buffer("running_var", torch.ones(*shape))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from border_hydra.agents.core.base import Agent
 from border_hydra.errors import InputError, did_you_mean
+from border_hydra.networks.layers import to_unit_length, unit_axes
 from border_hydra.optimizer import Adam
 from border_hydra.training.member import Member
 
@@ -25,6 +26,9 @@ def reinitialize(member: Member, parts: Sequence[str], keep: float) -> None:
         new |= {copy: new[online] for online, copy in pairs if online in new}
     for tensor, value in new.items():
         tensor.copy_(value.lerp(tensor, keep) if tensor.is_floating_point() else value)
+    for name, axis in unit_axes(agent).items():
+        if 0 < keep < 1 and (weight := agent.get_parameter(name)) in new:  # mixing has shortened it
+            to_unit_length(weight, axis)
     # In `setup` there are no optimizers yet.
     for optimizer in member.optimizers.optimizers if hasattr(member, "optimizers") else ():
         _clear_moments(optimizer, new)

@@ -89,7 +89,8 @@ class SavedLoader(ProjectLoader):
         names = [read_yaml(file).get("name") for file in (CONF_DIR / "agent").glob("*.yaml")]
         if rest.get("name") in names:  # so not the user's own
             rest["name"] = fresh["name"]
-        if fresh["name"] and fresh["name"] in names:  # a variant of SAC, which may reach beyond the agent
+        # A variant of SAC may reach beyond the agent, and CrossQ and XQC depend on their networks.
+        if (fresh["name"] and fresh["name"] in names) or value_at(fresh, "agent.kind") in ("crossq", "xqc"):
             plain = self._compose_option(PRIMARY, "agent=sac")
             for section in ("network", "env", "dataset"):
                 own = {
