@@ -175,7 +175,7 @@ def agents_page() -> str:
 def option_rows(parser: argparse.ArgumentParser) -> Iterator[tuple[str, str]]:
     for action in parser._actions:  # argparse has no public list of them
         if action.dest != "help":
-            shown = action.metavar or ",".join(action.choices or ())
+            shown = action.metavar or " or ".join(action.choices or ())
             names = " ".join(
                 [", ".join(action.option_strings), *([shown] if isinstance(shown, str) else shown)]
             )

@@ -1,5 +1,5 @@
 # @package _global_
-# SimBa (Lee et al. 2024): SAC with residual networks.
+# SimBa (Lee et al. 2024): SAC with residual networks. Its log std is clamped, where the paper squashes it.
 defaults:
   - sac
   - _self_

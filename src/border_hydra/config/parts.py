@@ -114,7 +114,7 @@ class NetworkConfig:
 @dataclass(frozen=True)
 class MultiCriticConfig:
     """Configures an ensemble of Q-networks and their targets, in the agents that have an actor and
-    critics."""
+    critics. A sample's priority is their mean absolute TD error."""
 
     n_nets: Count = 2
     """The Q-networks, which start from independent weights and share one optimizer."""
@@ -128,9 +128,10 @@ class MultiCriticConfig:
     """Each target is the minimum over a random this many critics. Null is all."""
     n_atoms: Annotated[int, Range(2, 10_000)] | None = None
     """Makes each critic a distribution over this many values, fitted by cross-entropy (Bellemare et al.
-    2017), in SAC, TD3 and XQC. 101 is usual."""
+    2017), in SAC, TD3, TD3+BC, ReBRAC and XQC. 101 is usual."""
     value_limit: Positive = 5.0
-    """The atoms span ± this at first, in scaled units, and widen if targets outgrow them."""
+    """The atoms span ± this at first, in scaled units, and widen if targets outgrow them. `clipped_share`
+    records the share of the targets' probability that lay beyond."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,8 @@ class ActionLimit:
 
     kind: Literal["clamp", "tanh"] = "clamp"
     """`tanh` gives centre + scale·tanh(u), with an exact log-probability. `clamp` keeps the Gaussian's
-    density, and serves any dimension whose range is infinite or a point."""
+    density, and serves any dimension whose range is infinite or a point. Under `tanh`, a dataset's action
+    at or past a bound counts as lying just inside it."""
     action_min: float | None = None
     """The least action. Null is the action space's, per dimension."""
     action_max: float | None = None

@@ -290,7 +290,8 @@ class DatasetConfig:
     looked up under `MINARI_DATASETS_PATH`. A resume takes a moved dataset, and refuses a changed one."""
     columns: ColumnsConfig = field(default_factory=ColumnsConfig, metadata=RESUMABLE)
     episode_ends: EpisodeEnds | None = None
-    """How episodes end, where the data does not show it. `never` is one process, cut where `step` pauses.
+    """How episodes end, where the data does not show it. `never` is one process, cut where `step` pauses
+    for over 1.5 times its usual wait, or with an uneven clock for over ten times its 90th percentile.
     `every_row` is decisions that do not bear on each other. `guess` takes a greatest length that a tenth
     of the episodes share for a time limit, lets other ends terminate, and steps across gaps."""
     actions: Literal["amounts", "choices", "as_written"] | None = None

@@ -210,11 +210,15 @@ class Agent(pl.LightningModule):
         self._require_loop().reinitialize(self, parts, keep)
 
     def on_episode_end(self, episode: dict[str, float]) -> None:
-        """Take the figures of a training episode of this agent's own member. It need not be pure."""
+        """Take a training episode's `return`, `length` and `NAME_sum` for each `info` field.
+
+        The episode is of this agent's own member. The method need not be pure.
+        """
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of each of this member's training environments, and return the results.
 
+        The outermost wrapper that has it answers, and a batched simulator that has it is called once.
         A checkpoint lists every call for a resume to repeat, so call seldom, and pass plain data. Earlier
         episodes are not replayed: if the effect depends on them, give the environment a `state_dict`.
         """

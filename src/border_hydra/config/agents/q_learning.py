@@ -130,8 +130,8 @@ class IqnConfig(QLearningConfig):
     πiτ))).
 
     `critic_loss` is |τ − 1(δ < 0)|·Huber(δ), with δ = r + d·Z_tgt,τ′(s′, a′) − Z_τ(s, a), summed over τ
-    and averaged over τ′. It records `loss_critic`, and saves `iqn.pt` and `iqn_tgt.pt`, with tensors under
-    `f.`, `embed.` and `m.`.
+    and averaged over τ′. a′ maximises the mean of those target quantiles, and a priority is |mean δ|. It
+    records `loss_critic`, and saves `iqn.pt` and `iqn_tgt.pt`, with tensors under `f.`, `embed.` and `m.`.
     """
 
     kind = "iqn"

@@ -143,7 +143,8 @@ class XqcConfig(SoftConfig):
     critics.
 
     `critic_loss` is the cross-entropy with the projected target distribution. In it, the critics and their
-    targets are normalised over (s, a) and (s′, a′) together. The defaults have the paper's sizes.
+    targets are normalised over (s, a) and (s′, a′) together. The defaults have the paper's sizes, but its
+    γ on MuJoCo is 0.995, and it neither standardises observations nor widens its atoms.
     """
 
     kind = "xqc"
@@ -192,7 +193,8 @@ class CqlConfig(SacConfig):
     """The draws from each of the three. An update's cost grows with it."""
     calibrated: bool = False
     """Cal-QL, for going online afterwards: in the gap, the policy's values are floored at the return that
-    followed the row. Collected rows have no floor."""
+    followed the row. After a timeout, that return assumes the data's lowest reward, if it is negative.
+    Collected rows have no floor."""
     explorer: Explorer = field(default_factory=_cql_explorer)
 
     def has_privileged_critic(self, discrete: bool) -> bool:
