@@ -23,12 +23,11 @@ SGD = ["optimizer._target_=torch.optim.SGD", "optimizer.kwargs.momentum=0.9"]
 
 
 def test_the_registry_the_classes_and_the_files_agree():
-    from border_hydra.agents.core.build import AGENTS
+    from border_hydra.config.trust import locate
 
     assert sorted([*REGISTRY, "droq", "redq", "rlpd", "simba"]) == group_options()["agent"]
-    assert {kind: cls.config_class for kind, cls in AGENTS.items()} == {
-        k: e.config for k, e in REGISTRY.items()
-    }
+    for entry in REGISTRY.values():
+        assert locate(entry.agent, "agent").config_class is entry.config
 
 
 def test_a_seventh_agent_needs_one_registration_and_is_not_borders(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from border_hydra.agents.core.build import AGENTS
+from border_hydra.config.agents import REGISTRY
 from tests.engine.toy import (
     assert_explores_plainly,
     assert_same_bits,
@@ -12,7 +12,7 @@ from tests.engine.toy import (
     run,
 )
 
-every_agent = pytest.mark.parametrize("kind", AGENTS)
+every_agent = pytest.mark.parametrize("kind", REGISTRY)
 alone_and_packed = pytest.mark.parametrize("size", [1, 3], ids=["alone", "packed"])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from border_hydra.agents.core.build import AGENTS
+from border_hydra.config.agents import REGISTRY
 from border_hydra.engine.inputs import MAX_IN_FLIGHT, Inputs
 from border_hydra.training.hardware import repeatable_torch
 from tests.engine.toy import (
@@ -30,7 +30,7 @@ def _as_in_a_run():
 
 @both_ways
 @alone_and_packed
-@pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.parametrize("kind", REGISTRY)
 def test_agrees_with_plain_pytorch_on_the_cpu(kind, size, compile, caplog):
     engine = assert_trains_plainly(lambda: real_agents(kind, size), compile, "cuda:0", range(1, 5))
     assert_explores_plainly(engine)

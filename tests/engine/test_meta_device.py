@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from border_hydra.agents.core.build import AGENTS
+from border_hydra.config.agents import REGISTRY
 from border_hydra.engine import Engine
 from border_hydra.engine.inputs import Inputs
 from border_hydra.torch_internals import TorchDispatchMode, pytree
@@ -43,7 +43,7 @@ def update_and_act(agents):
     assert {agent.device.type for agent in agents} == {"meta"}
 
 
-@pytest.mark.parametrize("kind", AGENTS)
+@pytest.mark.parametrize("kind", REGISTRY)
 def test_an_update_and_acting_stay_on_the_device(kind):
     update_and_act(real_agents(kind, 1))
 

@@ -7,15 +7,11 @@ import torch
 from border_hydra.agents.core.acting import reads_privileged
 from border_hydra.agents.core.base import Agent
 from border_hydra.agents.core.compatibility import agent_class, config_for_spaces
-from border_hydra.config.agents import REGISTRY
 from border_hydra.config.parts import NetworkConfig, parts_of
 from border_hydra.config.run import AgentConfig, RunConfig
 from border_hydra.config.secrets import reveal
-from border_hydra.config.trust import locate
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
-
-AGENTS: dict[str, type[Agent]] = {kind: locate(entry.agent, "agent") for kind, entry in REGISTRY.items()}
 
 
 def build_agent(config: RunConfig, spaces: Spaces, seed: int) -> Agent:

@@ -66,7 +66,7 @@ def from_config(cfg: DictConfig, overrides: Sequence[str] = ()) -> tuple[Raw, Pa
     return raw, folder
 
 
-def apply_overrides(raw: Raw, overrides: Sequence[str], config_dirs: Iterable[Path | str] = ()) -> Raw:
+def apply_overrides(raw: Raw, overrides: Sequence[str]) -> Raw:
     """Return a copy of a saved config with the overrides applied. Its own text is never interpolated."""
     if not overrides:
         return copy.deepcopy(raw)
@@ -79,7 +79,7 @@ def apply_overrides(raw: Raw, overrides: Sequence[str], config_dirs: Iterable[Pa
             raise InputError(
                 f"{override.input_line} cannot be applied to a saved config. Start a new run with it."
             )
-    with hydra_app(config_dirs, raw) as hydra:
+    with hydra_app(saved=raw) as hydra:
         return to_raw(compose_config(hydra, overrides))
 
 
