@@ -117,7 +117,7 @@ def build(
 
 
 def load_results(folder: str | Path | Sequence[str | Path], *more: str | Path) -> "Results":
-    """Load every run in or below the folders, as two pandas frames: `runs` and `curves`."""
+    """Load every run in or below the folders, as pandas frames in `.runs`, `.curves` and `.diagnostics`."""
     require("pandas", "report", "load_results")
     from border_hydra.report.frames import load
 

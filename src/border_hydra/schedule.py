@@ -18,7 +18,8 @@ def schedule_settings(config: OptimizerConfig) -> dict[str, Any]:
     """Return the entries that a parameter group needs for its schedule, or none for a constant rate."""
     if config.schedule == "constant" and not config.warmup_opts:
         return {}
-    return {name: getattr(config, name) for name in _KEYS} | {"base_lr": config.lr, "lr_scale": 1.0}
+    state = {"base_lr": config.lr, "lr_scale": 1.0, "restarted_at": 0}
+    return {name: getattr(config, name) for name in _KEYS} | state
 
 
 def has_schedule(optimizer: torch.optim.Optimizer) -> bool:
@@ -44,12 +45,22 @@ def follow_schedule(optimizer: torch.optim.Optimizer, opt_steps: int) -> None:
             group["lr"] = group["base_lr"] * group["lr_scale"]
 
 
+def restart_schedule(optimizer: torch.optim.Optimizer, opt_steps: int) -> None:
+    """Go back to the full rate, and through the schedule again in the opts that it has left."""
+    for group in optimizer.param_groups:
+        if "lr_scale" in group and (group["schedule"] == "constant" or opt_steps < group["schedule_opts"]):
+            group["restarted_at"] = opt_steps
+    follow_schedule(optimizer, opt_steps)
+
+
 def _scale(group: dict[str, Any], opt_steps: int) -> float:
+    start = group.get("restarted_at", 0)
+    opt_steps -= start
     if opt_steps < group["warmup_opts"]:
         return float((opt_steps + 1) / group["warmup_opts"])
     if group["schedule"] == "constant":
         return 1.0
-    done = min((opt_steps - group["warmup_opts"]) / group["schedule_opts"], 1.0)
+    done = min((opt_steps - group["warmup_opts"]) / max(group["schedule_opts"] - start, 1), 1.0)
     if done == 1:
         return float(group["final_lr_scale"] or _SCALE_PAST_THE_END)
     left = 1 - done if group["schedule"] == "linear" else (1 + math.cos(math.pi * done)) / 2

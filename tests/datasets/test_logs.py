@@ -85,6 +85,7 @@ EXPORTS = {
     "numpy with spaces.txt": "# " + CLEAN.replace(",", " "),
     "unicode text.txt": CLEAN.replace(",", "\t").encode("utf-16"),
     "unused cp1252.csv": "".join(f"{line},°C\n" for line in CLEAN.split()).encode("cp1252"),
+    "total in German.csv": CLEAN + "Summe,,24,210,,5.75,\n",
     "units and total.csv": CLEAN.replace("\n", "\n,h,m,m3/h,,EUR,\n", 1) + "Total,,24,210,,5.75,\n",
     "joined.csv": CLEAN.replace("b,0", f"{HEADER}\nb,0"),
     "accounts.csv": CLEAN.replace(",-1,", ",($1.00),").replace(",2.25,", ",$2.25,").replace("1.5", "150%"),

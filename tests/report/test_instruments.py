@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import border_hydra
+from border_hydra import load_results
 from border_hydra.commands.report import main
 from border_hydra.report.diagnostics import diagnostic_curves
 from border_hydra.report.groups import build_report
@@ -79,6 +80,7 @@ def test_diagnostics_are_the_means_of_flushes_and_go_on_past_a_run_that_failed(t
         *([400, 800, 1200], [3, 52, 6]),
         *([2, 4, 6], [4, 100, 6]),
     ]
+    assert load_results(tmp_path).diagnostics.query("seed == 0")[f"{name}/mean"].tolist() == [2, 4, 6]
 
 
 def test_a_variant_has_a_curve_and_a_final_score(tmp_path, capsys):

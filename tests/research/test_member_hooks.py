@@ -155,6 +155,24 @@ def test_a_reset_renews_a_part_with_its_targets_and_moments_and_nothing_else(tra
         assert (optimizer.param_groups[0]["step"] == 0) == was_reset
 
 
+class ResetLate(pl.Callback):
+    rates = None
+
+    def on_train_batch_start(self, trainer, agent, *_):
+        if trainer.global_step == 6:
+            agent.reinitialize("critic")
+        ResetLate.rates.append([optimizer.param_groups[0]["lr"] for optimizer in trainer.optimizers])
+
+
+def test_new_weights_learn_at_the_full_rate_which_falls_over_the_rest_of_the_budget(tmp_path):
+    ResetLate.rates, reset = [], f"+callbacks.reset._target_={__name__}.ResetLate"
+    falling = ["optimizer.lr=0.01", "optimizer.schedule=linear", "optimizer.final_lr_scale=0"]
+    tiny.train(tmp_path, *tiny.SAC, *falling, "trainer.max_opts=10", reset)
+    of_actor, *_, of_critic = 1000 * np.array(ResetLate.rates).T
+    assert of_actor == pytest.approx([10, 9, 8, 7, 6, 5, 4, 3, 2, 1])
+    assert of_critic == pytest.approx([10, 9, 8, 7, 6, 5, 10, 7.5, 5, 2.5])
+
+
 def test_shrink_and_perturb_mixes_the_old_weights_with_those_of_a_reset(trained):
     old, scale = tensors(trained), trained.scaling.obs_scale.clone()
     trained.reinitialize(keep=0.8)

@@ -11,6 +11,7 @@ from border_hydra.config.yaml_file import read_yaml
 from border_hydra.runs.folder import RunFolder
 from tests.runs.wandb_files import read_offline_run
 from tests.sweeps.helpers import TINY, USER, fault, resume, statuses, summary, sweep, weights
+from tests.training.tiny import write_dataset
 
 
 @pytest.mark.parametrize("small", [True, pytest.param(False, marks=pytest.mark.slow)])
@@ -107,8 +108,17 @@ def test_a_setting_without_effect_is_named_once(tmp_path, caplog):
     ]
 
 
-def test_a_sweep_of_refused_jobs_is_bad_input(tmp_path):
-    assert sweep(tmp_path, "seed=0,1", "env.id=Nope-v0") == 2
+def test_a_sweep_of_refused_jobs_is_bad_input_and_the_mended_command_takes_its_folder(tmp_path):
+    assert sweep(tmp_path, "seed=0,1,2", "env.id=Nope-v0") == 2
+    assert sweep(tmp_path, "env.id=CartPole-v1,Nope-v0") == 1
+    assert sorted(file.name for file in tmp_path.glob("jobs/*.yaml")) == ["0.yaml", "1.yaml"]
+    assert sweep(tmp_path, "seed=0,1") == 2 and summary(tmp_path / "0")["status"] == "finished"
+
+
+def test_a_sweep_with_no_scores_points_to_estimates(tmp_path, caplog):
+    data = write_dataset(tmp_path / "data.npz", seed=0)
+    assert sweep(tmp_path / "sweep", "agent=bc", f"dataset.source={data}") == 0
+    assert "Compare the runs: border-hydra estimate" in caplog.text
 
 
 def test_no_resume_is_suggested_when_only_refused_jobs_are_left(tmp_path, caplog):

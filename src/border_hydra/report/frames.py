@@ -4,9 +4,11 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from border_hydra.report.diagnostics import PREFIX
 from border_hydra.report.diverged import with_diverged_as_worst
 from border_hydra.report.groups import group_runs
 from border_hydra.report.labels import task_of
@@ -17,13 +19,15 @@ _WHOSE = ["run", "name", "task", "seed"]
 
 @dataclass(frozen=True)
 class Results:
-    """Runs and their evaluations. Both frames begin with `run`, `name`, `task` and `seed`."""
+    """Runs, their evaluations and their diagnostics. Each begins with `run`, `name`, `task` and `seed`."""
 
     runs: pd.DataFrame
     """A row for each run: `status`, whether `report` has it `counted`, `score`, `metric`, `error`,
     `diverged`, any `eval/NAME/return`, and each key of its config."""
     curves: pd.DataFrame
     """A row for each evaluation, with its record's keys."""
+    diagnostics: pd.DataFrame
+    """A row for each record that has a key under `diagnostics/`, such as `diagnostics/dormant`."""
 
 
 def load(folders: Sequence[Path]) -> Results:
@@ -33,7 +37,7 @@ def load(folders: Sequence[Path]) -> Results:
     groups = group_runs(with_diverged_as_worst(runs))
     names = {run: group.name for group in groups for run in group.runs}
     counted = {run for group in groups for own in group.counted.values() for run in own}
-    rows, points = [], []
+    rows, points, measured = [], [], []
     for run in sorted(names, key=lambda run: run.path):
         whose = (str(run.path), names[run], task_of(run.config), run.config.get("seed"))
         own = dict(zip(_WHOSE, whose, strict=True))
@@ -44,5 +48,9 @@ def load(folders: Sequence[Path]) -> Results:
         config = {k: tuple(v) if isinstance(v, list) else v for k, v in run.config.items() if k not in own}
         rows.append(own | outcome | config)
         points += [own | record for record in run.evaluation_records()]
-    curves = pd.DataFrame(points) if points else pd.DataFrame(columns=[*_WHOSE, *AXES])
-    return Results(pd.DataFrame(rows).astype({"score": float}), curves)
+        measured += [own | record for record in run.records(f'"{PREFIX}')]
+    return Results(pd.DataFrame(rows).astype({"score": float}), _frame(points), _frame(measured))
+
+
+def _frame(records: list[dict[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(records) if records else pd.DataFrame(columns=[*_WHOSE, *AXES])

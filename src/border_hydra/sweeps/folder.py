@@ -167,6 +167,23 @@ class SweepFolder:
     def has_begun(self, job: JobRecord) -> bool:
         return RunFolder(self.run_dir(job)).holds_run()
 
+    def was_refused(self) -> bool:
+        """Return whether this holds a sweep whose every job was refused before it wrote anything."""
+        with suppress(InputError):
+            jobs = self.read_manifest().jobs
+            return bool(jobs) and all(
+                self.outcome(j).status == "refused" and not self.has_begun(j) for j in jobs
+            )
+        return False
+
+    def remove_records(self) -> None:
+        """Delete the sweep's own files, so that another can take the folder."""
+        for job in self.read_manifest().jobs:
+            self.config_file(job).unlink(missing_ok=True)
+            self.clear_outcome(job)
+        (self.path / BASE).unlink(missing_ok=True)
+        (self.path / MANIFEST).unlink()
+
     def run_dirs(self, job: JobRecord) -> list[Path]:
         """Return the job's run folder, or with `n_seeds` the folder of each seed."""
         path = self.run_dir(job)

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from border_hydra.config.checks import seed_overrides
+from border_hydra.config.compose.raw import value_at
 from border_hydra.config.resolve import resolve
 from border_hydra.config.score import ESTIMATE, LOSS_CAVEAT
 from border_hydra.console import aligned, log
@@ -33,7 +34,11 @@ def finish_sweep(sweep: Sweep) -> int:
     if sweep.manifest.pbt:
         print_winners(sweep.folder, sweep.manifest)
     if counts["finished"]:
-        log.info("Compare the runs: border-hydra report %s", sweep.shown_path)
+        finished = next(job for job, o in zip(jobs, outcomes, strict=True) if o.status == "finished")
+        unscored = not scored and value_at(sweep.folder.read_config(finished), "dataset.source")
+        log.info(
+            "Compare the runs: border-hydra %s %s", "estimate" if unscored else "report", sweep.shown_path
+        )
     if scored and sweep.stop.get() is None:  # a stopped sweep may have only seconds left
         send_ranking(sweep.folder, sweep.manifest, outcomes)
 

@@ -190,6 +190,8 @@ class Sweep:
         _check_unused(folder, jobs)
         self._held.enter_context(RunFolder(folder.path).locked())
         _check_unused(folder, jobs)  # another process may have got here first
+        if folder.was_refused():
+            folder.remove_records()
         # Two sweeps can have folders of one name, and must not share a W&B group.
         self.manifest.group = f"{folder.path.name[:100]}-{secrets.token_hex(3)}"
         if self.saved:
@@ -218,7 +220,7 @@ class Sweep:
 
 def _check_unused(folder: SweepFolder, jobs: Sequence[JobRecord]) -> None:
     where = shell_path(folder.path)
-    if (folder.path / MANIFEST).exists():
+    if (folder.path / MANIFEST).exists() and not folder.was_refused():
         raise InputError(
             f"{where} already holds a sweep. Choose another hydra.sweep.dir, "
             f"or continue that sweep: {resume_command(folder)}"

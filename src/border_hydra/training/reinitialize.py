@@ -9,11 +9,12 @@ from border_hydra.agents.core.base import Agent
 from border_hydra.errors import InputError, did_you_mean
 from border_hydra.networks.layers import to_unit_length, unit_axes
 from border_hydra.optimizer import Adam
+from border_hydra.schedule import restart_schedule
 from border_hydra.training.member import Member
 
 
 @torch.no_grad()
-def reinitialize(member: Member, parts: Sequence[str], keep: float) -> None:
+def reinitialize(member: Member, parts: Sequence[str], keep: float, opt_steps: int) -> None:
     """Do what `Agent.reinitialize` describes."""
     if not 0 <= keep <= 1:
         raise InputError(f"reinitialize got keep={keep}. Give the share of the weights to keep, from 0 to 1.")
@@ -32,6 +33,9 @@ def reinitialize(member: Member, parts: Sequence[str], keep: float) -> None:
     # In `setup` there are no optimizers yet.
     for optimizer in member.optimizers.optimizers if hasattr(member, "optimizers") else ():
         _clear_moments(optimizer, new)
+        # At a rate that has fallen, new weights would learn slowly, and a late reset would only seem harmful.
+        if any(each in new for group in optimizer.param_groups for each in group["params"]):
+            restart_schedule(optimizer, opt_steps)
 
 
 def _tensors_of(agent: Agent, parts: Sequence[str]) -> dict[str, Tensor]:

@@ -241,7 +241,9 @@ class Run:
         self.logs.log(agent, name, value, options, in_batch=self._stage is not None)
 
     def reinitialize(self, agent: Agent, parts: Sequence[str], keep: float) -> None:
-        reinitialize(next(member for member in self.members if member.agent is agent), parts, keep)
+        reinitialize(
+            next(member for member in self.members if member.agent is agent), parts, keep, self.opt_steps
+        )
 
     def call_envs(self, agent: Agent, call: Call) -> list[Any]:
         """Call the environments of this agent's member. A resume's repeated hooks do not call them twice."""

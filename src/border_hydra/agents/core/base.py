@@ -205,7 +205,8 @@ class Agent(pl.LightningModule):
         """From a hook, draw the named parts' weights anew, or all, with their targets and moments.
 
         A part is any module or parameter that `print(agent)` shows. `keep` is the share of the old weights
-        that stays, for shrink-and-perturb. The buffer and the scaling stay.
+        that stays, for shrink-and-perturb. The buffer and the scaling stay. The parts' optimizers go back to
+        their full rate, which then falls over the rest of its schedule.
         """
         self._require_loop().reinitialize(self, parts, keep)
 

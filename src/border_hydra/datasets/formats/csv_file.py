@@ -129,13 +129,29 @@ def _split(path: Path, header: _Header, spool: IO[bytes]) -> np.ndarray:
             kept.append(is_data)
             writer.write_batch(pa.record_batch(columns, schema=schema).filter(is_data))
     rows = np.flatnonzero(np.concatenate(kept))
-    place, label = next(((n, cell) for n, cell in enumerate(last_row) if cell), (0, ""))
-    if _TOTAL.fullmatch(label):
-        cells = parquet.ParquetFile(spool).read([str(place)], use_threads=False).column(0)
-        if np.count_nonzero(np.asarray(pc.equal(cells, label))) == 1:  # or else it is one of the categories
-            log.info(f"{path}: the last row, '{label}', is left out as a row of totals.")
-            return rows[:-1]
+    if _is_totals(last_row, parquet.ParquetFile(spool), header):
+        log.info(f"{path}: the last row, '{next(filter(None, last_row))}', is left out as a row of totals.")
+        return rows[:-1]
     return rows
+
+
+def _is_totals(last_row: list[str], file: parquet.ParquetFile, header: _Header) -> bool:
+    """Tell a row of totals by its label or, in any language, by a gap and a column's sum."""
+
+    def column(place: int) -> Any:
+        return file.read([str(place)], use_threads=False).column(0).combine_chunks()
+
+    def sums(place: int) -> bool:
+        values = _parsed(column(place), header.decimal_mark)
+        if not isinstance(values, np.ndarray) or np.count_nonzero(np.nan_to_num(values[:-1])) < 2:
+            return False
+        return bool(np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-4, atol=0))
+
+    place, label = next(((n, cell) for n, cell in enumerate(last_row) if cell), (0, ""))
+    named, in_words = _TOTAL.fullmatch(label), re.fullmatch(r"\D+", label) and "" in last_row
+    if not (named or in_words) or np.count_nonzero(np.asarray(pc.equal(column(place), label))) > 1:
+        return False  # a label that comes again is one of the categories
+    return bool(named) or any(sums(n) for n, cell in enumerate(last_row) if _NUMERIC.match(cell))
 
 
 def _batches(path: Path, header: _Header, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
