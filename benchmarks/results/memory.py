@@ -9,8 +9,9 @@ from benchmarks.results.summary import Estimate, each
 
 KEEP = "env.wrappers=[{{_target_:border_hydra.envs.wrappers.KeepEntries,entries:{}}}]"
 AGENTS = {
-    "dqn": ("env.id=CartPole-v1", KEEP.format("[0,2]")),
-    "sac": ("env.id=Pendulum-v1", KEEP.format("[0,1]"), "trainer.max_opts=10000"),
+    "dqn": ("agent=dqn", "env.id=CartPole-v1", KEEP.format("[0,2]")),
+    "dqn_cartpole_memory": ("experiment=dqn_cartpole_memory",),
+    "sac": ("agent=sac", "env.id=Pendulum-v1", KEEP.format("[0,1]"), "trainer.max_opts=10000"),
 }
 ROWS = tuple(AGENTS)
 SEEDS = 5
@@ -21,7 +22,7 @@ def page(out: Path, names: Sequence[str]) -> str:
     for name in names:
         for memory in ("gru", "none"):
             folder = out / "memory" / f"{name}-{memory}"
-            given = [f"agent={name}", *AGENTS[name], f"network.memory={memory}", "trainer.eval_interval=null"]
+            given = [*AGENTS[name], f"network.memory={memory}", "trainer.eval_interval=null"]
             scores = train_and_score(folder, given, SEEDS)
             steps = f"{env_steps_of(folder / 'seed-0'):,}"
             rows.append([f"`{name}`", f"`{memory}`", steps, Estimate.of(scores).shown(1), each(scores)])
