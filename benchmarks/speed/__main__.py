@@ -15,7 +15,7 @@ from benchmarks.speed.first_job import time_first_jobs
 from benchmarks.speed.flatness import time_flatness
 from benchmarks.speed.launches import time_launches
 from benchmarks.speed.learning import check_learning
-from benchmarks.speed.scaling import time_scaling
+from benchmarks.speed.overheads import time_overheads
 from benchmarks.speed.sweep import time_sweep
 from benchmarks.speed.tables import TITLES, Results, render
 from benchmarks.speed.workloads import CAPACITY, PACK_SIZE, WORKLOADS
@@ -50,7 +50,7 @@ def parse_options(words: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--flatness", action="store_true", help="also compare a run with one ten times longer"
     )
-    parser.add_argument("--scaling", action="store_true", help="also compare a run with an unscaled one")
+    parser.add_argument("--overheads", action="store_true", help="also time what scaling and diagnostics add")
     parser.add_argument("--copies", action="store_true", help="also compare 1,024 CartPoles with 10,240")
     parser.add_argument("--learning", action="store_true", help="also check that the batched workloads learn")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="border-hydra overrides")
@@ -143,9 +143,9 @@ def main() -> None:
                 )
             )
             text = page()
-        if options.scaling:
+        if options.overheads:
             singly = [way for way in ("eager", "compiled") if way in options.contenders]
-            more.append(time_scaling(singly, scratch))
+            more.append(time_overheads(singly, scratch))
             text = page()
         if options.sweep:
             more.append(time_sweep(options.sweep, scratch))
