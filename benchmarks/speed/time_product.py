@@ -1,6 +1,7 @@
 """Trains one workload through `border_hydra.train`. Started by the benchmark."""
 
 import sys
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ from border_hydra.training.callbacks.progress import Progress
 def main(way: str, name: str, steps: str, windows: str, folder: str, *more: str) -> int:
     stopwatch, show_progress = Stopwatch(int(steps), int(windows)), Progress.on_opt_end
 
+    @wraps(show_progress)
     def tick(*arguments: Any) -> None:
         show_progress(*arguments)
         stopwatch.tick()
 
-    # A callback of our own would count as the user's, after which a run checks what that has changed.
+    # A callback of our own would count as the user's, for which a run seeds generators and checks changes.
     Progress.on_opt_end = tick
     result = border_hydra.train(
         [
