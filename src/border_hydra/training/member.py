@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class Member:
         self.agent = build_agent(config, task.spaces, int(self._stream(_INIT).integers(2**63)))
         self.weight_files = file_names(self.agent) | {wrapper_statistics.FILE}
         self.spec = self.agent.data_spec()
-        self._gamma = dict(self.agent.named_buffers()).get("gamma")
+        self._gamma: Any = dict(self.agent.named_buffers()).get("gamma")
         self._first_gamma, self._discount = self._read_gamma(), config.agent.discount
         self.statistics = Statistics(self.agent.scaling, task.spaces, config, lambda: self.discount)
         self.acting_state = {name: field.zeros(config.env.n_rows) for name, field in self.spec.state.items()}
@@ -85,6 +85,11 @@ class Member:
     def discount(self) -> float:
         """The agent's discount, which a schedule or a hook may have changed from the configured one."""
         return self._discount if (now := self._read_gamma()) == self._first_gamma else now
+
+    def view_discount(self) -> None:
+        """Once the engine has placed the buffers, read γ through NumPy. PyTorch's call costs 2% of a step."""
+        if self._gamma is not None and self._gamma.is_cpu:
+            self._gamma = self._gamma.detach().numpy()
 
     def _read_gamma(self) -> float:
         return self._gamma.item() if self._gamma is not None and self._gamma.ndim == 0 else 0.0

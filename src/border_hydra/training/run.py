@@ -68,6 +68,7 @@ class Run:
             member.agent.loop = self
             member.on_leaving, member.scalars = self._remove, engine.scalars[member.index]
             member.derive = engine.derive
+            member.view_discount()
 
     # The loop
 
