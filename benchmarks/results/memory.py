@@ -10,7 +10,6 @@ from benchmarks.results.summary import Estimate, each
 KEEP = "env.wrappers=[{{_target_:border_hydra.envs.wrappers.KeepEntries,entries:{}}}]"
 AGENTS = {
     "dqn": ("agent=dqn", "env.id=CartPole-v1", KEEP.format("[0,2]")),
-    "dqn_cartpole_memory": ("experiment=dqn_cartpole_memory",),
     "sac": ("agent=sac", "env.id=Pendulum-v1", KEEP.format("[0,1]"), "trainer.max_opts=10000"),
 }
 ROWS = tuple(AGENTS)

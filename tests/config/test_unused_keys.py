@@ -82,7 +82,7 @@ def test_a_key_in_the_users_file_counts_and_one_at_its_default_does_not(tmp_path
 def test_presets_used_as_they_are_meant_give_no_warning(warnings):
     for name in group_options()["experiment"]:
         offline = name.startswith(
-            ("bc", "iql", "cql", "td3_bc", "rebrac", "rlpd", "awac_hopper", "awac_pendulum_off")
+            ("bc", "flow_bc", "iql", "cql", "td3_bc", "rebrac", "rlpd", "awac_hopper", "awac_pendulum_off")
         )
         assert warnings(f"experiment={name} {DATA if offline else ''}") == [], name
 
