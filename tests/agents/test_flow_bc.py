@@ -64,7 +64,7 @@ def successes(act, reset):
 @pytest.mark.slow
 def test_it_takes_one_of_two_ways_where_bc_takes_neither_and_so_do_its_exports(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
-    given = ["network.units=[64,64]", "trainer.max_opts=2000", "optimizer.lr=0.005", "logger=none"]
+    given = ["network.units=[64,64,64]", "trainer.max_opts=10000", "logger=none"]
     for name, agent in (("bc", ["agent=bc"]), ("flow", ["agent=flow_bc", "agent.chunk=2"])):
         border_hydra.train(
             [*agent, *given, f"hydra.run.dir={tmp_path / name}"], dataset=Wall.demonstrations(200)
@@ -89,12 +89,7 @@ def test_it_takes_one_of_two_ways_where_bc_takes_neither_and_so_do_its_exports(t
 @pytest.mark.slow
 def test_a_compiled_pack_resumes_exactly(tmp_path):
     np.savez(tmp_path / "wall.npz", **Wall.demonstrations(20))
-    given = (
-        "agent=flow_bc",
-        "agent.chunk=2",
-        f"dataset.source={tmp_path}/wall.npz",
-        "n_seeds=2",
-        "compile=true",
-    )
+    task = ("env._target_=benchmarks.results.tasks.Wall", f"dataset.source={tmp_path}/wall.npz")
+    given = ("agent=flow_bc", "agent.chunk=2", *task, "n_seeds=2", "compile=true")
     cut, whole = tiny.interrupted_and_resumed(tmp_path, [("update", 20)], *given)
     assert cut == whole

@@ -23,7 +23,7 @@ def test_packed_jobs_get_their_callbacks_and_variables(tmp_path, caplog):
     assert sweep(tmp_path / "s", SHORT, "vars.p=Mars,Venus", "seed=0,1", *hooks, *packed) == 0
     runs = [tmp_path / "s" / str(number) for number in range(4)]
     assert [summary(run)["pack"]["size"] for run in runs] == [2] * 4
-    assert [seen["variable"] for seen in notes("seen")] == ["Mars", "Venus"]
+    assert [seen["variable"] for seen in notes("seen")] == ["Mars", "Mars", "Venus", "Venus"]
     assert [event["hook"] for event in notes("events")] == [
         "job_start",
         "job_start",
