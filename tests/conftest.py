@@ -70,6 +70,12 @@ def _own_config_dirs():
 
 
 @pytest.fixture(autouse=True)
+def _own_secrets(monkeypatch):
+    """A process hides every value that it has taken from the environment, in whatever it saves or prints."""
+    monkeypatch.setattr("border_hydra.config.secrets._revealed", {})
+
+
+@pytest.fixture(autouse=True)
 def no_structured_trace(monkeypatch):
     """pytest gives a handler to loggers that do not propagate, and PyTorch then logs every traced tensor."""
     for attribute in ("propagate", "disabled"):

@@ -12,10 +12,15 @@ from border_hydra.sweeps.pbt.winner import winners
 
 ROWS = ("sac_pendulum",)
 SHARED = (
-    *("seed=100", "n_seeds=5", "trainer.max_opts=3000", "trainer.eval_interval=300", "evaluation.episodes=5"),
+    *("seed=100", "n_seeds=5", "evaluation.episodes=5"),
     *("logger=none", "device=cpu", "compile=true", "hydra/sweeper=pbt"),
 )
 STARTS = {"poor": ["hydra.sweeper.start={optimizer.lr:'tag(log,interval(1e-5,1e-4))'}"], "whole": []}
+STUDIES = (
+    ("poor", 9000, 1000),
+    ("poor", 3000, 300),
+    ("whole", 3000, 300),
+)  # the start, the updates, a round's
 # With no copies, the same members keep their first values, and the best of them is a random search's.
 METHODS = {"PBT": [], "random search": ["hydra.sweeper.quantile=0"]}
 
@@ -34,9 +39,12 @@ def winners_scores(folder: Path, name: str, overrides: list[str]) -> list[float]
 def page(out: Path, names: Sequence[str]) -> str:
     rows = []
     for name in names:
-        for start, first_values in STARTS.items():
+        for start, updates, interval in STUDIES:
+            given = [*STARTS[start], f"trainer.max_opts={updates}", f"trainer.eval_interval={interval}"]
             for method, settings in METHODS.items():
-                folder = out / "pbt" / f"{name}-{start}-{method.replace(' ', '-').lower()}"
-                scores = winners_scores(folder, name, first_values + settings)
-                rows.append([f"`{name}`", start, method, str(Estimate.of(scores)), each(scores)])
-    return table(["experiment", "starting range", "method", "winners: IQM (95% interval)", "each"], rows)
+                folder = out / "pbt" / f"{name}-{start}-{updates}-{method.replace(' ', '-').lower()}"
+                scores = winners_scores(folder, name, given + settings)
+                rows.append(
+                    [start, f"{updates:,}", f"{interval:,}", method, str(Estimate.of(scores)), each(scores)]
+                )
+    return table(["start", "updates", "a round's", "method", "winners: IQM (95% interval)", "each"], rows)

@@ -12,7 +12,7 @@ class Levels(gym.Env):
 
     observation_space, action_space = Box(-np.inf, np.inf, (3,)), Discrete(2)
 
-    def __init__(self, cost="number"):
+    def __init__(self, cost="number", mode=None):
         self.level, self.cost = 1, cost
 
     def harder(self, by=1):

@@ -66,6 +66,14 @@ def test_each_call_is_made_once_in_each_member_whatever_a_resume_repeats(tmp_pat
     assert cut == whole
 
 
+def test_a_methods_name_is_no_secret_though_it_holds_a_value_from_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("MODE", "hard")
+    given = ("agent=dqn", *SINGLE, "env.kwargs.mode=${oc.env:MODE}")
+    own = f"+callbacks.own._target_={__name__}.Curriculum"
+    cut, whole = interrupted_and_resumed(tmp_path, [("update", 6)], *given, own)
+    assert cut == whole
+
+
 class Once(pl.Callback):
     action: ClassVar = None
 

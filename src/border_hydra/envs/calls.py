@@ -30,6 +30,12 @@ class Call(NamedTuple):
             raise InputError(f"call_envs: {self.name} of {env} is not a method. Add one that returns it.")
         return method(*self.args, **self.kwargs)
 
+    def encoded(self) -> dict[str, Any]:
+        """Return the call as a checkpoint holds it. Only the arguments can be secrets."""
+        encoded: dict[str, Any] = encode((None, self.args, self.kwargs))
+        encoded["value"][0] = self.name
+        return encoded
+
 
 # The calls to make in a replayed episode, by the number of its steps before them, or `BEFORE_RESET`.
 Schedule = dict[int, list[Call]]
@@ -51,7 +57,7 @@ class CallLog:
         if call.name in ("reset", "step", "close"):
             raise InputError(f"call_envs cannot call {call.name}, since the run would not know of it.")
         try:
-            entry = {"call": encode(tuple(call)), "step": self.steps}
+            entry = {"call": call.encoded(), "step": self.steps}
         except NotData:
             self.unsaved = call.name
             return function(call)
@@ -64,7 +70,7 @@ class CallLog:
     def results_of(self, call: Call) -> list[Any] | None:
         """Return the results that this very call last had before the checkpoint, if they are on record."""
         try:
-            text = _text(encode(tuple(call)))
+            text = _text(call.encoded())
         except NotData:
             return None
         return self._loaded_results(lambda old: _text(old) == text)
