@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.markdown import table
-from benchmarks.results.runs import env_steps_of, train_and_score
+from benchmarks.results.runs import env_steps_of, score, train_and_score
 from benchmarks.results.summary import Estimate, each
 
 KEEP = "env.wrappers=[{{_target_:border_hydra.envs.wrappers.KeepEntries,entries:{}}}]"
@@ -21,8 +21,13 @@ def page(out: Path, names: Sequence[str]) -> str:
     for name in names:
         for memory in ("gru", "none"):
             folder = out / "memory" / f"{name}-{memory}"
-            given = [*AGENTS[name], f"network.memory={memory}", "trainer.eval_interval=null"]
-            scores = train_and_score(folder, given, SEEDS)
+            last = train_and_score(folder, [*AGENTS[name], f"network.memory={memory}"], SEEDS)
+            best = [score(folder / f"seed-{seed}", "best") for seed in range(SEEDS)]
             steps = f"{env_steps_of(folder / 'seed-0'):,}"
-            rows.append([f"`{name}`", f"`{memory}`", steps, Estimate.of(scores).shown(1), each(scores)])
-    return table(["agent", "memory", "env steps", "IQM (95% interval)", "each seed, from 0"], rows)
+            rows.append(
+                [f"`{name}`", f"`{memory}`", steps, Estimate.of(last).shown(1), each(last), each(best)]
+            )
+    return table(
+        ["agent", "memory", "env steps", "IQM (95% interval)", "each seed, from 0", "its `best` weights"],
+        rows,
+    )

@@ -4,7 +4,7 @@ import subprocess
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import border_hydra
 from benchmarks.peers import ENVIRONMENTS, ROOT, install
@@ -48,13 +48,13 @@ def train_and_score(folder: Path, overrides: Sequence[str], n_seeds: int, first:
     return [score(run) for run in runs]
 
 
-def score(run: Path) -> float:
-    if read_result(run / "score.json") is None:
-        policy = border_hydra.load_policy(run, "last", trust=True)
+def score(run: Path, weights: Literal["last", "best"] = "last") -> float:
+    if read_result(path := run / f"score-{weights}.json") is None:
+        policy = border_hydra.load_policy(run, weights, trust=True)
         make_env = partial(build.make_env, policy.config.env)
         episodes, masked = final_episodes(policy.config.seed), policy.spaces.masks == "info"
-        write_result(run / "score.json", mean_return(make_env, policy.batch, episodes, policy.keep, masked))
-    return read_result(run / "score.json")
+        write_result(path, mean_return(make_env, policy.batch, episodes, policy.keep, masked))
+    return read_result(path)
 
 
 def config_of(run: Path) -> RunConfig:
