@@ -66,14 +66,6 @@ def test_each_call_is_made_once_in_each_member_whatever_a_resume_repeats(tmp_pat
     assert cut == whole
 
 
-def test_a_methods_name_is_no_secret_though_it_holds_a_value_from_the_environment(tmp_path, monkeypatch):
-    monkeypatch.setenv("MODE", "hard")
-    given = ("agent=dqn", *SINGLE, "env.kwargs.mode=${oc.env:MODE}")
-    own = f"+callbacks.own._target_={__name__}.Curriculum"
-    cut, whole = interrupted_and_resumed(tmp_path, [("update", 6)], *given, own)
-    assert cut == whole
-
-
 class Once(pl.Callback):
     action: ClassVar = None
 
@@ -117,6 +109,13 @@ def test_a_bad_call_is_explained_and_the_run_goes_on(vector, tmp_path):
 
     Once.action = action
     assert train(tmp_path, *ONCE, f"env.vector={vector}").status == "finished" and not told
+
+
+def test_a_name_is_no_secret_though_it_holds_a_value_from_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("MODE", "level")
+    Once.action = lambda agent: agent.call_envs("set_level", level=3)
+    cut, whole = interrupted_and_resumed(tmp_path, [("update", 4)], *ONCE, "env.kwargs.mode=${oc.env:MODE}")
+    assert cut == whole
 
 
 def test_a_resume_tells_of_a_call_that_it_cannot_repeat(tmp_path):

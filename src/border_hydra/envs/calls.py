@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from border_hydra.envs.plain_data import NotData, decode, encode
+from border_hydra.envs.plain_data import Identifier, NotData, decode, encode
 from border_hydra.errors import InputError, did_you_mean
 
 BEFORE_RESET = -1
@@ -30,11 +30,10 @@ class Call(NamedTuple):
             raise InputError(f"call_envs: {self.name} of {env} is not a method. Add one that returns it.")
         return method(*self.args, **self.kwargs)
 
-    def encoded(self) -> dict[str, Any]:
-        """Return the call as a checkpoint holds it. Only the arguments can be secrets."""
-        encoded: dict[str, Any] = encode((None, self.args, self.kwargs))
-        encoded["value"][0] = self.name
-        return encoded
+    def encoded(self) -> Any:
+        """Return the call as a checkpoint holds it."""
+        kwargs = {Identifier(key): value for key, value in self.kwargs.items()}
+        return encode((Identifier(self.name), self.args, kwargs))
 
 
 # The calls to make in a replayed episode, by the number of its steps before them, or `BEFORE_RESET`.
@@ -118,7 +117,10 @@ class CallLog:
     def why_not_repeated(self, otherwise: str) -> str:
         """Return the reason for a resume that was not exact."""
         if self.unsaved:
-            return f"call_envs gave {self.unsaved} arguments that are not plain data, so that call is lost"
+            return (
+                f"call_envs gave {self.unsaved} arguments that are not plain data, or that hold a value from "
+                "an environment variable, so that call is lost"
+            )
         return otherwise
 
 
