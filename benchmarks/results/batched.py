@@ -22,7 +22,7 @@ ROWS = tuple(RUNS)
 
 def score(run: Path, seed: int, episodes: int) -> float:
     """The final policy's mean return, in the simulator that it trained in."""
-    if read_result(path := run / "score-last.json") is None:
+    if read_result(path := run / "score.json") is None:
         options = ("--episodes", episodes, "--seed", final_episodes(seed).start)
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             command("eval", run, "--weights", "last", *options, "--json", "--trust")

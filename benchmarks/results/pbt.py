@@ -16,11 +16,8 @@ SHARED = (
     *("logger=none", "device=cpu", "compile=true", "hydra/sweeper=pbt"),
 )
 STARTS = {"poor": ["hydra.sweeper.start={optimizer.lr:'tag(log,interval(1e-5,1e-4))'}"], "whole": []}
-STUDIES = (
-    ("poor", 9000, 1000),
-    ("poor", 3000, 300),
-    ("whole", 3000, 300),
-)  # the start, the updates, a round's
+# The start, the updates, and the updates of a round.
+STUDIES = (("poor", 9000, 1000), ("poor", 3000, 300), ("whole", 3000, 300))
 # With no copies, the same members keep their first values, and the best of them is a random search's.
 METHODS = {"PBT": [], "random search": ["hydra.sweeper.quantile=0"]}
 
@@ -44,7 +41,7 @@ def page(out: Path, names: Sequence[str]) -> str:
             for method, settings in METHODS.items():
                 folder = out / "pbt" / f"{name}-{start}-{updates}-{method.replace(' ', '-').lower()}"
                 scores = winners_scores(folder, name, given + settings)
-                rows.append(
-                    [start, f"{updates:,}", f"{interval:,}", method, str(Estimate.of(scores)), each(scores)]
-                )
-    return table(["start", "updates", "a round's", "method", "winners: IQM (95% interval)", "each"], rows)
+                study = [f"`{name}`", start, f"{updates:,}", f"{interval:,}", method]
+                rows.append([*study, str(Estimate.of(scores)), each(scores)])
+    header = ["experiment", "start", "updates", "updates a round", "method"]
+    return table([*header, "winners: IQM (95% interval)", "each"], rows)
