@@ -16,7 +16,7 @@ PRIORITIZED = ("buffer=prioritized", "buffer.n_step=3")
 NORMALIZED = ("env.normalize_obs=true", "env.normalize_reward=true")
 MEMORY = ("network.memory=lstm", "network.memory_size=8", "agent.sequence_length=4")
 SHARED = ("dataset.online=true", "dataset.share=0.5")
-ESTIMATED = ("evaluation.score=eval/estimate", "evaluation.updates=500")
+ESTIMATED = ("evaluation.score=eval/estimate", "evaluation.updates=500", "dataset.holdout=0.2")
 HER = ("agent=dqn", f"env.id={TRAIL}", "buffer=her", "buffer.n_step=3")
 COMPILED_PACK = ("compile=true", "n_seeds=2")
 COURIER = "env.id=tests.agents.tasks:Courier-v0"
