@@ -119,7 +119,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     folder, total = Path(tempfile.mkdtemp(prefix="soak-")), Counter()  # kept if a case fails
-    known = cases(write_dataset(folder / "data.npz", seed=0))
+    known = cases(write_dataset(folder / "data.npz", seed=0, size=2000))
     for name in args.only or known:
         counts = kill_and_compare(folder / name, known[name], args.kills, f"{name}{args.seed}")
         print(f"{name}: equal after {dict(counts)}", flush=True)

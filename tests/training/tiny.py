@@ -74,10 +74,10 @@ def train(run_dir, *given):
     return run_job(Job(composed(overrides(*given)), run_dir))
 
 
-def write_dataset(path, seed):
+def write_dataset(path, seed, size=100):
     rng = np.random.default_rng(seed)
-    obs, actions = rng.uniform(-1, 1, (100, 3)), rng.uniform(-2, 2, (100, 1))
-    ends = np.arange(100) % 20 == 19
+    obs, actions = rng.uniform(-1, 1, (size, 3)), rng.uniform(-2, 2, (size, 1))
+    ends = np.arange(size) % 20 == 19
     np.savez(path, observations=obs, actions=actions, rewards=obs[:, 0], terminals=ends)
     return path
 
