@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.markdown import table
 from benchmarks.speed.contender import launch
 
-WORKLOAD, TURNS = "sac-small", 41
-STEPS = 1000  # in a window, which so holds one record of diagnostics
+WORKLOAD, TURNS = "sac-small", 81
+STEPS = 2000  # in a window, which so holds one record of diagnostics
 WITHOUT = {
     "scaling": ["env.normalize_obs=false", "env.normalize_reward=false"],
     "diagnostics": ["trainer.diagnostics_interval=null"],

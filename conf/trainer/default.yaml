@@ -6,7 +6,7 @@ flush_record_interval: 500
 record_compute_cost_interval: 500
 record_agent_info_interval: 100
 # Counted in updates:
-diagnostics_interval: 1000
+diagnostics_interval: 2000
 # Counted in env steps:
 opt_interval: 1
 warmup_period: null # null: 5·√(the budget's env steps)
