@@ -3,6 +3,7 @@
 import json
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import pytorch_lightning as pl
 from gymnasium.envs.classic_control import CartPoleEnv
@@ -11,12 +12,12 @@ import border_hydra
 from border_hydra.commands.main import main
 from border_hydra.config.compose.composer import compose
 from border_hydra.config.compose.raw import value_at
-from border_hydra.config.secrets import mark_references, reveal
+from border_hydra.config.secrets import conceal, mark_references, reveal, unconceal
 from border_hydra.errors import InputError
-from tests.training.tiny import overrides, train
+from tests.training.tiny import interrupted_and_resumed, overrides, train
 
 SECRET = "c0rrect-h0rse"
-received = []
+received, loaded = [], []
 
 
 class Licensed(CartPoleEnv):
@@ -41,6 +42,34 @@ class Signed(gym.Wrapper):
 class Notify(pl.Callback):
     def __init__(self, url):
         received.append(url)
+        self.sent = {url: np.zeros(1)}
+
+    def state_dict(self):
+        return {"sent": self.sent, "help": "Set ${oc.env:SIM_TOKEN}"}
+
+    def load_state_dict(self, state):
+        loaded.append(state)
+
+
+class Counted(gym.Wrapper):
+    """Pays for each step by how many it has counted, under a name that holds the word `hard`."""
+
+    def __init__(self, env, mode):
+        super().__init__(env)
+        self.counts = {"hard_steps": 0}
+
+    def step(self, action):
+        obs, _, *rest = self.env.step(action)
+        self.counts["hard_steps"] += 1
+        return obs, self.counts["hard_steps"], *rest
+
+
+class SavesItsCounts(Counted):
+    def state_dict(self):
+        return self.counts
+
+    def load_state_dict(self, state):
+        self.counts = state
 
 
 gym.register("Licensed-v0", f"{__name__}:Licensed", max_episode_steps=20)
@@ -59,6 +88,7 @@ def token(monkeypatch, tmp_path):
     monkeypatch.setenv("SIM_TOKEN", SECRET)
     monkeypatch.chdir(tmp_path)
     received.clear()
+    loaded.clear()
 
 
 def leaks(folder):
@@ -79,6 +109,38 @@ def test_the_code_gets_it_and_no_file_does(tmp_path, monkeypatch):
     assert not leaks(tmp_path) and not any("${" in value for value in received)
     monkeypatch.setenv("SIM_TOKEN", "rotated")
     assert main(["resume", "sweep", "trainer.max_opts=4", "--trust"]) == 0 and "hooks/rotated" in received
+
+
+def test_a_callbacks_state_is_stored_without_it_and_gets_the_present_value_back(tmp_path, monkeypatch):
+    train(tmp_path, *GIVEN)
+    assert not leaks(tmp_path)
+    monkeypatch.setenv("SIM_TOKEN", "rotated")
+    assert border_hydra.resume(tmp_path, "trainer.max_opts=4", trust=True).status == "finished"
+    assert loaded == [{"sent": {"hooks/rotated": [0]}, "help": "Set ${oc.env:SIM_TOKEN}"}]
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "vector"),
+    [
+        ("Counted", "sync"),
+        ("SavesItsCounts", "sync"),
+        pytest.param("Counted", "subprocess", marks=pytest.mark.slow),
+    ],
+)
+def test_a_wrappers_state_is_kept_though_a_name_in_it_holds_the_value(wrapper, vector, tmp_path, monkeypatch):
+    monkeypatch.setenv("MODE", "hard")
+    given = (
+        f"env.wrappers=[{{_target_:{__name__}.{wrapper},mode:'${{oc.env:MODE}}'}}]",
+        f"env.vector={vector}",
+    )
+    cut, whole = interrupted_and_resumed(tmp_path, [("update", 4)], *given, "env.max_episode_steps=3")
+    assert cut == whole
+
+
+def test_a_checkpoint_cannot_read_a_variable_that_its_config_does_not():
+    stored = conceal({"header": f"Bearer {SECRET}"}, ["SIM_TOKEN"])
+    with pytest.raises(InputError, match="SIM_TOKEN, which the config no longer reads"):
+        unconceal(stored, [])
 
 
 def test_an_error_that_holds_it_is_stored_without_it(tmp_path, caplog):

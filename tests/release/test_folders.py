@@ -18,7 +18,7 @@ from border_hydra.commands.main import main
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.runs.migrate import FORMAT_VERSION
 from tests.release.figures import actions_of, assert_as_recorded, runs_in
-from tests.release.write_fixtures import RUNS, TINY
+from tests.release.write_fixtures import RUNS, TINY, VARIABLES
 from tests.training.tiny import rows, summary
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -39,6 +39,8 @@ def name_of(stored):
 def copied(stored, tmp_path, monkeypatch):
     shutil.copytree(stored.parent, tmp_path / "copy")
     monkeypatch.chdir(tmp_path / "copy")  # the offline runs name their data beside them
+    for name, value in VARIABLES.items():
+        monkeypatch.setenv(name, value)
     return stored.name
 
 
@@ -87,6 +89,18 @@ def test_a_stopped_sweep_or_study_goes_on_as_it_did(copied, caplog):
     assert "Resuming at opt 7" in caplog.text
     assert_as_recorded(copied, Path("continued.json"))
     assert main(["report", copied]) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stored", [FIXTURES / "format-1/study"], ids=name_of)
+def test_a_study_that_drew_its_task_goes_on_drawing_it(copied):
+    file = Path(copied, "sweep.json")
+    manifest = json.loads(file.read_text())
+    manifest["study"]["overrides"].append("env.id=Pendulum-v1,MountainCarContinuous-v0")
+    file.write_text(json.dumps(manifest))
+    assert main(["resume", copied, "--trust"]) == 0
+    jobs = json.loads(file.read_text())["jobs"]
+    assert len(jobs) == 3 and "env.id" in jobs[2]["params"]
 
 
 @pytest.mark.parametrize("stored", [FIXTURES / "format-2/td3"], ids=name_of)

@@ -46,6 +46,8 @@ RUNS = {
     "sac-masked": f"agent=sac {MASKED}",
     "own": f"agent=sac agent._target_=border_hydra.agents.sac.Sac {PENDULUM}",
     "annealed": f"agent=dqn {POLE} callbacks.anneal._target_=tests.release.write_fixtures.Anneal",
+    "secret": f"agent=dqn {POLE} callbacks.anneal._target_=tests.release.write_fixtures.AnnealByWord "
+    "callbacks.anneal.word=${oc.env:FIXTURE_WORD}",
     "td3": f"agent=td3 {PENDULUM}",
     "tqc": f"agent=tqc {PENDULUM} agent.n_quantiles=4",
     "crossq": f"agent=crossq {PENDULUM}",
@@ -65,11 +67,14 @@ RUNS = {
     "bc": "agent=bc dataset.source=collected dataset.normalize_obs=true",
     "cql-discrete": "agent=cql dataset.source=collected",
 }
+VARIABLES = {"FIXTURE_WORD": "sesame"}
 STOP = "callbacks.stop._target_=tests.release.write_fixtures.StopSecondJob"
 SWEEPS = {
     "sweep": f"agent=dqn {POLE} {STOP} optimizer.lr=0.01,0.02,0.03",
     "study": f"agent=sac {PENDULUM} {STOP} hydra/sweeper=optuna hydra.sweeper.n_trials=3 "
     "optimizer.lr=tag(log,interval(1e-4,1e-1))",
+    "study-tasks": f"agent=sac {PENDULUM},MountainCarContinuous-v0 {STOP} hydra/sweeper=optuna "
+    "hydra.sweeper.n_trials=3 hydra.sweeper.n_startup_trials=2 optimizer.lr=tag(log,interval(1e-4,1e-1))",
     "population": f"agent=sac {PENDULUM} {STOP} hydra/sweeper=pbt hydra.sweeper.population=2 "
     "optimizer.lr=tag(log,interval(1e-4,1e-1))",
 }
@@ -80,6 +85,22 @@ class Anneal(pl.Callback):
         agent.gamma.mul_(0.99)
 
 
+class AnnealByWord(pl.Callback):
+    """Goes on as it did only if its word comes back whole."""
+
+    def __init__(self, word):
+        self.word = word
+
+    def on_opt_end(self, trainer, agent):
+        agent.gamma.mul_(1 - len(self.word) / 100)
+
+    def state_dict(self):
+        return {"word": self.word}
+
+    def load_state_dict(self, state):
+        self.word = state["word"]
+
+
 class StopSecondJob(pl.Callback):
     def on_opt_end(self, trainer, agent):
         if agent.loop.opt_steps == 7 and agent.loop.live[-1].recorder.folder.path.name == "1":
@@ -87,6 +108,7 @@ class StopSecondJob(pl.Callback):
 
 
 def write(out, names):
+    os.environ.update(VARIABLES)
     write_dataset("data.npz", seed=0)
     for name in names:
         assert main([*TINY, *RUNS[name].split(), f"hydra.run.dir={name}"]) == 0

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from border_hydra.config.score import RETURN
+from border_hydra.config.secrets import referenced
 from border_hydra.config.values import (
     INCIDENTAL,
     PATH,
@@ -500,6 +502,11 @@ class RunConfig:
         """Return the agent and the task, as they appear in a new run folder's name."""
         agent = (self.agent_target or self.agent.kind).replace(":", ".").rpartition(".")[2]
         return f"{agent}-{self.env.id or 'offline'}"
+
+    @cached_property
+    def secret_variables(self) -> list[str]:
+        """Return the environment variables whose values the user's code gets, and no file may."""
+        return referenced(asdict(self))
 
     @property
     def online(self) -> bool:

@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -23,6 +24,7 @@ _CREDENTIAL = re.compile(
 )
 _NUMBER = r"[-+]?(\d{1,7}(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?"
 _PLAIN = re.compile(rf"(?i)\s*(true|false|null|\[?\s*{_NUMBER}(\s*,\s*{_NUMBER})*\s*\]?)?\s*")
+_CONCEALED = re.compile(r"\x00oc\.env:([\w.-]+)\x00")  # unlike a reference, which a state may hold as text
 _SHORTEST = 4  # characters; a shorter value turns up in any text
 
 _revealed: dict[str, str] = {}  # the names of the variables, by value
@@ -86,6 +88,29 @@ def redact(text: str) -> str:
     return text
 
 
+def conceal(state: Any, variables: Collection[str]) -> Any:
+    """Return a state of the user's code, with a mark wherever its text holds one of the variables' values."""
+    names = {os.environ[name]: name for name in variables if len(os.environ.get(name, "")) >= _SHORTEST}
+    if not names:
+        return state
+    values = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
+    return map_strings(state, partial(values.sub, lambda match: f"\0oc.env:{names[match[0]]}\0"), keys=True)
+
+
+def unconceal(state: Any, variables: Collection[str]) -> Any:
+    """Undo `conceal` with the present values. A stored state can have no variable but these read."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in variables:
+            raise InputError(
+                f"The checkpoint needs the environment variable {match[1]}, which the config no longer "
+                f"reads. Keep {reference(match[1])} in it, and export the value to use."
+            )
+        return _value(match[1])
+
+    return map_strings(state, lambda text: _CONCEALED.sub(value, text) if "\0" in text else text, keys=True)
+
+
 def fingerprint(name: str, digest: str | None = None) -> str:
     """Return enough of a variable's SHA-256 digest to detect a change, but not to recover its value."""
     if _CREDENTIAL.search(name):
@@ -112,12 +137,16 @@ def check_variables(variables: Mapping[str, Any]) -> None:
             )
 
 
-def map_strings(data: Any, change: Callable[[str], Any]) -> Any:
-    """Return a copy of plain data with `change` applied to every string value in it."""
+def map_strings(data: Any, change: Callable[[str], Any], keys: bool = False) -> Any:
+    """Return a copy of plain data with `change` applied to every string value, and if asked to every key."""
     if isinstance(data, dict):
-        return {name: map_strings(value, change) for name, value in data.items()}
-    if type(data) in (list, tuple):
-        return type(data)(map_strings(value, change) for value in data)
+        return {
+            map_strings(name, change) if keys else name: map_strings(value, change, keys)
+            for name, value in data.items()
+        }
+    if isinstance(data, list | tuple):
+        items = (map_strings(value, change, keys) for value in data)
+        return list(items) if isinstance(data, list) else tuple(items)
     return change(data) if isinstance(data, str) else data
 
 

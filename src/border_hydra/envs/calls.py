@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from border_hydra.envs.plain_data import Identifier, NotData, decode, encode
+from border_hydra.envs.plain_data import NotData, decode, encode
 from border_hydra.errors import InputError, did_you_mean
 
 BEFORE_RESET = -1
@@ -32,8 +32,7 @@ class Call(NamedTuple):
 
     def encoded(self) -> Any:
         """Return the call as a checkpoint holds it."""
-        kwargs = {Identifier(key): value for key, value in self.kwargs.items()}
-        return encode((Identifier(self.name), self.args, kwargs))
+        return encode(tuple(self))
 
 
 # The calls to make in a replayed episode, by the number of its steps before them, or `BEFORE_RESET`.
@@ -117,10 +116,7 @@ class CallLog:
     def why_not_repeated(self, otherwise: str) -> str:
         """Return the reason for a resume that was not exact."""
         if self.unsaved:
-            return (
-                f"call_envs gave {self.unsaved} arguments that are not plain data, or that hold a value from "
-                "an environment variable, so that call is lost"
-            )
+            return f"call_envs gave {self.unsaved} arguments that are not plain data, so that call is lost"
         return otherwise
 
 

@@ -7,18 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from border_hydra.config.secrets import redact
-
 SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 DEEPEST = 6
 
 
 class NotData(Exception):
     """Raised for a value that is not saved, such as a function or a simulator, which a rebuild provides."""
-
-
-class Identifier(str):
-    """A name in the user's code. It is saved even if it holds a value from the environment."""
 
 
 def is_torch(value: Any, kind: str = "Tensor") -> bool:
@@ -33,10 +27,6 @@ def encode(value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return {"kind": kind, "value": np.array(value).reshape(-1), "shape": list(value.shape)}
-    if type(value) is Identifier:
-        return str(value)
-    if type(value) is str and redact(value) != value:
-        raise NotData("a secret")
     if value is None or type(value) in (bool, int, str):
         return value
     if type(value) is float:

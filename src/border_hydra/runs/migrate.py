@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from border_hydra.envs.spaces import Spaces
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 VERSION_KEY = "format_version"
 
 Data = dict[str, Any]

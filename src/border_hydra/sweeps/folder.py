@@ -3,7 +3,7 @@
 sweep.json     the manifest
 jobs/N.yaml    job N's resolved config, written before any job starts
 jobs/N.json    how job N ended, written by the process that ran it
-jobs/N.scores.json   in a study with a pruner, trial N's evaluations
+jobs/N.scores.json   in a study with a pruner, job N's evaluations
 N/             job N's run folder
 base.yaml      in a sweep that `rerun` began, the config that its jobs vary
 """
@@ -95,6 +95,7 @@ class StudyRecord:
 
     settings: StudySettings
     overrides: tuple[str, ...]  # those of the command line
+    tasks: tuple[tuple[str, ...], ...] = ((),)  # the overrides of each; a trial is a job on each, in turn
 
 
 @dataclass
@@ -114,9 +115,20 @@ class Manifest:
     job_settings: tuple[str, ...] = ()  # the jobs' keys under `hydra`, which a resume does not apply
 
     @property
+    def jobs_per_trial(self) -> int:
+        return len(self.study.tasks) if self.study else 1
+
+    @property
+    def trials(self) -> list[tuple[JobRecord, ...]]:
+        """The jobs of each of a study's trials."""
+        size = self.jobs_per_trial
+        return [self.jobs[first : first + size] for first in range(0, len(self.jobs), size)]
+
+    @property
     def undrawn(self) -> int:
-        """The number of trials that the study has yet to draw, which is 0 for any other sweep."""
-        return max(self.study.settings.n_trials - len(self.jobs), 0) if self.study else 0
+        """The number of jobs that the study has yet to add, which is 0 for any other sweep."""
+        planned = self.study.settings.n_trials * self.jobs_per_trial if self.study else 0
+        return max(planned - len(self.jobs), 0)
 
 
 class SweepFolder:
@@ -141,6 +153,8 @@ class SweepFolder:
                 raise InputError("Its jobs are not numbered from 0 in order.")
             if any(number >= len(manifest.jobs) for pack in manifest.packs for number in pack):
                 raise InputError("A pack names a job that is not there.")
+            if not manifest.jobs_per_trial or len(manifest.jobs) % manifest.jobs_per_trial:
+                raise InputError("Its trials do not each have a job for every task.")
             self.check_subdirs([job.subdir for job in manifest.jobs])
         except InputError as error:
             raise InputError(f"{file} is damaged. {error}") from error

@@ -39,7 +39,7 @@ def job_status(runs: Sequence[RunStatus]) -> str:
 
 
 def share_done(jobs: Sequence[Sequence[RunStatus]], undrawn: int) -> float:
-    """Return the share of the sweep that is done, counting the `undrawn` trials of a study as jobs."""
+    """Return the share of the sweep that is done, counting the `undrawn` jobs of a study."""
     shares = [sum(1 if r.status in ENDED else r.progress or 0 for r in runs) / len(runs) for runs in jobs]
     return sum(shares) / max(len(jobs) + undrawn, 1)
 

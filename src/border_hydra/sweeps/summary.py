@@ -1,20 +1,15 @@
 """Ends a sweep with a table of its jobs, the command to type next, and the exit status."""
 
-import shlex
 from collections import Counter
-from typing import Any
 
-from border_hydra.config.checks import seed_overrides
 from border_hydra.config.compose.raw import value_at
-from border_hydra.config.resolve import resolve
-from border_hydra.config.score import ESTIMATE, LOSS_CAVEAT
 from border_hydra.console import aligned, log
 from border_hydra.readable import show_number
-from border_hydra.runs.folder import RunFolder
-from border_hydra.sweeps.folder import JobRecord, Outcome, SweepFolder, own_overrides
+from border_hydra.sweeps.folder import JobRecord, Outcome, own_overrides
 from border_hydra.sweeps.pbt.winner import print_winners
 from border_hydra.sweeps.ranking import send_ranking
 from border_hydra.sweeps.status import ENDED
+from border_hydra.sweeps.study.best import print_best_trial
 from border_hydra.sweeps.sweep import Sweep
 
 MAX_CAUSE = 240
@@ -28,9 +23,8 @@ def finish_sweep(sweep: Sweep) -> int:
     counts = Counter(outcome.status for outcome in outcomes)
     print(_table(jobs, outcomes))
     print(", ".join(f"{count} {status}" for status, count in counts.items()) + f" in {sweep.shown_path}")
-    scored = [(o.score, job) for job, o in zip(jobs, outcomes, strict=True) if o.score is not None]
-    if sweep.manifest.study and scored:
-        _print_best_trial(sweep.folder, scored)
+    scored = any(outcome.score is not None for outcome in outcomes)
+    has_best_trial = sweep.manifest.study is not None and print_best_trial(sweep.folder, sweep.manifest)
     if sweep.manifest.pbt:
         print_winners(sweep.folder, sweep.manifest)
     if counts["finished"]:
@@ -44,7 +38,7 @@ def finish_sweep(sweep: Sweep) -> int:
 
     signum = sweep.stop.clear()
     # A study explores, so some of its trials are expected to fail.
-    done = set(ENDED) if sweep.manifest.study and scored else {"finished"}
+    done = set(ENDED) if has_best_trial else {"finished"}
     if signum is None and set(counts) <= done:
         return 0
     survived = scored and all(o.status == "finished" or o.diverged for o in outcomes)
@@ -54,28 +48,6 @@ def finish_sweep(sweep: Sweep) -> int:
         return 2 if set(counts) == {"refused"} else 1  # a resume would end in the same way
     log.info("Continue with: %s", sweep.resume_command())
     return 1 if signum is None else 128 + signum
-
-
-def describe_best(number: int, score: float, params: dict[str, Any]) -> str:
-    """Return the line that names a study's best trial."""
-    values = " ".join(f"{key}={value}" for key, value in params.items())
-    return f"Best: job {number}, score {show_number(score, 6)}, with {values}"
-
-
-def _print_best_trial(folder: SweepFolder, scored: list[tuple[float, JobRecord]]) -> None:
-    sign = folder.score_sign(scored[0][1])
-    score, best = max(scored, key=lambda pair: sign * pair[0])
-    print(describe_best(best.number, score, best.params))
-    config = resolve(folder.read_config(best))
-    if config.evaluation.score == ESTIMATE:
-        log.info("That is an estimate from the data. `border-hydra estimate` gives its interval.")
-    elif sign < 0:
-        log.info(LOSS_CAVEAT)
-    log.info(
-        "The best of many is partly luck. Confirm it: %s %s",
-        RunFolder(folder.run_dir(best)).command("rerun"),
-        shlex.join(seed_overrides(config.seed + 1000, 5, config.env.exclusive)),
-    )
 
 
 def _table(jobs: tuple[JobRecord, ...], outcomes: list[Outcome]) -> str:

@@ -1,5 +1,7 @@
 """Finds what could run code when someone else's sweep folder is resumed."""
 
+from itertools import chain
+
 from border_hydra.config.trust import check_links, check_trusted
 from border_hydra.console import shell_path
 from border_hydra.errors import InputError
@@ -43,7 +45,11 @@ def _untrusted_in_study(manifest: Manifest) -> str | None:
         return f"--config-dir {manifest.config_dirs[0]}"
     params = manifest.study.settings.params
     drawn = [pair for job in manifest.jobs for pair in job.params.items()]
-    texts = [*manifest.study.overrides, *(f"{key}={value}" for key, value in (*params.items(), *drawn))]
+    texts = [
+        *manifest.study.overrides,
+        *chain(*manifest.study.tasks),
+        *(f"{key}={value}" for key, value in (*params.items(), *drawn)),
+    ]
     return next(
         (text for text in texts if _can_call_resolver(text) or "hydra" in text.partition("=")[0]), None
     )

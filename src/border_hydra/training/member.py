@@ -19,7 +19,7 @@ from border_hydra.buffers.goal_table import DatasetGoals
 from border_hydra.buffers.hindsight import Hindsight
 from border_hydra.buffers.spec import Arrays
 from border_hydra.config.run import BatchedConfig, RunConfig
-from border_hydra.config.secrets import redact
+from border_hydra.config.secrets import conceal, redact, unconceal
 from border_hydra.console import log
 from border_hydra.datasets.transitions import Transitions
 from border_hydra.envs import wrapper_statistics
@@ -280,7 +280,7 @@ class Member:
             "update_rng": self.update_rng.bit_generator.state,
             "with_buffer": with_buffer or self.spec.source == "rollout",
             "replay": self.buffer.state_dict(contents=with_buffer),
-            "envs": self.envs.state_dict() if self.envs else None,
+            "envs": conceal(self.envs.state_dict(), self.config.secret_variables) if self.envs else None,
             "pending": self.pending and self.pending.state_dict(),
             "acting_state": self.acting_state,
             "optimizers": self.optimizers.state_dict(),
@@ -302,7 +302,9 @@ class Member:
             trainer, now = self.config.trainer, self._clock.env_steps
             full = min(now + trainer.warmup_period, trainer.max_env_steps or math.inf)
             self._clock.refill_until = max(int(full), now + 1)
-        if self.envs and not self.envs.load_state_dict(state["envs"]):
+        if self.envs and not self.envs.load_state_dict(
+            unconceal(state["envs"], self.config.secret_variables)
+        ):
             reasons.append(self.envs.why_not_resumed)
             self._cut_episodes()
         return reasons

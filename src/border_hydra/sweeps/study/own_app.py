@@ -20,9 +20,10 @@ from border_hydra.config.yaml_file import dump_yaml
 from border_hydra.console import configure_logging, log
 from border_hydra.errors import InputError
 from border_hydra.runs.atomic import write_atomic
+from border_hydra.sweeps.folder import StudyRecord
 from border_hydra.sweeps.launch.hydra_jobs import HydraJobs
+from border_hydra.sweeps.study.best import describe_best
 from border_hydra.sweeps.study.search import Search, study_settings
-from border_hydra.sweeps.summary import describe_best
 
 RESULTS = "optimization_results.yaml"  # as Hydra's own Optuna sweeper names it
 
@@ -36,7 +37,7 @@ def run_study(
 ) -> None:
     """Search for the highest value that the function returns, or the lowest if it is a held-out loss."""
     configure_logging()
-    search = Search(study_settings(settings), arguments, context.config_loader)
+    search = Search(StudyRecord(study_settings(settings), tuple(arguments)), context.config_loader)
     if search.settings.pruner != "none":
         raise InputError(
             f"hydra.sweeper.pruner={search.settings.pruner} needs the trials' evaluations, and your function "
@@ -57,7 +58,7 @@ def run_study(
                 _write_best(folder, best, sign)
     if not (best := search.best_trial()):
         raise RuntimeError("No trial has a score. The warnings above give each one's cause.")
-    print(describe_best(best.number, sign * best.values[0], best.params))
+    print(describe_best([best.number], sign * best.values[0], best.params))
 
 
 def _write_best(folder: Path, trial: FrozenTrial, sign: int) -> None:

@@ -1,43 +1,24 @@
 """Asks Optuna's pruners about running trials, which may be in any process on any machine.
 
-Each trial keeps its scores in `jobs/N.scores.json`, and a study is built from those files for each decision.
+Each job keeps its scores in `jobs/N.scores.json`, and a study is built from those files for each decision.
+On several tasks, each task has a study of its own.
 """
 
 import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import optuna
 from optuna.trial import TrialState
 
-from border_hydra.errors import InputError
 from border_hydra.runs.atomic import write_atomic
 from border_hydra.runs.checkpoints import Position
-from border_hydra.sweeps.folder import JobRecord, PackRecords, StudySettings, SweepFolder
-
-
-@dataclass
-class TrialScores:
-    """The content of jobs/N.scores.json: a trial's evaluations so far, and whether it was pruned."""
-
-    positions: list[list[int]] = field(default_factory=list)  # each evaluation's updates and env steps
-    scores: list[float] = field(default_factory=list)  # signed so that higher is better
-    pruned: bool = False  # whether it was pruned at the last evaluation
-    notes: dict[str, Any] = field(default_factory=dict)  # Optuna's `system_attrs`, where a pruner keeps state
-
-    @classmethod
-    def read(cls, folder: SweepFolder, job: JobRecord) -> "TrialScores":
-        file = folder.scores_file(job)
-        try:
-            return cls(**json.loads(file.read_bytes()))
-        except FileNotFoundError:
-            return cls()
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{file} is damaged ({error}). Delete it, and the study goes on.") from error
+from border_hydra.sweeps.folder import PackRecords, StudySettings, SweepFolder
+from border_hydra.sweeps.study.scores import Evaluations
 
 
 class TrialPruner:
@@ -49,9 +30,10 @@ class TrialPruner:
     def __init__(self, folder: SweepFolder, settings: StudySettings, pack: PackRecords) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._folder, self._settings = folder, settings
-        self._jobs = folder.read_manifest().jobs
+        manifest = folder.read_manifest()
+        self._jobs, self._n_tasks = manifest.jobs, manifest.jobs_per_trial
         self._by_path = {folder.run_dir(job).resolve(): job.number for job in pack}
-        self._histories = {job.number: TrialScores.read(folder, job) for job in pack}
+        self._histories = {job.number: Evaluations.read(folder, job) for job in pack}
         self._finished: set[int] = set()
         self._other_running = [job for job in self._jobs if job.number not in self._histories]
 
@@ -81,7 +63,7 @@ class TrialPruner:
         for job in self._other_running:
             # Read the outcome first, so that a trial which counts as finished has all of its scores.
             finished = self._folder.outcome(job).status == "finished"
-            self._histories[job.number] = TrialScores.read(self._folder, job)
+            self._histories[job.number] = Evaluations.read(self._folder, job)
             if finished:
                 self._finished.add(job.number)
             elif not self._histories[job.number].pruned:
@@ -104,12 +86,17 @@ class TrialPruner:
                 self._ask([number])
 
     def _ask(self, numbers: Iterable[int]) -> None:
-        study = optuna.create_study(direction="maximize", pruner=self._pruner())
-        study.add_trials(map(self._trial, range(len(self._jobs))))
+        study_of = cache(self._study_of)
         for number in numbers:
-            history = self._histories[number]
-            history.pruned = bool(study.pruner.prune(study, study.get_trials(deepcopy=False)[number]))
-            history.notes = dict(study.get_trials(deepcopy=False)[number].system_attrs)
+            trial, task = divmod(number, self._n_tasks)
+            study, history = study_of(task), self._histories[number]
+            history.pruned = bool(study.pruner.prune(study, study.get_trials(deepcopy=False)[trial]))
+            history.notes = dict(study.get_trials(deepcopy=False)[trial].system_attrs)
+
+    def _study_of(self, task: int) -> optuna.Study:
+        study = optuna.create_study(direction="maximize", pruner=self._pruner())
+        study.add_trials(map(self._trial, range(task, len(self._jobs), self._n_tasks)))
+        return study
 
     def _pruner(self) -> optuna.pruners.BasePruner:
         first = self._settings.prune_after

@@ -1,18 +1,20 @@
 """Draws trials with Optuna's ask and tell. Each has its own sampler seed, so a resume changes no draw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import optuna
 from hydra.core.config_loader import ConfigLoader
-from optuna.trial import FrozenTrial, Trial, TrialState
+from optuna.trial import FrozenTrial, Trial, TrialState, create_trial
 
 from border_hydra.config.parse import parse
 from border_hydra.console import log
 from border_hydra.errors import InputError
-from border_hydra.sweeps.folder import StudySettings
-from border_hydra.sweeps.grid import parse_sweep
+from border_hydra.sweeps.folder import StudyRecord, StudySettings
+from border_hydra.sweeps.grid import grid, parse_sweep
 from border_hydra.sweeps.study import space
+
+TASK_KEYS = ("env", "env.id", "env._target_", "dataset", "dataset.source")
 
 
 def study_settings(given: dict[str, Any]) -> StudySettings:
@@ -22,12 +24,24 @@ def study_settings(given: dict[str, Any]) -> StudySettings:
     )
 
 
+def swept_tasks(
+    settings: StudySettings, arguments: list[str], loader: ConfigLoader
+) -> tuple[tuple[str, ...], ...]:
+    """Return each task's overrides. Were a task drawn like a setting, the study would find the easiest."""
+    parsed = parse_sweep(settings.params, arguments, loader)
+    return tuple(
+        map(tuple, grid([o for o in parsed if o.is_sweep_override() and o.key_or_group in TASK_KEYS]))
+    )
+
+
 class Search:
     """An in-memory Optuna study over the keys that the overrides and `hydra.sweeper.params` sweep."""
 
-    def __init__(self, settings: StudySettings, arguments: list[str], loader: ConfigLoader) -> None:
-        self.settings = settings
-        parsed = parse_sweep(settings.params, arguments, loader)
+    def __init__(self, record: StudyRecord, loader: ConfigLoader) -> None:
+        self.settings = settings = record.settings
+        of_tasks = {text.partition("=")[0] for text in record.tasks[0]}
+        parsed = parse_sweep(settings.params, record.overrides, loader)
+        parsed = [o for o in parsed if o.get_key_element() not in of_tasks]
         self.fixed = [str(o.input_line) for o in parsed if not o.is_sweep_override()]
         self.space = {o.get_key_element(): space.distribution(o) for o in parsed if o.is_sweep_override()}
         if not self.space:
@@ -90,6 +104,15 @@ class Search:
         for step, score in enumerate(scores, 1):
             trial.report(score, step)
         self.study.tell(trial, state=TrialState.PRUNED)
+
+    def restart(self, trials: Iterable[tuple[dict[str, Any], float | None]]) -> None:
+        """Replace all that was told with these values of trials, each with its score or None."""
+        self.study = optuna.create_study(direction="maximize")
+        for params, score in trials:
+            state = TrialState.FAIL if score is None else TrialState.COMPLETE
+            self.study.add_trial(
+                create_trial(state=state, value=score, params=params, distributions=self.space)
+            )
 
     def best_trial(self) -> FrozenTrial | None:
         scored = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])

@@ -1,7 +1,7 @@
 """Runs a study whose trials are the jobs of a sweep.
 
-The sweep folder is the study's storage: trial N is job N. The study is rebuilt from the jobs when it
-is continued.
+The sweep folder is the study's storage: a trial is one job on each task. The study is rebuilt from the
+jobs when it is continued.
 """
 
 import math
@@ -25,14 +25,17 @@ from border_hydra.errors import InputError
 from border_hydra.runs import migrate
 from border_hydra.sweeps.composer import ComposedJob
 from border_hydra.sweeps.folder import JobRecord, StudyRecord, StudySettings
-from border_hydra.sweeps.study.pruning import TrialScores
-from border_hydra.sweeps.study.search import Search, study_settings
+from border_hydra.sweeps.grid import MAX_JOBS
+from border_hydra.sweeps.study.scores import Evaluations, mean_ranks
+from border_hydra.sweeps.study.search import Search, study_settings, swept_tasks
 from border_hydra.sweeps.sweep import Sweep
 
 
 def start_study(sweep: Sweep, settings: dict[str, Any], arguments: list[str]) -> None:
     """Check the search space, then run a new study's trials as jobs of `sweep`."""
-    study = _Study(sweep, study_settings(settings), arguments)
+    parsed = study_settings(settings)
+    tasks = swept_tasks(parsed, arguments, sweep.context.config_loader)
+    study = _Study(sweep, StudyRecord(parsed, tuple(arguments), tasks))
     study.check_space()
     study.run()
 
@@ -41,14 +44,9 @@ def continue_study(sweep: Sweep, record: StudyRecord, overrides: Sequence[str]) 
     """Finish a study's stopped trials and draw the rest. `overrides` can change the sweeper's settings."""
     changes = map(parse_override, overrides)
     settings = asdict(record.settings) | {o.key_or_group.rpartition(".")[2]: o.value() for o in changes}
-    study = _Study(sweep, parse(StudySettings, settings, "hydra.sweeper"), list(record.overrides))
+    study = _Study(sweep, replace(record, settings=parse(StudySettings, settings, "hydra.sweeper")))
     sweep.folder.write_manifest(sweep.manifest)
     study.run()
-
-
-def _drawn_options(params: dict[str, Any]) -> str:
-    """Return the config groups' options that a trial drew, as text that can be a dictionary's key."""
-    return repr(sorted((key, value) for key, value in params.items() if "." not in key))
 
 
 def _changed_defaults(new: Raw, stored: Raw, again: Raw) -> list[str]:
@@ -64,15 +62,23 @@ def _changed_defaults(new: Raw, stored: Raw, again: Raw) -> list[str]:
 class _Study:
     """Draws trials from a `Search`, runs them in a `Sweep` and reports their scores back."""
 
-    def __init__(self, sweep: Sweep, settings: StudySettings, arguments: list[str]) -> None:
-        self.sweep, self.settings = sweep, settings
-        self.search = Search(settings, arguments, sweep.context.config_loader)
-        sweep.manifest.study = StudyRecord(settings, tuple(arguments))
+    def __init__(self, sweep: Sweep, record: StudyRecord) -> None:
+        self.sweep, self.settings, self.tasks = sweep, record.settings, record.tasks
+        if (count := self.settings.n_trials * len(self.tasks)) > MAX_JOBS:
+            raise InputError(
+                f"{self.settings.n_trials:,} trials on {len(self.tasks)} tasks are {count:,} jobs, and a "
+                f"sweep has at most {MAX_JOBS:,}. Lower hydra.sweeper.n_trials."
+            )
+        self.search = Search(record, sweep.context.config_loader)
+        sweep.manifest.study = record
         self._earlier = self._recompose_earlier_trials()
         self._logged_keys: set[str] = set()
 
     def check_space(self) -> None:
-        raw, *_ = [self.sweep.compose(overrides, 0).raw for overrides in self.search.extreme_overrides()]
+        first, *others = self.search.extreme_overrides()
+        raw, *_ = [self.sweep.compose([*first, *task], 0).raw for task in self.tasks]
+        for overrides in others:
+            self.sweep.compose([*overrides, *self.tasks[0]], 0)
         config = resolve(raw or {})
         if config.evaluation.episodes == 0 and config.evaluation.score == RETURN:
             raise InputError("evaluation.episodes=0 leaves the study no score to raise. Set it to 1 or more.")
@@ -98,33 +104,39 @@ class _Study:
             )
 
     def run(self) -> None:
-        sweep, jobs = self.sweep, self.sweep.manifest.jobs
+        sweep, manifest, tasks = self.sweep, self.sweep.manifest, range(len(self.tasks))
         self.search.announce()
-        if not self._run_trials(jobs, [self.search.ask(job.params) for job in jobs]):
+        if len(tasks) > 1:
+            log.info("Each trial trains on all %d tasks, and counts by its mean rank.", len(tasks))
+        if not self._run_trials(manifest.jobs, [self.search.ask(jobs[0].params) for jobs in manifest.trials]):
             return
         while trials := self.search.next_trials():
-            batch = sweep.add([self._compose_trial(trial) for trial in trials])
-            if not self._run_trials(batch, trials) or self._all_refused_alike():
+            batch = sweep.add([self._compose_job(trial, task) for trial in trials for task in tasks])
+            if not self._run_trials(batch, trials) or any(map(self._all_refused_alike, tasks)):
                 return
 
-    def _compose_trial(self, trial: Trial) -> ComposedJob:
-        overrides = self.search.overrides(trial.params)
+    def _compose_job(self, trial: Trial, task: int) -> ComposedJob:
+        number = trial.number * len(self.tasks) + task
+        overrides = [*self.search.overrides(trial.params), *self.tasks[task]]
         try:
-            composed = self.sweep.compose(overrides, trial.number)
+            composed = self.sweep.compose(overrides, number)
         except InputError as error:
-            job = JobRecord(trial.number, str(trial.number), tuple(overrides))
-            composed = ComposedJob(job, None, refusal=str(error))
+            composed = ComposedJob(JobRecord(number, str(number), tuple(overrides)), None, refusal=str(error))
+        job = replace(composed.job, params=trial.params)
         if composed.raw and self._earlier:
-            composed = replace(
-                composed, raw=self._with_study_defaults(composed.raw, _drawn_options(trial.params))
-            )
-        return replace(composed, job=replace(composed.job, params=trial.params))
+            composed = replace(composed, raw=self._with_study_defaults(composed.raw, self._options(job)))
+        return replace(composed, job=job)
+
+    def _options(self, job: JobRecord) -> str:
+        """Return the job's task and the config groups' options that it drew, as a dictionary's key."""
+        drawn = sorted((key, value) for key, value in job.params.items() if "." not in key)
+        return repr((job.number % len(self.tasks), drawn))
 
     def _recompose_earlier_trials(self) -> dict[str, tuple[Raw, Raw]]:
         """For each choice of options, return an earlier trial's config as stored and as it composes now."""
         found = {}
         for job in self.sweep.manifest.jobs:
-            if (options := _drawn_options(job.params)) not in found:
+            if (options := self._options(job)) not in found:
                 with suppress(InputError):  # a trial that was refused
                     stored = self.sweep.folder.read_config(job)
                     found[options] = stored, self.sweep.compose(job.overrides, job.number).raw or {}
@@ -154,17 +166,30 @@ class _Study:
         self.sweep.run(unfinished())
         if self.sweep.stop.get() is not None or unfinished():  # the latter after `scancel`
             return False
+        if len(self.tasks) > 1:
+            self._tell_ranks()
+        else:
+            self._tell_scores(jobs, trials)
+        return True
+
+    def _tell_ranks(self) -> None:
+        """Report every trial again, since new ones change the ranks of the others."""
+        manifest = self.sweep.manifest
+        scores = {number: -rank for number, rank in mean_ranks(self.sweep.folder, manifest).items()}
+        self.search.restart((jobs[0].params, scores.get(n)) for n, jobs in enumerate(manifest.trials))
+
+    def _tell_scores(self, jobs: Sequence[JobRecord], trials: Sequence[Trial]) -> None:
+        folder = self.sweep.folder
         for job, trial in zip(jobs, trials, strict=True):
             outcome = folder.outcome(job)
             if outcome.status == "pruned":
-                self.search.tell_pruned(trial, TrialScores.read(folder, job).scores)
+                self.search.tell_pruned(trial, Evaluations.read(folder, job).scores)
             elif outcome.diverged:  # the sampler ignores a failed trial, and would draw such values again
                 self.search.tell(trial, -math.inf, 1)
             else:
                 self.search.tell(trial, outcome.score, 1 if outcome.score is None else folder.score_sign(job))
-        return True
 
-    def _all_refused_alike(self) -> bool:
-        """Return whether all trials, three or more, were refused for one reason, which no draw will mend."""
-        outcomes = [self.sweep.folder.outcome(job) for job in self.sweep.manifest.jobs]
+    def _all_refused_alike(self, task: int) -> bool:
+        """Return whether a task refused all trials, three or more, for one reason that no draw will mend."""
+        outcomes = [self.sweep.folder.outcome(jobs[task]) for jobs in self.sweep.manifest.trials]
         return len(outcomes) >= 3 and len(set(outcomes)) == 1 and outcomes[0].status == "refused"

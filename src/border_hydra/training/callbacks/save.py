@@ -24,7 +24,7 @@ class Save(RunCallback):
 
     def __init__(self, run: Run, named: dict[str, pl.Callback], run_dirs: list[Path]) -> None:
         super().__init__(run)
-        self._callbacks = CallbackStates(named)
+        self._callbacks = CallbackStates(named, run.config.secret_variables)
         self._run_dirs = run_dirs
         self._saved_time = time.monotonic()
         self._saved_position: checkpoints.Position | None = None

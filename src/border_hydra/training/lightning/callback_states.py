@@ -3,6 +3,7 @@
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import EarlyStopping, Timer
 
+from border_hydra.config.secrets import conceal, unconceal
 from border_hydra.console import log
 from border_hydra.runs.state_file import State, check_storable
 
@@ -10,9 +11,9 @@ from border_hydra.runs.state_file import State, check_storable
 class CallbackStates:
     """Collects and restores the `state_dict` of each of a Trainer's callbacks."""
 
-    def __init__(self, named: dict[str, pl.Callback]) -> None:
+    def __init__(self, named: dict[str, pl.Callback], secret_variables: list[str]) -> None:
         """`named` callbacks are saved under these names, and any others under their `state_key`."""
-        self._named = named
+        self._named, self._secret_variables = named, secret_variables
         self._unstorable: list[str] = []
 
     def of(self, trainer: pl.Trainer) -> dict[str, pl.Callback]:
@@ -27,7 +28,7 @@ class CallbackStates:
             if state := callback.state_dict():
                 try:
                     check_storable(state, name)
-                    states[name] = state
+                    states[name] = conceal(state, self._secret_variables)
                 except TypeError as error:
                     if name not in self._unstorable:
                         self._unstorable.append(name)
@@ -47,7 +48,7 @@ class CallbackStates:
             elif state and saved["callback_keys"].get(name, callback.state_key) == callback.state_key:
                 if isinstance(callback, EarlyStopping):  # a resume may have changed its patience
                     state = state | {"patience": callback.patience}
-                callback.load_state_dict(state)
+                callback.load_state_dict(unconceal(state, self._secret_variables))
         return reasons
 
     def out_of_time(self, trainer: pl.Trainer) -> bool:
