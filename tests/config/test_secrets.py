@@ -13,6 +13,7 @@ from border_hydra.commands.main import main
 from border_hydra.config.compose.composer import compose
 from border_hydra.config.compose.raw import value_at
 from border_hydra.config.secrets import conceal, mark_references, reveal, unconceal
+from border_hydra.envs.plain_data import decode, encode
 from border_hydra.errors import InputError
 from tests.training.tiny import interrupted_and_resumed, overrides, train
 
@@ -56,12 +57,12 @@ class Counted(gym.Wrapper):
 
     def __init__(self, env, mode):
         super().__init__(env)
-        self.counts = {"hard_steps": 0}
+        self.counts = {"hard steps": 0}
 
     def step(self, action):
         obs, _, *rest = self.env.step(action)
-        self.counts["hard_steps"] += 1
-        return obs, self.counts["hard_steps"], *rest
+        self.counts["hard steps"] += 1
+        return obs, self.counts["hard steps"], *rest
 
 
 class SavesItsCounts(Counted):
@@ -112,8 +113,8 @@ def test_the_code_gets_it_and_no_file_does(tmp_path, monkeypatch):
 
 
 def test_a_callbacks_state_is_stored_without_it_and_gets_the_present_value_back(tmp_path, monkeypatch):
-    train(tmp_path, *GIVEN)
-    assert not leaks(tmp_path)
+    train(tmp_path, *GIVEN, "callbacks.lightning._target_=pytorch_lightning.callbacks.ModelCheckpoint")
+    assert list(tmp_path.rglob("*.ckpt")) and not leaks(tmp_path)
     monkeypatch.setenv("SIM_TOKEN", "rotated")
     assert border_hydra.resume(tmp_path, "trainer.max_opts=4", trust=True).status == "finished"
     assert loaded == [{"sent": {"hooks/rotated": [0]}, "help": "Set ${oc.env:SIM_TOKEN}"}]
@@ -135,6 +136,13 @@ def test_a_wrappers_state_is_kept_though_a_name_in_it_holds_the_value(wrapper, v
     )
     cut, whole = interrupted_and_resumed(tmp_path, [("update", 4)], *given, "env.max_episode_steps=3")
     assert cut == whole
+
+
+def test_a_new_pin_takes_the_old_ones_place_and_changes_no_number(monkeypatch):
+    monkeypatch.setenv("PIN", "0000")
+    stored = conceal(encode({"login": "me:0000", "gain": 1.0, "slot_0000": 2}), ["PIN"])
+    monkeypatch.setenv("PIN", "4821")
+    assert decode(unconceal(stored, ["PIN"])) == {"login": "me:4821", "gain": 1.0, "slot_0000": 2}
 
 
 def test_a_checkpoint_cannot_read_a_variable_that_its_config_does_not():

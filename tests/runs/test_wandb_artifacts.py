@@ -17,8 +17,8 @@ from border_hydra.commands.main import main
 from border_hydra.config.yaml_file import read_yaml
 from border_hydra.errors import InputError
 from border_hydra.runs.discovery import FolderScan
-from border_hydra.sweeps.folder import JobRecord, Outcome
-from border_hydra.sweeps.ranking import ranking
+from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome
+from border_hydra.sweeps.ranking import ranking, standings_of
 from tests.runs.wandb_files import read_offline_run
 from tests.runs.wandb_server import KEY, only_server
 from tests.training import tiny
@@ -303,7 +303,8 @@ def test_a_ranking_of_losses_with_a_tie_and_a_failure():
         JobRecord(n, str(n), ("agent=bc", f"network.units={u}", f"+x={n}e-1")) for n, u in enumerate(units)
     ]
     outcomes = [Outcome("failed"), *(Outcome("finished", score) for score in (0.5, 0.0, 0.0))]
-    assert [list(row.values()) for row in ranking(jobs, outcomes, sign=-1)] == [
+    standings = standings_of(None, Manifest(1, "", {}, jobs=jobs), outcomes, sign=-1)
+    assert [list(row.values()) for row in ranking(jobs, outcomes, standings)] == [
         [1, "2", "finished", 0.0, "[4,4]", 0.2],
         [1, "3", "finished", 0.0, "[8,8]", 0.3],
         [3, "1", "finished", 0.5, "[8]", 0.1],

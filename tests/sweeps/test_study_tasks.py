@@ -7,8 +7,11 @@ import shlex
 import pytest
 
 from border_hydra.commands.main import main
+from border_hydra.config.compose.composer import compose
 from border_hydra.config.yaml_file import read_yaml
 from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome, StudyRecord, StudySettings, SweepFolder
+from border_hydra.sweeps.ranking import ranking, standings_of
+from border_hydra.sweeps.study.best import print_best_trial
 from border_hydra.sweeps.study.pruning import TrialPruner
 from border_hydra.sweeps.study.scores import mean_ranks
 from tests.sweeps.helpers import fault, resume, statuses, summary, sweep
@@ -51,6 +54,9 @@ def test_a_task_with_large_returns_counts_no_more_than_another(tmp_path):
         2: (3.5 + 3) / 2,
         3: (3.5 + 2) / 2,
     }
+    outcomes = [folder.outcome(job) for job in manifest.jobs]
+    rows = ranking(manifest.jobs, outcomes, standings_of(folder, manifest, outcomes, sign=1))
+    assert [(row["rank"], row["job"]) for row in rows[:4]] == [(1, "2"), (1, "3"), (3, "0"), (3, "1")]
 
 
 def test_a_job_that_ended_early_ranks_by_how_far_it_got_and_a_failed_one_takes_its_trial_out(tmp_path):
@@ -70,6 +76,16 @@ def test_a_job_that_ended_early_ranks_by_how_far_it_got_and_a_failed_one_takes_i
         folder.scores_file(first).write_text(json.dumps({"scores": curve}))
         folder.write_outcome(second, Outcome("finished", 0))
     assert mean_ranks(folder, manifest) == {n: (rank + 3) / 2 for n, rank in enumerate([5, 4, 3, 2, 1])}
+
+
+def test_a_trial_that_diverged_on_a_task_is_not_the_best(tmp_path, capsys):
+    folder, manifest = study_on_two_tasks(tmp_path, 2)
+    folder.write_configs([(job, compose([])) for job in manifest.jobs])
+    ends = [Outcome("finished", 101), Outcome("failed", diverged=True), *[Outcome("finished", 5)] * 2]
+    for job, outcome in zip(manifest.jobs, ends, strict=True):
+        folder.write_outcome(job, outcome)
+    assert print_best_trial(folder, manifest)
+    assert capsys.readouterr().out.startswith("Best: jobs 2 to 3, mean rank 1.5")
 
 
 def test_a_job_is_pruned_only_by_those_on_its_task(tmp_path):

@@ -26,6 +26,7 @@ _NUMBER = r"[-+]?(\d{1,7}(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?"
 _PLAIN = re.compile(rf"(?i)\s*(true|false|null|\[?\s*{_NUMBER}(\s*,\s*{_NUMBER})*\s*\]?)?\s*")
 _CONCEALED = re.compile(r"\x00oc\.env:([\w.-]+)\x00")  # unlike a reference, which a state may hold as text
 _SHORTEST = 4  # characters; a shorter value turns up in any text
+_UNMISTAKABLE = 8  # a shorter one turns up inside words and numbers, which a new value must not change
 
 _revealed: dict[str, str] = {}  # the names of the variables, by value
 
@@ -93,7 +94,11 @@ def conceal(state: Any, variables: Collection[str]) -> Any:
     names = {os.environ[name]: name for name in variables if len(os.environ.get(name, "")) >= _SHORTEST}
     if not names:
         return state
-    values = re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))))
+    longest_first = sorted(names, key=len, reverse=True)
+    patterns = (
+        re.escape(v) if len(v) >= _UNMISTAKABLE else rf"(?<!\w){re.escape(v)}(?!\w)" for v in longest_first
+    )
+    values = re.compile("|".join(patterns))
     return map_strings(state, partial(values.sub, lambda match: f"\0oc.env:{names[match[0]]}\0"), keys=True)
 
 

@@ -11,6 +11,7 @@ from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.trackers.backend import first_line
 from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome, SweepFolder
 from border_hydra.sweeps.pbt.winner import ending_values
+from border_hydra.sweeps.study.scores import mean_ranks
 
 FOLDER = ".ranking"  # hidden, or the config.yaml that W&B writes in it would pass for a run's
 
@@ -27,7 +28,9 @@ def send_ranking(folder: SweepFolder, manifest: Manifest, outcomes: Sequence[Out
                 continue
             from border_hydra.runs.trackers.wandb_ranking import log_ranking
 
-            rows = ranking(manifest.jobs, outcomes, folder.score_sign(job))
+            rows = ranking(
+                manifest.jobs, outcomes, standings_of(folder, manifest, outcomes, folder.score_sign(job))
+            )
             if manifest.pbt:  # a member's overrides hold only the values that it began with
                 ended = {each.subdir: ending_values(folder, each) for each in manifest.jobs}
                 rows = [row | ended[row["job"]] for row in rows]
@@ -38,19 +41,30 @@ def send_ranking(folder: SweepFolder, manifest: Manifest, outcomes: Sequence[Out
         log.warning("The sweep's ranking could not be sent to W&B: %s.", first_line(error))
 
 
-def ranking(jobs: Sequence[JobRecord], outcomes: Sequence[Outcome], sign: int) -> list[dict[str, Any]]:
+def standings_of(
+    folder: SweepFolder, manifest: Manifest, outcomes: Sequence[Outcome], sign: int
+) -> list[float | None]:
+    """Return what ranks each job, the lowest first: its score, or on several tasks its trial's mean rank."""
+    if manifest.jobs_per_trial == 1:
+        return [None if outcome.score is None else -sign * outcome.score for outcome in outcomes]
+    ranks = mean_ranks(folder, manifest)
+    return [ranks.get(job.number // manifest.jobs_per_trial) for job in manifest.jobs]
+
+
+def ranking(
+    jobs: Sequence[JobRecord], outcomes: Sequence[Outcome], standings: Sequence[float | None]
+) -> list[dict[str, Any]]:
     """Return a row for each job, the best first, with a column for each key in which the jobs differ.
 
-    Equal scores share a rank. Jobs without a score come last, and have none.
+    Equal standings share a rank. Jobs without one come last, and have none.
     """
     shared = set.intersection(*(set(job.overrides) for job in jobs))
     ranks: dict[float, int] = {}
     rows: list[dict[str, Any]] = []
-    for job, outcome in sorted(
-        zip(jobs, outcomes, strict=True),
-        key=lambda pair: (pair[1].score is None, -sign * (pair[1].score or 0)),
+    for job, outcome, standing in sorted(
+        zip(jobs, outcomes, standings, strict=True), key=lambda row: (row[2] is None, row[2] or 0)
     ):
-        rank = None if outcome.score is None else ranks.setdefault(outcome.score, len(rows) + 1)
+        rank = None if standing is None else ranks.setdefault(standing, len(rows) + 1)
         values = {key_of(text): _value(text) for text in job.overrides if text not in shared}
         rows.append(
             {"rank": rank, "job": job.subdir, "status": outcome.status, "score": outcome.score} | values

@@ -30,9 +30,10 @@ def finish_sweep(sweep: Sweep) -> int:
     if counts["finished"]:
         finished = next(job for job, o in zip(jobs, outcomes, strict=True) if o.status == "finished")
         unscored = not scored and value_at(sweep.folder.read_config(finished), "dataset.source")
-        log.info(
-            "Compare the runs: border-hydra %s %s", "estimate" if unscored else "report", sweep.shown_path
-        )
+        # A trial that was pruned on one task has a score only on the others.
+        how = " --per-task" if sweep.manifest.jobs_per_trial > 1 and counts["pruned"] else ""
+        command = f"estimate {sweep.shown_path}" if unscored else f"report {sweep.shown_path}{how}"
+        log.info("Compare the runs: border-hydra %s", command)
     if scored and sweep.stop.get() is None:  # a stopped sweep may have only seconds left
         send_ranking(sweep.folder, sweep.manifest, outcomes)
 

@@ -15,15 +15,18 @@ from border_hydra.sweeps.study.scores import mean_ranks
 
 
 def print_best_trial(folder: SweepFolder, manifest: Manifest) -> bool:
-    """Return whether there is one. It has a result on every task, and finished on at least one."""
+    """Return whether there is one. It finished on at least one task, and failed on none."""
     ranks, trials = mean_ranks(folder, manifest), manifest.trials
-    scored = [number for number in ranks if any(folder.outcome(j).score is not None for j in trials[number])]
-    if not scored:
+    ends = {number: [folder.outcome(job).status for job in trials[number]] for number in ranks}
+    sound = [number for number in ranks if "finished" in ends[number] and "failed" not in ends[number]]
+    if not sound:
         return False
-    best = min(scored, key=ranks.__getitem__)
+    best = min(sound, key=ranks.__getitem__)
     jobs = trials[best]
     value = ranks[best] if len(jobs) > 1 else folder.return_value(jobs[0])
     print(describe_best([job.number for job in jobs], value, jobs[0].params))
+    if pruned := ends[best].count("pruned"):
+        log.info("It was pruned on %d of the %d tasks.", pruned, len(jobs))
     config = resolve(folder.read_config(jobs[0]))
     if config.evaluation.score == ESTIMATE:
         log.info("That is an estimate from the data. `border-hydra estimate` gives its interval.")

@@ -36,22 +36,23 @@ def mean_ranks(folder: SweepFolder, manifest: Manifest) -> dict[int, float]:
 
     Ranks have no units, so no task outweighs another. A trial that lacks a result on a task is left out.
     """
-    results = {}
+    scored = next((job for job in manifest.jobs if folder.outcome(job).score is not None), None)
+    sign, results = folder.score_sign(scored) if scored else 1, {}
     for number, jobs in enumerate(manifest.trials):
-        if len(own := [result for job in jobs if (result := _result(folder, job))]) == len(jobs):
+        if len(own := [result for job in jobs if (result := _result(folder, job, sign))]) == len(jobs):
             results[number] = own
     by_task = [sorted(task) for task in zip(*results.values(), strict=True)]
     return {number: statistics.fmean(map(_rank, own, by_task)) for number, own in results.items()}
 
 
-def _result(folder: SweepFolder, job: JobRecord) -> tuple[float, float] | None:
+def _result(folder: SweepFolder, job: JobRecord, sign: int) -> tuple[float, float] | None:
     """Return what orders a task's jobs, the best first: how far this one got, and then its score."""
     outcome = folder.outcome(job)
     if outcome.status == "pruned" and (scores := Evaluations.read(folder, job).scores):
         return -len(scores), math.inf if math.isnan(scores[-1]) else -scores[-1]
     if outcome.diverged:
         return 0, 0
-    return None if outcome.score is None else (-math.inf, -folder.score_sign(job) * outcome.score)
+    return None if outcome.score is None else (-math.inf, -sign * outcome.score)
 
 
 def _rank(result: tuple[float, float], ordered: list[tuple[float, float]]) -> float:

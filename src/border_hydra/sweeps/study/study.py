@@ -76,13 +76,14 @@ class _Study:
 
     def check_space(self) -> None:
         first, *others = self.search.extreme_overrides()
-        raw, *_ = [self.sweep.compose([*first, *task], 0).raw for task in self.tasks]
+        configs = [resolve(self.sweep.compose([*first, *task], 0).raw or {}) for task in self.tasks]
         for overrides in others:
             self.sweep.compose([*overrides, *self.tasks[0]], 0)
-        config = resolve(raw or {})
-        if config.evaluation.episodes == 0 and config.evaluation.score == RETURN:
+        if any(each.evaluation.episodes == 0 and each.evaluation.score == RETURN for each in configs):
             raise InputError("evaluation.episodes=0 leaves the study no score to raise. Set it to 1 or more.")
-        self._check_pruner(config)
+        if len({each.evaluation.score for each in configs}) > 1:
+            raise InputError("This study's tasks differ in evaluation.score. Give it one value.")
+        self._check_pruner(configs[0])
 
     def _check_pruner(self, config: RunConfig) -> None:
         settings, trainer = self.settings, config.trainer

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 
+from border_hydra.config.secrets import conceal
 from border_hydra.runs import checkpoints
 from border_hydra.runs.state_file import State
 from border_hydra.training.callbacks.base import RunCallback
@@ -40,7 +41,9 @@ class Save(RunCallback):
             self.save()
 
     def on_save_checkpoint(self, trainer: pl.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        """Add every member's weights to Lightning's own files, which hold the first's alone."""
+        """Keep secrets out of Lightning's own files, and add every member's weights to the first's."""
+        if "callbacks" in checkpoint:
+            checkpoint["callbacks"] = conceal(checkpoint["callbacks"], self.run.config.secret_variables)
         if len(self.run.members) > 1:
             checkpoint["members"] = {member.index: member.agent.state_dict() for member in self.run.live}
 
