@@ -80,6 +80,12 @@ CASES = {
         {"network": {"kind": "xqc", "units": [8]}, "critic": {"n_atoms": 11}},
     ),
     "td3-categorical": ({"kind": "td3"}, CONTINUOUS, {"actor": TANH, "critic": {"n_atoms": 11}}),
+    "sac-dynamics": ({"kind": "sac"}, CONTINUOUS, {"critic": {"dynamics_units": [8, 4]}}),
+    "td3-dynamics-pixels": (
+        {"kind": "td3"},
+        Spaces(PIXELS.observation, CONTINUOUS.action),
+        {"network": CNN, "actor": TANH, "critic": {"dynamics_units": [4]}},
+    ),
     "redq": ({"kind": "sac", "actor_value": "mean"}, CONTINUOUS, {"critic": {"n_nets": 4, "n_min": 2}}),
     "droq": ({"kind": "sac"}, CONTINUOUS, {"network": {"units": [8], "dropout": 0.1, "layer_norm": True}}),
     "simba": ({"kind": "sac"}, CONTINUOUS, {"network": {"kind": "simba", "units": [8]}}),

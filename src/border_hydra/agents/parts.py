@@ -1,6 +1,7 @@
 """Building blocks for the phases, targets and acting of an agent with an actor and a `MultiCritic`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -39,7 +40,7 @@ class ActorAndCritics(Remembering):
 
     def critic_phase(self, loss: LossFunction) -> Phase:
         """Return the phase that trains the critics, and any memory or shared encoder, on this loss."""
-        encoder = self.shared_encoder
+        encoder, loss = self.shared_encoder, with_dynamics_loss(self.critic, loss)
         phase = Phase("critic", on_features(encoder, loss, trains=True), [critic_group(self.critic, encoder)])
         return self.with_memory(phase, trains=True)
 
@@ -140,16 +141,29 @@ def on_features(encoder: SharedEncoder, loss: LossFunction, trains: bool = False
     return loss if encoder.net is None else encoded
 
 
+def with_dynamics_loss(critic: MultiCritic, loss: LossFunction) -> LossFunction:
+    """Wrap the critics' loss so that it also trains any model of the dynamics, and keeps its value."""
+    if (dynamics := critic.dynamics) is None:
+        return loss
+
+    def both(batch: Batch, noise: Tensors) -> Loss:
+        own, action = loss(batch, noise), critic.units.to_network(batch.action)
+        error = dynamics.loss(batch.obs, action, batch.reward, batch.next_obs, batch.weight)
+        metrics = own.metrics | {"loss_dynamics": error.detach()}
+        return replace(own, value=own.value + (error - error.detach()), metrics=metrics)
+
+    return both
+
+
 def actor_group(actor: GaussianActor | DeterministicActor) -> Group:
     """Return the actor's parameters, with the config of their optimizer."""
     return Group(list(actor.parameters()), actor.config.opt_config)
 
 
 def critic_group(critic: MultiCritic, encoder: SharedEncoder | None = None) -> Group:
-    """Return one optimizer group for all the online critics and any encoder before them."""
-    return Group(
-        [*critic.online.parameters(), *(encoder.parameters() if encoder else ())], critic.config.opt_config
-    )
+    """Return one optimizer group for all the online critics, and any encoder and model before them."""
+    parts = (part for part in (critic.online, encoder, critic.dynamics) if part is not None)
+    return Group([weight for part in parts for weight in part.parameters()], critic.config.opt_config)
 
 
 def critic_target(critic: MultiCritic, every: int = 1) -> Target:

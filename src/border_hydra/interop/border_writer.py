@@ -100,6 +100,8 @@ def _refuse_inexpressible(config: Any, key: str, tch: bool) -> None:
             name, reason = "memory", "its networks have none"
         case MultiCriticConfig(n_atoms=int()):
             name, reason = "n_atoms", "its critics put out the values themselves"
+        case MultiCriticConfig(dynamics_units=[_, *_]):
+            name, reason = "dynamics_units", "its critics have no model"
         case DqnConfig(dueling=True) | IqnConfig(dueling=True):
             name, reason = "dueling", "its networks put out the values themselves"
         case NetworkConfig(kind="mlp") if config.activation != "relu":

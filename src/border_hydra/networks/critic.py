@@ -4,7 +4,9 @@ import copy
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from border_hydra.config.parts import ActorValue, MultiCriticConfig, NetworkConfig
@@ -15,6 +17,7 @@ from border_hydra.networks.atoms import Atoms
 from border_hydra.networks.build import build_network, check_size, dense_network, frozen_copy, zero_batch
 from border_hydra.networks.cnn import Encoder
 from border_hydra.networks.custom import check_forward, instantiate, takes_two_inputs
+from border_hydra.networks.dynamics import Dynamics
 from border_hydra.networks.files import load_tensors, named_weights, save_tensors
 from border_hydra.networks.mlp import Mlp, StackedMlp
 from border_hydra.networks.simba import Simba
@@ -118,13 +121,22 @@ class MultiCritic(nn.Module):
             )
         self.config = config
         self.atoms = Atoms(config.n_atoms, config.value_limit) if config.n_atoms else None
+        self.units, self.dynamics = ActionUnits(spaces), None
+        if config.dynamics_units:
+            if per_action or spaces.pixels or (spaces.images and config.q_config.kind == "cnn"):
+                raise InputError(
+                    "critic.dynamics_units needs continuous actions, and images only behind an encoder that "
+                    "the actor shares. Set it to []."
+                )
+            self.dynamics = Dynamics(spaces.obs_shape[0], spaces.action_dim, config.dynamics_units)
+            inputs = Box(-np.inf, np.inf, (spaces.obs_shape[0] + config.dynamics_units[-1],))
+            spaces = spaces.replace(observation=inputs, image_leaves=(), policy_key=None)
         if per_action:
             self.online = _build_discrete_critics(config.q_config, config.n_nets, spaces)
         else:
             self.online = _build_continuous_critics(
                 config.q_config, config.n_nets, spaces, config.n_atoms or quantiles
             )
-        self.units = ActionUnits(spaces)
         self.has_targets = targets
         if targets:
             self.target = frozen_copy(self.online)
@@ -162,10 +174,16 @@ class MultiCritic(nn.Module):
 
     def quantiles(self, obs: Tensor, action: Tensor) -> Tensor:
         """Return every critic's outputs, (n_nets, B, quantiles). Those of a categorical critic are logits."""
-        return self.online.outputs(obs, self.units.to_network(action))
+        return self.online.outputs(*self._inputs(obs, action))
 
     def quantiles_tgt(self, obs: Tensor, action: Tensor) -> Tensor:
-        return self.target.outputs(obs, self.units.to_network(action))
+        return self.target.outputs(*self._inputs(obs, action))
+
+    def _inputs(self, obs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        action = self.units.to_network(action)
+        if self.dynamics:
+            obs = torch.cat([obs, self.dynamics.features(obs, action)], dim=-1)
+        return obs, action
 
     def values(self, outputs: Tensor) -> Tensor:
         """Reduce the critics' outputs to their values, (n_nets, B)."""
@@ -194,7 +212,8 @@ class MultiCritic(nn.Module):
             return own | (named_weights(nets.get_submodule("encoder"), f"{stem}.encoder.") if shared else {})
 
         support = named_weights(self.atoms, "critic.atoms.") if self.atoms else {}
-        files = {f"{prefix}.pt": views(self.online, "critic") | support}
+        model = named_weights(self.dynamics, "critic.dynamics.") if self.dynamics else {}
+        files = {f"{prefix}.pt": views(self.online, "critic") | support | model}
         if self.has_targets:
             files[f"{prefix}.tgt.pt"] = views(self.target, "critic_tgt")
         return files
