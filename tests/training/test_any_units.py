@@ -68,6 +68,7 @@ ONLINE = {
     **{name: (f"agent={name}",) for name in ("sac", "td3", "tqc", "crossq", "awac", "droq")},
     **{name: (f"agent={name}", DISCRETE) for name in ("dqn", "iqn")},
     "simba": ("agent=simba", "actor.policy_config.units=[8]"),
+    "sac-dynamics": ("agent=sac", "critic.dynamics_units=[8]"),
     "xqc": ("agent=xqc", "actor.policy_config.units=[8]"),
     "discrete-sac": ("agent=sac", DISCRETE),
     "prioritized": ("agent=dqn", DISCRETE, "buffer=prioritized", "buffer.n_step=3"),

@@ -83,6 +83,7 @@ def test_a_live_writer_blocks_the_folder_and_a_dead_one_does_not(tmp_path):
     [
         (("buffer.capacity=1e12",), r"buffer.capacity=1000000000000 needs [\d,.]+ GB"),
         (("network.units=[1000000,1000000]",), r"networks.* needs [\d,.]+ GB.*network.units"),
+        (("agent=sac", "env.id=Pendulum-v1", "critic.dynamics_units=[1000000,1000000]"), "networks.* needs"),
         (("device=cuda:99",), "device=cuda:99"),
         (("agent=awac",), "continuous"),
         (("env.id=CartPoll-v1",), "CartPole"),

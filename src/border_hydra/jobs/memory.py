@@ -34,7 +34,10 @@ def _network_floats(part: Any, spaces: Spaces, batch_size: int) -> int:
     if not dataclasses.is_dataclass(part):
         return 0
     floats = sum(_network_floats(getattr(part, f.name), spaces, batch_size) for f in dataclasses.fields(part))
-    return floats * (part.n_nets if isinstance(part, MultiCriticConfig) else 1)
+    if not isinstance(part, MultiCriticConfig):
+        return floats
+    model = _network_floats(NetworkConfig(kind="cnn", units=part.dynamics_units), spaces, batch_size)
+    return floats * part.n_nets + (model if part.dynamics_units else 0)
 
 
 def bytes_needed(config: RunConfig, spaces: Spaces) -> tuple[int, int]:
@@ -62,7 +65,7 @@ def check_fits(config: RunConfig, spaces: Spaces, members: int) -> None:
         cause, fix = f"buffer.capacity={config.buffer.capacity}", "Lower buffer.capacity"
     else:
         cause = "these networks and this batch size"
-        fix = "Lower network.units, critic.n_nets or agent.batch_size"
+        fix = "Lower network.units, critic.n_nets, critic.dynamics_units or agent.batch_size"
     what = "A run" if members == 1 else f"A pack of {members} runs"
     raise InputError(
         f"{what} with {cause} needs {total / 1e9:,.1f} GB of memory, "
