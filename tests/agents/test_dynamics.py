@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from border_hydra.agents import Phase
+from border_hydra.agents.parts import critic_group
+from border_hydra.agents.sac import Sac
 from border_hydra.commands.main import main
 from border_hydra.networks.dynamics import Dynamics
 from tests.training.tiny import overrides, rows, train
@@ -43,7 +46,18 @@ def test_a_run_learns_the_pendulums_step(agent, tmp_path):
     assert np.isfinite(errors).all() and errors[-1] < 0.3  # predicting no change gives 1
 
 
-def test_discrete_actions_are_refused(tmp_path, capsys):
-    given = overrides("agent=sac", "env.id=CartPole-v1", "critic.dynamics_units=[8]")
-    assert main([*given, f"hydra.run.dir={tmp_path}"]) == 2
-    assert "critic.dynamics_units needs continuous actions" in capsys.readouterr().err
+class OwnPhases(Sac):
+    def phases(self):
+        return [self.soft_actor_phase(), Phase("critic", self.critic_loss, [critic_group(self.critic)])]
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ("env.id=CartPole-v1", "needs continuous actions"),
+        (f"agent._target_={__name__}.OwnPhases", "no phase of"),
+    ],
+)
+def test_a_model_that_would_not_be_trained_is_refused(given, words, tmp_path, capsys):
+    assert main([*overrides("agent=sac", *PENDULUM, given), f"hydra.run.dir={tmp_path}"]) == 2
+    assert words in capsys.readouterr().err

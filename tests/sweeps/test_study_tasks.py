@@ -84,6 +84,7 @@ def test_a_trial_that_diverged_on_a_task_is_not_the_best(tmp_path, capsys):
     ends = [Outcome("finished", 101), Outcome("failed", diverged=True), *[Outcome("finished", 5)] * 2]
     for job, outcome in zip(manifest.jobs, ends, strict=True):
         folder.write_outcome(job, outcome)
+    assert standings_of(folder, manifest, ends, sign=1) == [None, None, 1.5, 1.5]
     assert print_best_trial(folder, manifest)
     assert capsys.readouterr().out.startswith("Best: jobs 2 to 3, mean rank 1.5")
 

@@ -19,7 +19,9 @@ from border_hydra.networks import (
     build_actor_network,
     named_weights,
 )
+from border_hydra.networks.action_units import ActionUnits
 from border_hydra.networks.distributions import Categorical, mask_logits
+from border_hydra.networks.dynamics import Dynamics
 
 LossFunction = Callable[[Batch, Tensors], Loss]
 
@@ -39,9 +41,16 @@ class ActorAndCritics(Remembering):
         return self.with_memory(Phase("actor", on_features(self.shared_encoder, loss), groups, every))
 
     def critic_phase(self, loss: LossFunction) -> Phase:
-        """Return the phase that trains the critics, and any memory or shared encoder, on this loss."""
-        encoder, loss = self.shared_encoder, with_dynamics_loss(self.critic, loss)
-        phase = Phase("critic", on_features(encoder, loss, trains=True), [critic_group(self.critic, encoder)])
+        """Return the phase that trains the critics, and any memory or shared encoder, on this loss.
+
+        It also trains any model that `critic.dynamics_units` asks for, on its own error.
+        """
+        critic, encoder = self.critic, self.shared_encoder
+        groups = [critic_group(critic, encoder)]
+        if critic.dynamics:
+            loss = _with_dynamics_loss(loss, critic.dynamics, critic.units)
+            groups.append(Group(list(critic.dynamics.parameters()), critic.config.opt_config))
+        phase = Phase("critic", on_features(encoder, loss, trains=True), groups)
         return self.with_memory(phase, trains=True)
 
     def fit_critics(self, batch: Batch, target: Tensor, next_action: Tensor) -> Loss:
@@ -141,13 +150,11 @@ def on_features(encoder: SharedEncoder, loss: LossFunction, trains: bool = False
     return loss if encoder.net is None else encoded
 
 
-def with_dynamics_loss(critic: MultiCritic, loss: LossFunction) -> LossFunction:
-    """Wrap the critics' loss so that it also trains any model of the dynamics, and keeps its value."""
-    if (dynamics := critic.dynamics) is None:
-        return loss
+def _with_dynamics_loss(loss: LossFunction, dynamics: Dynamics, units: ActionUnits) -> LossFunction:
+    """Add the gradient of the model's error to a loss, whose recorded value stays as it is."""
 
     def both(batch: Batch, noise: Tensors) -> Loss:
-        own, action = loss(batch, noise), critic.units.to_network(batch.action)
+        own, action = loss(batch, noise), units.to_network(batch.action)
         error = dynamics.loss(batch.obs, action, batch.reward, batch.next_obs, batch.weight)
         metrics = own.metrics | {"loss_dynamics": error.detach()}
         return replace(own, value=own.value + (error - error.detach()), metrics=metrics)
@@ -161,9 +168,10 @@ def actor_group(actor: GaussianActor | DeterministicActor) -> Group:
 
 
 def critic_group(critic: MultiCritic, encoder: SharedEncoder | None = None) -> Group:
-    """Return one optimizer group for all the online critics, and any encoder and model before them."""
-    parts = (part for part in (critic.online, encoder, critic.dynamics) if part is not None)
-    return Group([weight for part in parts for weight in part.parameters()], critic.config.opt_config)
+    """Return one optimizer group for all the online critics and any encoder before them."""
+    return Group(
+        [*critic.online.parameters(), *(encoder.parameters() if encoder else ())], critic.config.opt_config
+    )
 
 
 def critic_target(critic: MultiCritic, every: int = 1) -> Target:

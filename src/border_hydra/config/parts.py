@@ -132,10 +132,10 @@ class MultiCriticConfig:
     value_limit: Positive = 5.0
     """The atoms span ± this at first, in scaled units, and widen if targets outgrow them. `clipped_share`
     records the share of the targets' probability that lay beyond."""
-    dynamics_units: tuple[Count, ...] = ()
-    """The hidden layers of a model that predicts each step's reward and change of the observation. The
-    critics get its last layer as further inputs, and only its own error, `loss_dynamics`, trains it. For
-    continuous actions."""
+    dynamics_units: tuple[Annotated[int, Range(2)], ...] = ()
+    """The hidden layers of a model that predicts the reward and the observation's change over
+    `buffer.n_step` steps. The critics get its last layer as further inputs, and only its own error,
+    `loss_dynamics`, trains it. It needs continuous actions, and no image beside `env.privileged`."""
 
 
 @dataclass(frozen=True)

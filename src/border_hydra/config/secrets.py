@@ -26,7 +26,6 @@ _NUMBER = r"[-+]?(\d{1,7}(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?"
 _PLAIN = re.compile(rf"(?i)\s*(true|false|null|\[?\s*{_NUMBER}(\s*,\s*{_NUMBER})*\s*\]?)?\s*")
 _CONCEALED = re.compile(r"\x00oc\.env:([\w.-]+)\x00")  # unlike a reference, which a state may hold as text
 _SHORTEST = 4  # characters; a shorter value turns up in any text
-_UNMISTAKABLE = 8  # a shorter one turns up inside words and numbers, which a new value must not change
 
 _revealed: dict[str, str] = {}  # the names of the variables, by value
 
@@ -94,11 +93,7 @@ def conceal(state: Any, variables: Collection[str]) -> Any:
     names = {os.environ[name]: name for name in variables if len(os.environ.get(name, "")) >= _SHORTEST}
     if not names:
         return state
-    longest_first = sorted(names, key=len, reverse=True)
-    patterns = (
-        re.escape(v) if len(v) >= _UNMISTAKABLE else rf"(?<!\w){re.escape(v)}(?!\w)" for v in longest_first
-    )
-    values = re.compile("|".join(patterns))
+    values = re.compile("|".join(map(_pattern, sorted(names, key=len, reverse=True))))
     return map_strings(state, partial(values.sub, lambda match: f"\0oc.env:{names[match[0]]}\0"), keys=True)
 
 
@@ -161,3 +156,9 @@ def _value(name: str) -> str:
     if len(value := os.environ[name]) >= _SHORTEST:
         _revealed[value] = name
     return value
+
+
+def _pattern(value: str) -> str:
+    """Match the value, but a short word or number not inside a longer one, which a new value would change."""
+    is_short = len(value) < 8 and value.isalnum()
+    return rf"(?<!\w)(?<!\d\.){value}(?!\w)" if is_short else re.escape(value)

@@ -36,6 +36,7 @@ def _network_floats(part: Any, spaces: Spaces, batch_size: int) -> int:
     floats = sum(_network_floats(getattr(part, f.name), spaces, batch_size) for f in dataclasses.fields(part))
     if not isinstance(part, MultiCriticConfig):
         return floats
+    # Like a cnn's layers, the model sees an image's features and not its pixels.
     model = _network_floats(NetworkConfig(kind="cnn", units=part.dynamics_units), spaces, batch_size)
     return floats * part.n_nets + (model if part.dynamics_units else 0)
 

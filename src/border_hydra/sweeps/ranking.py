@@ -11,7 +11,7 @@ from border_hydra.runs.folder import RunFolder
 from border_hydra.runs.trackers.backend import first_line
 from border_hydra.sweeps.folder import JobRecord, Manifest, Outcome, SweepFolder
 from border_hydra.sweeps.pbt.winner import ending_values
-from border_hydra.sweeps.study.scores import mean_ranks
+from border_hydra.sweeps.study.scores import contenders
 
 FOLDER = ".ranking"  # hidden, or the config.yaml that W&B writes in it would pass for a run's
 
@@ -47,7 +47,7 @@ def standings_of(
     """Return what ranks each job, the lowest first: its score, or on several tasks its trial's mean rank."""
     if manifest.jobs_per_trial == 1:
         return [None if outcome.score is None else -sign * outcome.score for outcome in outcomes]
-    ranks = mean_ranks(folder, manifest)
+    ranks = contenders(folder, manifest)
     return [ranks.get(job.number // manifest.jobs_per_trial) for job in manifest.jobs]
 
 

@@ -12,6 +12,7 @@ from border_hydra.config.run import AgentConfig, RunConfig
 from border_hydra.config.secrets import reveal
 from border_hydra.envs.spaces import Spaces
 from border_hydra.errors import InputError
+from border_hydra.networks.dynamics import Dynamics
 
 
 def build_agent(config: RunConfig, spaces: Spaces, seed: int) -> Agent:
@@ -35,7 +36,18 @@ def build_agent(config: RunConfig, spaces: Spaces, seed: int) -> Agent:
             f"network.memory is set, but the data_spec of agent._target_={config.agent_target} has no state. "
             "Return dataclasses.replace(super().data_spec(), ...) there, or set network.memory=none."
         )
+    if config.agent_target and _has_untrained_dynamics(agent):
+        raise InputError(
+            f"critic.dynamics_units is set, but no phase of agent._target_={config.agent_target} trains that "
+            "model. Make the critics' phase with self.critic_phase(loss), or set critic.dynamics_units=[]."
+        )
     return agent
+
+
+def _has_untrained_dynamics(agent: Agent) -> bool:
+    weights = {module.head.weight for module in agent.modules() if isinstance(module, Dynamics)}
+    groups = (group for phase in agent.phases() for group in phase.groups) if weights else ()
+    return bool(weights.difference(*(group.parameters for group in groups)))
 
 
 def _with_secrets(config: AgentConfig) -> AgentConfig:

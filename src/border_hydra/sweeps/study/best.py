@@ -11,21 +11,18 @@ from border_hydra.console import log
 from border_hydra.readable import show_number
 from border_hydra.runs.folder import RunFolder
 from border_hydra.sweeps.folder import Manifest, SweepFolder
-from border_hydra.sweeps.study.scores import mean_ranks
+from border_hydra.sweeps.study.scores import contenders
 
 
 def print_best_trial(folder: SweepFolder, manifest: Manifest) -> bool:
-    """Return whether there is one. It finished on at least one task, and failed on none."""
-    ranks, trials = mean_ranks(folder, manifest), manifest.trials
-    ends = {number: [folder.outcome(job).status for job in trials[number]] for number in ranks}
-    sound = [number for number in ranks if "finished" in ends[number] and "failed" not in ends[number]]
-    if not sound:
+    """Return whether there is one."""
+    if not (ranks := contenders(folder, manifest)):
         return False
-    best = min(sound, key=ranks.__getitem__)
-    jobs = trials[best]
+    best = min(ranks, key=ranks.__getitem__)
+    jobs = manifest.trials[best]
     value = ranks[best] if len(jobs) > 1 else folder.return_value(jobs[0])
     print(describe_best([job.number for job in jobs], value, jobs[0].params))
-    if pruned := ends[best].count("pruned"):
+    if pruned := sum(folder.outcome(job).status == "pruned" for job in jobs):
         log.info("It was pruned on %d of the %d tasks.", pruned, len(jobs))
     config = resolve(folder.read_config(jobs[0]))
     if config.evaluation.score == ESTIMATE:

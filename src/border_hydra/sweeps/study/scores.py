@@ -45,6 +45,13 @@ def mean_ranks(folder: SweepFolder, manifest: Manifest) -> dict[int, float]:
     return {number: statistics.fmean(map(_rank, own, by_task)) for number, own in results.items()}
 
 
+def contenders(folder: SweepFolder, manifest: Manifest) -> dict[int, float]:
+    """Return the mean ranks of the trials that can win: they finished on some task, and diverged on none."""
+    ends = [{folder.outcome(job).status for job in jobs} for jobs in manifest.trials]
+    ranks = mean_ranks(folder, manifest).items()
+    return {trial: rank for trial, rank in ranks if "finished" in ends[trial] and "failed" not in ends[trial]}
+
+
 def _result(folder: SweepFolder, job: JobRecord, sign: int) -> tuple[float, float] | None:
     """Return what orders a task's jobs, the best first: how far this one got, and then its score."""
     outcome = folder.outcome(job)
