@@ -13,6 +13,7 @@ from border_hydra.torch_internals import decompositions, one_dnn
 aten = torch.ops.aten
 
 LONGEST_SEARCH = 64  # an index is compared with every place along its axis, which pays only on a short one
+MOST_SCATTERED = 16  # indices along that axis; each repeats the search
 
 _DECOMPOSED_BY_PYTORCH = """
     _log_softmax _log_softmax_backward_data _softmax _softmax_backward_data gelu gelu_backward hardtanh
@@ -100,7 +101,9 @@ def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> An
 
 def _scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     dim %= max(x.ndim, 1)
-    if source.shape != index.shape or (matches := _matches(x, dim, index)) is None:
+    if source.shape != index.shape or math.prod(index.shape[dim : dim + 1]) > MOST_SCATTERED:
+        return NotImplemented
+    if (matches := _matches(x, dim, index)) is None:
         return NotImplemented
     return x + torch.where(matches, source.unsqueeze(dim), x.new_zeros(())).sum(dim + 1, dtype=x.dtype)
 
