@@ -1,44 +1,51 @@
-"""The recipe for 100,000 env steps on two MuJoCo tasks, beside plain SAC, with the time that each takes."""
+"""The recipe for 100,000 env steps, on the three tasks that it was tuned on and on three that it was not."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 from benchmarks.markdown import table
-from benchmarks.results.runs import env_steps_of, train_and_score
-from benchmarks.results.summary import Estimate, each, verdict
+from benchmarks.results.runs import config_of, env_steps_of, train_and_score
+from benchmarks.results.summary import Estimate, each, number
 from border_hydra.runs.folder import RunFolder
 
-MARKS = {"hopper": 2300, "walker2d": 2500}
-SEEDS = {"sac_efficient": 5, "sac_hopper_100k": 3}
-FIRST_SEED = 5  # those before it had a part in choosing the recipe
-ROWS = ("sac_efficient/hopper", "sac_efficient/walker2d", "sac_hopper_100k/walker2d")
+FIRST_SEED = 10  # earlier ones had a part in choosing a recipe
+# The papers repeat each action of DeepMind Control twice, and count both steps.
+REPEATED = ("env.action_repeat=2", "trainer.max_opts=46000")
+
+
+class Task(NamedTuple):
+    env_id: str
+    n_seeds: int
+    mark: int | None = None  # for the mean, which the papers give
+    overrides: tuple[str, ...] = ()
+
+
+TASKS = {
+    "hopper": Task("Hopper-v5", 5, 2800),
+    "walker2d": Task("Walker2d-v5", 5, 3900),
+    "halfcheetah": Task("HalfCheetah-v5", 5, 8000),
+    "humanoid": Task("Humanoid-v5", 3),
+    "cheetah-run": Task("dm_control/cheetah-run-v0", 3, overrides=REPEATED),
+    "walker-run": Task("dm_control/walker-run-v0", 3, overrides=REPEATED),
+}
+ROWS = tuple(TASKS)
 
 
 def page(out: Path, names: Sequence[str]) -> str:
     rows = []
-    for name, _, task in (row.partition("/") for row in names):
-        folder = out / "efficient" / f"{name}-{task}"
-        scores = train_and_score(folder, [f"experiment={name}", f"env={task}"], SEEDS[name], FIRST_SEED)
-        estimate, first = Estimate.of(scores), folder / f"seed-{FIRST_SEED}"
-        minutes = RunFolder(first).read_summary()["timings"]["wall_s"] / 60 / len(scores)  # of the whole pack
-        mark = verdict(estimate, MARKS[task] if name == "sac_efficient" else None)
-        rows.append(
-            [
-                task,
-                f"`{name}`",
-                f"{env_steps_of(first):,}",
-                estimate.shown(0),
-                mark,
-                each(scores),
-                f"{minutes:.1f}",
-            ]
+    for name in names:
+        task, folder = TASKS[name], out / "efficient" / name
+        overrides = ["experiment=sac_efficient", f"env.id={task.env_id}", *task.overrides]
+        scores, first = (
+            train_and_score(folder, overrides, task.n_seeds, FIRST_SEED),
+            folder / f"seed-{FIRST_SEED}",
         )
-    header = [
-        "task",
-        "experiment",
-        "env steps",
-        "IQM (95% interval)",
-        "mark",
-        f"each seed, from {FIRST_SEED}",
-    ]
+        steps, mean = env_steps_of(first) * config_of(first).env.action_repeat, fmean(scores)
+        mark = "" if task.mark is None else f"{task.mark}, {'met' if mean >= task.mark else '**missed**'}"
+        minutes = RunFolder(first).read_summary()["timings"]["wall_s"] / 60 / len(scores)  # of the whole pack
+        figures = [number(mean, 0), mark, Estimate.of(scores).shown(0), each(scores), f"{minutes:.1f}"]
+        rows.append([task.env_id, f"{steps:,}", *figures])
+    header = ["task", "steps", "mean", "mark", "IQM (95% interval)", f"each seed, from {FIRST_SEED}"]
     return table([*header, "minutes a seed"], rows)

@@ -1,6 +1,6 @@
 # @package _global_
 # For any task with continuous actions, in 100,000 env steps: give `env=` or `env.id=`.
-# Small critics with layer norm take two updates per env step.
+# Small categorical critics, fed by a model of the dynamics, take two updates per env step.
 defaults:
   - override /agent: sac
   - override /optimizer: adamw
@@ -11,23 +11,28 @@ compile: true
 agent:
   n_updates_per_opt: 2
   policy_delay: 2
-  actor_value: mean # a more cautious agent tends to settle for a dive on Hopper
+  gamma: 0.994 # at 0.99, a dive on Hopper is worth nearly as much as hopping on
+  actor_value: mean # a more cautious agent tends to settle for that dive
   ent_coef_mode:
-    entropy_per_dim: -0.33
+    entropy_per_dim: -0.45
 
 critic:
-  tau: 0.04
+  tau: 0.06
+  n_atoms: 51
+  dynamics_units: [128, 128]
 
 network:
   units: [128, 128]
   layer_norm: true
+  activation: elu
 
 buffer:
   capacity: 100000
   n_step: 2 # with 1, Walker2d learns far more slowly
 
 optimizer:
-  schedule: cosine
+  lr: 5.0e-4
+  weight_decay: 0.0 # even a little slows HalfCheetah
 
 trainer:
   max_opts: 96000

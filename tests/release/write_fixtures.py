@@ -43,6 +43,7 @@ RUNS = {
     "iqn": f"agent=iqn {POLE} agent.model_config.embed_dim=4",
     "sac-pack": f"agent=sac {PENDULUM} n_seeds=2",
     "sac-scaled": f"agent=sac {PENDULUM} {SCALED}",
+    "sac-dynamics": f"agent=sac {PENDULUM} critic.dynamics_units=[4] critic.n_atoms=5",
     "sac-masked": f"agent=sac {MASKED}",
     "own": f"agent=sac agent._target_=border_hydra.agents.sac.Sac {PENDULUM}",
     "annealed": f"agent=dqn {POLE} callbacks.anneal._target_=tests.release.write_fixtures.Anneal",

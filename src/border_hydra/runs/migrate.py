@@ -31,6 +31,11 @@ _VAST = 2e30  # as a count, it keeps statistics as they are; as a limit, it clip
 _DIVERGED = re.compile(r"is NaN or infinite|returned (the reward|an observation with) -?(nan|inf|\d)")
 _OLD_PREFIX = "input_statistics."
 
+_RECIPE = (  # what format 7 changed in sac_efficient
+    {"agent.gamma", "agent.ent_coef_mode.entropy_per_dim", "network.activation"}
+    | {f"critic.{name}" for name in ("tau", "n_atoms", "dynamics_units")}
+    | {f"optimizer.{name}" for name in ("lr", "weight_decay", "schedule")}
+)
 # The keys whose defaults or presets have changed since format 1.
 RETUNED = frozenset(
     {"rescale", "action_masks", "cudnn_tf32", "network.kind", "critic.tau", "trainer.warmup_period"}
@@ -43,11 +48,13 @@ RETUNED = frozenset(
     | {f"agent.{name}" for name in ("normalize_advantage", "fit_mean", "output_scale", "temperature")}
     | {f"agent.{name}" for name in ("inv_lambda", "exp_adv_max", "critic_beta", "explorer.final_step")}
     | {f"agent.{name}" for name in ("explorer.temperature", "ent_coef_mode.alpha", "ent_coef_mode.initial")}
+    | _RECIPE
 )
 _CHANGED_DEFAULTS = {  # by the format that brought the change
     2: RETUNED,
     5: {"trainer.opt_interval", "agent.batch_size"},
     6: {"dataset.episode_ends", "dataset.actions", "dataset.holdout"},
+    7: _RECIPE,
 }
 
 
