@@ -3,7 +3,7 @@
 # Small categorical critics, fed by a model of the dynamics, take two updates per env step.
 defaults:
   - override /agent: sac
-  - override /optimizer: adamw
+  - override /optimizer: adam # even a little weight decay slows HalfCheetah
   - override /env: pendulum
 
 compile: true
@@ -32,7 +32,6 @@ buffer:
 
 optimizer:
   lr: 5.0e-4
-  weight_decay: 0.0 # even a little slows HalfCheetah
 
 trainer:
   max_opts: 96000

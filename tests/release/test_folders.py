@@ -86,7 +86,7 @@ def test_so_does_one_that_began_with_the_earlier_recipe(tmp_path):
     given = ["experiment=sac_efficient", *TINY, f"hydra.run.dir={tmp_path}"]
     earlier = """agent.gamma=0.99 agent.ent_coef_mode.entropy_per_dim=-0.33 network.activation=relu
         critic.tau=0.04 critic.n_atoms=null critic.dynamics_units=[] optimizer.lr=1e-3
-        optimizer.weight_decay=0.01 optimizer.schedule=cosine"""
+        optimizer=adamw optimizer.schedule=cosine"""
     assert main([*given, *earlier.split()]) == 0
     spaces = json.loads((tmp_path / "spaces.json").read_text())
     (tmp_path / "spaces.json").write_text(json.dumps(spaces | {"format_version": 6}))

@@ -114,6 +114,8 @@ def test_each_trial_trains_on_every_task_and_the_best_has_the_lowest_mean_rank(t
     rank, best = min(((places[2 * trial] + places[2 * trial + 1]) / 2, trial) for trial in range(3))
     out, err = capsys.readouterr()
     assert f"Best: jobs {2 * best} to {2 * best + 1}, mean rank {rank}, with optimizer.lr=" in out
+    totals = [places[2 * trial] + places[2 * trial + 1] for trial in range(3)]
+    assert ("trials that tie" in err) == (totals.count(2 * rank) > 1)
     reruns = [shlex.split(line) for line in re.findall(r"border-hydra (rerun [^;\n]*)", err)]
     assert [words[1] for words in reruns] == [f"study/{2 * best}", f"study/{2 * best + 1}"]
 

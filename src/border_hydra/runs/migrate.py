@@ -34,7 +34,7 @@ _OLD_PREFIX = "input_statistics."
 _RECIPE = (  # what format 7 changed in sac_efficient
     {"agent.gamma", "agent.ent_coef_mode.entropy_per_dim", "network.activation"}
     | {f"critic.{name}" for name in ("tau", "n_atoms", "dynamics_units")}
-    | {f"optimizer.{name}" for name in ("lr", "weight_decay", "schedule")}
+    | {f"optimizer.{name}" for name in ("kind", "lr", "schedule")}
 )
 # The keys whose defaults or presets have changed since format 1.
 RETUNED = frozenset(

@@ -22,6 +22,8 @@ def print_best_trial(folder: SweepFolder, manifest: Manifest) -> bool:
     jobs = manifest.trials[best]
     value = ranks[best] if len(jobs) > 1 else folder.return_value(jobs[0])
     print(describe_best([job.number for job in jobs], value, jobs[0].params))
+    if (tied := list(ranks.values()).count(ranks[best])) > 1:
+        log.info("It is the first of %d trials that tie.", tied)
     if pruned := sum(folder.outcome(job).status == "pruned" for job in jobs):
         log.info("It was pruned on %d of the %d tasks.", pruned, len(jobs))
     config = resolve(folder.read_config(jobs[0]))

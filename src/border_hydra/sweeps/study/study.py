@@ -108,7 +108,7 @@ class _Study:
         sweep, manifest, tasks = self.sweep, self.sweep.manifest, range(len(self.tasks))
         self.search.announce()
         if len(tasks) > 1:
-            log.info("Each trial trains on all %d tasks, and counts by its mean rank.", len(tasks))
+            log.info("Each trial trains on %d tasks, and counts by its mean rank.", len(tasks))
         if not self._run_trials(manifest.jobs, [self.search.ask(jobs[0].params) for jobs in manifest.trials]):
             return
         while trials := self.search.next_trials():
