@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from border_hydra.config.parts import NetworkConfig
@@ -136,10 +135,7 @@ class SharedEncoder(nn.Module):
 
     def output_spaces(self, spaces: Spaces) -> Spaces:
         """Return the spaces to build those networks for: the features take the observation's place."""
-        if self.net is None:
-            return spaces
-        features = Box(-np.inf, np.inf, (self.net.out_dim,))
-        return spaces.replace(observation=features, image_leaves=(), policy_key=None)
+        return spaces if self.net is None else spaces.with_features(self.net.out_dim)
 
     def forward(self, obs: Tensor) -> Tensor:
         return obs if self.net is None else self.net(obs)

@@ -4,9 +4,7 @@ import copy
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from border_hydra.config.parts import ActorValue, MultiCriticConfig, NetworkConfig
@@ -129,8 +127,7 @@ class MultiCritic(nn.Module):
                     "the actor shares. Set it to []."
                 )
             self.dynamics = Dynamics(spaces.obs_shape[0], spaces.action_dim, config.dynamics_units)
-            inputs = Box(-np.inf, np.inf, (spaces.obs_shape[0] + config.dynamics_units[-1],))
-            spaces = spaces.replace(observation=inputs, image_leaves=(), policy_key=None)
+            spaces = spaces.with_features(spaces.obs_shape[0] + config.dynamics_units[-1])
         if per_action:
             self.online = _build_discrete_critics(config.q_config, config.n_nets, spaces)
         else:

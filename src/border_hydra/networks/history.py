@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from border_hydra.config.parts import NetworkConfig
@@ -40,8 +38,7 @@ class History(nn.Module):
 
     def output_spaces(self, spaces: Spaces) -> Spaces:
         """Return the spaces to build the networks for: the features take the observation's place."""
-        features = Box(-np.inf, np.inf, (self.out_dim,))
-        return spaces.replace(observation=features, image_leaves=(), policy_key=None)
+        return spaces.with_features(self.out_dim)
 
     def forward(self, obs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return the features, and the cell's state after these observations."""

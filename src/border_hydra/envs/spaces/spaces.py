@@ -258,6 +258,10 @@ class Spaces:
         names = ("observation", "action", "action_range", *_CHOICES)
         return Spaces(**{name: getattr(self, name) for name in names} | changes)
 
+    def with_features(self, width: int) -> "Spaces":
+        """Return a copy whose observation is this many features, for the networks behind an encoder."""
+        return self.replace(observation=Box(-np.inf, np.inf, (width,)), image_leaves=(), policy_key=None)
+
     def unscaled(self) -> "Spaces":
         return self.replace(action_range=None, **dict.fromkeys(_SCALING, False))
 
