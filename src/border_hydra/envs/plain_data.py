@@ -29,6 +29,8 @@ def encode(value: Any, depth: int = 0) -> Any:
         return {"kind": kind, "value": np.array(value).reshape(-1), "shape": list(value.shape)}
     if value is None or type(value) in (bool, int, str):
         return value
+    if isinstance(value, np.str_):  # as `rng.choice` gives
+        return str(value)
     if type(value) is float:
         return {"kind": "float", "value": value.hex()}  # JSON has no infinity
     if isinstance(value, np.random.Generator):

@@ -5,8 +5,8 @@ import numpy as np
 from border_hydra.envs.batched.snapshot import capture, restore
 
 
-def test_a_simulator_with_a_name_from_a_numpy_array_is_restored():
-    (name,) = np.array(["corridor"])
-    rebuilt = SimpleNamespace(name=name, steps=0)
-    assert restore(rebuilt, capture(SimpleNamespace(name=name, steps=7)))
-    assert rebuilt.steps == 7
+def test_a_word_that_a_simulator_drew_with_numpy_is_restored():
+    left, right = np.array(["left", "right"])
+    rebuilt = SimpleNamespace(goal=left, route=[left], steps=0)
+    assert restore(rebuilt, capture(SimpleNamespace(goal=right, route=[left, right], steps=7)))
+    assert vars(rebuilt) == {"goal": "right", "route": ["left", "right"], "steps": 7}

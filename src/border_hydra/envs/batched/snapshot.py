@@ -21,7 +21,6 @@ from border_hydra.envs.wrapper_state import saves_itself
 _FIXED = (
     *(type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType),
     *(functools.partial, pathlib.PurePath, logging.Logger, np.dtype, EnvSpec, range),
-    str,  # reached only by a subclass, such as NumPy's
 )
 Arrays = dict[str, Any]  # a simulator's arrays and tensors, by path
 
