@@ -16,6 +16,7 @@ import pytest
 import border_hydra
 from border_hydra.commands.main import main
 from border_hydra.config.yaml_file import dump_yaml, read_yaml
+from border_hydra.errors import InputError
 from border_hydra.runs.migrate import FORMAT_VERSION
 from tests.release.figures import actions_of, assert_as_recorded, runs_in
 from tests.release.write_fixtures import RUNS, TINY, VARIABLES
@@ -94,6 +95,16 @@ def test_so_does_one_that_began_with_the_earlier_recipe(tmp_path):
         run.trainer().fit(run.module, run.loader)
     assert summary(tmp_path)["opt_steps"] == 18
     assert read_yaml(tmp_path / "config.yaml")["critic"]["n_atoms"] is None
+
+
+@pytest.mark.parametrize("stored", [FIXTURES / "format-6/dqn"], ids=name_of)
+def test_a_run_without_the_recipe_still_refuses_another_rate(copied):
+    given = [*TINY, *RUNS[copied].split(), "optimizer.lr=1e-5", f"hydra.run.dir={copied}"]
+    with (
+        pytest.raises(InputError, match=r"optimizer\.lr cannot change"),
+        border_hydra.build(given, resume=True),
+    ):
+        pass
 
 
 @pytest.mark.slow

@@ -132,7 +132,9 @@ def plan_resume_from_config(job: Job) -> Plan:
 def _keep_original_defaults(asked: Raw, stored: Raw, run_dir: Path) -> Raw:
     """Undo the differences in `asked` that come from defaults which a release has changed since."""
     recorded = [*run_dir.glob("spaces.json"), *run_dir.glob("seed-*/spaces.json")]
-    outdated = migrate.outdated_defaults(RunFolder(recorded[0].parent).stored_spaces()) if recorded else ()
+    if not recorded:
+        return asked
+    outdated = migrate.outdated_defaults(RunFolder(recorded[0].parent).stored_spaces(), asked)
     keys = [key for key in changed_keys(with_defaults(stored), with_defaults(asked)) if key in outdated]
     if keys:
         log.info(f"The run keeps the values that it began with: {', '.join(keys)}.")

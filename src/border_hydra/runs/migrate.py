@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from border_hydra.config.compose.raw import value_at
 from border_hydra.config.secrets import fingerprint
 from border_hydra.errors import InputError
 
@@ -54,7 +55,6 @@ _CHANGED_DEFAULTS = {  # by the format that brought the change
     2: RETUNED,
     5: {"trainer.opt_interval", "agent.batch_size"},
     6: {"dataset.episode_ends", "dataset.actions", "dataset.holdout"},
-    7: _RECIPE,
 }
 
 
@@ -112,10 +112,13 @@ def lone_config(stored: Data, file: Path) -> Data:
     return config({VERSION_KEY: version} | stored, file)
 
 
-def outdated_defaults(stored_spaces: Data) -> frozenset[str]:
+def outdated_defaults(stored_spaces: Data, asked: Data) -> frozenset[str]:
     """The keys that the command which began a run would now compose otherwise. No resume rewrites spaces."""
     version = stored_spaces.get(VERSION_KEY, 1)
-    return frozenset().union(*(keys for since, keys in _CHANGED_DEFAULTS.items() if version < since))
+    outdated = frozenset().union(*(keys for since, keys in _CHANGED_DEFAULTS.items() if version < since))
+    # An earlier command cannot have named this key, so it has come from the recipe.
+    is_recipe = version < 7 and value_at(asked, "critic.dynamics_units")
+    return outdated | _RECIPE if is_recipe else outdated
 
 
 def summary(stored: Data) -> Data:
