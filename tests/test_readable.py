@@ -59,7 +59,7 @@ def test_an_estimate_and_its_interval(values, beside, text):
 def test_a_benchmarks_cells():
     assert str(Estimate(-82.7, -85.6, -81)) == "−82.7 (−85.6 to −81.0)"
     assert str(Estimate(0.01, 0.009, 0.012)) == "0.0100 (0.0090 to 0.0120)"
-    assert verdict(Estimate(0.963, 0.32, 0.965), 0.9) == "0.90, met"
+    assert verdict(0.963, 0.9) == "0.90, met"
     assert [each(scores) for scores in ([-83.2, -103], [0.963, 0], [118e3, 9e3], [2e-9])] == [
         "−83, −103",
         "0.96, 0.00",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.markdown import table
 from benchmarks.results.runs import config_of, env_steps_of, train_and_score
-from benchmarks.results.summary import Estimate, each, number
+from benchmarks.results.summary import Estimate, each, number, verdict
 from border_hydra.runs.folder import RunFolder
 
 FIRST_SEED = 10  # earlier ones had a part in choosing a recipe
@@ -38,12 +38,10 @@ def page(out: Path, names: Sequence[str]) -> str:
     for name in names:
         task, folder = TASKS[name], out / "efficient" / name
         overrides = ["experiment=sac_efficient", f"env.id={task.env_id}", *task.overrides]
-        scores, first = (
-            train_and_score(folder, overrides, task.n_seeds, FIRST_SEED),
-            folder / f"seed-{FIRST_SEED}",
-        )
+        scores = train_and_score(folder, overrides, task.n_seeds, FIRST_SEED)
+        first = folder / f"seed-{FIRST_SEED}"
         steps, mean = env_steps_of(first) * config_of(first).env.action_repeat, fmean(scores)
-        mark = "" if task.mark is None else f"{task.mark}, {'met' if mean >= task.mark else '**missed**'}"
+        mark = verdict(mean, task.mark)
         minutes = RunFolder(first).read_summary()["timings"]["wall_s"] / 60 / len(scores)  # of the whole pack
         figures = [number(mean, 0), mark, Estimate.of(scores).shown(0), each(scores), f"{minutes:.1f}"]
         rows.append([task.env_id, f"{steps:,}", *figures])

@@ -46,7 +46,7 @@ def page(out: Path, names: Sequence[str]) -> str:
             cells = [
                 f"{steps:,}",
                 estimate.shown(2, digits=2),
-                verdict(estimate, mark if buffer == "her" else None, 2),
+                verdict(estimate.value, mark if buffer == "her" else None, 2),
                 each(rates, 2),
             ]
             rows.append([f"`{name}`", f"`{buffer}`", *cells])

@@ -49,7 +49,7 @@ def page(out: Path, names: Sequence[str]) -> str:
         ours = Estimate.of(train_and_score(folder, [f"experiment={name}"], OUR_SEEDS))
         settings = peers_settings(folder / "seed-0")
         theirs = peers_scores(out / "sb3" / name, settings)
-        mark, peer = verdict(ours, MARKS[settings["env_id"]]), Estimate.of(theirs)
+        mark, peer = verdict(ours.value, MARKS[settings["env_id"]]), Estimate.of(theirs)
         rows.append(
             [
                 f"`{name}`",

@@ -39,5 +39,5 @@ def preset_table(folder: Path, seeds_and_marks: Mapping[str, tuple[int, float | 
         scores = train_and_score(folder / name, [f"experiment={name}"], n_seeds)
         estimate = Estimate.of(scores)
         steps = env_steps_of(folder / name / "seed-0")
-        rows.append([f"`{name}`", f"{steps:,}", str(estimate), verdict(estimate, mark), each(scores)])
+        rows.append([f"`{name}`", f"{steps:,}", str(estimate), verdict(estimate.value, mark), each(scores)])
     return table(["experiment", "env steps", "IQM (95% interval)", "mark", "each seed, from 0"], rows)

@@ -35,7 +35,7 @@ def page(out: Path, names: Sequence[str]) -> str:
     for name in names:
         scores, known = [score(run) for run in runs[name]], [s for s in seconds[name] if s is not None]
         estimate, spent = Estimate.of(scores), f"{sum(known) / len(known):.0f}" if known else ""
-        cells = [str(estimate), verdict(estimate, MARKS[name]), each(scores, 0 if MARKS[name] else 1)]
+        cells = [str(estimate), verdict(estimate.value, MARKS[name]), each(scores, 0 if MARKS[name] else 1)]
         rows.append([f"`{name}`", f"{env_steps_of(runs[name][0]):,}", spent, *cells])
     header = ["experiment", "env steps", "CPU seconds a seed", "IQM (95% interval)", "mark"]
     return table([*header, "each seed, from 0"], rows)

@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
     __str__ = shown
 
 
-def verdict(estimate: Estimate, mark: float | None, decimals: int = 0) -> str:
+def verdict(score: float, mark: float | None, decimals: int = 0) -> str:
     if mark is None:
         return ""
-    return f"{number(mark, decimals)}, {'met' if estimate.value >= mark else '**missed**'}"
+    return f"{number(mark, decimals)}, {'met' if score >= mark else '**missed**'}"

@@ -140,9 +140,13 @@ def test_a_wrappers_state_is_kept_though_a_name_in_it_holds_the_value(wrapper, v
 
 def test_a_new_pin_takes_the_old_ones_place_and_changes_no_number(monkeypatch):
     monkeypatch.setenv("PIN", "0000")
-    stored = conceal(encode({"login": "me:0000", "gain": 1.0, "slot_0000": "2.0000"}), ["PIN"])
+    stored = conceal(encode({"login": "me:0000", "gain": 1.0, "slot_0000": "2.0000 to 0000.5"}), ["PIN"])
     monkeypatch.setenv("PIN", "4821")
-    assert decode(unconceal(stored, ["PIN"])) == {"login": "me:4821", "gain": 1.0, "slot_0000": "2.0000"}
+    assert decode(unconceal(stored, ["PIN"])) == {
+        "login": "me:4821",
+        "gain": 1.0,
+        "slot_0000": "2.0000 to 0000.5",
+    }
 
 
 def test_a_checkpoint_cannot_read_a_variable_that_its_config_does_not():

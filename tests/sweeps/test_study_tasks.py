@@ -89,6 +89,19 @@ def test_a_trial_that_diverged_on_a_task_is_not_the_best(tmp_path, capsys):
     assert capsys.readouterr().out.startswith("Best: jobs 2 to 3, mean rank 1.5")
 
 
+def test_the_best_trial_is_shown_with_its_ties_and_the_tasks_that_pruned_it(tmp_path, caplog):
+    folder, manifest = study_on_two_tasks(tmp_path, 2)
+    folder.write_configs([(job, compose([])) for job in manifest.jobs])
+    finished, pruned = Outcome("finished", 5), Outcome.pruned_at(1)
+    for job, outcome in zip(manifest.jobs, [finished, pruned, pruned, finished], strict=True):
+        folder.write_outcome(job, outcome)
+        folder.scores_file(job).write_text(json.dumps({"scores": [1]}))
+    caplog.set_level("INFO")
+    assert print_best_trial(folder, manifest)
+    assert "the first of 2 trials that tie" in caplog.text
+    assert "pruned on 1 of the 2 tasks" in caplog.text
+
+
 def test_a_job_is_pruned_only_by_those_on_its_task(tmp_path):
     folder, manifest = study_on_two_tasks(tmp_path, 2)
     pruned = []
@@ -114,8 +127,6 @@ def test_each_trial_trains_on_every_task_and_the_best_has_the_lowest_mean_rank(t
     rank, best = min(((places[2 * trial] + places[2 * trial + 1]) / 2, trial) for trial in range(3))
     out, err = capsys.readouterr()
     assert f"Best: jobs {2 * best} to {2 * best + 1}, mean rank {rank}, with optimizer.lr=" in out
-    totals = [places[2 * trial] + places[2 * trial + 1] for trial in range(3)]
-    assert ("trials that tie" in err) == (totals.count(2 * rank) > 1)
     reruns = [shlex.split(line) for line in re.findall(r"border-hydra (rerun [^;\n]*)", err)]
     assert [words[1] for words in reruns] == [f"study/{2 * best}", f"study/{2 * best + 1}"]
 

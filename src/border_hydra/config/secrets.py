@@ -161,4 +161,4 @@ def _value(name: str) -> str:
 def _pattern(value: str) -> str:
     """Match the value, but a short word or number not inside a longer one, which a new value would change."""
     is_short = len(value) < 8 and value.isalnum()
-    return rf"(?<!\w)(?<!\d\.){value}(?!\w)" if is_short else re.escape(value)
+    return rf"(?<!\w)(?<!\d\.){value}(?!\w|\.\d)" if is_short else re.escape(value)
