@@ -52,6 +52,28 @@ class PerturbedByEpisodes(Dqn):
         self.log("seen", episode["return"])
 
 
+class Nested:
+    """Halves the discount at the start of training, and again through the same hook at the first epoch's."""
+
+    def on_train_start(self, *args):
+        agent = args[-1] if args else self
+        agent.gamma /= 2
+
+    def on_train_epoch_start(self, *args):
+        if (args[-1] if args else self).loop.opt_steps == 0:
+            self.on_train_start(*args)
+
+
+class NestedCallback(Nested, pl.Callback):
+    pass
+
+
+class NestedAgent(Nested, Dqn):
+    def on_train_epoch_start(self):
+        super().on_train_epoch_start()
+        self.tau.fill_(0.25)
+
+
 def halve_all(agent):
     for member in agent.loop.live:
         member.agent.gamma /= 2
@@ -112,6 +134,14 @@ def test_a_callback_that_goes_through_the_members_is_called_once(tmp_path):
     tiny.train(tmp_path, *tiny.DQN, "agent.discount_factor=0.8", callback("ForThePack"), "n_seeds=2")
     agents = [border_hydra.load_policy(tmp_path / f"seed-{seed}", "last").agent for seed in (0, 1)]
     assert [agent.gamma.item() for agent in agents] == pytest.approx([0.4, 0.4])
+
+
+@pytest.mark.parametrize(("hook", "tau"), [(callback("NestedCallback"), 0.5), (agent("NestedAgent"), 0.25)])
+def test_a_hook_that_calls_another_reaches_its_own_member_alone(tmp_path, hook, tau):
+    tiny.train(tmp_path, *tiny.DQN, "agent.discount_factor=0.8", "agent.tau=0.5", hook, "n_seeds=2")
+    for seed in (0, 1):
+        trained = border_hydra.load_policy(tmp_path / f"seed-{seed}", "last", trust=True).agent
+        assert [trained.gamma.item(), trained.tau.item()] == pytest.approx([0.2, tau])
 
 
 def test_a_callback_stops_the_members_that_it_would_stop_alone(tmp_path):

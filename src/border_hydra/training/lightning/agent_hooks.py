@@ -84,6 +84,8 @@ class AgentHooks:
 
     def _relay(self, hook: str, methods: list[Callable[..., Any]]) -> Callable[..., Any]:
         def relay(*args: Any, **kwargs: Any) -> Any:
+            if self.calling:  # the first member calls one of its hooks from another
+                return methods[0](*args, **kwargs)
             pairs = zip(self._members, methods, strict=True)
             self._waiting = deque((m, partial(f, *args, **kwargs)) for m, f in pairs if m.status == "running")
             self._check_changes(by_members=False)

@@ -30,6 +30,7 @@ class MemberCallbacks:
         self._members, self._logs, self._seeds = members, logs, seeds
         self._copies: dict[int, list[pl.Callback]] = {}  # by the original's id, one for each member
         self._replaced: list[tuple[pl.Callback, str, Any]] = []
+        self._calling: pl.Callback | None = None
 
     def install(self, callbacks: list[pl.Callback]) -> None:
         for callback in callbacks:
@@ -90,8 +91,17 @@ class MemberCallbacks:
             self._logs.log_means()
 
         each = id(callback) in self._copies and hook not in GRADIENT_HOOKS
-        relay: Any = for_each_member if each else for_given_agent
-        relay.__wrapped__ = methods[0]  # Lightning reads the signature
+
+        def relay(*args: Any, **kwargs: Any) -> Any:
+            if self._calling is callback:  # the first member's calls one of its hooks from another
+                return methods[0](*args, **kwargs)
+            outer, self._calling = self._calling, callback
+            try:
+                return (for_each_member if each else for_given_agent)(*args, **kwargs)
+            finally:
+                self._calling = outer
+
+        relay.__wrapped__ = methods[0]  # type: ignore[attr-defined]  # Lightning reads the signature
         return relay
 
 
