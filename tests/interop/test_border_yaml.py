@@ -175,6 +175,7 @@ def test_training_settings_that_border_lacks_are_left_out_by_name(tmp_path, capl
     [
         (NetworkConfig(activation="gelu"), "activation=gelu"),
         (MultiCriticConfig(q_config=NetworkConfig(layer_norm=True)), "q_config.layer_norm=True"),
+        (MultiCriticConfig(dynamics_units=[8]), "its critics have no model"),
         (ActorConfig(action_limit=ActionLimit("tanh", 0.0, 1.0)), "action_limit.action_min=0.0"),
         (
             IqnConfig(model_config=IqnModelConfig(m_config=NetworkConfig(activation_out="tanh"))),

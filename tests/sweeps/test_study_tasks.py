@@ -137,6 +137,7 @@ def test_a_stopped_and_extended_study_draws_what_an_unbroken_one_does(tmp_path, 
     study = [*STUDY, TASKS, "hydra.sweeper.pruner=asha", "trainer.eval_interval=2"]
     assert sweep(whole, *study, "hydra.sweeper.n_trials=5") == 0
     assert "pruned" in statuses(whole, 10)
+    assert "whole --per-task" in capsys.readouterr().err
     stop = [*fault(tmp_path / "marker", "SIGINT"), "callbacks.fault.update=0"]
     assert sweep(cut, *study, "hydra.sweeper.n_trials=3", *stop) == 130
     assert main(["status", str(cut)]) == 0
@@ -151,6 +152,12 @@ def test_a_task_that_does_not_exist_ends_the_study_early_and_it_names_no_best(tm
     assert sweep(tmp_path, *STUDY, "env.id=Pendulum-v1,Nope-v0") == 1
     assert len(jobs_of(tmp_path)) == 6
     assert "Best" not in capsys.readouterr().out
+
+
+def test_tasks_that_are_scored_by_different_metrics_are_refused(tmp_path, capsys):
+    metrics = "+vars={Pendulum-v1:eval/return,MountainCarContinuous-v0:eval/length}"
+    assert sweep(tmp_path, *STUDY, TASKS, metrics, "evaluation.score=${vars.${env.id}}") == 2
+    assert "tasks differ in evaluation.score" in capsys.readouterr().err
 
 
 def test_too_many_jobs_are_refused_before_any_starts(tmp_path, capsys):

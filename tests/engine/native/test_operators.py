@@ -84,6 +84,11 @@ PLAIN = {
     "both zeros": (lambda x: (x.copysign(0.0), x.copysign(-0.0)), X),
     "a long mean": (lambda x: (x[0, 0] * 0 + 0.1).expand(2**22).mean(), X),
     "one hot": (lambda i: (F.one_hot(i[:, 0], 7), torch.zeros(19, 7).scatter_(1, i, 2.0)), INDEX),
+    "added at a few places, and at many": (
+        lambda x, i: [x.scatter_add(1, i.repeat(1, n), x[:, :1].repeat(1, n)) for n in (3, 17)],
+        X,
+        INDEX,
+    ),
     "constants": (lambda x: x * torch.tensor([1.0, 2, 3, 4, 5, 6, 7]).mul_(2) + torch.arange(7) + Y, X),
     "nothing": (lambda x: (x[:0].sum(0), torch.cat([x[:0], x]), x[:, :0] @ x.T[:0]), X),
     "shifted in place": (lambda x: x[1:].copy_(x[:-1].clone()), X),
