@@ -36,7 +36,7 @@ init:
   run: null # a run folder whose weights to start from
   weights: last
 
-schedules: {} # KEY: {to: VALUE, kind: linear, over: 1.0}, as in schedules.agent.gamma.to=0.999
+schedules: {} # KEY: {to or start: VALUE, kind: linear, over: 1.0}, as in schedules.agent.gamma.to=0.999
 callbacks: {} # NAME: {_target_: my_module.MyCallback, and its keyword arguments}
 lightning: {} # arguments of pl.Trainer
 vars: {} # values of your own, for interpolation

@@ -10,7 +10,7 @@ from benchmarks.results.runs import config_of, env_steps_of, train_and_score
 from benchmarks.results.summary import Estimate, each, number, verdict
 from border_hydra.runs.folder import RunFolder
 
-FIRST_SEED = 10  # earlier ones had a part in choosing a recipe
+FIRST_SEED = 15  # earlier ones had a part in choosing a recipe
 # The papers repeat each action of DeepMind Control twice, and count both steps.
 REPEATED = ("env.action_repeat=2", "trainer.max_opts=46000")
 

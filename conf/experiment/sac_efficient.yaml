@@ -1,6 +1,6 @@
 # @package _global_
 # For any task with continuous actions, in 100,000 env steps: give `env=` or `env.id=`.
-# Small categorical critics, fed by a model of the dynamics, take two updates per env step.
+# Small categorical critics, fed by a model of the dynamics, take three updates per env step.
 defaults:
   - override /agent: sac
   - override /optimizer: adam # even a little weight decay slows HalfCheetah
@@ -9,12 +9,16 @@ defaults:
 compile: true
 
 agent:
-  n_updates_per_opt: 2
-  policy_delay: 2
-  gamma: 0.994 # at 0.99, a dive on Hopper is worth nearly as much as hopping on
+  n_updates_per_opt: 3
+  policy_delay: 3
+  gamma: 0.995 # at 0.99, a dive on Hopper is worth nearly as much as hopping on
   actor_value: mean # a more cautious agent tends to settle for that dive
   ent_coef_mode:
     entropy_per_dim: -0.45
+
+schedules:
+  agent:
+    gamma: {start: 0.975, over: 0.6} # far-sighted from the start, a run on Hopper often settles for standing
 
 critic:
   tau: 0.06

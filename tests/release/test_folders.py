@@ -87,14 +87,16 @@ def test_so_does_one_that_began_with_the_earlier_recipe(tmp_path):
     given = ["experiment=sac_efficient", *TINY, f"hydra.run.dir={tmp_path}"]
     earlier = """agent.gamma=0.99 agent.ent_coef_mode.entropy_per_dim=-0.33 network.activation=relu
         critic.tau=0.04 critic.n_atoms=null critic.dynamics_units=[] optimizer.lr=1e-3
-        optimizer=adamw optimizer.schedule=cosine"""
+        optimizer=adamw optimizer.schedule=cosine ~schedules.agent
+        agent.n_updates_per_opt=2 agent.policy_delay=2"""
     assert main([*given, *earlier.split()]) == 0
     spaces = json.loads((tmp_path / "spaces.json").read_text())
     (tmp_path / "spaces.json").write_text(json.dumps(spaces | {"format_version": 6}))
     with border_hydra.build([*given, "trainer.max_opts=18"], resume=True) as run:
         run.trainer().fit(run.module, run.loader)
     assert summary(tmp_path)["opt_steps"] == 18
-    assert read_yaml(tmp_path / "config.yaml")["critic"]["n_atoms"] is None
+    stored = read_yaml(tmp_path / "config.yaml")
+    assert stored["critic"]["n_atoms"] is None and not stored["schedules"]
 
 
 @pytest.mark.parametrize("stored", [FIXTURES / "format-6/dqn"], ids=name_of)

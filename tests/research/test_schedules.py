@@ -37,9 +37,9 @@ class Watch(pl.Callback):
         SEEN.setdefault(agent.loop.opt_steps, []).append(agent.get_buffer(self.name).item())
 
 
-def watched(folder, name, *given):
+def watched(folder, name, *given, by="Watch"):
     SEEN.clear()
-    tiny.train(folder, *given, f"callbacks.watch={{_target_:{__name__}.Watch,name:{name}}}")
+    tiny.train(folder, *given, f"callbacks.watch={{_target_:{__name__}.{by},name:{name}}}")
     return SEEN
 
 
@@ -58,6 +58,18 @@ def test_a_scalar_follows_its_schedule_in_every_member(tmp_path, kind, at_a_quar
     assert seen[20] == seen[40] == pytest.approx([0.2] * 2)
     (*_, last) = tiny.rows(tmp_path / "seed-1", "schedules/critic.tau")
     assert last["schedules/critic.tau"] == pytest.approx(0.2)
+
+
+class WatchFromTheStart(Watch):
+    def on_train_start(self, trainer, agent):
+        self.on_opt_end(trainer, agent)
+
+
+def test_a_schedule_with_a_start_begins_there_and_ends_at_the_configured_value(tmp_path):
+    given = (*tiny.SAC, "critic.tau=0.2", "schedules.critic.tau={start:0.8,over:0.5}", "n_seeds=2")
+    seen = watched(tmp_path, "critic.tau", *given, by="WatchFromTheStart")
+    for opt, expected in {0: 0.8, 5: 0.65, 20: 0.2, 40: 0.2}.items():
+        assert seen[opt] == pytest.approx([expected] * 2)
 
 
 @pytest.mark.parametrize("more", [(), ("n_seeds=2",)])
@@ -93,8 +105,9 @@ def test_a_scalar_that_the_loss_would_not_read_has_no_schedule(tmp_path):
         tiny.train(tmp_path, "agent=sac", "schedules.agent.ent_coef_mode.target_entropy.to=0.1")
 
 
-def test_a_scheduled_pack_resumes_exactly(tmp_path):
-    given = (*tiny.DQN, "n_seeds=2", "buffer.n_step=3", "schedules.agent.discount_factor.to=0.6")
+@pytest.mark.parametrize("end", ["to", "start"])
+def test_a_scheduled_pack_resumes_exactly(tmp_path, end):
+    given = (*tiny.DQN, "n_seeds=2", "buffer.n_step=3", f"schedules.agent.discount_factor.{end}=0.6")
     cut, whole = tiny.interrupted_and_resumed(tmp_path, [("update", 17)], *given)
     assert cut == whole
 
@@ -107,6 +120,9 @@ def test_a_scheduled_pack_resumes_exactly(tmp_path):
         ("schedules.agent.discount_factor.to=2", "at most 1"),
         ("schedules.agent.batch_size.to=4", "nothing that this agent can change"),
         ("schedules.agent.clip_reward.to=1", "no value to start from"),
+        ("schedules.agent.clip_reward.start=1", "no value to end at"),
+        ("schedules.agent.tau.over=0.5", "either `to` or `start`"),
+        ("schedules.agent.tau={start:0.1,to:0.5}", "either `to` or `start`"),
         ("schedules.optimizer.lr.to=0", "optimizer.schedule"),
         ("schedules.agent.discount_factor={to:0,kind:exponential}", "cannot reach or pass 0"),
     ],

@@ -70,7 +70,13 @@ def _schedules_by_key(section: Any, path: tuple[str, ...]) -> Iterator[tuple[str
         example = ".".join(("schedules", *(path or ("agent", "gamma"))))
         raise InputError(f"{section} is no schedule. Give the value to end at, as in {example}.to=0.5.")
     if path and any(not isinstance(section.get(name, {}), Mapping) for name in field_types(ScheduleConfig)):
-        yield ".".join(path), section
+        key = ".".join(path)
+        if (section.get("to") is None) == (section.get("start") is None):
+            raise InputError(
+                f"schedules.{key} takes either `to` or `start`, since {key} is its other end. "
+                f"Give one and set the other to null, or drop it with schedules.{key}=null."
+            )
+        yield key, section
         return
     for name, part in section.items():
         yield from _schedules_by_key(part, (*path, str(name)))

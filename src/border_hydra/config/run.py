@@ -399,12 +399,21 @@ class ScheduleConfig:
     scale of rewards.
     """
 
-    to: float
-    """The value that it ends at, which must be given. It starts at the configured one."""
+    to: float | None = None
+    """The value that it ends at, from the configured one. Give this or `start`."""
+    start: float | None = None
+    """The value that it starts at, to end at the configured one."""
     kind: Literal["linear", "cosine", "exponential"] = "linear"
     """The shape of the way there."""
     over: Annotated[float, Range(0, 1, low_open=True)] = 1.0
     """The share of the budget that it takes. A resume that raises the budget stretches it."""
+
+    @property
+    def other_end(self) -> float:
+        """The first or the last value, whichever is not the configured one."""
+        value = self.start if self.to is None else self.to
+        assert value is not None
+        return value
 
 
 @dataclass(frozen=True)

@@ -33,12 +33,15 @@ _DIVERGED = re.compile(r"is NaN or infinite|returned (the reward|an observation 
 _OLD_PREFIX = "input_statistics."
 
 _RECIPE = (  # what format 7 changed in sac_efficient
-    {"agent.gamma", "agent.ent_coef_mode.entropy_per_dim", "network.activation"}
+    {"network.activation", "schedules", "schedules.agent", "schedules.agent.gamma"}
+    | {
+        f"agent.{name}"
+        for name in ("gamma", "ent_coef_mode.entropy_per_dim", "n_updates_per_opt", "policy_delay")
+    }
     | {f"critic.{name}" for name in ("tau", "n_atoms", "dynamics_units")}
     | {f"optimizer.{name}" for name in ("kind", "lr", "schedule")}
 )
-# The keys whose defaults or presets have changed since format 1.
-RETUNED = frozenset(
+_SINCE_FORMAT_1 = frozenset(
     {"rescale", "action_masks", "cudnn_tf32", "network.kind", "critic.tau", "trainer.warmup_period"}
     | {"dataset.normalize_obs", "dataset.reward_scale", "buffer.per_config.n_opts_final"}
     | {f"agent.{name}" for name in ("saturation_penalty", "conservative_weight", "actor_beta")}
@@ -49,10 +52,10 @@ RETUNED = frozenset(
     | {f"agent.{name}" for name in ("normalize_advantage", "fit_mean", "output_scale", "temperature")}
     | {f"agent.{name}" for name in ("inv_lambda", "exp_adv_max", "critic_beta", "explorer.final_step")}
     | {f"agent.{name}" for name in ("explorer.temperature", "ent_coef_mode.alpha", "ent_coef_mode.initial")}
-    | _RECIPE
 )
+RETUNED = _SINCE_FORMAT_1 | _RECIPE  # the keys whose defaults or presets have changed since format 1
 _CHANGED_DEFAULTS = {  # by the format that brought the change
-    2: RETUNED,
+    2: _SINCE_FORMAT_1,
     5: {"trainer.opt_interval", "agent.batch_size"},
     6: {"dataset.episode_ends", "dataset.actions", "dataset.holdout"},
 }

@@ -139,7 +139,9 @@ class Statistics:
         if self._returns:
             # No step may follow to widen the scale, so it is that of the longest horizon that is planned.
             keys = self._config.schedules.keys() & {"agent.gamma", "agent.discount_factor"}
-            gamma = max([self._discount(), *(min(self._config.schedules[key].to, 1.0) for key in keys)])
+            gamma = max(
+                [self._discount(), *(min(self._config.schedules[key].other_end, 1.0) for key in keys)]
+            )
             self._returns.start_from(dataset.return_moments(gamma))
 
     def add(self, steps: Steps) -> None:

@@ -116,8 +116,8 @@ def _checked(sweep: Sweep, fixed: list[str], override: Override) -> Tuned:
         raise CannotVaryError(tuned.key)
     if tuned.key.startswith("schedules.") or tuned.key in first.config.schedules:
         raise InputError(
-            f"{tuned.key} is set by `schedules`, so a population cannot tune it. Drop one of the two: "
-            "population-based training finds a schedule of its own."
+            f"{tuned.key} is set by `schedules`, so a population cannot tune it. Drop one of the two, as "
+            "with schedules=null: population-based training finds a schedule of its own."
         )
     for job in others:
         # A member's later values are set in its saved config, whose interpolations have been resolved.

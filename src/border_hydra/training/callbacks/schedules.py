@@ -1,6 +1,7 @@
 """Moving an agent's scalars as `schedules.*` asks."""
 
 import math
+from itertools import chain
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -43,6 +44,9 @@ class FollowSchedules(RunCallback):
             {key: _courses(member, raw, key) for key in member.config.schedules}
             for member, raw in zip(run.members, raws, strict=True)
         ]
+        for own in self._courses:  # a checkpoint is loaded later, and has its own values
+            for course in chain(*own.values()):
+                course.buffer.fill_(course.start)
 
     def on_opt_end(self, *_: Any) -> None:
         share = self.run.opt_steps / self._opts
@@ -55,7 +59,7 @@ class FollowSchedules(RunCallback):
 
 
 def _courses(member: Member, raw: Raw, key: str) -> list[_Course]:
-    """Find the buffers that a key sets, by building the agent with the key at its last value."""
+    """Find the buffers that a key sets, by building the agent with the key at its other end."""
     schedule = member.config.schedules[key]
     if key.endswith(".lr"):
         raise InputError(f"schedules.{key} is a rate. Set optimizer.schedule and optimizer.final_lr_scale.")
@@ -66,11 +70,14 @@ def _courses(member: Member, raw: Raw, key: str) -> list[_Course]:
         except InputError as error:
             raise InputError(f"schedules.{key}: {error}") from error
 
-    starts, ends = _scalars(member.agent), scalars_at(schedule.to)
-    if starts.keys() != ends.keys():
-        raise InputError(f"schedules.{key} has no value to start from. Give one, as in {key}={schedule.to}.")
-    # A sweep over the last value may include the first, and another value then shows whether it is a scalar.
-    if starts == ends == scalars_at(schedule.to / 2 or 0.5):
+    given, is_last = schedule.other_end, schedule.start is None
+    configured, other = _scalars(member.agent), scalars_at(given)
+    if configured.keys() != other.keys():
+        missing = "start from" if is_last else "end at"
+        raise InputError(f"schedules.{key} has no value to {missing}. Give one, as in {key}={given}.")
+    starts, ends = (configured, other) if is_last else (other, configured)
+    # A sweep over one end may include the other, and a third value then shows whether it is a scalar.
+    if starts == ends == scalars_at(given / 2 or 0.5):
         raise InputError(
             f"schedules.{key} names nothing that this agent can change in training. Its scalars are "
             f"{', '.join(starts)}. An agent of your own registers one with self.scalar()."
