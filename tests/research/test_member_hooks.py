@@ -74,6 +74,11 @@ class NestedAgent(Nested, Dqn):
         self.tau.fill_(0.25)
 
 
+class CallsTheAgent(pl.Callback):
+    def on_train_start(self, trainer, agent):
+        agent.on_train_start()
+
+
 def halve_all(agent):
     for member in agent.loop.live:
         member.agent.gamma /= 2
@@ -142,6 +147,15 @@ def test_a_hook_that_calls_another_reaches_its_own_member_alone(tmp_path, hook, 
     for seed in (0, 1):
         trained = border_hydra.load_policy(tmp_path / f"seed-{seed}", "last", trust=True).agent
         assert [trained.gamma.item(), trained.tau.item()] == pytest.approx([0.2, tau])
+
+
+def test_so_does_a_callback_that_calls_a_hook_of_its_agent(tmp_path):
+    hooks = callback("CallsTheAgent"), agent("NestedAgent")
+    tiny.train(tmp_path, *tiny.DQN, "agent.discount_factor=0.8", *hooks, "n_seeds=2")
+    agents = [
+        border_hydra.load_policy(tmp_path / f"seed-{seed}", "last", trust=True).agent for seed in (0, 1)
+    ]
+    assert [agent.gamma.item() for agent in agents] == pytest.approx([0.1, 0.1])
 
 
 def test_a_callback_stops_the_members_that_it_would_stop_alone(tmp_path):

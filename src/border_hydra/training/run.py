@@ -50,8 +50,10 @@ class Run:
         self.module = members[0].agent  # the one that Lightning fits
         self.logs = Logs(members, clock)
         self.hook_seeds = seeds = HookSeeds(clock)
-        self.agent_hooks = AgentHooks(members, self.logs, seeds, self.finish_batch, engine.follow_changes)
-        self.member_callbacks = MemberCallbacks(members, self.logs, seeds)
+        self.member_callbacks = callbacks = MemberCallbacks(members, self.logs, seeds)
+        self.agent_hooks = AgentHooks(
+            members, self.logs, seeds, self.finish_batch, engine.follow_changes, lambda: callbacks.calling
+        )
         self.undo_epoch_start: Callable[[], None] | None = None  # set while a resume repeats an epoch's start
         self._collector = Collector(members, engine, clock) if self.config.online else None
         self._sampler = Sampler(members, engine)

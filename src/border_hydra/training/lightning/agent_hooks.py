@@ -43,11 +43,13 @@ class AgentHooks:
         seeds: HookSeeds,
         finish_batch: Callable[[], None],
         follow_changes: Callable[[bool], None],
+        in_callback: Callable[[], bool],
     ) -> None:
         """`finish_batch` takes the steps that a hook left out, and `follow_changes` is the engine's."""
         self.calling: str | None = None  # the hook that is being relayed
         self._members, self._logs, self._seeds = members, logs, seeds
         self._finish_batch, self._follow_changes = finish_batch, follow_changes
+        self._in_callback = in_callback
         self._waiting: deque[tuple[Member, Callable[[], Any]]] = deque()
         self._results: list[Any] = []
         module = members[0].agent
@@ -84,7 +86,7 @@ class AgentHooks:
 
     def _relay(self, hook: str, methods: list[Callable[..., Any]]) -> Callable[..., Any]:
         def relay(*args: Any, **kwargs: Any) -> Any:
-            if self.calling:  # the first member calls one of its hooks from another
+            if self.calling or self._in_callback():  # the user's code calls it, and means this agent alone
                 return methods[0](*args, **kwargs)
             pairs = zip(self._members, methods, strict=True)
             self._waiting = deque((m, partial(f, *args, **kwargs)) for m, f in pairs if m.status == "running")

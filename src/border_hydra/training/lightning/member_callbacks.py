@@ -27,10 +27,10 @@ class MemberCallbacks:
     """
 
     def __init__(self, members: list[Member], logs: Logs, seeds: HookSeeds) -> None:
+        self.calling = False  # whether a hook of the user's callbacks is running
         self._members, self._logs, self._seeds = members, logs, seeds
         self._copies: dict[int, list[pl.Callback]] = {}  # by the original's id, one for each member
         self._replaced: list[tuple[pl.Callback, str, Any]] = []
-        self._calling: pl.Callback | None = None
 
     def install(self, callbacks: list[pl.Callback]) -> None:
         for callback in callbacks:
@@ -93,13 +93,13 @@ class MemberCallbacks:
         each = id(callback) in self._copies and hook not in GRADIENT_HOOKS
 
         def relay(*args: Any, **kwargs: Any) -> Any:
-            if self._calling is callback:  # the first member's calls one of its hooks from another
+            if self.calling:  # the user's code calls this hook, and means this object alone
                 return methods[0](*args, **kwargs)
-            outer, self._calling = self._calling, callback
+            self.calling = True
             try:
                 return (for_each_member if each else for_given_agent)(*args, **kwargs)
             finally:
-                self._calling = outer
+                self.calling = False
 
         relay.__wrapped__ = methods[0]  # type: ignore[attr-defined]  # Lightning reads the signature
         return relay
