@@ -7,6 +7,7 @@ evaluation.
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, Literal
 
 import pytorch_lightning as pl
@@ -25,6 +26,7 @@ from border_hydra.training.lightning.hook_seeds import HookSeeds
 from border_hydra.training.lightning.internals import step_counter
 from border_hydra.training.lightning.logs import Logs
 from border_hydra.training.lightning.member_callbacks import OUR_HOOKS, MemberCallbacks
+from border_hydra.training.lightning.turns import Turns
 from border_hydra.training.member import Member
 from border_hydra.training.reinitialize import reinitialize
 from border_hydra.training.sampler import Sampler
@@ -50,9 +52,10 @@ class Run:
         self.module = members[0].agent  # the one that Lightning fits
         self.logs = Logs(members, clock)
         self.hook_seeds = seeds = HookSeeds(clock)
-        self.member_callbacks = callbacks = MemberCallbacks(members, self.logs, seeds)
+        self.turns = turns = Turns(members, self.logs)
+        self.member_callbacks = MemberCallbacks(members, self.logs, turns, seeds)
         self.agent_hooks = AgentHooks(
-            members, self.logs, seeds, self.finish_batch, engine.follow_changes, lambda: callbacks.calling
+            members, self.logs, turns, seeds, self.finish_batch, engine.follow_changes
         )
         self.undo_epoch_start: Callable[[], None] | None = None  # set while a resume repeats an epoch's start
         self._collector = Collector(members, engine, clock) if self.config.online else None
@@ -145,7 +148,7 @@ class Run:
             if ends_opt:
                 clock.opt_steps += 1
                 self.engine.follow_schedules(clock.opt_steps)
-                with self.logs.as_member(None):
+                with self.turns.of(None) if self.turns.member else nullcontext():  # which is faster
                     self._call("on_opt_end")
         # An agent's own hook may have more to do after `super()`, which a checkpoint must hold.
         if self._stage and not self.agent_hooks.calling:

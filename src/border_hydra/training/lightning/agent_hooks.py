@@ -8,6 +8,7 @@ from typing import Any
 from border_hydra.agents.core.base import Agent
 from border_hydra.training.lightning.hook_seeds import HookSeeds
 from border_hydra.training.lightning.logs import Logs
+from border_hydra.training.lightning.turns import Turns
 from border_hydra.training.member import Member
 
 FIT_HOOKS = (
@@ -40,16 +41,15 @@ class AgentHooks:
         self,
         members: list[Member],
         logs: Logs,
+        turns: Turns,
         seeds: HookSeeds,
         finish_batch: Callable[[], None],
         follow_changes: Callable[[bool], None],
-        in_callback: Callable[[], bool],
     ) -> None:
         """`finish_batch` takes the steps that a hook left out, and `follow_changes` is the engine's."""
         self.calling: str | None = None  # the hook that is being relayed
-        self._members, self._logs, self._seeds = members, logs, seeds
+        self._members, self._logs, self._turns, self._seeds = members, logs, turns, seeds
         self._finish_batch, self._follow_changes = finish_batch, follow_changes
-        self._in_callback = in_callback
         self._waiting: deque[tuple[Member, Callable[[], Any]]] = deque()
         self._results: list[Any] = []
         module = members[0].agent
@@ -64,19 +64,19 @@ class AgentHooks:
         while self.calling == hook and self._waiting:
             member, call = self._waiting.popleft()
             self._seeds.seed(member, hook)
-            with self._logs.as_member(member):
+            with self._turns.of(member):
                 self._results.append(call())
         if self.calling == hook:
             self._check_changes(by_members=True)
 
     def return_to_hook(self) -> None:
         """Seed what follows `super()` in a member's hook, since others have drawn meanwhile."""
-        if self.calling and self._logs.author:
-            self._seeds.seed(self._logs.author, f"{self.calling}, after super()")
+        if self.calling and self._turns.member:
+            self._seeds.seed(self._turns.member, f"{self.calling}, after super()")
 
     def _end_episode(self, member: Member, episode: dict[str, float], env_steps: int) -> None:
         self._seeds.seed(member, "on_episode_end", env_steps)
-        with self._logs.as_member(member):
+        with self._turns.of(member):
             member.agent.on_episode_end(episode)
 
     def _check_changes(self, by_members: bool) -> None:
@@ -86,10 +86,10 @@ class AgentHooks:
 
     def _relay(self, hook: str, methods: list[Callable[..., Any]]) -> Callable[..., Any]:
         def relay(*args: Any, **kwargs: Any) -> Any:
-            if self.calling or self._in_callback():  # the user's code calls it, and means this agent alone
+            if self._turns.member or self._turns.in_callback:  # the user's code means this agent alone
                 return methods[0](*args, **kwargs)
-            pairs = zip(self._members, methods, strict=True)
-            self._waiting = deque((m, partial(f, *args, **kwargs)) for m, f in pairs if m.status == "running")
+            due = self._turns.due(hook)
+            self._waiting = deque((each, partial(methods[each.index], *args, **kwargs)) for each in due)
             self._check_changes(by_members=False)
             self.calling, self._results = hook, []
             try:

@@ -44,7 +44,7 @@ class GradientHooks:
         run, member = self._run, self._run.members[index]
         if member.status != "running":
             return
-        with run.logs.as_member(member):
+        with run.turns.of(member):
             for owner, name in self._overridden:
                 if name == hook and isinstance(owner, pl.Callback):
                     getattr(owner, hook)(run.trainer, member.agent, *args)

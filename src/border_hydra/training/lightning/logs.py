@@ -1,7 +1,8 @@
 """Passes `self.log` values to the members' records, and the members' records to Lightning's callbacks."""
 
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import pytorch_lightning as pl
@@ -31,9 +32,14 @@ class Logs:
         self._on_bar = {"eval/return"}
         self._already_recorded = {"epoch"}  # names to ignore when Lightning passes them to `write`
 
-    def as_member(self, member: Member | None) -> "_AsAuthor":
-        """Return a context in which logged values belong to this member, or with None to all members."""
-        return _AsAuthor(self, member)
+    @contextmanager
+    def as_member(self, member: Member | None) -> Iterator[None]:
+        """Within the context, logged values belong to this member, or with None to all members."""
+        before, self.author = self.author, member
+        try:
+            yield
+        finally:
+            self.author = before
 
     def log(self, agent: Agent, name: str, value: Any, options: dict[str, Any], in_batch: bool) -> None:
         """Handle `self.log`: record the value for its member, and pass it to Lightning for the callbacks.
@@ -145,16 +151,3 @@ class Logs:
             pl.LightningModule.log(module, name, value, **options)
         else:  # between batches, where Lightning takes no logs
             self.publish([{name: value}])
-
-
-class _AsAuthor:
-    """The context of `Logs.as_member`. It is a class, as `contextmanager` would slow each update."""
-
-    def __init__(self, logs: Logs, member: Member | None) -> None:
-        self._logs, self._member = logs, member
-
-    def __enter__(self) -> None:
-        self._before, self._logs.author = self._logs.author, self._member
-
-    def __exit__(self, *exception: object) -> None:
-        self._logs.author = self._before

@@ -12,8 +12,8 @@ from pytorch_lightning.callbacks import LambdaCallback
 
 from border_hydra.training.lightning.agent_hooks import FIT_HOOKS, GRADIENT_HOOKS, overrides
 from border_hydra.training.lightning.hook_seeds import HookSeeds
-from border_hydra.training.lightning.internals import swap_metrics, swap_optimizers
 from border_hydra.training.lightning.logs import Logs
+from border_hydra.training.lightning.turns import Turns
 from border_hydra.training.member import Member
 
 OUR_HOOKS = ("on_opt_end", "on_update_end", "on_idle_env_step")
@@ -26,16 +26,15 @@ class MemberCallbacks:
     The first member has the user's own object. A callback that deals with the pack itself is not copied.
     """
 
-    def __init__(self, members: list[Member], logs: Logs, seeds: HookSeeds) -> None:
-        self.calling = False  # whether a hook of the user's callbacks is running
-        self._members, self._logs, self._seeds = members, logs, seeds
+    def __init__(self, members: list[Member], logs: Logs, turns: Turns, seeds: HookSeeds) -> None:
+        self._members, self._logs, self._turns, self._seeds = members, logs, turns, seeds
         self._copies: dict[int, list[pl.Callback]] = {}  # by the original's id, one for each member
         self._replaced: list[tuple[pl.Callback, str, Any]] = []
 
     def install(self, callbacks: list[pl.Callback]) -> None:
         for callback in callbacks:
             hooks = [hook for hook in (*FIT_HOOKS, *OUR_HOOKS, *GRADIENT_HOOKS) if _is_users(callback, hook)]
-            if set(hooks) - set(GRADIENT_HOOKS) and len(self._members) > 1 and not _is_for_pack(callback):
+            if hooks and len(self._members) > 1 and not _is_for_pack(callback):
                 self._copies[id(callback)] = [
                     callback,
                     *(self._copied(callback, each) for each in self._members[1:]),
@@ -67,7 +66,7 @@ class MemberCallbacks:
 
     def _relay(self, callback: pl.Callback, hook: str) -> Callable[..., Any]:
         methods = [getattr(self.of(member, callback), hook) for member in self._members]
-        name = f"{type(callback).__qualname__}.{hook}"
+        name, turns = f"{type(callback).__qualname__}.{hook}", self._turns
 
         def for_given_agent(trainer: pl.Trainer, agent: Any, *args: Any, **kwargs: Any) -> Any:
             member = next(member for member in self._members if member.agent is agent)
@@ -75,31 +74,23 @@ class MemberCallbacks:
             return methods[member.index](trainer, agent, *args, **kwargs)
 
         def for_each_member(trainer: pl.Trainer, _: Any, *args: Any, **kwargs: Any) -> None:
-            live = [member for member in self._members if member.status == "running" or hook == "teardown"]
-            stopped, stopping = trainer.should_stop, []
-            for member in live:
+            for member in turns.due(hook):
                 self._seeds.seed(member, name)
-                optimizers = member.optimizers.optimizers if hasattr(member, "optimizers") else []
-                metrics = swap_metrics(trainer, member.recorder.latest if hasattr(member, "recorder") else {})
-                with self._logs.as_member(member), swap_optimizers(trainer, optimizers), metrics:
+                with turns.of(member):
                     methods[member.index](trainer, member.agent, *args, **kwargs)
-                stopping += [member] * (trainer.should_stop and not stopped)
-                trainer.should_stop = stopped
-            trainer.should_stop = stopped or 0 < len(stopping) == len(live)
-            for member in () if trainer.should_stop else stopping:
-                member.stop()
             self._logs.log_means()
 
         each = id(callback) in self._copies and hook not in GRADIENT_HOOKS
 
         def relay(*args: Any, **kwargs: Any) -> Any:
-            if self.calling:  # the user's code calls this hook, and means this object alone
-                return methods[0](*args, **kwargs)
-            self.calling = True
+            # Called by the user's code, it means one copy. We call only gradient hooks within a turn.
+            if turns.in_callback or (turns.member and hook not in GRADIENT_HOOKS):
+                return methods[turns.member.index if turns.member else 0](*args, **kwargs)
+            turns.in_callback = True
             try:
                 return (for_each_member if each else for_given_agent)(*args, **kwargs)
             finally:
-                self.calling = False
+                turns.in_callback = False
 
         relay.__wrapped__ = methods[0]  # type: ignore[attr-defined]  # Lightning reads the signature
         return relay

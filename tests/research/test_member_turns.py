@@ -1,0 +1,147 @@
+"""Whatever a hook reaches in a pack, through the Trainer or by a direct call, is its own member's."""
+
+import json
+
+import pytest
+import pytorch_lightning as pl
+
+from border_hydra.agents.dqn import Dqn
+from border_hydra.jobs.train import resume_run
+from tests.training import tiny
+
+SEEDS = (0, 1)
+
+
+def keep(agent, **facts):
+    """Keep facts where the test finds them, also once the member has stopped recording."""
+    member = next(each for each in agent.loop.members if each.agent is agent)
+    with (member.recorder.folder.path / "notes.jsonl").open("a") as file:
+        print(json.dumps(facts), file=file)
+
+
+def notes(run):
+    return [json.loads(line) for line in (run / "notes.jsonl").read_text().splitlines()]
+
+
+def seed_of(agent):
+    return next(each for each in agent.loop.members if each.agent is agent).config.seed
+
+
+def own(trainer, cls):
+    return next(each for each in trainer.callbacks if isinstance(each, cls))
+
+
+class Counts(pl.Callback):
+    def __init__(self):
+        self.count = 0
+
+    def on_train_start(self, trainer, agent):
+        self.count += 1
+        agent.note(count=self.count)
+
+
+class CountsGradients(pl.Callback):
+    def __init__(self):
+        self.count = 0
+
+    def on_after_backward(self, trainer, agent):
+        self.count += 1
+        agent.note(count=self.count, rate=trainer.optimizers[0].param_groups[0]["lr"])
+        trainer.optimizers[0].param_groups[0]["lr"] /= 2
+
+
+class CallsAnother(pl.Callback):
+    def on_train_start(self, trainer, agent):
+        own(trainer, Counts).on_train_start(trainer, agent)
+
+
+class Notes(Dqn):
+    note = keep
+
+
+class CallsACallback(Notes):
+    def on_train_start(self):
+        own(self.trainer, Counts).on_train_start(self.trainer, self)
+
+
+class CallsItselfFromGradients(Notes):
+    def on_train_start(self):
+        self.note(started=True)
+
+    def on_after_backward(self):
+        self.on_train_start()
+
+
+class HalvesTheRate(Notes):
+    def on_train_batch_end(self, *args):
+        self.trainer.optimizers[0].param_groups[0]["lr"] /= 2
+        super().on_train_batch_end(*args)
+        self.note(rate=self.trainer.optimizers[0].param_groups[0]["lr"])
+
+
+class ReadsMetrics(Notes):
+    def on_train_start(self):
+        self.log("own", seed_of(self))
+
+    def on_train_epoch_end(self):
+        self.note(own=float(self.trainer.callback_metrics["own"]))
+
+
+class StopsTheFirst(Notes):
+    def on_train_batch_end(self, *args):
+        self.trainer.should_stop |= seed_of(self) == 0 and self.trainer.global_step == 2
+        super().on_train_batch_end(*args)
+
+    def on_train_end(self):
+        self.note(closed="on_train_end")
+
+    def teardown(self, stage):
+        self.note(closed="teardown")
+
+
+class Closes(pl.Callback):
+    def on_fit_end(self, trainer, agent):
+        agent.note(closed="on_fit_end")
+
+
+def given(agent, *callbacks):
+    named = [f"callbacks.c{i}._target_={__name__}.{each.__name__}" for i, each in enumerate(callbacks)]
+    return [*tiny.DQN, "optimizer.lr=0.5", f"agent._target_={__name__}.{agent.__name__}", *named]
+
+
+def counts(last):
+    return [{"count": count} for count in range(1, last + 1)]
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [
+        ((CallsACallback, Counts), counts(2)),
+        ((Notes, Counts, CallsAnother), counts(2)),
+        ((CallsItselfFromGradients,), [{"started": True}] * 3),
+        ((Notes, CountsGradients), [{"count": 1, "rate": 0.5}, {"count": 2, "rate": 0.25}]),
+        ((HalvesTheRate,), [{"rate": 0.25}, {"rate": 0.125}]),
+    ],
+)
+def test_no_member_feels_anothers_hooks(tmp_path, classes, expected):
+    tiny.train(tmp_path, *given(*classes), "n_seeds=2", "trainer.max_opts=2")
+    assert [notes(tmp_path / f"seed-{seed}") for seed in SEEDS] == [expected, expected]
+
+
+def test_an_agent_reads_its_own_metrics(tmp_path):
+    tiny.train(tmp_path, *given(ReadsMetrics), "n_seeds=2", "trainer.max_opts=2")
+    assert [notes(tmp_path / f"seed-{seed}") for seed in SEEDS] == [[{"own": 0.0}], [{"own": 1.0}]]
+
+
+def test_an_agent_stops_alone_and_still_gets_the_closing_hooks(tmp_path):
+    tiny.train(tmp_path, *given(StopsTheFirst, Closes), "n_seeds=2", "trainer.max_opts=5")
+    runs = [tmp_path / f"seed-{seed}" for seed in SEEDS]
+    assert [tiny.summary(run)["opt_steps"] for run in runs] == [2, 5]
+    for run in runs:
+        assert [each["closed"] for each in notes(run)] == ["on_train_end", "on_fit_end", "teardown"]
+
+
+def test_one_that_stopped_before_a_resume_is_not_closed_twice(tmp_path):
+    tiny.train(tmp_path, *given(StopsTheFirst), "n_seeds=2", "trainer.max_opts=5")
+    resume_run(tmp_path, ["trainer.max_opts=7"], trust=True)
+    assert [notes(tmp_path / f"seed-{seed}").count({"closed": "on_train_end"}) for seed in SEEDS] == [1, 2]
