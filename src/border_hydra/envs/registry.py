@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import io
+import logging
 from typing import Any
 
 import gymnasium as gym
@@ -101,8 +102,13 @@ def _register_family(name: str) -> None:
     elif name.startswith("ALE/") or "NoFrameskip" in name:
         require("ale_py", "atari", f"env.id={name}")
     elif name.startswith("dm_control/"):
-        for module in ("dm_control", "shimmy"):
-            require(module, "dmc", f"env.id={name}")
+        # Its import logs through absl, which calls logging.basicConfig() if the root has no handler.
+        logging.root.addHandler(placeholder := logging.NullHandler())
+        try:
+            for module in ("dm_control", "shimmy"):
+                require(module, "dmc", f"env.id={name}")
+        finally:
+            logging.root.removeHandler(placeholder)
     elif name.startswith(("MiniGrid-", "BabyAI-")):
         require("minigrid", "tasks", f"env.id={name}")
     elif name.startswith("popgym-"):

@@ -3,6 +3,7 @@
 import enum
 import json
 import logging
+import subprocess
 import sys
 
 import gymnasium as gym
@@ -277,6 +278,14 @@ def test_deepmind_control_trains_and_resumes_exactly(tmp_path):
     train(tmp_path / "parts", *given, "trainer.max_opts=22")
     resume_run(tmp_path / "parts", ["trainer.max_opts=40"])
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="dm_control does not install there")
+def test_deepmind_control_leaves_the_programs_logging_alone(tmp_path):
+    given = overrides("agent=sac", "env.id=dm_control/cartpole-swingup-v0", f"hydra.run.dir={tmp_path}")
+    code = "import border_hydra, logging, sys; border_hydra.train(sys.argv[1:]); print(logging.root.handlers)"
+    assert subprocess.check_output([sys.executable, "-c", code, *given], text=True).splitlines()[-1] == "[]"
 
 
 class Groups(corridors.IsaacLike):
