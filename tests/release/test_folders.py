@@ -83,7 +83,8 @@ def test_the_program_that_began_a_run_goes_on_with_it_under_todays_defaults(copi
     assert_as_recorded(copied, Path("continued.json"))
 
 
-def test_so_does_one_that_began_with_the_earlier_recipe(tmp_path):
+@pytest.mark.parametrize("upgrade", ["", "critic.n_atoms=null critic.dynamics_units=[]"])
+def test_so_does_one_that_began_with_the_earlier_recipe(tmp_path, upgrade):
     given = ["experiment=sac_efficient", *TINY, f"hydra.run.dir={tmp_path}"]
     earlier = """agent.gamma=0.99 agent.ent_coef_mode.entropy_per_dim=-0.33 network.activation=relu
         critic.tau=0.04 critic.n_atoms=null critic.dynamics_units=[] optimizer.lr=1e-3
@@ -92,7 +93,7 @@ def test_so_does_one_that_began_with_the_earlier_recipe(tmp_path):
     assert main([*given, *earlier.split()]) == 0
     spaces = json.loads((tmp_path / "spaces.json").read_text())
     (tmp_path / "spaces.json").write_text(json.dumps(spaces | {"format_version": 6}))
-    with border_hydra.build([*given, "trainer.max_opts=18"], resume=True) as run:
+    with border_hydra.build([*given, *upgrade.split(), "trainer.max_opts=18"], resume=True) as run:
         run.trainer().fit(run.module, run.loader)
     assert summary(tmp_path)["opt_steps"] == 18
     stored = read_yaml(tmp_path / "config.yaml")

@@ -53,12 +53,12 @@ _SINCE_FORMAT_1 = frozenset(
     | {f"agent.{name}" for name in ("inv_lambda", "exp_adv_max", "critic_beta", "explorer.final_step")}
     | {f"agent.{name}" for name in ("explorer.temperature", "ent_coef_mode.alpha", "ent_coef_mode.initial")}
 )
-RETUNED = _SINCE_FORMAT_1 | _RECIPE  # the keys whose defaults or presets have changed since format 1
 _CHANGED_DEFAULTS = {  # by the format that brought the change
     2: _SINCE_FORMAT_1,
     5: {"trainer.opt_interval", "agent.batch_size"},
     6: {"dataset.episode_ends", "dataset.actions", "dataset.holdout"},
 }
+RETUNED = frozenset(_RECIPE).union(*_CHANGED_DEFAULTS.values())  # all that have changed since format 1
 
 
 def stamped(data: Data) -> Data:
@@ -119,8 +119,9 @@ def outdated_defaults(stored_spaces: Data, asked: Data) -> frozenset[str]:
     """The keys that the command which began a run would now compose otherwise. No resume rewrites spaces."""
     version = stored_spaces.get(VERSION_KEY, 1)
     outdated = frozenset().union(*(keys for since, keys in _CHANGED_DEFAULTS.items() if version < since))
-    # An earlier command cannot have named this key, so it has come from the recipe.
-    is_recipe = version < 7 and value_at(asked, "critic.dynamics_units")
+    # An earlier command cannot have named these keys, so they have come from the recipe.
+    new_keys = ("critic.dynamics_units", "schedules.agent.gamma.start")
+    is_recipe = version < 7 and any(value_at(asked, key) for key in new_keys)
     return outdated | _RECIPE if is_recipe else outdated
 
 
