@@ -18,7 +18,9 @@ agent:
 
 schedules:
   agent:
-    gamma: {start: 0.975, over: 0.6} # far-sighted from the start, a run on Hopper often settles for standing
+    gamma: # far-sighted from the start, a run on Hopper often settles for standing
+      start: ${border_hydra.min:0.975,${agent.gamma}}
+      over: 0.6
 
 critic:
   tau: 0.06

@@ -1,6 +1,7 @@
 """`schedules.*`, and the discount's reach."""
 
 import math
+import re
 
 import gymnasium as gym
 import numpy as np
@@ -27,6 +28,7 @@ class Steady(gym.Env):
 
 gym.register("Steady-v0", Steady)
 SEEN = {}
+RECIPE = ("experiment=sac_efficient", *tiny.SAC)
 
 
 class Watch(pl.Callback):
@@ -70,6 +72,30 @@ def test_a_schedule_with_a_start_begins_there_and_ends_at_the_configured_value(t
     seen = watched(tmp_path, "critic.tau", *given, by="WatchFromTheStart")
     for opt, expected in {0: 0.8, 5: 0.65, 20: 0.2, 40: 0.2}.items():
         assert seen[opt] == pytest.approx([expected] * 2)
+
+
+@pytest.mark.parametrize(("gamma", "first"), [(0.9, 0.9), (0.99, 0.975)])
+def test_the_recipe_never_looks_further_ahead_than_the_discount_that_was_given(
+    tmp_path, caplog, gamma, first
+):
+    given = (*RECIPE, f"agent.gamma={gamma}", "agent.policy_delay=1", "trainer.max_opts=5")
+    seen = watched(tmp_path, "gamma", *given, by="WatchFromTheStart")
+    assert seen[0] + seen[5] == pytest.approx([first, gamma])
+    assert ("agent.gamma moves from 0.975 to 0.99 over 60% of" in caplog.text) == (first != gamma)
+
+
+def test_a_discount_that_is_no_number_is_refused_under_its_own_key(tmp_path):
+    with pytest.raises(InputError, match=r"^agent\.gamma"):
+        tiny.train(tmp_path, *RECIPE, "agent.gamma=high")
+
+
+def test_the_keys_that_a_refusal_offers_can_be_scheduled(tmp_path):
+    with pytest.raises(InputError, match="It can change") as refusal:
+        tiny.train(tmp_path / "refused", *tiny.SAC, "schedules.agent.batch_size.to=4")
+    keys = re.findall(r"(?:agent|actor|critic)\.[\w.]*\w", str(refusal.value).partition("It can change")[2])
+    assert {"agent.gamma", "critic.tau"} <= set(keys)
+    tiny.train(tmp_path / "run", *tiny.SAC, *(f"schedules.{key}.start=0.25" for key in keys))
+    assert all(tiny.rows(tmp_path / "run", f"schedules/{key}") for key in keys)
 
 
 @pytest.mark.parametrize("more", [(), ("n_seeds=2",)])

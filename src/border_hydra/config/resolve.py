@@ -74,7 +74,7 @@ def _schedules_by_key(section: Any, path: tuple[str, ...]) -> Iterator[tuple[str
         if (section.get("to") is None) == (section.get("start") is None):
             raise InputError(
                 f"schedules.{key} takes either `to` or `start`, since {key} is its other end. "
-                f"Give one and set the other to null, or drop it with schedules.{key}=null."
+                f"Give one and set the other, which may be a preset's, to null: schedules.{key}.start=null."
             )
         yield key, section
         return

@@ -1,6 +1,8 @@
 """Moving an agent's scalars as `schedules.*` asks."""
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -8,8 +10,11 @@ from torch import Tensor
 
 from border_hydra.agents.core.base import Agent
 from border_hydra.agents.core.scalars import unsaved_buffers
-from border_hydra.config.compose.raw import Raw
+from border_hydra.config.compose.raw import Raw, value_at
+from border_hydra.config.parse import dotted_keys
 from border_hydra.config.run import ScheduleConfig
+from border_hydra.config.schema import all_keys, with_defaults
+from border_hydra.console import log
 from border_hydra.errors import InputError
 from border_hydra.training.callbacks.base import RunCallback
 from border_hydra.training.member import Member
@@ -48,6 +53,14 @@ class FollowSchedules(RunCallback):
             for course in chain(*own.values()):
                 course.buffer.fill_(course.start)
 
+    def on_train_start(self, *_: Any) -> None:
+        moves = [(key, courses[0]) for own in self._courses for key, courses in own.items() if courses]
+        for line in dict.fromkeys(
+            f"{key} moves from {each.start:g} to {each.end:g} over {each.schedule.over:.0%} of the budget."
+            for key, each in moves
+        ):
+            log.info(line)
+
     def on_opt_end(self, *_: Any) -> None:
         share = self.run.opt_steps / self._opts
         for member in self.run.live:
@@ -79,8 +92,9 @@ def _courses(member: Member, raw: Raw, key: str) -> list[_Course]:
     # A sweep over one end may include the other, and a third value then shows whether it is a scalar.
     if starts == ends == scalars_at(given / 2 or 0.5):
         raise InputError(
-            f"schedules.{key} names nothing that this agent can change in training. Its scalars are "
-            f"{', '.join(starts)}. An agent of your own registers one with self.scalar()."
+            f"schedules.{key} names nothing that this agent can change in training. It can change "
+            f"{', '.join(_scalar_keys(member, raw)) or 'nothing'}. An agent of your own registers a scalar "
+            "with self.scalar()."
         )
     courses = [
         _Course(member.agent.get_buffer(name), starts[name], end, schedule)
@@ -90,6 +104,19 @@ def _courses(member: Member, raw: Raw, key: str) -> list[_Course]:
     if schedule.kind == "exponential" and any(each.start * each.end <= 0 for each in courses):
         raise InputError(f"schedules.{key} is exponential, so it cannot reach or pass 0. Use kind=linear.")
     return courses
+
+
+def _scalar_keys(member: Member, raw: Raw) -> Iterator[str]:
+    """Yield the keys whose values reach a scalar of the agent."""
+    values, configured = with_defaults(raw), _scalars(member.agent)
+    schema: type = type(member.config.agent)  # which may be the user's own
+    for key in sorted(all_keys().union(dotted_keys(schema, "agent"))):
+        if key.startswith(("agent.", "actor.", "critic.")) and isinstance(
+            value := value_at(values, key), float
+        ):
+            with suppress(InputError):
+                if _scalars(built_with(member, raw, {key: value / 2 or 0.5})) != configured:
+                    yield key
 
 
 def _scalars(agent: Agent) -> dict[str, float]:
