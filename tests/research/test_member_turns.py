@@ -5,6 +5,7 @@ import json
 import pytest
 import pytorch_lightning as pl
 
+from border_hydra import load_policy
 from border_hydra.agents.dqn import Dqn
 from border_hydra.jobs.train import resume_run
 from tests.training import tiny
@@ -94,6 +95,8 @@ class StopsTheFirst(Notes):
 
     def on_train_end(self):
         self.note(closed="on_train_end")
+        list(self.qnet.parameters())[-1].data.fill_(7)
+        self.trainer.logger.log_metrics({"live": len(self.loop.live)})
 
     def teardown(self, stage):
         self.note(closed="teardown")
@@ -139,6 +142,15 @@ def test_an_agent_stops_alone_and_still_gets_the_closing_hooks(tmp_path):
     assert [tiny.summary(run)["opt_steps"] for run in runs] == [2, 5]
     for run in runs:
         assert [each["closed"] for each in notes(run)] == ["on_train_end", "on_fit_end", "teardown"]
+        assert list(load_policy(run, "last", trust=True).agent.qnet.parameters())[-1].tolist() == [7, 7]
+        assert [opts for opts, _ in tiny.steps(run, "eval/return")] == [tiny.summary(run)["opt_steps"]] * 2
+    assert [[row["live"] for row in tiny.rows(run, "live")] for run in runs] == [[2], [1]]
+
+
+def test_one_that_stops_as_the_budget_ends_goes_on_in_a_longer_run(tmp_path):
+    tiny.train(tmp_path, *given(StopsTheFirst), "n_seeds=2", "trainer.max_opts=2")
+    resume_run(tmp_path, ["trainer.max_opts=4"], trust=True)
+    assert [tiny.summary(tmp_path / f"seed-{seed}")["opt_steps"] for seed in SEEDS] == [4, 4]
 
 
 def test_one_that_stopped_before_a_resume_is_not_closed_twice(tmp_path):

@@ -63,7 +63,7 @@ class BuiltRun:
             StepSchedulers(run),
             flush,
             self._end.stop_members,
-            *([Prune(run, plan.sweep_options.pruner)] if plan.sweep_options.pruner else []),
+            *([Prune(run, pruner, self._end.stop_members)] if (pruner := plan.sweep_options.pruner) else []),
             *([Evolve(run, plan.pbt, [job.raw for job in plan.jobs])] if plan.pbt else []),
             save,
             *([] if plan.sweep_options.quiet else [Progress(run)]),

@@ -62,7 +62,6 @@ class Member:
         self.config = config
         self.status: Status = "running"
         self.stop_requested = False
-        self.had_ended = False  # before its pack resumed
         self._clock = clock
         self.explore_rng, self.update_rng = self._stream(_EXPLORE), self._stream(_UPDATE)
         self.agent = build_agent(config, task.spaces, int(self._stream(_INIT).integers(2**63)))
@@ -264,7 +263,6 @@ class Member:
 
     def restore_as_ended(self, summary: State) -> None:
         """Mark this member as already ended when its pack resumes. `summary` is the one that it left."""
-        self.had_ended = True
         if summary.get("stopped_early"):
             self.status = "pruned" if summary["status"] == "pruned" else "stopped"
             self._final_summary = summary

@@ -5,6 +5,7 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 
+from border_hydra.agents.core.base import Tensors
 from border_hydra.console import log
 from border_hydra.networks import named_weights
 from border_hydra.training.callbacks.base import RunCallback
@@ -14,6 +15,7 @@ from border_hydra.training.callbacks.save import Save
 from border_hydra.training.callbacks.schedulers import step_schedulers
 from border_hydra.training.divergence import check_weights
 from border_hydra.training.lightning.internals import LeaveFit
+from border_hydra.training.member import Member, Status
 from border_hydra.training.run import Run
 
 
@@ -28,7 +30,7 @@ class End(RunCallback):
         self.status = "failed"  # until the fit has ended well
         self.stop_members = StopMembers(run, evaluate)
         self._save, self._evaluate, self._flush = save, evaluate, flush
-        self._final: list[dict[str, torch.Tensor]] = []  # each live member's weights when the run finished
+        self._final: list[Tensors] = []  # each live member's weights when the run finished
         self._fitting = True
         self._epoch_ending = False  # other callbacks' `on_train_epoch_end` has begun
 
@@ -67,17 +69,13 @@ class End(RunCallback):
         if not run.budget_spent:
             log.info(f"Stopped early, at opt {run.opt_steps:,} of {run.config.planned_opts:,}.")
         self.status = "finished" if run.budget_spent else "stopped"
-        self._final = [
-            {name: t.clone() for name, t in named_weights(member.agent).items()} for member in run.live
-        ]
+        self._final = [_copy_weights(member) for member in run.live]
 
     def on_fit_end(self, *_: Any) -> None:
         """Evaluate and save again if an `on_train_end` has changed the weights, as averaging does."""
         run = self.run
-        pairs = zip(self._final, (named_weights(member.agent) for member in run.live), strict=False)
-        if any(not torch.equal(old[name].cpu(), new[name].cpu()) for old, new in pairs for name in old):
-            run.clock.evaluated_at = None
-            self._evaluate.evaluate()
+        if any(map(_weights_differ, run.live, self._final)):
+            self._evaluate.evaluate(again=True)
             for member in run.live:
                 member.save_weights("last")
 
@@ -127,11 +125,32 @@ class StopMembers(RunCallback):
             return
         if leaving == run.live:
             run.trainer.should_stop = True
-            return
-        self._evaluate.evaluate(leaving)
-        check_weights(run.engine, run.members)
-        for member in leaving:
-            if member.status == "running":
-                member.finish_early("stopped")
+        elif not run.budget_spent:  # or else they end with the rest, and go on with them in a longer run
+            self._evaluate.evaluate(leaving)
+            check_weights(run.engine, run.members)
+            for member in leaving:
+                self.finish(member, "stopped")
 
     on_idle_env_step = on_update_end
+
+    def finish(self, member: Member, status: Status) -> None:
+        """End a member that has been evaluated, with the closing hooks that a run of its own would get."""
+        if member.status != "running":
+            return
+        before = _copy_weights(member)
+        for hook in ("on_train_end", "on_fit_end"):
+            self.run.member_callbacks.call_copies(member, hook)
+            self.run.agent_hooks.call_one(member, hook)
+        if _weights_differ(member, before):
+            self._evaluate.evaluate([member], again=True)
+        if member.status == "running":
+            member.finish_early(status)
+
+
+def _copy_weights(member: Member) -> Tensors:
+    return {name: tensor.clone() for name, tensor in named_weights(member.agent).items()}
+
+
+def _weights_differ(member: Member, copied: Tensors) -> bool:
+    now = named_weights(member.agent)
+    return any(not torch.equal(copied[name].cpu(), now[name].cpu()) for name in copied)

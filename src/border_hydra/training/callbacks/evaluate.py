@@ -62,11 +62,11 @@ class Evaluate(RunCallback):
         interval = self.config.eval_env_interval
         return interval is not None and self.run.env_steps > 0 and self.run.env_steps % interval == 0
 
-    def evaluate(self, some: list[Member] | None = None) -> None:
-        """Evaluate every member, which ends the epoch, or only `some`; unless that has just been done."""
+    def evaluate(self, some: list[Member] | None = None, again: bool = False) -> None:
+        """Evaluate every member, which ends the epoch, or only `some`. `again` repeats one just done."""
         run, clock = self.run, self.run.clock
         position = [clock.updates, clock.env_steps]
-        if clock.evaluated_at == position or not self.prefixes:
+        if (clock.evaluated_at == position and not again) or not self.prefixes:
             return
         started = time.perf_counter()
         check_weights(run.engine, run.members)

@@ -5,6 +5,7 @@ from typing import Any
 
 from border_hydra.config.score import sign_of
 from border_hydra.training.callbacks.base import RunCallback
+from border_hydra.training.callbacks.end import StopMembers
 from border_hydra.training.pruner import Pruner
 from border_hydra.training.run import Run
 
@@ -12,9 +13,9 @@ from border_hydra.training.run import Run
 class Prune(RunCallback):
     last = True
 
-    def __init__(self, run: Run, pruner: Pruner) -> None:
+    def __init__(self, run: Run, pruner: Pruner, stop_members: StopMembers) -> None:
         super().__init__(run)
-        self._pruner = pruner
+        self._pruner, self._stop_members = pruner, stop_members
 
     def on_update_end(self, *_: Any) -> None:
         run, clock, metric = self.run, self.run.clock, self.run.config.evaluation.score
@@ -27,6 +28,6 @@ class Prune(RunCallback):
             for path, member in members.items()
         }
         for path in self._pruner((clock.updates, clock.env_steps), scores, run.finished):
-            members[path].finish_early("pruned")
+            self._stop_members.finish(members[path], "pruned")
 
     on_idle_env_step = on_update_end

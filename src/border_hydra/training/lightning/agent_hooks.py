@@ -74,6 +74,14 @@ class AgentHooks:
         if self.calling and self._turns.member:
             self._seeds.seed(self._turns.member, f"{self.calling}, after super()")
 
+    def call_one(self, member: Member, hook: str) -> None:
+        """Call a hook on this member's agent alone."""
+        if hook in self.relayed:
+            self._seeds.seed(member, hook)
+            with self._turns.of(member):
+                getattr(member.agent, hook)()
+            self._check_changes(by_members=True)
+
     def _end_episode(self, member: Member, episode: dict[str, float], env_steps: int) -> None:
         self._seeds.seed(member, "on_episode_end", env_steps)
         with self._turns.of(member):

@@ -47,6 +47,14 @@ class MemberCallbacks:
         """Return this member's copy of a callback, which may be the callback itself."""
         return self._copies[id(callback)][member.index] if id(callback) in self._copies else callback
 
+    def call_copies(self, member: Member, hook: str) -> None:
+        """Call a hook on this member's copies alone."""
+        for callback, name, _ in self._replaced:
+            if name == hook and id(callback) in self._copies:
+                self._seeds.seed(member, f"{type(callback).__qualname__}.{hook}")
+                with self._turns.of(member):
+                    getattr(callback, hook)(member.agent.trainer, member.agent)
+
     def close(self) -> None:
         """Leave the user's objects with their own hooks."""
         while self._replaced:

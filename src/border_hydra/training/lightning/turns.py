@@ -7,8 +7,6 @@ from border_hydra.training.lightning.internals import swap_metrics, swap_optimiz
 from border_hydra.training.lightning.logs import Logs
 from border_hydra.training.member import Member
 
-_CLOSING_HOOKS = ("on_train_end", "on_fit_end")
-
 
 class Turns:
     """In a member's turn, what is logged is its own, as are the Trainer's optimizers, metrics and stop."""
@@ -20,12 +18,8 @@ class Turns:
         self._view = ExitStack()
 
     def due(self, hook: str) -> list[Member]:
-        """Return the members that get this hook. One that ends early gets the closing ones with the rest."""
-        if hook == "teardown":
-            return self._members
-        if hook in _CLOSING_HOOKS:
-            return [each for each in self._members if each.status != "failed" and not each.had_ended]
-        return [each for each in self._members if each.status == "running"]
+        """Return the members that get this hook."""
+        return [each for each in self._members if each.status == "running" or hook == "teardown"]
 
     @contextmanager
     def of(self, member: Member | None) -> Iterator[None]:
