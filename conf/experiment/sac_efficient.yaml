@@ -18,9 +18,8 @@ agent:
 
 schedules:
   agent:
-    gamma: # far-sighted from the start, a run on Hopper often settles for standing
-      start: ${border_hydra.min:0.975,${agent.gamma}}
-      over: 0.6
+    # Far-sighted from the start, a run on Hopper often settles for standing.
+    gamma: {start: 0.975, over: 0.6, rise_only: true}
 
 critic:
   tau: 0.06

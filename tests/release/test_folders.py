@@ -100,6 +100,19 @@ def test_so_does_one_that_began_with_the_earlier_recipe(tmp_path, upgrade):
     assert stored["critic"]["n_atoms"] is None and not stored["schedules"]
 
 
+def test_one_whose_recipe_lowered_the_discount_goes_on_lowering_it(tmp_path):
+    given = ["experiment=sac_efficient", *TINY, "agent.gamma=0.9", f"hydra.run.dir={tmp_path}"]
+    assert main([*given, "~schedules.agent.gamma.rise_only"]) == 0
+    spaces = json.loads((tmp_path / "spaces.json").read_text())
+    (tmp_path / "spaces.json").write_text(json.dumps(spaces | {"format_version": 7}))
+    with border_hydra.build(
+        [*given, "trainer.max_opts=30", "trainer.flush_record_interval=15"], resume=True
+    ) as run:
+        run.fit()
+    discounts = [row["schedules/agent.gamma"] for row in rows(tmp_path, "schedules/agent.gamma")]
+    assert discounts == pytest.approx([0.975 - 0.075 * 15 / 18, 0.9])
+
+
 @pytest.mark.parametrize("stored", [FIXTURES / "format-6/dqn"], ids=name_of)
 def test_a_run_without_the_recipe_still_refuses_another_rate(copied):
     given = [*TINY, *RUNS[copied].split(), "optimizer.lr=1e-5", f"hydra.run.dir={copied}"]

@@ -58,6 +58,7 @@ RUNS = {
     "pqn": f"{PPO} agent=pqn {POLE}",
     "sac-memory": f"agent=sac {PENDULUM} {MEMORY} agent.burn_in=1",
     "dqn-scheduled": f"agent=dqn {POLE} schedules.agent.discount_factor.to=0.9 {VARIANT}",
+    "sac-rising": f"agent=sac {PENDULUM} schedules.agent.gamma={{start:0.999,rise_only:true}}",
     "flow_bc": f"agent=flow_bc {DATA} agent.chunk=2",
     "awac-both": f"agent=awac {DATA} dataset.online=true dataset.normalize_obs=true",
     "rlpd-both": f"agent=rlpd {DATA} {ONCE} critic.n_nets=3 dataset.normalize_obs=true {SCALED}",

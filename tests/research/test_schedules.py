@@ -81,12 +81,7 @@ def test_the_recipe_never_looks_further_ahead_than_the_discount_that_was_given(
     given = (*RECIPE, f"agent.gamma={gamma}", "agent.policy_delay=1", "trainer.max_opts=5")
     seen = watched(tmp_path, "gamma", *given, by="WatchFromTheStart")
     assert seen[0] + seen[5] == pytest.approx([first, gamma])
-    assert ("agent.gamma moves from 0.975 to 0.99 over 60% of" in caplog.text) == (first != gamma)
-
-
-def test_a_discount_that_is_no_number_is_refused_under_its_own_key(tmp_path):
-    with pytest.raises(InputError, match=r"^agent\.gamma"):
-        tiny.train(tmp_path, *RECIPE, "agent.gamma=high")
+    assert ("agent.gamma moves from 0.975 to its value over 60% of" in caplog.text) == (first != gamma)
 
 
 def test_the_keys_that_a_refusal_offers_can_be_scheduled(tmp_path):

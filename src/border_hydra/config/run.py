@@ -407,6 +407,8 @@ class ScheduleConfig:
     """The shape of the way there."""
     over: Annotated[float, Range(0, 1, low_open=True)] = 1.0
     """The share of the budget that it takes. A resume that raises the budget stretches it."""
+    rise_only: bool = False
+    """Keep the configured value throughout if the schedule would lower it."""
 
     @property
     def other_end(self) -> float:

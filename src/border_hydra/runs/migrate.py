@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from border_hydra.envs.spaces import Spaces
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 VERSION_KEY = "format_version"
 
 Data = dict[str, Any]
@@ -57,6 +57,7 @@ _CHANGED_DEFAULTS = {  # by the format that brought the change
     2: _SINCE_FORMAT_1,
     5: {"trainer.opt_interval", "agent.batch_size"},
     6: {"dataset.episode_ends", "dataset.actions", "dataset.holdout"},
+    8: {"schedules.agent.gamma.rise_only"},
 }
 RETUNED = frozenset(_RECIPE).union(*_CHANGED_DEFAULTS.values())  # all that have changed since format 1
 

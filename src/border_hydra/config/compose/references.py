@@ -9,7 +9,6 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from omegaconf.resolvers import oc
 
-import border_hydra.conf  # noqa: F401  # registers its resolver
 from border_hydra.config.schema import all_keys
 from border_hydra.config.secrets import Reference, is_plain, reference, reveal, with_variables
 from border_hydra.errors import InputError

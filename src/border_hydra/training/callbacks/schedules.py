@@ -54,11 +54,10 @@ class FollowSchedules(RunCallback):
                 course.buffer.fill_(course.start)
 
     def on_train_start(self, *_: Any) -> None:
-        moves = [(key, courses[0]) for own in self._courses for key, courses in own.items() if courses]
-        for line in dict.fromkeys(
-            f"{key} moves from {each.start:g} to {each.end:g} over {each.schedule.over:.0%} of the budget."
-            for key, each in moves
-        ):
+        moves = (
+            _describe(key, each[0].schedule) for own in self._courses for key, each in own.items() if each
+        )
+        for line in dict.fromkeys(moves):
             log.info(line)
 
     def on_opt_end(self, *_: Any) -> None:
@@ -69,6 +68,11 @@ class FollowSchedules(RunCallback):
                     course.buffer.fill_(course.at(share))
                 if courses and self.due(self.config.flush_record_interval):
                     member.recorder.write({f"schedules/{key}": courses[0].at(share)})
+
+
+def _describe(key: str, schedule: ScheduleConfig) -> str:
+    way = "from its value to {:g}" if schedule.start is None else "from {:g} to its value"
+    return f"{key} moves {way.format(schedule.other_end)} over {100 * schedule.over:g}% of the budget."
 
 
 def _courses(member: Member, raw: Raw, key: str) -> list[_Course]:
@@ -99,7 +103,7 @@ def _courses(member: Member, raw: Raw, key: str) -> list[_Course]:
     courses = [
         _Course(member.agent.get_buffer(name), starts[name], end, schedule)
         for name, end in ends.items()
-        if end != starts[name]
+        if (end > starts[name] if schedule.rise_only else end != starts[name])
     ]
     if schedule.kind == "exponential" and any(each.start * each.end <= 0 for each in courses):
         raise InputError(f"schedules.{key} is exponential, so it cannot reach or pass 0. Use kind=linear.")
@@ -114,7 +118,7 @@ def _scalar_keys(member: Member, raw: Raw) -> Iterator[str]:
         if key.startswith(("agent.", "actor.", "critic.")) and isinstance(
             value := value_at(values, key), float
         ):
-            with suppress(InputError):
+            with suppress(InputError, ValueError):  # which an agent may raise at half the value
                 if _scalars(built_with(member, raw, {key: value / 2 or 0.5})) != configured:
                     yield key
 
