@@ -8,9 +8,10 @@ import pytest
 from border_hydra.commands.main import main
 from border_hydra.config.compose.composer import compose
 from border_hydra.config.resolve import resolve
-from border_hydra.config.yaml_file import read_yaml
+from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.sweeps.multirun import open_sweep
 from tests.sweeps.helpers import TINY, fault, resume, statuses, summary, sweep
+from tests.training.tiny import write_dataset
 
 RATE = "optimizer.lr=tag(log,interval(1e-5,1e-2))"
 STUDY = ["hydra/sweeper=optuna", RATE, "hydra.sweeper.n_startup_trials=2"]
@@ -171,3 +172,16 @@ def test_new_trials_keep_what_the_study_began_with(tmp_path, caplog):
     config = read_yaml(folder / "1/config.yaml")
     assert (config["agent"]["tau"], config["vars"]["rate"]) == (0.25, drawn(folder)[1]["optimizer.lr"])
     assert config["env"]["kwargs"] == {} and "agent.tau" in caplog.text
+
+
+def test_so_do_those_that_draw_another_option_after_a_default_has_changed(tmp_path):
+    folder, data = tmp_path / "study", write_dataset(tmp_path / "data.npz", seed=0)
+    given = [*STUDY, "agent=bc", "env.id=Pendulum-v1", f"dataset.source={data}", "optimizer=adam,adamw"]
+    assert sweep(folder, *given, "hydra.sweeper.n_trials=1") == 0
+    first = read_yaml(folder / "jobs/0.yaml") | {"format_version": 5}  # which held nothing out
+    for name in ("episode_ends", "actions", "holdout"):
+        del first["dataset"][name]
+    (folder / "jobs/0.yaml").write_text(dump_yaml(first))
+    assert resume(folder, "--trust", "hydra.sweeper.n_trials=4") == 0
+    assert {params["optimizer"] for params in drawn(folder)} == {"adam", "adamw"}
+    assert [read_yaml(folder / f"jobs/{job}.yaml")["dataset"]["holdout"] for job in (1, 2, 3)] == [0, 0, 0]
