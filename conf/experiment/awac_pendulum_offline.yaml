@@ -8,11 +8,8 @@ defaults:
 agent:
   batch_size: 128
   gamma: 0.98
+  inv_lambda: 20.0 # a higher one gains on mixed data, and fails on expert data
   adv_softmax: true
-
-actor:
-  action_limit:
-    kind: clamp
 
 critic:
   tau: 0.05

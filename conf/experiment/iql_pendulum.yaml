@@ -9,6 +9,10 @@ agent:
   batch_size: 128
   gamma: 0.98
 
+actor:
+  action_limit:
+    kind: tanh # with clamp, half the seeds fall well short of an expert's data
+
 critic:
   tau: 0.05
 

@@ -57,7 +57,7 @@ _CHANGED_DEFAULTS = {  # by the format that brought the change
     2: _SINCE_FORMAT_1,
     5: {"trainer.opt_interval", "agent.batch_size"},
     6: {"dataset.episode_ends", "dataset.actions", "dataset.holdout"},
-    8: {"schedules.agent.gamma.rise_only"},
+    8: {"schedules.agent.gamma.rise_only", "actor.action_limit.kind", "agent.inv_lambda"},
 }
 RETUNED = frozenset(_RECIPE).union(*_CHANGED_DEFAULTS.values())  # all that have changed since format 1
 
