@@ -86,21 +86,18 @@ def collect(run: Path, dataset: Dataset, row: Path) -> Path:
     return data
 
 
-def peer_scores(
-    data: Path, run: Path, folder: Path, seeds: range = SEEDS, defaults: bool = False
-) -> list[float]:
-    """d3rlpy for as many updates as `run`, with its settings or with d3rlpy's `defaults`."""
+def peer_scores(data: Path, run: Path, folder: Path, seeds: range = SEEDS) -> list[float]:
+    """d3rlpy with `run`'s settings, for as many updates."""
     config, raw = config_of(run), RunFolder(run).read_config(trust=True)
     settings = {"agent": config.agent.kind, "env": config.env.id, "updates": config.trainer.max_opts}
-    if not defaults:
-        settings["ours"] = raw["agent"] | {
-            "units": raw["network"]["units"],
-            "layer_norm": raw["network"].get("layer_norm", False),
-            "lr": raw["optimizer"]["lr"],
-            "tau": raw.get("critic", {}).get("tau"),
-            **PEERS_UNITS,
-            **PEERS_EXCEPTIONS.get(run.parent.name, {}),
-        }
+    settings["ours"] = raw["agent"] | {
+        "units": raw["network"]["units"],
+        "layer_norm": raw["network"].get("layer_norm", False),
+        "lr": raw["optimizer"]["lr"],
+        "tau": raw.get("critic", {}).get("tau"),
+        **PEERS_UNITS,
+        **PEERS_EXCEPTIONS.get(run.parent.name, {}),
+    }
     claim(folder, settings)
     paths = [folder / f"seed-{seed}.json" for seed in seeds]
     if missing := [seed for seed in seeds if not paths[seed].exists()]:

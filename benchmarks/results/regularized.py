@@ -1,4 +1,4 @@
-"""TD3+BC, ReBRAC and CQL beside d3rlpy's, with its own defaults and with our settings."""
+"""TD3+BC, ReBRAC and CQL beside d3rlpy's with the same settings."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,14 +23,8 @@ def page(out: Path, names: Sequence[str]) -> str:
         data = offline.collect(offline.teacher(out, dataset), dataset, home)
         preset = f"{agent}_{name.partition('-')[0]}"
         overrides = [f"experiment={preset}", f"dataset.source='{data}'"]
-        ours, run = (
-            Estimate.of(train_and_score(home / preset, overrides, len(SEEDS))),
-            home / preset / "seed-0",
-        )
-        alike, own = (
-            Estimate.of(offline.peer_scores(data, run, home / folder / preset, SEEDS, defaults))
-            for folder, defaults in (("d3rlpy", False), ("d3rlpy-defaults", True))
-        )
-        rows.append([name, f"`{preset}`", str(ours), str(alike), str(own), ours.beside(max(alike, own))])
-    header = ["dataset", "experiment", "ours: IQM (95% interval)", "d3rlpy, our settings", "its defaults"]
-    return table([*header, "ours beside the better"], rows)
+        ours = Estimate.of(train_and_score(home / preset, overrides, len(SEEDS)))
+        run = home / preset / "seed-0"
+        theirs = Estimate.of(offline.peer_scores(data, run, home / "d3rlpy" / preset, SEEDS))
+        rows.append([name, f"`{preset}`", str(ours), str(theirs), ours.beside(theirs)])
+    return table(["dataset", "experiment", "ours: IQM (95% interval)", "d3rlpy", "our interval"], rows)

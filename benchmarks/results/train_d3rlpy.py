@@ -45,8 +45,7 @@ def config(settings: dict[str, Any], env: gym.Env) -> Any:
         "observation_scaler": preprocessing.StandardObservationScaler(),
         "action_scaler": preprocessing.MinMaxActionScaler(env.action_space.low, env.action_space.high),
     }
-    given = like_ours(settings["ours"], settings["updates"]) if "ours" in settings else {}
-    return CONFIGS[settings["agent"]](**scalers, **given)
+    return CONFIGS[settings["agent"]](**scalers, **like_ours(settings["ours"], settings["updates"]))
 
 
 def like_ours(ours: dict[str, Any], updates: int) -> dict[str, Any]:
