@@ -11,7 +11,7 @@ agent:
 
 actor:
   action_limit:
-    kind: tanh # with clamp, half the seeds fall well short of an expert's data
+    kind: tanh # with clamp, more seeds fall short of an expert's data
 
 critic:
   tau: 0.05

@@ -1,13 +1,15 @@
 """Whatever a hook reaches in a pack, through the Trainer or by a direct call, is its own member's."""
 
 import json
+import os
 
 import pytest
 import pytorch_lightning as pl
 
 from border_hydra import load_policy
 from border_hydra.agents.dqn import Dqn
-from border_hydra.jobs.train import resume_run
+from border_hydra.jobs.plan import SweepOptions
+from border_hydra.jobs.train import Job, resume_run, run_job
 from tests.training import tiny
 
 SEEDS = (0, 1)
@@ -107,6 +109,32 @@ class Closes(pl.Callback):
         agent.note(closed="on_fit_end")
 
 
+class Freezes(pl.Callback):
+    def on_train_end(self, trainer, agent):
+        agent.freeze()
+
+
+class ClosesAFile(pl.Callback):
+    def __init__(self):
+        self.file = open(os.devnull, "w")  # noqa: SIM115
+
+    def on_update_end(self, trainer, agent):
+        self.file.write("update")
+
+    def on_train_end(self, trainer, agent):
+        self.file.close()
+
+
+class FailsInTheFirst(pl.Callback):
+    def on_train_end(self, trainer, agent):
+        assert agent.loop.opt_steps > 2
+
+
+class NotesItsEnd(pl.Callback):
+    def on_train_end(self, trainer, agent):
+        agent.note(closed="callback")
+
+
 def given(agent, *callbacks):
     named = [f"callbacks.c{i}._target_={__name__}.{each.__name__}" for i, each in enumerate(callbacks)]
     return [*tiny.DQN, "optimizer.lr=0.5", f"agent._target_={__name__}.{agent.__name__}", *named]
@@ -147,6 +175,15 @@ def test_an_agent_stops_alone_and_still_gets_the_closing_hooks(tmp_path):
     assert [[row["live"] for row in tiny.rows(run, "live")] for run in runs] == [[2], [1]]
 
 
+@pytest.mark.parametrize(
+    ("callback", "first"), [(Freezes, "finished"), (ClosesAFile, "finished"), (FailsInTheFirst, "failed")]
+)
+def test_what_one_does_as_it_leaves_does_not_end_the_rest(tmp_path, callback, first):
+    tiny.train(tmp_path, *given(StopsTheFirst, callback), "n_seeds=2", "trainer.max_opts=5")
+    ends = [tiny.summary(tmp_path / f"seed-{seed}") for seed in SEEDS]
+    assert [(end["status"], end["opt_steps"]) for end in ends] == [(first, 2), ("finished", 5)]
+
+
 def test_one_that_stops_as_the_budget_ends_goes_on_in_a_longer_run(tmp_path):
     tiny.train(tmp_path, *given(StopsTheFirst), "n_seeds=2", "trainer.max_opts=2")
     resume_run(tmp_path, ["trainer.max_opts=4"], trust=True)
@@ -157,3 +194,13 @@ def test_one_that_stopped_before_a_resume_is_not_closed_twice(tmp_path):
     tiny.train(tmp_path, *given(StopsTheFirst), "n_seeds=2", "trainer.max_opts=5")
     resume_run(tmp_path, ["trainer.max_opts=7"], trust=True)
     assert [notes(tmp_path / f"seed-{seed}").count({"closed": "on_train_end"}) for seed in SEEDS] == [1, 2]
+
+
+@pytest.mark.parametrize("n_seeds", [1, 2])
+def test_a_pruned_run_is_closed_once_and_in_lightnings_order(tmp_path, n_seeds):
+    words = (*given(StopsTheFirst, NotesItsEnd), "seed=1", f"n_seeds={n_seeds}", "trainer.eval_interval=2")
+    prune_all = SweepOptions(pruner=lambda position, scores, finished: list(scores))
+    run_job(Job(tiny.composed(tiny.overrides(*words)), tmp_path), prune_all)
+    run = tmp_path / "seed-2" if n_seeds > 1 else tmp_path
+    assert tiny.summary(run)["status"] == "pruned"
+    assert [each["closed"] for each in notes(run)] == ["callback", "on_train_end", "teardown"]

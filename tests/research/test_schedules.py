@@ -82,6 +82,7 @@ def test_the_recipe_never_looks_further_ahead_than_the_discount_that_was_given(
     seen = watched(tmp_path, "gamma", *given, by="WatchFromTheStart")
     assert seen[0] + seen[5] == pytest.approx([first, gamma])
     assert ("agent.gamma moves from 0.975 to its value over 60% of" in caplog.text) == (first != gamma)
+    assert ("rise_only is set" in caplog.text) == (first == gamma)
 
 
 def test_the_keys_that_a_refusal_offers_can_be_scheduled(tmp_path):

@@ -14,6 +14,7 @@ from border_hydra.training.callbacks.records import FlushRecords
 from border_hydra.training.callbacks.save import Save
 from border_hydra.training.callbacks.schedulers import step_schedulers
 from border_hydra.training.divergence import check_weights
+from border_hydra.training.lightning.agent_hooks import CLOSING_HOOKS
 from border_hydra.training.lightning.internals import LeaveFit
 from border_hydra.training.member import Member, Status
 from border_hydra.training.run import Run
@@ -138,10 +139,18 @@ class StopMembers(RunCallback):
         if member.status != "running":
             return
         before = _copy_weights(member)
-        for hook in ("on_train_end", "on_fit_end"):
-            self.run.member_callbacks.call_copies(member, hook)
-            self.run.agent_hooks.call_one(member, hook)
-        if _weights_differ(member, before):
+        trained = [(parameter, parameter.requires_grad) for parameter in member.agent.parameters()]
+        try:
+            for hook in CLOSING_HOOKS:
+                self.run.member_callbacks.call_own(member, hook)
+                self.run.agent_hooks.call_one(member, hook)
+        except Exception as error:
+            member.save_weights("last")
+            member.fail(error)
+        for parameter, flag in trained:  # a hook may freeze the agent, but the pack's update still holds it
+            parameter.requires_grad_(flag)
+        self.run.engine.follow_changes(by_members=True)
+        if member.status == "running" and _weights_differ(member, before):
             self._evaluate.evaluate([member], again=True)
         if member.status == "running":
             member.finish_early(status)

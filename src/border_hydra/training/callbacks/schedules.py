@@ -54,10 +54,12 @@ class FollowSchedules(RunCallback):
                 course.buffer.fill_(course.start)
 
     def on_train_start(self, *_: Any) -> None:
-        moves = (
-            _describe(key, each[0].schedule) for own in self._courses for key, each in own.items() if each
-        )
-        for line in dict.fromkeys(moves):
+        lines = [
+            _describe(key, schedule, moves=bool(own[key]))
+            for member, own in zip(self.run.members, self._courses, strict=True)
+            for key, schedule in member.config.schedules.items()
+        ]
+        for line in dict.fromkeys(lines):
             log.info(line)
 
     def on_opt_end(self, *_: Any) -> None:
@@ -70,7 +72,10 @@ class FollowSchedules(RunCallback):
                     member.recorder.write({f"schedules/{key}": courses[0].at(share)})
 
 
-def _describe(key: str, schedule: ScheduleConfig) -> str:
+def _describe(key: str, schedule: ScheduleConfig, moves: bool) -> str:
+    if not moves:
+        why = f", as schedules.{key}.rise_only is set" if schedule.rise_only else ""
+        return f"{key} keeps its value{why}."
     way = "from its value to {:g}" if schedule.start is None else "from {:g} to its value"
     return f"{key} moves {way.format(schedule.other_end)} over {100 * schedule.over:g}% of the budget."
 

@@ -16,6 +16,7 @@ FIT_HOOKS = (
     *("on_train_batch_start", "training_step", "on_train_batch_end"),
     *("on_train_epoch_end", "on_train_end", "on_fit_end", "teardown"),
 )
+CLOSING_HOOKS = ("on_train_end", "on_fit_end")
 GRADIENT_HOOKS = (
     "on_before_backward",
     "on_after_backward",
@@ -67,7 +68,7 @@ class AgentHooks:
             with self._turns.of(member):
                 self._results.append(call())
         if self.calling == hook:
-            self._check_changes(by_members=True)
+            self._check_changes(hook, by_members=True)
 
     def return_to_hook(self) -> None:
         """Seed what follows `super()` in a member's hook, since others have drawn meanwhile."""
@@ -80,16 +81,15 @@ class AgentHooks:
             self._seeds.seed(member, hook)
             with self._turns.of(member):
                 getattr(member.agent, hook)()
-            self._check_changes(by_members=True)
 
     def _end_episode(self, member: Member, episode: dict[str, float], env_steps: int) -> None:
         self._seeds.seed(member, "on_episode_end", env_steps)
         with self._turns.of(member):
             member.agent.on_episode_end(episode)
 
-    def _check_changes(self, by_members: bool) -> None:
+    def _check_changes(self, hook: str, by_members: bool) -> None:
         """Have the engine check what changed: a callback may alter shared values, and a member may not."""
-        if len(self._members) > 1:
+        if len(self._members) > 1 and hook not in (*CLOSING_HOOKS, "teardown"):  # which no update follows
             self._follow_changes(by_members)
 
     def _relay(self, hook: str, methods: list[Callable[..., Any]]) -> Callable[..., Any]:
@@ -98,7 +98,7 @@ class AgentHooks:
                 return methods[0](*args, **kwargs)
             due = self._turns.due(hook)
             self._waiting = deque((each, partial(methods[each.index], *args, **kwargs)) for each in due)
-            self._check_changes(by_members=False)
+            self._check_changes(hook, by_members=False)
             self.calling, self._results = hook, []
             try:
                 self.call_waiting(hook)

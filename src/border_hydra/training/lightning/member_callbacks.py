@@ -3,14 +3,13 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from types import CodeType
 from typing import Any
 
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import LambdaCallback
 
-from border_hydra.training.lightning.agent_hooks import FIT_HOOKS, GRADIENT_HOOKS, overrides
+from border_hydra.training.lightning.agent_hooks import CLOSING_HOOKS, FIT_HOOKS, GRADIENT_HOOKS, overrides
 from border_hydra.training.lightning.hook_seeds import HookSeeds
 from border_hydra.training.lightning.logs import Logs
 from border_hydra.training.lightning.turns import Turns
@@ -29,6 +28,7 @@ class MemberCallbacks:
     def __init__(self, members: list[Member], logs: Logs, turns: Turns, seeds: HookSeeds) -> None:
         self._members, self._logs, self._turns, self._seeds = members, logs, turns, seeds
         self._copies: dict[int, list[pl.Callback]] = {}  # by the original's id, one for each member
+        self._sharing: set[int] = set()  # those whose copies share something, which no one member may close
         self._replaced: list[tuple[pl.Callback, str, Any]] = []
 
     def install(self, callbacks: list[pl.Callback]) -> None:
@@ -47,10 +47,11 @@ class MemberCallbacks:
         """Return this member's copy of a callback, which may be the callback itself."""
         return self._copies[id(callback)][member.index] if id(callback) in self._copies else callback
 
-    def call_copies(self, member: Member, hook: str) -> None:
-        """Call a hook on this member's copies alone."""
+    def call_own(self, member: Member, hook: str) -> None:
+        """Call a hook on the callbacks that are this member's alone."""
+        own = self._copies.keys() - self._sharing
         for callback, name, _ in self._replaced:
-            if name == hook and id(callback) in self._copies:
+            if name == hook and (id(callback) in own or len(self._members) == 1):
                 self._seeds.seed(member, f"{type(callback).__qualname__}.{hook}")
                 with self._turns.of(member):
                     getattr(callback, hook)(member.agent.trainer, member.agent)
@@ -67,9 +68,11 @@ class MemberCallbacks:
         shared = {id(each): each for each in (first.loop, first.trainer, *first.trainer.loggers)}
         memo: dict[int, Any] = shared | {id(callback): clone, id(first): member.agent}
         for name, value in vars(callback).items():
-            with suppress(TypeError, RuntimeError):  # such as an open file, which is then shared
+            try:
                 vars(clone)[name] = copy.deepcopy(value, attempt := dict(memo))
                 memo = attempt
+            except (TypeError, RuntimeError):  # such as an open file
+                self._sharing.add(id(callback))
         return clone
 
     def _relay(self, callback: pl.Callback, hook: str) -> Callable[..., Any]:
@@ -94,6 +97,8 @@ class MemberCallbacks:
             # Called by the user's code, it means one copy. We call only gradient hooks within a turn.
             if turns.in_callback or (turns.member and hook not in GRADIENT_HOOKS):
                 return methods[turns.member.index if turns.member else 0](*args, **kwargs)
+            if hook in CLOSING_HOOKS and [member.status for member in self._members] == ["pruned"]:
+                return None  # it was called as the run was pruned
             turns.in_callback = True
             try:
                 return (for_each_member if each else for_given_agent)(*args, **kwargs)
