@@ -74,7 +74,8 @@ def _schedules_by_key(section: Any, path: tuple[str, ...]) -> Iterator[tuple[str
         if (section.get("to") is None) == (section.get("start") is None):
             raise InputError(
                 f"schedules.{key} takes either `to` or `start`, since {key} is its other end. "
-                f"Give one and set the other, which may be a preset's, to null: schedules.{key}.start=null."
+                "Give one and set the other, which may be a preset's, to null, "
+                f"or drop the schedule with schedules.{key}=null."
             )
         yield key, section
         return

@@ -148,7 +148,8 @@ class Run:
             if ends_opt:
                 clock.opt_steps += 1
                 self.engine.follow_schedules(clock.opt_steps)
-                with self.turns.of(None) if self.turns.member else nullcontext():  # which is faster
+                # Only an agent's own hook has a turn to give up, and other runs skip the cost.
+                with self.turns.of(None) if self.turns.member else nullcontext():
                     self._call("on_opt_end")
         # An agent's own hook may have more to do after `super()`, which a checkpoint must hold.
         if self._stage and not self.agent_hooks.calling:

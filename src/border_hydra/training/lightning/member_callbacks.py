@@ -52,7 +52,7 @@ class MemberCallbacks:
         own = self._copies.keys() - self._sharing
         for callback, name, _ in self._replaced:
             if name == hook and (id(callback) in own or len(self._members) == 1):
-                self._seeds.seed(member, f"{type(callback).__qualname__}.{hook}")
+                self._seeds.seed(member, _seed_name(callback, hook))
                 with self._turns.of(member):
                     getattr(callback, hook)(member.agent.trainer, member.agent)
 
@@ -77,7 +77,7 @@ class MemberCallbacks:
 
     def _relay(self, callback: pl.Callback, hook: str) -> Callable[..., Any]:
         methods = [getattr(self.of(member, callback), hook) for member in self._members]
-        name, turns = f"{type(callback).__qualname__}.{hook}", self._turns
+        name, turns = _seed_name(callback, hook), self._turns
 
         def for_given_agent(trainer: pl.Trainer, agent: Any, *args: Any, **kwargs: Any) -> Any:
             member = next(member for member in self._members if member.agent is agent)
@@ -107,6 +107,10 @@ class MemberCallbacks:
 
         relay.__wrapped__ = methods[0]  # type: ignore[attr-defined]  # Lightning reads the signature
         return relay
+
+
+def _seed_name(callback: pl.Callback, hook: str) -> str:
+    return f"{type(callback).__qualname__}.{hook}"
 
 
 def _is_users(callback: pl.Callback, hook: str) -> bool:
