@@ -5,6 +5,8 @@ import os
 
 import pytest
 import pytorch_lightning as pl
+import torch
+from torch.nn.utils import prune
 
 from border_hydra import load_policy
 from border_hydra.agents.dqn import Dqn
@@ -15,10 +17,13 @@ from tests.training import tiny
 SEEDS = (0, 1)
 
 
+def folder_of(agent):
+    return next(each for each in agent.loop.members if each.agent is agent).recorder.folder.path
+
+
 def keep(agent, **facts):
     """Keep facts where the test finds them, also once the member has stopped recording."""
-    member = next(each for each in agent.loop.members if each.agent is agent)
-    with (member.recorder.folder.path / "notes.jsonl").open("a") as file:
+    with (folder_of(agent) / "notes.jsonl").open("a") as file:
         print(json.dumps(facts), file=file)
 
 
@@ -59,7 +64,7 @@ class CallsAnother(pl.Callback):
 
 
 class Notes(Dqn):
-    note = keep
+    note, folder = keep, folder_of
 
 
 class CallsACallback(Notes):
@@ -130,6 +135,44 @@ class FailsInTheFirst(pl.Callback):
         assert agent.loop.opt_steps > 2
 
 
+class Prunes(pl.Callback):
+    def on_train_end(self, trainer, agent):
+        layer = next(each for each in agent.qnet.modules() if isinstance(each, torch.nn.Linear))
+        prune.l1_unstructured(layer, "weight", 0.5)
+
+
+class DropsTheTarget(pl.Callback):
+    def on_fit_end(self, trainer, agent):
+        del agent.qnet_tgt
+        agent.register_buffer("extra", torch.zeros(1))
+        agent.half()
+
+
+class Ships(pl.Callback):
+    def on_train_end(self, trainer, agent):
+        self.ship(trainer, agent)
+
+    def on_fit_end(self, trainer, agent):
+        self.ship(trainer, agent)
+        list(agent.qnet.parameters())[-1].data.fill_(9)
+
+    def ship(self, trainer, agent):
+        saved = load_policy(agent.folder(), "last", trust=True).agent.qnet.parameters()
+        current = all(map(torch.equal, saved, agent.qnet.parameters()))
+        agent.note(current=current, score=float(dict(trainer.callback_metrics)["eval/return"]))
+
+
+class StopsTheFirstAtAnEvaluation(Notes):
+    def on_train_epoch_end(self):
+        self.trainer.should_stop |= seed_of(self) == 0 and self.trainer.global_step == 2
+
+
+class FailsAtTheEnd(pl.Callback):
+    def on_train_end(self, trainer, agent):
+        agent.note(closed="callback")
+        raise ValueError("no disk")
+
+
 class NotesItsEnd(pl.Callback):
     def on_train_end(self, trainer, agent):
         agent.note(closed="callback")
@@ -184,10 +227,42 @@ def test_what_one_does_as_it_leaves_does_not_end_the_rest(tmp_path, callback, fi
     assert [(end["status"], end["opt_steps"]) for end in ends] == [(first, 2), ("finished", 5)]
 
 
-def test_one_that_stops_as_the_budget_ends_goes_on_in_a_longer_run(tmp_path):
-    tiny.train(tmp_path, *given(StopsTheFirst), "n_seeds=2", "trainer.max_opts=2")
+@pytest.mark.parametrize("compile", ["false", "true"])
+@pytest.mark.parametrize("callback", [Prunes, DropsTheTarget])
+def test_one_that_takes_its_networks_apart_as_it_leaves_changes_no_weights(tmp_path, callback, compile):
+    words = ("n_seeds=2", "trainer.max_opts=5", f"compile={compile}", "trainer.eval_interval=2")
+    tiny.train(tmp_path / "with", *given(StopsTheFirstAtAnEvaluation, callback), *words)
+    tiny.train(tmp_path / "without", *given(StopsTheFirstAtAnEvaluation), *words)
+    for seed, opts in enumerate((2, 5)):
+        changed, plain = (tmp_path / name / f"seed-{seed}" for name in ("with", "without"))
+        assert (tiny.summary(changed)["status"], tiny.summary(changed)["opt_steps"]) == ("finished", opts)
+        assert tiny.summary(changed)["compiler"] == tiny.summary(plain)["compiler"]
+        assert tiny.weights(changed) == tiny.weights(plain)
+
+
+@pytest.mark.parametrize("n_seeds", [1, 2])
+def test_closing_hooks_find_the_final_weights_and_score(tmp_path, n_seeds):
+    tiny.train(tmp_path, *given(StopsTheFirst, Ships), f"n_seeds={n_seeds}", "trainer.max_opts=5")
+    run = tmp_path / "seed-0" if n_seeds > 1 else tmp_path
+    expected = [{"current": True, "score": row["eval/return"]} for row in tiny.rows(run, "eval/return")]
+    assert len(expected) == 2
+    assert [each for each in notes(run) if "score" in each] == expected
+    assert list(load_policy(run, "last", trust=True).agent.qnet.parameters())[-1].tolist() == [7, 7]
+
+
+@pytest.mark.parametrize("n_seeds", [1, 2])
+@pytest.mark.parametrize(
+    ("agent", "eval_interval", "opts"),
+    [(StopsTheFirst, 4, 2), (StopsTheFirstAtAnEvaluation, 2, 2), (StopsTheFirstAtAnEvaluation, 4, 4)],
+)
+def test_a_stop_at_the_end_of_the_budget_holds_if_a_longer_run_has_it(
+    tmp_path, n_seeds, agent, eval_interval, opts
+):
+    words = (f"n_seeds={n_seeds}", f"trainer.eval_interval={eval_interval}", "trainer.max_opts=2")
+    tiny.train(tmp_path, *given(agent), *words)
     resume_run(tmp_path, ["trainer.max_opts=4"], trust=True)
-    assert [tiny.summary(tmp_path / f"seed-{seed}")["opt_steps"] for seed in SEEDS] == [4, 4]
+    runs = [tmp_path / f"seed-{seed}" for seed in SEEDS] if n_seeds > 1 else [tmp_path]
+    assert [tiny.summary(run)["opt_steps"] for run in runs] == [opts, 4][:n_seeds]
 
 
 def test_one_that_stopped_before_a_resume_is_not_closed_twice(tmp_path):
@@ -204,3 +279,10 @@ def test_a_pruned_run_is_closed_once_and_in_lightnings_order(tmp_path, n_seeds):
     run = tmp_path / "seed-2" if n_seeds > 1 else tmp_path
     assert tiny.summary(run)["status"] == "pruned"
     assert [each["closed"] for each in notes(run)] == ["callback", "on_train_end", "teardown"]
+
+
+def test_a_closing_hook_that_fails_in_a_pruned_run_is_not_called_again(tmp_path):
+    words = (*given(Notes, FailsAtTheEnd), "trainer.eval_interval=2")
+    prune_all = SweepOptions(pruner=lambda position, scores, finished: list(scores))
+    run_job(Job(tiny.composed(tiny.overrides(*words)), tmp_path), prune_all)
+    assert (tiny.summary(tmp_path)["status"], notes(tmp_path)) == ("failed", [{"closed": "callback"}])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -220,6 +221,10 @@ class Engine:
     def retire(self, member: int) -> None:
         """Leave this member's trained parameters as they are from now on."""
         self._retired.add(member)
+
+    def lent(self, member: int) -> AbstractContextManager[None]:
+        """Let the user's code take apart the networks of a member that is about to retire."""
+        return self._bindings[member].lent()
 
     def metrics(self) -> list[dict[str, float]]:
         """Return each member's latest losses and metrics."""

@@ -229,12 +229,6 @@ class Member:
         """End this member once the current update has, with an evaluation. The rest of its pack goes on."""
         self.stop_requested = True
 
-    def finish_early(self, status: Status) -> None:
-        """End this member now, and save its weights as they are. The rest of its pack goes on."""
-        self.recorder.flush(self.rates(), closing=True)
-        self.save_weights("last")
-        self._leave_pack(status)
-
     def fail(self, error: BaseException) -> None:
         """Stop this member where it is. Its last good weights and checkpoints stay as they are."""
         where = f"at opt {self._clock.opt_steps}, env step {self._clock.env_steps}"
@@ -248,9 +242,9 @@ class Member:
             log.error(facts["traceback"].rstrip())
         facts["diverged"] = isinstance(error, NonFiniteError)
         log.error(f"{self.recorder.folder.path} failed: {facts['error']}")
-        self._leave_pack("failed")
+        self.leave_pack("failed")
 
-    def _leave_pack(self, status: Status) -> None:
+    def leave_pack(self, status: Status) -> None:
         """Leave the pack. This member's counters stay where they are while the others go on."""
         self.status, self._final_summary = status, self.recorder.summary(status)
         self.on_leaving(self)

@@ -4,12 +4,15 @@ The update, the optimizers and the targets hold the tensors that the agent had a
 are copied into those, which then take their places again.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from operator import attrgetter, is_
 
 from torch import Tensor
 
 from border_hydra.agents.core.base import Agent
+from border_hydra.engine.guards.snapshot import Snapshot
 from border_hydra.errors import InputError
 from border_hydra.torch_internals import gradient_hooks, registries
 
@@ -43,6 +46,22 @@ class Bindings:
                 f"{name} was frozen or unfrozen during training, which the engine cannot follow. "
                 "Do it in the agent's __init__, or set the rate of its group's optimizer to 0."
             )
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Undo what is done to the networks within the context, such as pruning, but for in-place writes."""
+        namespaces = [vars(module) for module in self._agent.modules() if module is not self._agent]
+        held = [value for each in namespaces for value in each.values() if isinstance(value, dict)]
+        snapshot = Snapshot()
+        for container in (*registries(self._agent), *namespaces, *held):
+            snapshot.add_container("a network", container)
+        try:
+            yield
+        finally:
+            snapshot.restore()
+            for (name, tensor), trained in zip(self._tensors.items(), self._requires_grad, strict=True):
+                tensor.data = self._storage[name]
+                tensor.requires_grad_(trained)
 
     @property
     def has_gradient_hooks(self) -> bool:

@@ -14,7 +14,6 @@ from border_hydra.training.callbacks.records import FlushRecords
 from border_hydra.training.callbacks.save import Save
 from border_hydra.training.callbacks.schedulers import step_schedulers
 from border_hydra.training.divergence import check_weights
-from border_hydra.training.lightning.agent_hooks import CLOSING_HOOKS
 from border_hydra.training.lightning.internals import LeaveFit
 from border_hydra.training.member import Member, Status
 from border_hydra.training.run import Run
@@ -34,6 +33,7 @@ class End(RunCallback):
         self._final: list[Tensors] = []  # each live member's weights when the run finished
         self._fitting = True
         self._epoch_ending = False  # other callbacks' `on_train_epoch_end` has begun
+        self._cut_short = False  # the epoch ended with the run, and would go on in a longer one
 
     def on_train_epoch_start(self, trainer: pl.Trainer, *_: Any) -> None:
         run, clock = self.run, self.run.clock
@@ -51,6 +51,7 @@ class End(RunCallback):
         run.end_repeated_start()
         run.finish_batch()
         if run.finished and run.live:
+            self._cut_short = run.clock.epoch != "evaluated"
             self._finish()
         if run.interrupted or not run.live:
             raise LeaveFit
@@ -107,7 +108,8 @@ class End(RunCallback):
         clock.epochs += 1
         step_schedulers(run, "epoch", clock.epochs)
         run.logs.flush()
-        self.stop_members.on_update_end()
+        if not self._cut_short:
+            self.stop_members.on_update_end()
         clock.epoch, clock.epoch_began = "new", clock.updates
 
 
@@ -126,7 +128,7 @@ class StopMembers(RunCallback):
             return
         if leaving == run.live:
             run.trainer.should_stop = True
-        elif not run.budget_spent:  # or else they end with the rest, and go on with them in a longer run
+        else:
             self._evaluate.evaluate(leaving)
             check_weights(run.engine, run.members)
             for member in leaving:
@@ -138,22 +140,30 @@ class StopMembers(RunCallback):
         """End a member that has been evaluated, with the closing hooks that a run of its own would get."""
         if member.status != "running":
             return
-        before = _copy_weights(member)
-        trained = [(parameter, parameter.requires_grad) for parameter in member.agent.parameters()]
-        try:
-            for hook in CLOSING_HOOKS:
-                self.run.member_callbacks.call_own(member, hook)
-                self.run.agent_hooks.call_one(member, hook)
-        except Exception as error:
-            member.save_weights("last")
-            member.fail(error)
-        for parameter, flag in trained:  # a hook may freeze the agent, but the pack's update still holds it
-            parameter.requires_grad_(flag)
-        self.run.engine.follow_changes(by_members=True)
-        if member.status == "running" and _weights_differ(member, before):
-            self._evaluate.evaluate([member], again=True)
+        member.recorder.flush(member.rates(), closing=True)
+        member.save_weights("last")
+        with self.run.engine.lent(member.index):
+            try:
+                self._close(member)
+            except Exception as error:
+                member.fail(error)
         if member.status == "running":
-            member.finish_early(status)
+            member.leave_pack(status)
+        self.run.engine.follow_changes(by_members=True)
+
+    def _close(self, member: Member) -> None:
+        before = _copy_weights(member)
+        self._call(member, "on_train_end")
+        if _weights_differ(member, before):
+            self._evaluate.evaluate([member], again=True)
+            if member.status != "running":
+                return
+            member.save_weights("last")
+        self._call(member, "on_fit_end")
+
+    def _call(self, member: Member, hook: str) -> None:
+        self.run.member_callbacks.call_own(member, hook)
+        self.run.agent_hooks.call_one(member, hook)
 
 
 def _copy_weights(member: Member) -> Tensors:
@@ -161,5 +171,7 @@ def _copy_weights(member: Member) -> Tensors:
 
 
 def _weights_differ(member: Member, copied: Tensors) -> bool:
+    """Tell whether the weights have new values. A new structure does not count: it would not load."""
     now = named_weights(member.agent)
-    return any(not torch.equal(copied[name].cpu(), now[name].cpu()) for name in copied)
+    fits = all(name in now and now[name].shape == tensor.shape for name, tensor in copied.items())
+    return fits and any(not torch.equal(copied[name].cpu(), now[name].cpu()) for name in copied)

@@ -9,7 +9,7 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import LambdaCallback
 
-from border_hydra.training.lightning.agent_hooks import CLOSING_HOOKS, FIT_HOOKS, GRADIENT_HOOKS, overrides
+from border_hydra.training.lightning.agent_hooks import FIT_HOOKS, GRADIENT_HOOKS, overrides
 from border_hydra.training.lightning.hook_seeds import HookSeeds
 from border_hydra.training.lightning.logs import Logs
 from border_hydra.training.lightning.turns import Turns
@@ -34,7 +34,7 @@ class MemberCallbacks:
     def install(self, callbacks: list[pl.Callback]) -> None:
         for callback in callbacks:
             hooks = [hook for hook in (*FIT_HOOKS, *OUR_HOOKS, *GRADIENT_HOOKS) if _is_users(callback, hook)]
-            if hooks and len(self._members) > 1 and not _is_for_pack(callback):
+            if hooks and not _is_for_pack(callback):
                 self._copies[id(callback)] = [
                     callback,
                     *(self._copied(callback, each) for each in self._members[1:]),
@@ -51,7 +51,7 @@ class MemberCallbacks:
         """Call a hook on the callbacks that are this member's alone."""
         own = self._copies.keys() - self._sharing
         for callback, name, _ in self._replaced:
-            if name == hook and (id(callback) in own or len(self._members) == 1):
+            if name == hook and id(callback) in own:
                 self._seeds.seed(member, _seed_name(callback, hook))
                 with self._turns.of(member):
                     getattr(callback, hook)(member.agent.trainer, member.agent)
@@ -97,8 +97,6 @@ class MemberCallbacks:
             # Called by the user's code, it means one copy. We call only gradient hooks within a turn.
             if turns.in_callback or (turns.member and hook not in GRADIENT_HOOKS):
                 return methods[turns.member.index if turns.member else 0](*args, **kwargs)
-            if hook in CLOSING_HOOKS and [member.status for member in self._members] == ["pruned"]:
-                return None  # it was called as the run was pruned
             turns.in_callback = True
             try:
                 return (for_each_member if each else for_given_agent)(*args, **kwargs)
