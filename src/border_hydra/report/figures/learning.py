@@ -1,6 +1,7 @@
 """Drawing learning curves with their confidence bands."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def _overlaid(
         plot_curve(axes, curve, COLOURS[i], DASHES[i])
         for i, curve in zip(styles, curves.values(), strict=True)
     ]
-    axes.set(xlabel=x_title, ylabel=f"IQM {score}")
+    axes.set(xlabel=x_title, ylabel=f"IQM {score}", ylim=score_limits(curves.values()))
     figure.suptitle(tasks)
     axes.xaxis.set_major_formatter(step_formatter())
     figure.legend(lines, names, loc="outside lower center")
@@ -63,7 +64,7 @@ def _panels(curves: dict[SeedGroup, Curve], x_title: str, score: str, tasks: str
     figure = Figure((WIDTH, height))
     (leader, reference), *_ = curves.items()
     x_limits = _limits([curve.x for curve in curves.values()])
-    y_limits = _limits([y for curve in curves.values() for y in (curve.low, curve.y, curve.high)])
+    y_limits = score_limits(curves.values())
     x_ticks, y_ticks = _round_values(*x_limits), _round_values(*y_limits)
     y_labels = _tick_labels(y_ticks, *y_limits)
     # Placed by hand: a layout engine takes seconds over this many panels.
@@ -98,6 +99,17 @@ def plot_curve(axes: Axes, curve: Curve, colour: str, dash: Any) -> Any:
     axes.fill_between(curve.x, curve.low, curve.high, color=colour, alpha=0.18, linewidth=0)
     marker = "o" if len(curve.x) == 1 else ""
     return axes.plot(curve.x, curve.y, color=colour, linestyle=dash, linewidth=1.3, marker=marker)[0]
+
+
+def score_limits(curves: Collection[Curve]) -> tuple[float, float]:
+    """Frame the curves and their final intervals. Earlier bands get as much room as the curves on each side.
+
+    With few seeds, the band of one early evaluation may be so wide that it would flatten every curve.
+    """
+    middles = np.concatenate([curve.y for curve in curves])
+    bands = [bound for curve in curves for bound in (curve.low, curve.high)]
+    room = middles.min() - np.ptp(middles), middles.max() + np.ptp(middles)
+    return _limits([middles, *(band.clip(*room) for band in bands), *(band[-1:] for band in bands)])
 
 
 def _round_values(low: float, high: float) -> list[float]:

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from border_hydra.console import printable
 from border_hydra.report.curves import Curve
-from border_hydra.report.figures.learning import plot_curve, step_formatter
+from border_hydra.report.figures.learning import plot_curve, score_limits, step_formatter
 from border_hydra.report.figures.style import (
     COLOURS,
     DASHES,
@@ -54,9 +54,9 @@ def variants_figure(curves: Curves, x_title: str, title: str) -> Figure:
     """Draw the return on each variant, all on one scale."""
     names = list({name: None for own in curves.values() for name in own})
     figure, panels = _grid(curves, names, x_title, title)
-    lows, highs = zip(*(axes.get_ylim() for axes in panels), strict=True)
+    limits = score_limits([curve for own in curves.values() for curve in own.values()])
     for axes in panels:
-        axes.set_ylim(min(lows), max(highs))
+        axes.set_ylim(limits)
     panels[0].set_ylabel("IQM return")
     return figure
 

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from border_hydra.report.curves import Curve
-from border_hydra.report.figures.learning import AXIS_TITLES, plot_curve, step_formatter
+from border_hydra.report.figures.learning import AXIS_TITLES, plot_curve, score_limits, step_formatter
 from border_hydra.report.figures.style import COLOURS, DASHES, ROUND_STEPS, WIDTH, wrap
 from border_hydra.report.groups import SeedGroup
 from border_hydra.report.paper.comparison import Comparison
@@ -26,9 +26,11 @@ def tasks_figure(comparison: Comparison) -> Figure:
     for place, (task, (axis, own)) in enumerate(curves.items()):
         axes = figure.add_subplot(rows, columns, place + 1, xlabel=AXIS_TITLES[axis])
         axes.set_title(wrap(titles[task], 80 // columns, 2), fontsize=9)
-        for method in comparison.shown:
-            if method in own:
-                plot_curve(axes, own[method], *_line_style(comparison.places[method]))
+        drawn = {method: own[method] for method in comparison.shown if method in own}
+        for method, curve in drawn.items():
+            plot_curve(axes, curve, *_line_style(comparison.places[method]))
+        if drawn:
+            axes.set_ylim(score_limits(drawn.values()))
         axes.xaxis.set(major_formatter=step_formatter(), major_locator=MaxNLocator(5, steps=ROUND_STEPS))
         if place % columns == 0:
             axes.set_ylabel(f"IQM {comparison.raw_scale.title}")
