@@ -113,7 +113,7 @@ def main(argv: list[str]) -> int:
             print(f"Return {show_number(mean)} in one episode{repeated} ({args.weights} weights)")
         else:
             spread, middle = show_numbers([std, mean])  # first, so that a small spread does not read as none
-            print(f"Return {middle} ± {spread} over {len(returns)} episodes ({args.weights} weights)")
+            print(f"Return {middle} ± {spread} (SD) over {len(returns)} episodes ({args.weights} weights)")
         for name, value in extras.items():
             shown = value if isinstance(value, str) else show_number(value)
             print(f"{name.replace('_', ' ').capitalize()}: {shown}")

@@ -163,7 +163,10 @@ class Estimator:
             not margin <= max(scale.high - scale.low, scale.unit)
             or not scale.low - scale.unit - margin <= value <= scale.high + scale.unit + margin
         ):
-            why = "its fit has diverged, or allows any return that the data's rewards do."
+            why = (
+                "its fit has diverged, or allows any return that the data's rewards do. "
+                "A lower discount is easier to estimate."
+            )
             return Estimate(straying=straying, why_none=why)
         pairs = zip(stages, self._logged, strict=True)
         gain, reach = self._interval(
