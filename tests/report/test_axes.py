@@ -13,6 +13,8 @@ from tests.report.made_up import write_run
     [
         # The mean goes from 0 to 100, and the first band is ±12.706·1000.
         (([-1000, 100], [1000, 100]), (-100, 200)),
+        # A flat curve has nothing to hide.
+        (([-10, 0], [10, 0]), (-127.06, 127.06)),
         # The last band is 100 ± 12.706·50.
         (([0, 50], [0, 150]), (-535.3, 735.3)),
     ],
@@ -37,7 +39,7 @@ def test_the_frame_holds_the_final_interval_but_no_vast_early_one(
         for figure in drawn
         for axes in figure.axes
         if "IQM" in axes.get_ylabel() + figure.get_supylabel()
-        and "seconds" not in axes.get_xlabel() + figure.get_supxlabel()  # which differ between the seeds
+        and (axes.get_xlabel() + figure.get_supxlabel()).startswith(("environment steps", "opts"))
     ]
     margin = 0.05 * (expected[1] - expected[0])
     assert len(frames) >= 3  # the page's by env steps and by opts, and the paper's

@@ -108,8 +108,9 @@ def score_limits(curves: Collection[Curve]) -> tuple[float, float]:
     """
     middles = np.concatenate([curve.y for curve in curves])
     bands = [bound for curve in curves for bound in (curve.low, curve.high)]
-    room = middles.min() - np.ptp(middles), middles.max() + np.ptp(middles)
-    return _limits([middles, *(band.clip(*room) for band in bands), *(band[-1:] for band in bands)])
+    height = np.ptp(middles) or np.inf  # flat curves have only their bands to show
+    room = middles.min() - height, middles.max() + height
+    return _limits([*(band.clip(*room) for band in bands), *(band[-1:] for band in bands)])
 
 
 def _round_values(low: float, high: float) -> list[float]:
