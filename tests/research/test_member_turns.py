@@ -15,6 +15,7 @@ from border_hydra.jobs.train import Job, resume_run, run_job
 from tests.training import tiny
 
 SEEDS = (0, 1)
+PRUNE_ALL = SweepOptions(pruner=lambda position, scores, finished: list(scores))
 
 
 def folder_of(agent):
@@ -173,6 +174,21 @@ class FailsAtTheEnd(pl.Callback):
         raise ValueError("no disk")
 
 
+class FillsTheLive(pl.Callback):
+    def on_train_end(self, trainer, agent):
+        for member in agent.loop.live:
+            list(member.agent.qnet.parameters())[-1].data.fill_(7)
+
+
+class Options(dict):
+    __getattr__ = dict.__getitem__
+
+
+class HasOptions(Counts):
+    def __init__(self):
+        self.count, self.options = 0, Options(every=2)
+
+
 class NotesItsEnd(pl.Callback):
     def on_train_end(self, trainer, agent):
         agent.note(closed="callback")
@@ -274,8 +290,7 @@ def test_one_that_stopped_before_a_resume_is_not_closed_twice(tmp_path):
 @pytest.mark.parametrize("n_seeds", [1, 2])
 def test_a_pruned_run_is_closed_once_and_in_lightnings_order(tmp_path, n_seeds):
     words = (*given(StopsTheFirst, NotesItsEnd), "seed=1", f"n_seeds={n_seeds}", "trainer.eval_interval=2")
-    prune_all = SweepOptions(pruner=lambda position, scores, finished: list(scores))
-    run_job(Job(tiny.composed(tiny.overrides(*words)), tmp_path), prune_all)
+    run_job(Job(tiny.composed(tiny.overrides(*words)), tmp_path), PRUNE_ALL)
     run = tmp_path / "seed-2" if n_seeds > 1 else tmp_path
     assert tiny.summary(run)["status"] == "pruned"
     assert [each["closed"] for each in notes(run)] == ["callback", "on_train_end", "teardown"]
@@ -283,6 +298,16 @@ def test_a_pruned_run_is_closed_once_and_in_lightnings_order(tmp_path, n_seeds):
 
 def test_a_closing_hook_that_fails_in_a_pruned_run_is_not_called_again(tmp_path):
     words = (*given(Notes, FailsAtTheEnd), "trainer.eval_interval=2")
-    prune_all = SweepOptions(pruner=lambda position, scores, finished: list(scores))
-    run_job(Job(tiny.composed(tiny.overrides(*words)), tmp_path), prune_all)
+    run_job(Job(tiny.composed(tiny.overrides(*words)), tmp_path), PRUNE_ALL)
     assert (tiny.summary(tmp_path)["status"], notes(tmp_path)) == ("failed", [{"closed": "callback"}])
+
+
+def test_a_pruned_single_run_keeps_what_a_callback_for_the_pack_did_at_its_end(tmp_path):
+    words = (*given(Notes, FillsTheLive), "trainer.eval_interval=2")
+    run_job(Job(tiny.composed(tiny.overrides(*words)), tmp_path), PRUNE_ALL)
+    assert list(load_policy(tmp_path, "last", trust=True).agent.qnet.parameters())[-1].tolist() == [7, 7]
+
+
+def test_a_single_runs_callback_may_hold_what_cannot_be_inspected(tmp_path):
+    tiny.train(tmp_path, *given(Notes, HasOptions), "trainer.max_opts=2")
+    assert notes(tmp_path) == counts(1)

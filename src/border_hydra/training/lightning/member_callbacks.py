@@ -9,7 +9,7 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.callbacks import LambdaCallback
 
-from border_hydra.training.lightning.agent_hooks import FIT_HOOKS, GRADIENT_HOOKS, overrides
+from border_hydra.training.lightning.agent_hooks import CLOSING_HOOKS, FIT_HOOKS, GRADIENT_HOOKS, overrides
 from border_hydra.training.lightning.hook_seeds import HookSeeds
 from border_hydra.training.lightning.logs import Logs
 from border_hydra.training.lightning.turns import Turns
@@ -29,12 +29,13 @@ class MemberCallbacks:
         self._members, self._logs, self._turns, self._seeds = members, logs, turns, seeds
         self._copies: dict[int, list[pl.Callback]] = {}  # by the original's id, one for each member
         self._sharing: set[int] = set()  # those whose copies share something, which no one member may close
+        self._closed_early = False  # a single run that is pruned gets its closing hooks then, and not again
         self._replaced: list[tuple[pl.Callback, str, Any]] = []
 
     def install(self, callbacks: list[pl.Callback]) -> None:
         for callback in callbacks:
             hooks = [hook for hook in (*FIT_HOOKS, *OUR_HOOKS, *GRADIENT_HOOKS) if _is_users(callback, hook)]
-            if hooks and not _is_for_pack(callback):
+            if hooks and len(self._members) > 1 and not _is_for_pack(callback):
                 self._copies[id(callback)] = [
                     callback,
                     *(self._copied(callback, each) for each in self._members[1:]),
@@ -48,10 +49,11 @@ class MemberCallbacks:
         return self._copies[id(callback)][member.index] if id(callback) in self._copies else callback
 
     def call_own(self, member: Member, hook: str) -> None:
-        """Call a hook on the callbacks that are this member's alone."""
+        """Call a closing hook on the callbacks that are this member's alone, as all of a single run's are."""
+        self._closed_early = single = len(self._members) == 1
         own = self._copies.keys() - self._sharing
         for callback, name, _ in self._replaced:
-            if name == hook and id(callback) in own:
+            if name == hook and (id(callback) in own or single):
                 self._seeds.seed(member, _seed_name(callback, hook))
                 with self._turns.of(member):
                     getattr(callback, hook)(member.agent.trainer, member.agent)
@@ -97,6 +99,8 @@ class MemberCallbacks:
             # Called by the user's code, it means one copy. We call only gradient hooks within a turn.
             if turns.in_callback or (turns.member and hook not in GRADIENT_HOOKS):
                 return methods[turns.member.index if turns.member else 0](*args, **kwargs)
+            if hook in CLOSING_HOOKS and self._closed_early:
+                return None
             turns.in_callback = True
             try:
                 return (for_each_member if each else for_given_agent)(*args, **kwargs)
