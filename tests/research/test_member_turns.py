@@ -163,6 +163,13 @@ class Ships(pl.Callback):
         agent.note(current=current, score=float(dict(trainer.callback_metrics)["eval/return"]))
 
 
+class ListsMetrics(pl.Callback):
+    def on_update_end(self, trainer, agent):
+        agent.note(names=sorted(trainer.callback_metrics))
+
+    on_train_end = on_update_end
+
+
 class StopsTheFirstAtAnEvaluation(Notes):
     def on_train_epoch_end(self):
         self.trainer.should_stop |= seed_of(self) == 0 and self.trainer.global_step == 2
@@ -279,6 +286,16 @@ def test_a_stop_at_the_end_of_the_budget_holds_if_a_longer_run_has_it(
     resume_run(tmp_path, ["trainer.max_opts=4"], trust=True)
     runs = [tmp_path / f"seed-{seed}" for seed in SEEDS] if n_seeds > 1 else [tmp_path]
     assert [tiny.summary(run)["opt_steps"] for run in runs] == [opts, 4][:n_seeds]
+
+
+def test_members_are_shown_the_metrics_that_runs_of_their_own_are(tmp_path):
+    words = (*given(StopsTheFirst, ListsMetrics), "trainer.max_opts=5")
+    tiny.train(tmp_path / "pack", *words, "n_seeds=2")
+    for seed in SEEDS:
+        tiny.train(tmp_path / str(seed), *words, f"seed={seed}")
+        runs = tmp_path / "pack" / f"seed-{seed}", tmp_path / str(seed)
+        member, alone = ([each["names"] for each in notes(run) if "names" in each] for run in runs)
+        assert member == alone and "eval/return" in member[-1]
 
 
 def test_one_that_stopped_before_a_resume_is_not_closed_twice(tmp_path):

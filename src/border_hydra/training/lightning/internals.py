@@ -72,16 +72,8 @@ class _OwnMetrics(UserDict[str, Any]):
         self.data, self._own = of_pack, own
 
     def __getitem__(self, name: str) -> Any:
-        return torch.tensor(self._own[name]) if name in self._own else self.data[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._own or name in self.data
-
-    def __iter__(self) -> Iterator[str]:
-        return iter({**self.data, **self._own})
-
-    def __len__(self) -> int:
-        return len({**self.data, **self._own})
+        mean = self.data[name]
+        return torch.tensor(self._own[name]) if name in self._own else mean
 
 
 @contextmanager

@@ -75,10 +75,9 @@ class Logs:
 
     def end_epoch(self) -> None:
         """Record what was logged with `on_epoch`, and publish it with the latest episodes' metrics."""
-        recorders = [member.recorder for member in self._recipients(None)]
-        rows = [recorder.end_epoch() for recorder in recorders]
-        episodes = [{n: v for n, v in each.latest.items() if n.startswith("episode/")} for each in recorders]
-        self.publish(rows + episodes)
+        members = self._recipients(None)
+        rows = [member.recorder.end_epoch() for member in members]
+        self.publish(rows + [_latest_episode(member) for member in members])
         metrics = self.trainer.callback_metrics
         for name in {name for row in rows for name in row if name.endswith("_epoch")}:
             metrics[name.removesuffix("_epoch")] = metrics[name]
@@ -130,6 +129,19 @@ class Logs:
                 step = max(self._clock.updates - 1, 0)  # as Lightning counts, so that the rows line up
                 logger.log_metrics(means | {"env_steps": self._clock.env_steps}, step=step)
 
+    @contextmanager
+    def leaving(self, member: Member, flushed: Mapping[str, float]) -> Iterator[None]:
+        """Within the context, callbacks also find the final metrics that the pack has not yet published."""
+        metrics = self.trainer.callback_metrics
+        final = _latest_episode(member) | member.recorder.evaluation | dict(flushed)
+        added = {name: torch.tensor(value) for name, value in final.items() if name not in metrics}
+        metrics.update(added)
+        try:
+            yield
+        finally:
+            for name in added:
+                metrics.pop(name, None)
+
     def state_dict(self) -> State:
         metrics = {name: float(v) for name, v in self.trainer.callback_metrics.items() if is_number(v)}
         return {"logged_at": self._logged_at, "callback_metrics": metrics}
@@ -151,3 +163,7 @@ class Logs:
             pl.LightningModule.log(module, name, value, **options)
         else:  # between batches, where Lightning takes no logs
             self.publish([{name: value}])
+
+
+def _latest_episode(member: Member) -> dict[str, float]:
+    return {name: value for name, value in member.recorder.latest.items() if name.startswith("episode/")}
