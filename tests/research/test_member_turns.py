@@ -170,6 +170,25 @@ class ListsMetrics(pl.Callback):
     on_train_end = on_update_end
 
 
+class ReadsBack(pl.Callback):
+    def on_train_start(self, trainer, agent):
+        agent.log("began", 5.0)
+
+    def on_update_end(self, trainer, agent):
+        agent.log("tens", 10.0 * trainer.global_step)
+        agent.note(tens=float(trainer.callback_metrics["tens"]))
+
+    def on_train_end(self, trainer, agent):
+        agent.note(final=[float(trainer.callback_metrics[name]) for name in ("began", "mean", "both_epoch")])
+
+
+class LogsOverTheEpoch(StopsTheFirst):
+    def on_train_batch_end(self, *arguments):
+        super().on_train_batch_end(*arguments)
+        self.log("mean", float(self.trainer.global_step), on_step=False, on_epoch=True)
+        self.log("both", 2.0 * self.trainer.global_step, on_step=True, on_epoch=True)
+
+
 class StopsTheFirstAtAnEvaluation(Notes):
     def on_train_epoch_end(self):
         self.trainer.should_stop |= seed_of(self) == 0 and self.trainer.global_step == 2
@@ -296,6 +315,17 @@ def test_members_are_shown_the_metrics_that_runs_of_their_own_are(tmp_path):
         runs = tmp_path / "pack" / f"seed-{seed}", tmp_path / str(seed)
         member, alone = ([each["names"] for each in notes(run) if "names" in each] for run in runs)
         assert member == alone and "eval/return" in member[-1]
+
+
+@pytest.mark.parametrize("n_seeds", [1, 2])
+def test_one_reads_back_what_it_logged_before_the_pack_has_it(tmp_path, n_seeds):
+    tiny.train(tmp_path, *given(LogsOverTheEpoch, ReadsBack), f"n_seeds={n_seeds}", "trainer.max_opts=5")
+    found = notes(tmp_path / "seed-0" if n_seeds > 1 else tmp_path)
+    assert [each for each in found if "closed" not in each] == [
+        {"tens": 10},
+        {"tens": 20},
+        {"final": [5, 1.5, 3]},
+    ]
 
 
 def test_one_that_stopped_before_a_resume_is_not_closed_twice(tmp_path):

@@ -140,9 +140,8 @@ class StopMembers(RunCallback):
         """End a member that has been evaluated, with the closing hooks that a run of its own would get."""
         if member.status != "running":
             return
-        flushed = member.recorder.flush(member.rates(), closing=True)
         member.save_weights("last")
-        with self.run.engine.lent(member.index), self.run.logs.leaving(member, flushed):
+        with self.run.logs.leaving(member), self.run.engine.lent(member.index):
             try:
                 self._close(member)
             except Exception as error:

@@ -1,7 +1,7 @@
 """Holds every use of Lightning's private interface. tests/test_internals.py fails when one of them moves."""
 
 from collections import UserDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -68,20 +68,30 @@ def swap_optimizers(trainer: pl.Trainer, optimizers: list[Any]) -> Iterator[None
 class _OwnMetrics(UserDict[str, Any]):
     """The pack's metrics, with a member's own value wherever it has one. Writes reach the pack's."""
 
-    def __init__(self, of_pack: dict[str, Any], own: Mapping[str, float]) -> None:
-        self.data, self._own = of_pack, own
+    def __init__(self, of_pack: dict[str, Any], own: Mapping[str, float], added: Set[str]) -> None:
+        self.data, self._own, self._added = of_pack, own, added
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.data or (name in self._added and name in self._own)
 
     def __getitem__(self, name: str) -> Any:
-        mean = self.data[name]
-        return torch.tensor(self._own[name]) if name in self._own else mean
+        return torch.tensor(self._own[name]) if name in self and name in self._own else self.data[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, self.data | dict(self._own))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 @contextmanager
-def swap_metrics(trainer: pl.Trainer, own: Mapping[str, float]) -> Iterator[None]:
-    """Make `trainer.callback_metrics` give these values in place of its own, within the context."""
+def swap_metrics(
+    trainer: pl.Trainer, own: Mapping[str, float], added: Set[str] = frozenset()
+) -> Iterator[None]:
+    """Make `trainer.callback_metrics` give these values for its names and the `added`, within the context."""
     connector: Any = trainer._logger_connector
     before = connector._callback_metrics
-    connector._callback_metrics = _OwnMetrics(before, own)
+    connector._callback_metrics = _OwnMetrics(before, own, added)
     try:
         yield
     finally:

@@ -1,6 +1,7 @@
 """Passes `self.log` values to the members' records, and the members' records to Lightning's callbacks."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +25,8 @@ class Logs:
     def __init__(self, members: list[Member], clock: Clock) -> None:
         self.muted = True  # until the folders are open, and while a resume repeats an epoch's start
         self.author: Member | None = None  # the member whose code is running; None logs for all members
+        # By member: the names that it has logged, which it may read back before the pack has their mean.
+        self.own_names: defaultdict[int, set[str]] = defaultdict(set)
         self._members, self._clock = members, clock
         self._pending: dict[int, dict[str, float]] = {}  # each member's row that is not yet written
         # By name: each member's value, and the options of `self.log`. Lightning is given the mean.
@@ -61,6 +64,7 @@ class Logs:
                 self._log_to_lightning(step_name, number, passed)
             else:
                 self._to_average.setdefault(step_name, ({}, passed))[0][author.index] = number
+                self.own_names[author.index].add(step_name)
         if on_epoch and options.get("prog_bar"):
             self._on_bar.add(epoch_name)
         recorded = options.get("logger") is not False
@@ -130,17 +134,20 @@ class Logs:
                 logger.log_metrics(means | {"env_steps": self._clock.env_steps}, step=step)
 
     @contextmanager
-    def leaving(self, member: Member, flushed: Mapping[str, float]) -> Iterator[None]:
-        """Within the context, callbacks also find the final metrics that the pack has not yet published."""
-        metrics = self.trainer.callback_metrics
-        final = _latest_episode(member) | member.recorder.evaluation | dict(flushed)
-        added = {name: torch.tensor(value) for name, value in final.items() if name not in metrics}
-        metrics.update(added)
+    def leaving(self, member: Member) -> Iterator[None]:
+        """Write a member's last records. Within the context, callbacks find them among the metrics."""
+        recorder, metrics = member.recorder, self.trainer.callback_metrics
+        flushed, reduced = recorder.flush(member.rates(), closing=True), recorder.end_epoch()
+        final = _latest_episode(member) | recorder.evaluation | flushed | reduced
+        final |= {name.removesuffix("_epoch"): value for name, value in reduced.items()}
+        before = {name: metrics[name] for name in final if name in metrics}
+        metrics.update({name: torch.tensor(value) for name, value in final.items()})
         try:
             yield
         finally:
-            for name in added:
+            for name in final:
                 metrics.pop(name, None)
+            metrics.update(before)
 
     def state_dict(self) -> State:
         metrics = {name: float(v) for name, v in self.trainer.callback_metrics.items() if is_number(v)}

@@ -45,7 +45,8 @@ class Turns:
         optimizers = member.optimizers.optimizers if hasattr(member, "optimizers") else []
         metrics = member.recorder.latest if hasattr(member, "recorder") else {}
         stopped = trainer.should_stop
-        with swap_optimizers(trainer, optimizers), swap_metrics(trainer, metrics):
+        logged = self._logs.own_names[member.index]
+        with swap_optimizers(trainer, optimizers), swap_metrics(trainer, metrics, logged):
             yield
         if trainer.should_stop and not stopped:
             member.stop()
