@@ -56,10 +56,15 @@ def test_lightning_shows_the_optimizers_that_we_swap_in():
 def test_lightning_shows_the_metrics_that_we_swap_in():
     trainer = pl.Trainer(**QUIET)
     trainer.callback_metrics.update(a=1, b=2)
-    with internals.swap_metrics(trainer, {"a": 5.0, "unpublished": 0.0}):
+    with internals.swap_metrics(trainer, {"a": 5.0, "logged": 4.0, "unpublished": 0.0}, {"logged"}):
         trainer.callback_metrics["c"] = 3
-        assert dict(trainer.callback_metrics) == {"a": 5, "b": 2, "c": 3}
-    assert trainer.callback_metrics == {"a": 1, "b": 2, "c": 3}
+        assert dict(trainer.callback_metrics) == {"a": 5, "b": 2, "c": 3, "logged": 4}
+        assert [trainer.callback_metrics.pop(name, None) for name in ("logged", "logged", "b")] == [
+            4,
+            None,
+            2,
+        ]
+    assert trainer.callback_metrics == {"a": 1, "c": 3}
 
 
 def test_lightning_reads_no_batch_ahead_and_can_be_left_at_an_epochs_end():

@@ -179,7 +179,8 @@ class ReadsBack(pl.Callback):
         agent.note(tens=float(trainer.callback_metrics["tens"]))
 
     def on_train_end(self, trainer, agent):
-        agent.note(final=[float(trainer.callback_metrics[name]) for name in ("began", "mean", "both_epoch")])
+        names = ("began", "mean", "both_epoch", "both")
+        agent.note(final=[float(trainer.callback_metrics[name]) for name in names])
 
 
 class LogsOverTheEpoch(StopsTheFirst):
@@ -324,8 +325,32 @@ def test_one_reads_back_what_it_logged_before_the_pack_has_it(tmp_path, n_seeds)
     assert [each for each in found if "closed" not in each] == [
         {"tens": 10},
         {"tens": 20},
-        {"final": [5, 1.5, 3]},
+        {"final": [5, 1.5, 3, 3]},
     ]
+
+
+def test_one_that_leaves_writes_the_last_rows_of_a_run_of_its_own(tmp_path):
+    words = (*given(LogsOverTheEpoch), "trainer.max_opts=5", "trainer.record_agent_info_interval=1")
+    tiny.train(tmp_path / "alone", *words)
+    tiny.train(tmp_path / "pack", *words, "n_seeds=2")
+    alone, member = tmp_path / "alone", tmp_path / "pack" / "seed-0"
+    assert [sorted(row) for row in tiny.rows(member)] == [sorted(row) for row in tiny.rows(alone)]
+    assert [row["mean"] for row in tiny.rows(member, "mean")] == [1.5]
+
+
+def test_those_that_stay_keep_their_metrics_when_one_leaves(tmp_path):
+    words = (*given(StopsTheFirst, ListsMetrics), "trainer.max_opts=4", "trainer.eval_interval=2")
+    tiny.train(tmp_path, *words, "n_seeds=2")
+    shown = ["eval/return" in each["names"] for each in notes(tmp_path / "seed-1") if "names" in each]
+    assert shown == [False, True, True, True, True]
+
+
+def test_a_pruned_single_run_is_shown_the_means_of_its_last_epoch(tmp_path):
+    words = (*given(LogsOverTheEpoch, ReadsBack), "seed=1", "trainer.max_opts=8", "trainer.eval_interval=2")
+    at_the_second = SweepOptions(pruner=lambda position, scores, finished: list(scores) * (position[0] > 2))
+    run_job(Job(tiny.composed(tiny.overrides(*words)), tmp_path), at_the_second)
+    assert tiny.summary(tmp_path)["status"] == "pruned"
+    assert [each["final"] for each in notes(tmp_path) if "final" in each] == [[5, 3.5, 7, 7]]
 
 
 def test_one_that_stopped_before_a_resume_is_not_closed_twice(tmp_path):

@@ -1,7 +1,7 @@
 """Holds every use of Lightning's private interface. tests/test_internals.py fails when one of them moves."""
 
 from collections import UserDict
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -68,7 +68,7 @@ def swap_optimizers(trainer: pl.Trainer, optimizers: list[Any]) -> Iterator[None
 class _OwnMetrics(UserDict[str, Any]):
     """The pack's metrics, with a member's own value wherever it has one. Writes reach the pack's."""
 
-    def __init__(self, of_pack: dict[str, Any], own: Mapping[str, float], added: Set[str]) -> None:
+    def __init__(self, of_pack: dict[str, Any], own: Mapping[str, float], added: set[str]) -> None:
         self.data, self._own, self._added = of_pack, own, added
 
     def __contains__(self, name: object) -> bool:
@@ -76,6 +76,12 @@ class _OwnMetrics(UserDict[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         return torch.tensor(self._own[name]) if name in self and name in self._own else self.data[name]
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        self.data.pop(name, None)
+        self._added.discard(name)
 
     def __iter__(self) -> Iterator[str]:
         return filter(self.__contains__, self.data | dict(self._own))
@@ -85,9 +91,7 @@ class _OwnMetrics(UserDict[str, Any]):
 
 
 @contextmanager
-def swap_metrics(
-    trainer: pl.Trainer, own: Mapping[str, float], added: Set[str] = frozenset()
-) -> Iterator[None]:
+def swap_metrics(trainer: pl.Trainer, own: Mapping[str, float], added: set[str]) -> Iterator[None]:
     """Make `trainer.callback_metrics` give these values for its names and the `added`, within the context."""
     connector: Any = trainer._logger_connector
     before = connector._callback_metrics

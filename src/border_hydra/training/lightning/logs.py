@@ -137,8 +137,8 @@ class Logs:
     def leaving(self, member: Member) -> Iterator[None]:
         """Write a member's last records. Within the context, callbacks find them among the metrics."""
         recorder, metrics = member.recorder, self.trainer.callback_metrics
-        flushed, reduced = recorder.flush(member.rates(), closing=True), recorder.end_epoch()
-        final = _latest_episode(member) | recorder.evaluation | flushed | reduced
+        reduced, flushed = recorder.end_epoch(), recorder.flush(member.rates(), closing=True)
+        final = _latest_episode(member) | recorder.evaluation | reduced | flushed
         final |= {name.removesuffix("_epoch"): value for name, value in reduced.items()}
         before = {name: metrics[name] for name in final if name in metrics}
         metrics.update({name: torch.tensor(value) for name, value in final.items()})
