@@ -1,5 +1,6 @@
 """Whatever a hook reaches in a pack, through the Trainer or by a direct call, is its own member's."""
 
+import copy
 import json
 import os
 
@@ -183,6 +184,14 @@ class ReadsBack(pl.Callback):
         agent.note(final=[float(trainer.callback_metrics[name]) for name in names])
 
 
+class CopiesMetrics(pl.Callback):
+    def on_update_end(self, trainer, agent):
+        agent.log("own", 10.0)
+        metrics, other = trainer.callback_metrics, {"own": -1.0}
+        copies = metrics.copy(), copy.copy(metrics), metrics | {}, other | metrics, metrics | other
+        agent.note(taken=[float(each.pop("own")) for each in copies], left=float(metrics["own"]))
+
+
 class LogsOverTheEpoch(StopsTheFirst):
     def on_train_batch_end(self, *arguments):
         super().on_train_batch_end(*arguments)
@@ -327,6 +336,13 @@ def test_one_reads_back_what_it_logged_before_the_pack_has_it(tmp_path, n_seeds)
         {"tens": 20},
         {"final": [5, 1.5, 3, 3]},
     ]
+
+
+@pytest.mark.parametrize("n_seeds", [1, 2])
+def test_copies_and_merges_of_the_metrics_are_ones_own_to_change(tmp_path, n_seeds):
+    tiny.train(tmp_path, *given(Notes, CopiesMetrics), f"n_seeds={n_seeds}", "trainer.max_opts=2")
+    found = notes(tmp_path / "seed-1" if n_seeds > 1 else tmp_path)
+    assert found == [{"taken": [10, 10, 10, 10, -1], "left": 10}] * 2
 
 
 def test_one_that_leaves_writes_the_last_rows_of_a_run_of_its_own(tmp_path):

@@ -89,6 +89,18 @@ class _OwnMetrics(UserDict[str, Any]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    # Copies and merges are plain dicts, as in a run alone. UserDict's would be views of the member too.
+    def copy(self) -> Any:
+        return dict(self)
+
+    __copy__ = copy
+
+    def __or__(self, other: Any) -> Any:
+        return dict(self) | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | dict(self)
+
 
 @contextmanager
 def swap_metrics(trainer: pl.Trainer, own: Mapping[str, float], added: set[str]) -> Iterator[None]:
