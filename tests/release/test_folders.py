@@ -19,6 +19,7 @@ from border_hydra.config.yaml_file import dump_yaml, read_yaml
 from border_hydra.errors import InputError
 from border_hydra.runs.migrate import FORMAT_VERSION
 from tests.release.figures import actions_of, assert_as_recorded, runs_in
+from tests.release.old_source import record_for
 from tests.release.write_fixtures import RUNS, TINY, VARIABLES
 from tests.training.tiny import rows, summary
 
@@ -51,7 +52,7 @@ def test_every_format_has_fixtures():
 
 
 @pytest.mark.parametrize("stored", JOBS, ids=name_of)
-def test_a_stored_run_acts_evaluates_and_trains_on_as_it_did(copied, capsys, caplog):
+def test_a_stored_run_acts_evaluates_and_trains_on_as_it_did(stored, copied, tmp_path, capsys, caplog):
     runs = runs_in(copied)
     for run in runs:
         assert main(["eval", str(run), "--weights", "last", "--json", SEED, *TRUST]) == 0
@@ -65,7 +66,7 @@ def test_a_stored_run_acts_evaluates_and_trains_on_as_it_did(copied, capsys, cap
     assert main(["resume", copied, "trainer.max_opts=24", *TRUST]) == 0
     assert "Resuming at opt 12" in caplog.text
     assert [rows(run)[: len(old)] for run, old in zip(runs, before, strict=True)] == before
-    assert_as_recorded(copied, Path("continued.json"))
+    assert_as_recorded(copied, record_for(stored, tmp_path))
     for run in runs:  # the folder now has files of both formats
         assert summary(run)["format_version"] == FORMAT_VERSION
         assert main(["eval", str(run), "--weights", "best", "--json", SEED, *TRUST]) == 0
