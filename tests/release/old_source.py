@@ -1,7 +1,7 @@
-"""Makes a stored run's record again on this processor, with the source that wrote its format.
+"""Takes the one recorded figure that depends on the processor again, with the source that wrote its format.
 
-A bias that feeds batch normalisation can have a gradient of rounding errors alone, which Adam turns into
-steps. Where a run of CrossQ ends thus depends on the processor, and its stored record suits only some.
+In CrossQ's actor, a bias that feeds batch normalisation can have a gradient of rounding errors alone, which
+Adam turns into steps. The stored size of the actor's weights thus suits only some processors.
 """
 
 import json
@@ -12,21 +12,27 @@ import sys
 from pathlib import Path
 
 from tests.release.figures import figures_of
+from tests.training.tiny import summary
 
-COMMITS = {"format-1/crossq": "b4b6944", "format-2/crossq": "8bc07de", "format-3/crossq": "3e81a0c"}
+COMMITS = {
+    "format-1/crossq": "b4b69448d51d8c4168671fa95e5f04fded3b5a96",
+    "format-2/crossq": "8bc07de94596247ba820844d70f961f475d8b0fd",
+    "format-3/crossq": "3e81a0cd54b1c6bfe68875a77832908889162d8d",
+}
 
 
 def record_for(stored, scratch):
-    """Return the record to compare with: the stored one for other runs, or without the git history."""
-    commit = COMMITS.get(f"{stored.parent.name}/{stored.name}")
+    """Return the record to compare with: the stored one as it is for other runs, or without git's history."""
+    record, commit = stored.parent / "continued.json", COMMITS.get(f"{stored.parent.name}/{stored.name}")
     archive, git = scratch / "source.tar", ["git", "-C", Path(__file__).parents[2], "archive", "-o"]
-    if not commit or subprocess.run([*git, archive, commit, "src"], check=False).returncode:
-        return stored.parent / "continued.json"
+    if not (commit and shutil.which("git")) or subprocess.call([*git, archive, commit, "src"]):
+        return record
     shutil.unpack_archive(archive, scratch)
     run = shutil.copytree(stored, scratch / stored.name)
     command = [sys.executable, "-m", "border_hydra", "resume", run.name, "trainer.max_opts=24"]
     subprocess.run(command, cwd=scratch, env=os.environ | {"PYTHONPATH": str(scratch / "src")}, check=True)
-    assert f"format-{json.loads((run / 'summary.json').read_text())['format_version']}" == stored.parent.name
-    record = scratch / "continued.json"
-    record.write_text(json.dumps({run.name: figures_of(run)}))
-    return record
+    assert f"format-{summary(run)['format_version']}" == stored.parent.name  # so it was not today's source
+    figures = json.loads(record.read_text())
+    figures[run.name]["weights"]["actor.pt"] = figures_of(run)["weights"]["actor.pt"]
+    (scratch / record.name).write_text(json.dumps(figures))
+    return scratch / record.name
