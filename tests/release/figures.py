@@ -12,6 +12,8 @@ from safetensors.numpy import load_file
 import border_hydra
 from tests.training.tiny import summary
 
+SIZE_TOLERANCE = 1e-4
+
 
 def runs_in(top):
     return sorted(file.parent for file in Path(top).rglob("summary.json"))
@@ -56,4 +58,4 @@ def assert_as_recorded(top, record):
         assert (summary(Path(name))["status"], found["opt_steps"]) == ("finished", recorded["opt_steps"])
         # Another processor may round differently.
         assert found["eval_return"] == pytest.approx(recorded["eval_return"], rel=1e-4)
-        assert found["weights"] == pytest.approx(recorded["weights"], abs=1e-4)
+        assert found["weights"] == pytest.approx(recorded["weights"], abs=SIZE_TOLERANCE)

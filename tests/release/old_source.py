@@ -1,4 +1,4 @@
-"""Takes the one recorded figure that depends on the processor again, with the source that wrote its format.
+"""Where a recorded figure misses on this processor, takes it again with the source that wrote its format.
 
 In CrossQ's actor, a bias that feeds batch normalisation can have a gradient of rounding errors alone, which
 Adam turns into steps. The stored size of the actor's weights thus suits only some processors.
@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.release.figures import figures_of
+from tests.release.figures import SIZE_TOLERANCE, figures_of
 from tests.training.tiny import summary
 
 COMMITS = {
@@ -21,18 +21,25 @@ COMMITS = {
 }
 
 
-def record_for(stored, scratch):
-    """Return the record to compare with: the stored one as it is for other runs, or without git's history."""
+def actor_size(run):
+    return figures_of(run)["weights"]["actor.pt"]
+
+
+def record_for(stored, resumed, scratch):
+    """Return the record to compare with: the stored one for other runs, where it fits, or without history."""
     record, commit = stored.parent / "continued.json", COMMITS.get(f"{stored.parent.name}/{stored.name}")
-    archive, git = scratch / "source.tar", ["git", "-C", Path(__file__).parents[2], "archive", "-o"]
-    if not (commit and shutil.which("git")) or subprocess.call([*git, archive, commit, "src"]):
+    figures = json.loads(record.read_text())
+    sizes = figures[stored.name]["weights"] if commit else None
+    if not sizes or abs(actor_size(resumed) - sizes["actor.pt"]) <= SIZE_TOLERANCE:
+        return record
+    archive, git = scratch / "source.zip", ["git", "-C", Path(__file__).parents[2], "archive", "-o"]
+    if not shutil.which("git") or subprocess.call([*git, archive, commit, "src"]):
         return record
     shutil.unpack_archive(archive, scratch)
     run = shutil.copytree(stored, scratch / stored.name)
     command = [sys.executable, "-m", "border_hydra", "resume", run.name, "trainer.max_opts=24"]
     subprocess.run(command, cwd=scratch, env=os.environ | {"PYTHONPATH": str(scratch / "src")}, check=True)
     assert f"format-{summary(run)['format_version']}" == stored.parent.name  # so it was not today's source
-    figures = json.loads(record.read_text())
-    figures[run.name]["weights"]["actor.pt"] = figures_of(run)["weights"]["actor.pt"]
+    sizes["actor.pt"] = actor_size(run)
     (scratch / record.name).write_text(json.dumps(figures))
     return scratch / record.name

@@ -66,7 +66,7 @@ def test_a_stored_run_acts_evaluates_and_trains_on_as_it_did(stored, copied, tmp
     assert main(["resume", copied, "trainer.max_opts=24", *TRUST]) == 0
     assert "Resuming at opt 12" in caplog.text
     assert [rows(run)[: len(old)] for run, old in zip(runs, before, strict=True)] == before
-    assert_as_recorded(copied, record_for(stored, tmp_path))
+    assert_as_recorded(copied, record_for(stored, Path(copied), tmp_path))
     for run in runs:  # the folder now has files of both formats
         assert summary(run)["format_version"] == FORMAT_VERSION
         assert main(["eval", str(run), "--weights", "best", "--json", SEED, *TRUST]) == 0
