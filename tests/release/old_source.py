@@ -1,4 +1,4 @@
-"""Where a recorded figure misses on this processor, takes it again with the source that wrote its format.
+"""Where CrossQ's recorded actor size misses, takes it again with the source that wrote its format.
 
 In CrossQ's actor, a bias that feeds batch normalisation can have a gradient of rounding errors alone, which
 Adam turns into steps. The stored size of the actor's weights thus suits only some processors.
@@ -28,9 +28,11 @@ def actor_size(run):
 def record_for(stored, resumed, scratch):
     """Return the record to compare with: the stored one for other runs, where it fits, or without history."""
     record, commit = stored.parent / "continued.json", COMMITS.get(f"{stored.parent.name}/{stored.name}")
+    if not commit:
+        return record
     figures = json.loads(record.read_text())
-    sizes = figures[stored.name]["weights"] if commit else None
-    if not sizes or abs(actor_size(resumed) - sizes["actor.pt"]) <= SIZE_TOLERANCE:
+    sizes = figures[stored.name]["weights"]
+    if abs(actor_size(resumed) - sizes["actor.pt"]) <= SIZE_TOLERANCE:
         return record
     archive, git = scratch / "source.zip", ["git", "-C", Path(__file__).parents[2], "archive", "-o"]
     if not shutil.which("git") or subprocess.call([*git, archive, commit, "src"]):
